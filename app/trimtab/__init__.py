@@ -1,0 +1,1 @@
+"""Trimtab steers a language model through its own neurons."""

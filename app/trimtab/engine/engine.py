@@ -1,0 +1,168 @@
+"""The thread that owns the model. That ownership is the only lock that the model needs."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import torch
+
+from trimtab.engine.channel import Channel, Message, send
+from trimtab.engine.edits import Edit
+from trimtab.engine.generation import Choice, Generation, Options
+from trimtab.engine.runner import Runner, Slices
+from trimtab.engine.scheduler import Batch, Load, Scheduler
+from trimtab.engine.step import step
+from trimtab.errors import ComputationFailed, ContextExceeded, EngineStopped, Overloaded
+from trimtab.model.model import Model
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Task:
+    slices: Slices[Any]
+    on_progress: Callable[[float], None]
+    result: Channel[Any]
+
+
+class Engine:
+    """Runs inside `with`. Call `generate` and `run` from any event loop.
+
+    `background` work is the server's own: it waits its turn, where a user's would be refused.
+    """
+
+    def __init__(self, model: Model, *, max_batch: int, max_queue: int, cache_tokens: int) -> None:
+        self.model = model
+        self.max_batch = max_batch
+        self.context = min(model.context, cache_tokens)
+        self._max_queue = max_queue
+        self._runner = Runner(model, max_batch, cache_tokens)
+        self._thread = threading.Thread(target=self._main, name="engine", daemon=True)
+        self._changed = threading.Condition()  # guards the three below
+        self._scheduler = Scheduler(max_batch, cache_tokens, self._runner.slice_tokens)
+        self._tasks: deque[_Task] = deque()
+        self._stop_reason: str | None = None
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._stop_reason = self._stop_reason or "The server is shutting down."
+            self._changed.notify()
+        self._thread.join()
+
+    @property
+    def load(self) -> Load:
+        with self._changed:
+            return self._scheduler.load
+
+    def check_alive(self) -> None:
+        if self._stop_reason:
+            raise EngineStopped(self._stop_reason)
+
+    def generate(
+        self, prompt: Sequence[int], edit: Edit | None, options: Options, *, background: bool = False
+    ) -> Generation:
+        """Queue a request, or refuse it at once. The caller closes what is returned."""
+        if len(prompt) + options.max_tokens > self.context:
+            holder = "the model's context" if self.context == self.model.context else "this server's cache"
+            raise ContextExceeded(
+                f"prompt has {len(prompt)} tokens and max_tokens is {options.max_tokens}, which makes "
+                f"{len(prompt) + options.max_tokens}, but {holder} holds {self.context}. Shorten either.",
+                prompt_tokens=len(prompt),
+                max_tokens=options.max_tokens,
+                context_length=self.context,
+            )
+        generation = Generation(prompt, edit, options)
+        choices = [Choice(generation, index, self.model.tokenizer) for index in range(options.n)]
+        with self._changed:
+            self._check_room(self._scheduler.load.waiting, background)
+            self._scheduler.add(choices)
+            self._changed.notify()
+        return generation
+
+    async def run(
+        self,
+        work: Callable[[Runner], Slices[T]],
+        on_progress: Callable[[float], None] = lambda _: None,
+        *,
+        background: bool = False,
+    ) -> T:
+        """Do `work` on the engine's thread, a slice at a time between steps of generation."""
+        with closing(Channel[T]()) as result:
+            with self._changed:
+                self._check_room(len(self._tasks), background)
+                self._tasks.append(_Task(work(self._runner), on_progress, result))
+                self._changed.notify()
+            return await result.receive()
+
+    def _check_room(self, waiting: int, background: bool) -> None:
+        self.check_alive()
+        if waiting >= self._max_queue and not background:
+            raise Overloaded(f"The queue is full, with {waiting} requests waiting. Try again shortly.")
+
+    def _main(self) -> None:
+        try:
+            with torch.inference_mode():
+                self._loop()
+        except Exception:
+            log.exception("The engine failed")
+        with self._changed:
+            reason = self._stop_reason = self._stop_reason or "The engine failed; restart the server."
+            waiters: set[Channel[Any]] = {choice.generation for choice in self._scheduler.choices}
+            waiters.update(task.result for task in self._tasks)
+        send((waiter, EngineStopped(reason)) for waiter in waiters)
+
+    def _loop(self) -> None:
+        lead = 0.0  # seconds that tasks are ahead of generation; while both have work, each gets half
+        while (batch := self._wait_for_work()) is not None:
+            started, contested = time.monotonic(), bool(batch and self._tasks)
+            if not batch or (contested and lead <= 0):
+                send(self._advance_task())
+                lead += time.monotonic() - started
+            else:
+                send(self._step(batch))
+                lead -= time.monotonic() - started
+            lead = lead if contested else 0.0
+
+    def _wait_for_work(self) -> Batch | None:
+        """The next batch, which is empty if only tasks have work. None means stop."""
+        with self._changed:
+            while not self._stop_reason:
+                if (batch := self._scheduler.schedule()) or self._tasks:
+                    return batch
+                self._changed.wait()
+            return None
+
+    def _step(self, batch: Batch) -> list[Message]:
+        try:
+            return step(self._runner, batch)
+        except torch.OutOfMemoryError:
+            log.exception("A step ran out of memory")
+            detail = "The device ran out of memory. Lower TRIMTAB_MAX_BATCH or TRIMTAB_CACHE_TOKENS."
+            return [(choice.generation, ComputationFailed(detail)) for choice, _ in batch]
+
+    def _advance_task(self) -> list[Message]:
+        """Run one slice of the first task, and send it to the back if it has more."""
+        task = self._tasks[0]
+        outcome: list[Message] = []
+        try:
+            if not task.result.closed:
+                task.on_progress(next(task.slices))
+        except StopIteration as done:
+            outcome = [(task.result, done.value)]
+        except Exception as error:
+            outcome = [(task.result, error)]
+        with self._changed:
+            self._tasks.popleft()
+            if not (outcome or task.result.closed):
+                self._tasks.append(task)
+        return outcome

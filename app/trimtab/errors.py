@@ -1,0 +1,123 @@
+"""Every error that Trimtab raises on purpose. A class carries its HTTP status and its stable code."""
+
+from typing import ClassVar
+
+
+class TrimtabError(Exception):
+    """The server failed; its log has the cause."""
+
+    status: ClassVar[int] = 500
+    code: ClassVar[str] = "internal_error"
+    retry_after: ClassVar[int | None] = None
+
+    def __init__(self, detail: str, **facts: object) -> None:
+        """`detail` says what to change; `facts` repeat its figures for programs."""
+        super().__init__(detail)
+        self.detail = detail
+        self.facts = facts
+
+
+class StartupError(TrimtabError):
+    """The settings name a model, device or database that cannot be used."""
+
+
+class ComputationFailed(TrimtabError):
+    """The model could not compute this request."""
+
+    code = "computation_failed"
+
+
+class ForeignRequest(TrimtabError):
+    """The `Host` or `Origin` header names another site."""
+
+    status, code = 403, "foreign_request"
+
+
+class ConceptNotFound(TrimtabError):
+    """No concept has this name."""
+
+    status, code = 404, "concept_not_found"
+
+
+class VersionNotFound(TrimtabError):
+    """The concept has no such version."""
+
+    status, code = 404, "version_not_found"
+
+
+class ConceptNotReady(TrimtabError):
+    """The version is still being ranked."""
+
+    status, code, retry_after = 409, "concept_not_ready", 2
+
+
+class ConceptFailed(TrimtabError):
+    """The version's ranking failed."""
+
+    status, code = 409, "concept_failed"
+
+
+class NoActiveVersion(TrimtabError):
+    """None of the concept's versions has been made active."""
+
+    status, code = 409, "no_active_version"
+
+
+class OtherModel(TrimtabError):
+    """The version belongs to other weights than the ones being served."""
+
+    status, code = 409, "other_model"
+
+
+class BodyTooLarge(TrimtabError):
+    """The body is larger than the limit."""
+
+    status, code = 413, "body_too_large"
+
+
+class NotJson(TrimtabError):
+    """The body was not sent as `application/json`."""
+
+    status, code = 415, "unsupported_media_type"
+
+
+class InvalidRequest(TrimtabError):
+    """A field is missing, unknown or wrong."""
+
+    status, code = 422, "invalid_request"
+
+
+class LimitExceeded(TrimtabError):
+    """A field is past one of the limits in `GET /info`."""
+
+    status, code = 422, "limit_exceeded"
+
+
+class ContextExceeded(TrimtabError):
+    """The text does not fit in the model's context."""
+
+    status, code = 422, "context_exceeded"
+
+
+class TooManyJobs(TrimtabError):
+    """Too many uploads are waiting to be ranked."""
+
+    status, code, retry_after = 429, "too_many_jobs", 30
+
+
+class Overloaded(TrimtabError):
+    """The engine's queue is full."""
+
+    status, code, retry_after = 503, "overloaded", 1
+
+
+class EngineStopped(TrimtabError):
+    """The engine has failed or is shutting down."""
+
+    status, code = 503, "engine_stopped"
+
+
+class DatabaseUnavailable(TrimtabError):
+    """The database does not answer."""
+
+    status, code, retry_after = 503, "database_unavailable", 5

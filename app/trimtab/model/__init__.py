@@ -1,0 +1,1 @@
+"""Load a model and its tokenizer, and name its units."""

@@ -1,0 +1,41 @@
+"""The architectures that the engine computes exactly, and where their units are."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Family:
+    blocks: str
+    """The path of the list of blocks."""
+    layers: tuple[str, ...]
+    """Each block's linear layers, whose outputs are the units."""
+    settings: tuple[str, ...]
+    """Entries of the configuration that change the output without showing in the weights."""
+
+
+FAMILIES = {
+    "gpt2": Family(
+        blocks="transformer.h",
+        layers=("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"),
+        settings=(
+            "n_head",
+            "activation_function",
+            "layer_norm_epsilon",
+            "scale_attn_weights",
+            "scale_attn_by_inverse_layer_idx",
+        ),
+    ),
+    "llama": Family(
+        blocks="model.layers",
+        layers=(
+            "self_attn.q_proj",
+            "self_attn.k_proj",
+            "self_attn.v_proj",
+            "self_attn.o_proj",
+            "mlp.gate_proj",
+            "mlp.up_proj",
+            "mlp.down_proj",
+        ),
+        settings=("num_attention_heads", "hidden_act", "rms_norm_eps", "rope_parameters"),
+    ),
+}

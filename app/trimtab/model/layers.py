@@ -1,0 +1,55 @@
+"""Faster or more exact stand-ins for a few of the stock model's modules."""
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from trimtab.model.hardware import has_bfloat16
+
+
+def weight_of(layer: nn.Module) -> Tensor:
+    """A linear layer's weight as [out, in]. GPT-2's `Conv1D` keeps it the other way round."""
+    weight = layer.get_parameter("weight").data
+    return weight.T if isinstance(layer, Conv1D) else weight
+
+
+def _can_pack(device: torch.device, dtype: torch.dtype) -> bool:
+    has_onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
+    return has_onednn and torch.cpu._is_avx2_supported() and (dtype == torch.float32 or has_bfloat16(device))
+
+
+class Linear(nn.Module):
+    """`x @ weight.T + bias`. On an x86 CPU the weight is packed for oneDNN once, instead of at each call."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._packed = _can_pack(device, dtype)
+        self._bias = None if bias is None else bias.detach().to(device, dtype, copy=True)
+        self._weight = weight.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
+        if self._packed:
+            typical_rows = 32
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, typical_rows)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self._packed:
+            return nn.functional.linear(x, self._weight, self._bias)
+        z: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
+        return z
+
+
+class Head(nn.Module):
+    """Hidden states [rows, D] -> float32 logits [rows, vocabulary].
+
+    GPT-2's logits lie near -100, where bfloat16 moves in steps of 0.5. So the product in low precision
+    uses the weight less its mean row, and what that row adds to every logit is put back in float32.
+    """
+
+    def __init__(self, weight: Tensor, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        mean_row = weight.mean(dim=0, keepdim=True)
+        self._centred = Linear(weight - mean_row, None, device, dtype)
+        self._mean_row = mean_row.to(device)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self._centred(hidden).float()
+        return logits.add_(hidden.float() @ self._mean_row.T)

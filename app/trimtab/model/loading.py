@@ -1,0 +1,101 @@
+"""From a hub name or a folder to a `Model` that is ready to serve."""
+
+import hashlib
+import json
+from typing import cast
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers.activations import NewGELUActivation
+
+from trimtab.errors import StartupError
+from trimtab.model.families import FAMILIES, Family
+from trimtab.model.hardware import choose_device, choose_dtype
+from trimtab.model.layers import Head, Linear, weight_of
+from trimtab.model.model import Model, Units
+from trimtab.model.tokenizer import Tokenizer
+
+
+def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Model:
+    place = choose_device(device)
+    precision = choose_dtype(dtype, place)
+    try:
+        network = _read_network(name)
+        tokenizer = _read_tokenizer(name, network)
+    except Exception as error:  # each reader of a file format has errors of its own
+        raise StartupError(f"Cannot load the model {name!r}: {error}") from error
+
+    config = network.config
+    family = FAMILIES[config.model_type]
+    blocks, heads = config.num_hidden_layers, config.num_attention_heads
+    layers = [f"{family.blocks}.{block}.{layer}" for block in range(blocks) for layer in family.layers]
+    model = Model(
+        name=name,
+        fingerprint=_fingerprint(network, tokenizer, family),
+        network=network,
+        head=Head(weight_of(network.get_submodule("lm_head")), place, precision),
+        tokenizer=tokenizer,
+        units=Units({layer: len(weight_of(network.get_submodule(layer))) for layer in layers}),
+        device=place,
+        dtype=precision,
+        context=config.max_position_embeddings,
+        cache_shape=(
+            blocks,
+            getattr(config, "num_key_value_heads", heads),
+            getattr(config, "head_dim", config.hidden_size // heads),
+        ),
+    )
+    _settle(model)
+    return model
+
+
+def _read_network(name: str) -> PreTrainedModel:
+    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if config.model_type not in FAMILIES:
+        raise ValueError(f"its family is {config.model_type}, and Trimtab runs {' and '.join(FAMILIES)}.")
+    loaded = AutoModelForCausalLM.from_pretrained(
+        name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
+    network, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)
+    if report["missing_keys"]:  # transformers would go on with random values for them
+        raise ValueError(f"its checkpoint lacks weights, such as {min(report['missing_keys'])}.")
+    return network
+
+
+def _read_tokenizer(name: str, network: PreTrainedModel) -> Tokenizer:
+    backend = AutoTokenizer.from_pretrained(name, trust_remote_code=False).backend_tokenizer
+    if not backend.encode("a", add_special_tokens=False).ids:  # transformers makes up an empty one
+        raise ValueError("it has no tokenizer files.")
+    ends = network.generation_config.eos_token_id
+    ends = ends if isinstance(ends, list) else [ends]
+    start = network.config.bos_token_id
+    return Tokenizer(backend, ends[0] if start is None else start, frozenset(ends))
+
+
+def _fingerprint(network: PreTrainedModel, tokenizer: Tokenizer, family: Family) -> str:
+    """A hash of values, not of files, so that saving the model again or upgrading a library keeps it."""
+    settings = [getattr(network.config, setting) for setting in family.settings]
+    vocabulary = sorted(tokenizer.backend.get_vocab().items())
+    splitting = tokenizer.encode_prompt("Sailors' trim tabs, naïvely set,  turn 1,024 ships.\n")
+    digest = hashlib.sha256(json.dumps([settings, vocabulary, splitting], sort_keys=True).encode())
+    for _, weight in sorted(network.named_parameters()):
+        digest.update(weight.detach().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def _settle(model: Model) -> None:
+    """Move the float32 network to the model's device and dtype, with faster modules where we have them."""
+    network = model.network
+    del network.lm_head
+    for site in model.units.sites:
+        layer = network.get_submodule(site.name)
+        bias = dict(layer.named_parameters()).get("bias")
+        network.set_submodule(site.name, Linear(weight_of(layer), bias, model.device, model.dtype))
+    for name, module in list(network.named_modules()):
+        if isinstance(module, NewGELUActivation):
+            network.set_submodule(name, nn.GELU(approximate="tanh"))
+    # Copies let go of the mapped checkpoint. Buffers, such as rotary frequencies, stay in float32.
+    for weight in network.parameters():
+        weight.data = weight.data.to(model.device, model.dtype, copy=True)
+    nn.Module.to(network, model.device).requires_grad_(False).eval()

@@ -1,0 +1,37 @@
+"""Text to tokens and back. Safe to share between threads."""
+
+from collections.abc import Sequence
+
+import tokenizers
+
+
+class Tokenizer:
+    def __init__(self, backend: tokenizers.Tokenizer, start_token: int, end_tokens: frozenset[int]) -> None:
+        backend.no_truncation()
+        backend.no_padding()
+        backend.encode_special_tokens = True  # "<|endoftext|>" in a user's text is just text
+        self.backend = backend
+        self.end_tokens = end_tokens
+        self._start_token = start_token
+        self._longest_token: int = max(map(len, backend.get_vocab()))
+        self.prefix: list[int] = [start_token] if backend.encode("a").ids[0] == start_token else []
+        """What the model expects before any text: a start token for Llama, nothing for GPT-2."""
+
+    def encode(self, text: str) -> list[int]:
+        return list(self.backend.encode(text, add_special_tokens=False).ids)
+
+    def encode_up_to(self, text: str, limit: int) -> tuple[list[int], bool]:
+        """The first `limit` tokens, and whether there are more. The cost is bounded however long the text."""
+        tokens = self.encode(text[: self.most_characters(limit + 1)])
+        return tokens[:limit], len(tokens) > limit
+
+    def encode_prompt(self, text: str) -> list[int]:
+        """At least one token: an empty prompt is the start token."""
+        return self.prefix + self.encode(text) or [self._start_token]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.backend.decode(list(tokens), skip_special_tokens=False))
+
+    def most_characters(self, tokens: int) -> int:
+        """A text with more characters than this surely has more than `tokens` tokens."""
+        return tokens * self._longest_token
