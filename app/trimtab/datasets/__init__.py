@@ -1,0 +1,1 @@
+"""Users' sentences, made ready to rank, and the starter concepts."""

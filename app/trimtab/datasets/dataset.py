@@ -1,0 +1,102 @@
+"""From the sentences that a user sent to the ones that are ranked, with an account of the difference."""
+
+import hashlib
+import heapq
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from trimtab.errors import InvalidRequest, LimitExceeded
+from trimtab.experts.sentences import Sentence, Source
+from trimtab.model.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Dataset:
+    sentences: list[Sentence]
+    warnings: list[str]
+    digest: str
+    """Equal for datasets that rank alike, whatever their order, repeats or outer spaces."""
+
+
+@dataclass(frozen=True)
+class DatasetBuilder:
+    tokenizer: Tokenizer
+    max_sentences: int
+    sample_size: int
+    max_tokens: int
+
+    def build(
+        self,
+        positives: Sequence[str],
+        negatives: Sequence[str] | None,
+        source: Source = "upload",
+        base: Sequence[Sentence] = (),
+    ) -> Dataset:
+        """`negatives` is None where the model is to write them. A new label wins over one in `base`."""
+        self._check_count(len(positives) + len(negatives or ()))
+        new, warnings = _clean(positives, negatives or (), source)
+        sentences = list({sentence.text: sentence for sentence in [*base, *new]}.values())
+        self._check_count(len(sentences))
+
+        used: set[str] = set()
+        for name, positive in (("positives", True), ("negatives", False)):
+            side = [sentence for sentence in sentences if sentence.positive == positive]
+            if not side and (positive or negatives is not None):
+                advice = "" if positive else " Leave the field out to have the model write its own."
+                raise InvalidRequest(" ".join([f"{name} has no sentence to use.", *warnings]) + advice)
+            used |= self._sample(name, side)
+            if len(side) > self.sample_size:
+                warnings.append(f"A seeded sample of {self.sample_size} of the {len(side)} {name} is ranked.")
+
+        cut = sum(self.tokenizer.encode_up_to(text, self.max_tokens)[1] for text in used)
+        if cut:
+            warnings.append(f"{_sentences(cut)} cut to the limit of {self.max_tokens} tokens.")
+        sentences = [replace(sentence, used=sentence.text in used) for sentence in sentences]
+        content = sorted((sentence.text, sentence.positive, sentence.used) for sentence in sentences)
+        return Dataset(sentences, warnings, _hash(json.dumps([content, self.max_tokens if cut else None])))
+
+    def _check_count(self, count: int) -> None:
+        if count > self.max_sentences:
+            raise LimitExceeded(
+                f"positives and negatives hold {count} sentences; the limit is {self.max_sentences}."
+            )
+
+    def _sample(self, name: str, side: Sequence[Sentence]) -> set[str]:
+        """Corrections first, then by hash: the order sent does not matter, and an addition moves little."""
+        corrections = sum(sentence.source == "correction" for sentence in side)
+        if corrections > self.sample_size:
+            raise LimitExceeded(
+                f"{name} would hold {corrections} corrections, and only {self.sample_size} sentences a side "
+                "are ranked. Upload all the sentences without base."
+            )
+        first = heapq.nsmallest(
+            self.sample_size, side, key=lambda s: (s.source != "correction", _hash(s.text))
+        )
+        return {sentence.text for sentence in first}
+
+
+def _clean(
+    positives: Iterable[str], negatives: Iterable[str], source: Source
+) -> tuple[list[Sentence], list[str]]:
+    given = [(text.strip(), True) for text in positives] + [(text.strip(), False) for text in negatives]
+    filled = [(text, positive) for text, positive in given if text]
+    distinct = dict.fromkeys(filled)
+    both = {text for text, positive in distinct if positive and (text, False) in distinct}
+    counts = (
+        (len(given) - len(filled), "blank, and skipped"),
+        (len(filled) - len(distinct), "repeated; each sentence counts once"),
+        (len(both), "on both sides, and left out of both"),
+    )
+    return (
+        [Sentence(text, positive, source) for text, positive in distinct if text not in both],
+        [f"{_sentences(count)} {what}." for count, what in counts if count],
+    )
+
+
+def _sentences(count: int) -> str:
+    return "1 sentence is" if count == 1 else f"{count} sentences are"
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""The method: responses, expertise, and do(c, k)."""

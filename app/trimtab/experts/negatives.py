@@ -1,0 +1,94 @@
+"""Negatives for a concept that has only positives: the model's own text, cut to the positives' shape.
+
+A maximum over tokens grows with their number, so unmatched negatives would make length the concept.
+A closing full stop or an opening capital on one side only would do the same.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import count
+
+from trimtab.engine.engine import Engine
+from trimtab.engine.generation import Options
+from trimtab.engine.sampling import Sampling
+from trimtab.errors import ComputationFailed
+from trimtab.model.tokenizer import Tokenizer
+
+_PASSAGES = 256
+_PASSAGE_TOKENS = 64
+_TRIES = 20
+
+
+async def sample_pool(engine: Engine, on_progress: Callable[[float], None]) -> list[str]:
+    """Passages that the unsteered model writes from its start token."""
+    prompt = engine.model.tokenizer.encode_prompt("")
+    length = min(_PASSAGE_TOKENS, engine.context - len(prompt))
+    passages: list[str] = []
+    while (written := len(passages)) < _PASSAGES:
+        n = min(max(engine.max_batch // 2, 1), _PASSAGES - written)  # half of the batch stays free for users
+        passages += [""] * n
+        options = Options(length, seed=written, sampling=Sampling(top_k=100), n=n)
+        with closing(engine.generate(prompt, None, options, background=True)) as generation:
+            tokens = count(1)
+            async for delta in generation:
+                passages[written + delta.index] += delta.text
+                on_progress((written + next(tokens) / length) / _PASSAGES)
+    # Without control characters (PostgreSQL refuses NUL) or halves of characters.
+    return [re.sub(r"[\x00-\x09\x0b-\x1f\ufffd]", "", passage) for passage in passages]
+
+
+def matched_negatives(
+    pool: Sequence[str], positives: Sequence[str], wanted: int, tokenizer: Tokenizer, max_tokens: int
+) -> list[str]:
+    """Up to `wanted` different texts from the pool, each as long in tokens as one of the positives."""
+    text = _PoolText(pool, tokenizer)
+    taken = set(positives)
+    negatives = []
+    for index in range(wanted):
+        positive = positives[index * len(positives) // wanted]
+        length = len(tokenizer.encode_up_to(positive, max_tokens)[0])
+        for _ in range(_TRIES):
+            negative = _shaped_like(positive, length, text.take(length), tokenizer)
+            if negative and negative not in taken:
+                taken.add(negative)
+                negatives.append(negative)
+                break
+    if not negatives:
+        raise ComputationFailed("The model wrote nothing that can serve as negatives. Upload some.")
+    return negatives
+
+
+class _PoolText:
+    """The pool as one ring of words, read from a different place each time."""
+
+    def __init__(self, pool: Sequence[str], tokenizer: Tokenizer) -> None:
+        self._words: list[str] = []
+        self._sentences: list[tuple[int, int]] = []  # tokens, and the place of the first word
+        for sentence in re.split(r"(?<=[.!?])\s+|\n", "\n".join(pool)):
+            if words := sentence.split():
+                self._sentences.append((len(tokenizer.encode(" ".join(words))), len(self._words)))
+                self._words += words
+        self._unused: list[tuple[int, int]] = []
+        self._rounds = count()
+
+    def take(self, length: int) -> str:
+        """At least `length` tokens, from the start of the unused sentence that needs the least cutting."""
+        if not self._words:
+            return ""
+        if not self._unused:  # every sentence has been used: use them again, from one word further in
+            skip = next(self._rounds)
+            self._unused = sorted((tokens - skip, start + skip) for tokens, start in self._sentences)
+        _, start = self._unused.pop(min(bisect_left(self._unused, (length, 0)), len(self._unused) - 1))
+        return " ".join(self._words[(start + offset) % len(self._words)] for offset in range(length))
+
+
+def _shaped_like(positive: str, length: int, text: str, tokenizer: Tokenizer) -> str:
+    """`text` with the positive's length, first letter's case, and full stop or lack of one."""
+    opening = text[:1].lower() if positive[0].islower() else text[:1].upper()
+    # "?", "!" or an emoji may be the concept itself, so those are answered with a full stop.
+    ending = "" if positive[-1].isalnum() or length == 1 else " ." if positive.endswith(" .") else "."
+    tokens, _ = tokenizer.encode_up_to(opening + text[1:], max(length - len(tokenizer.encode(ending)), 1))
+    body = tokenizer.decode(tokens).rstrip("\ufffd ")
+    return body and body + ending

@@ -1,0 +1,56 @@
+"""Rank all of a model's units by their expertise for a concept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from trimtab.engine.runner import Runner, Slices, within
+from trimtab.errors import ComputationFailed
+from trimtab.experts.expertise import auroc, average_precision, separation
+from trimtab.experts.responses import responses
+
+
+@dataclass(frozen=True)
+class Expert:
+    rank: int
+    layer: str
+    unit: int
+    ap: float
+    auroc: float
+    on_mean: float
+    """The mean response over the positives: what do(c, k) sets the unit to."""
+
+
+def rank(
+    runner: Runner, positives: Sequence[Sequence[int]], negatives: Sequence[Sequence[int]], keep: int
+) -> Slices[list[Expert]]:
+    """The `keep` best experts for a concept given as sentences of tokens."""
+    z = yield from within(0, 0.95, responses(runner, [*positives, *negatives]))
+
+    def sides(units: Tensor) -> tuple[Tensor, Tensor]:
+        by_unit = units.T.contiguous().float()
+        return by_unit[:, : len(positives)], by_unit[:, len(positives) :]
+
+    aps, gaps = [], []
+    chunks = z.split(8 * runner.slice_tokens, dim=1)
+    for chunk in chunks:
+        on, off = sides(chunk)
+        aps.append(average_precision(on, off))
+        gaps.append(separation(on, off))
+        yield 0.95 + 0.05 * len(aps) / (len(chunks) + 1)
+    ap, gap = torch.cat(aps), torch.cat(gaps)
+    if not gap.isfinite().all():
+        raise ComputationFailed("The model's responses to these sentences are not finite.")
+
+    # With few sentences many units tie, often at 1. The wider gap goes first, not the earlier layer.
+    by_gap = gap.argsort(descending=True, stable=True)
+    best = by_gap[ap[by_gap].argsort(descending=True, stable=True)][:keep]
+    on, off = sides(z[:, best])
+    columns = best.tolist(), ap[best].tolist(), auroc(on, off).tolist(), on.mean(dim=1).tolist()
+    experts = []
+    for place, (number, *scores) in enumerate(zip(*columns, strict=True), start=1):
+        site = runner.model.units.site_of(number)
+        experts.append(Expert(place, site.name, number - site.units.start, *scores))
+    return experts

@@ -1,0 +1,20 @@
+"""A concept is a set of labelled sentences."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Source: TypeAlias = Literal["upload", "correction", "starter", "model"]
+MODEL_WRITTEN: tuple[Source, ...] = ("starter", "model")
+
+
+@dataclass(frozen=True)
+class Sentence:
+    text: str
+    positive: bool
+    source: Source = "upload"
+    used: bool = True
+    """False for one that the sample left out."""
+
+    @property
+    def label(self) -> Literal["positive", "negative"]:
+        return "positive" if self.positive else "negative"

@@ -1,0 +1,1 @@
+"""The probabilities of groups of words."""
