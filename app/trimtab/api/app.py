@@ -1,0 +1,36 @@
+"""The web application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi_swagger import patch_fastapi
+from starlette.types import ASGIApp
+
+from trimtab.api import concepts, generate, probabilities, status
+from trimtab.api.middleware import cancel_on_disconnect, limit_body, local_only
+from trimtab.api.problems import answer_errors_as_problems
+from trimtab.service.service import Service
+
+_DESCRIPTION = """
+Steer a language model through its own neurons. Upload sentences that show a concept, and any request can
+induce it. The examples run as they stand, from top to bottom; those for generation use the starter concepts.
+"""
+
+
+def create_app(service: Service) -> ASGIApp:
+    """Serve it with lifespan events off: `open_service` starts and stops what is behind it."""
+    app = FastAPI(
+        title="Trimtab",
+        version=version("trimtab"),
+        description=_DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+    )
+    app.state.service = service
+    for resource in (generate, probabilities, concepts, status):
+        app.include_router(resource.router)
+    # The stock page loads from a CDN, and Swagger UI would ask a validator on the internet for a badge.
+    patch_fastapi(app, swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None})
+    answer_errors_as_problems(app)
+    return local_only(cancel_on_disconnect(limit_body(app, service.limits.max_body_bytes)))

@@ -1,0 +1,107 @@
+"""A generation's answer, whole or as a stream of events."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from trimtab.api.problems import Problem
+from trimtab.api.schemas import InterventionBody
+from trimtab.engine.generation import Delta, FinishReason, Generation
+from trimtab.errors import TrimtabError
+from trimtab.model.tokenizer import Tokenizer
+
+
+class TokenLogprob(BaseModel):
+    token: str
+    id: int
+    logprob: float
+
+
+class DrawnToken(TokenLogprob):
+    """Under the interventions, and before any sampling option."""
+
+    top: list[TokenLogprob]
+
+
+class Choice(BaseModel):
+    index: int
+    text: str = Field(description="The continuation alone")
+    finish_reason: FinishReason | Literal["error"] | None = Field(description="`error` only in a stream")
+    logprobs: list[DrawnToken] | None = Field(None, exclude_if=lambda logprobs: logprobs is None)
+
+
+class Usage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int = Field(description="Over all choices")
+
+
+class Summary(BaseModel):
+    seed: int
+    usage: Usage
+    interventions: list[InterventionBody] = Field(description="As applied; send them back to replay")
+
+
+class Completion(Summary):
+    choices: list[Choice]
+
+
+class _LastEvent(Summary, Choice):
+    pass
+
+
+class _ErrorEvent(Choice):
+    error: Problem
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Both forms are made from the same deltas, so they cannot differ."""
+
+    generation: Generation
+    applied: list[InterventionBody]
+    tokenizer: Tokenizer
+
+    async def whole(self) -> Completion:
+        by_choice: list[list[Delta]] = [[] for _ in range(self.generation.options.n)]
+        async for delta in self.generation:
+            by_choice[delta.index].append(delta)
+        summary = self._summary(sum(map(len, by_choice)))
+        return Completion(**dict(summary), choices=[self._choice(deltas) for deltas in by_choice])
+
+    async def events(self) -> AsyncIterator[str]:
+        tokens, unfinished = 0, self.generation.options.n
+        try:
+            async for delta in self.generation:
+                tokens += 1
+                unfinished -= delta.finish_reason is not None
+                event = self._choice([delta])
+                if not unfinished:
+                    yield _LastEvent(**dict(event), **dict(self._summary(tokens))).model_dump_json()
+                elif event.text or event.finish_reason or event.logprobs:
+                    yield event.model_dump_json()
+        except TrimtabError as error:
+            yield _ErrorEvent(
+                index=0, text="", finish_reason="error", error=Problem.of(error)
+            ).model_dump_json()
+        yield "[DONE]"
+
+    def _summary(self, tokens: int) -> Summary:
+        usage = Usage(prompt_tokens=len(self.generation.prompt), completion_tokens=tokens)
+        return Summary(seed=self.generation.options.seed, usage=usage, interventions=self.applied)
+
+    def _choice(self, deltas: Sequence[Delta]) -> Choice:
+        drawn = [
+            DrawnToken(
+                **dict(self._token(delta.token, delta.logprobs.drawn)),
+                top=[self._token(*likely) for likely in delta.logprobs.top],
+            )
+            for delta in deltas
+            if delta.logprobs
+        ]
+        text, last = "".join(delta.text for delta in deltas), deltas[-1]
+        return Choice(index=last.index, text=text, finish_reason=last.finish_reason, logprobs=drawn or None)
+
+    def _token(self, token: int, logprob: float) -> TokenLogprob:
+        return TokenLogprob(token=self.tokenizer.decode([token]), id=token, logprob=logprob)

@@ -1,0 +1,177 @@
+"""`/concepts`: upload sentences, and manage the versions ranked from them."""
+
+import asyncio
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from fastapi import APIRouter, Depends, Path, Query, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from trimtab.api.dependencies import TheService
+from trimtab.api.problems import documented
+from trimtab.api.schemas import LOOKUP_ERRORS, READINESS_ERRORS, Body, ShortText, Text, VersionNumber
+from trimtab.errors import BodyTooLarge, InvalidRequest, LimitExceeded, OtherModel, TooManyJobs
+from trimtab.experts.ranking import Expert
+from trimtab.experts.sentences import Source
+from trimtab.service.references import Reference
+from trimtab.store.records import Status, Version, Window
+
+T = TypeVar("T")
+router = APIRouter(prefix="/concepts", tags=["Concepts"])
+
+_EXAMPLE: dict[str, Any] = {
+    "name": "weather",
+    "positives": [
+        "Heavy rain and strong winds are expected tonight.",
+        "The forecast promises sunshine for the weekend.",
+        "A storm brought thunder and hail to the coast.",
+        "It was a cold, foggy morning with a little snow.",
+    ],
+    "negatives": [
+        "The shop on the corner sells old records.",
+        "She finished the report before the meeting.",
+        "A new law on housing was passed in the spring.",
+        "It was a long film with a clever ending.",
+    ],
+}
+
+
+class Upload(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)
+    positives: list[Text] = Field([], description="Sentences that show the concept")
+    negatives: list[Text] | None = Field(None, description="Left out, the model writes its own")
+    base: ShortText | None = Field(None, description="A version to add these to; the new label wins")
+    activate: bool = Field(True, description="Whether the version becomes the active one when it is ready")
+
+
+class Change(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"active_version": 1}]})
+
+    active_version: VersionNumber
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class Concept(_Record):
+    """One version of a concept."""
+
+    name: str
+    version: int = Field(validation_alias="number")
+    status: Status
+    progress: float
+    active: bool = Field(description="Whether the bare name means this version")
+    model: str
+    positives: int = Field(description="How many are ranked")
+    negatives: int = Field(description="How many are ranked; 0 until the model has written its own")
+    model_written: int = Field(description="How many of those sentences a language model wrote")
+    best_ap: float | None = Field(description="The top expert's average precision on these same sentences")
+    max_k: int | None = Field(description="How many experts are stored")
+    warnings: list[str]
+    error: str | None
+    created_at: datetime
+
+
+class LabelledSentence(_Record):
+    text: str
+    label: Literal["positive", "negative"]
+    source: Source = Field(description="`starter` and `model` sentences are model-written")
+    used: bool = Field(description="False if the sample left it out")
+
+
+class Items(_Record, Generic[T]):
+    items: list[T]
+    total: int
+
+
+async def _window(
+    limit: Annotated[int, Query(ge=0, le=10_000)] = 100, offset: Annotated[int, Query(ge=0, lt=10**9)] = 0
+) -> Window:
+    return Window(limit, offset)
+
+
+async def _reference(
+    name: Annotated[
+        ShortText,
+        Path(
+            description="A name, or `name@version`",
+            openapi_examples={"The upload example's concept": {"value": _EXAMPLE["name"]}},
+        ),
+    ],
+) -> Reference:
+    return Reference.parse(name)
+
+
+Named = Annotated[Reference, Depends(_reference)]
+Paged = Annotated[Window, Depends(_window)]
+Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the ranking to finish")]
+_PENDING: dict[int | str, dict[str, Any]] = {
+    202: {"model": Concept, "description": "Queued or running; `Location` says where to ask again"}
+}
+
+
+def _answer(version: Version, response: Response) -> Concept:
+    if not version.finished:
+        response.status_code = 202
+        response.headers["Location"] = f"/concepts/{version.reference}"
+    return Concept.model_validate(version)
+
+
+@router.post("", responses=_PENDING | documented(*LOOKUP_ERRORS, BodyTooLarge, LimitExceeded, TooManyJobs))
+async def upload_concept(body: Upload, service: TheService, response: Response, wait: Wait = 0) -> Concept:
+    """New sentences make the next version, which is ranked in the background.
+
+    The same sentences return the version that has them, or try it again if it failed.
+    """
+    base = Reference.parse(body.base) if body.base else None
+    stored = await asyncio.to_thread(
+        service.concepts.upload, body.name, body.positives, body.negatives, base, body.activate
+    )
+    return _answer(await service.concepts.get(stored, wait), response)
+
+
+@router.get("", responses=documented(InvalidRequest))
+def list_concepts(service: TheService, window: Paged) -> Items[Concept]:
+    """Each concept's active version, or its newest if none is active."""
+    return Items[Concept].model_validate(service.concepts.all(window))
+
+
+@router.get("/{name}", responses=_PENDING | documented(*LOOKUP_ERRORS))
+async def get_concept(reference: Named, service: TheService, response: Response, wait: Wait = 0) -> Concept:
+    """A bare name gives the active version, or the newest if none is active."""
+    return _answer(await service.concepts.get(reference, wait), response)
+
+
+@router.get("/{name}/versions", responses=documented(*LOOKUP_ERRORS))
+def list_versions(reference: Named, service: TheService, window: Paged) -> Items[Concept]:
+    """Oldest first."""
+    return Items[Concept].model_validate(service.concepts.versions(reference, window))
+
+
+@router.get("/{name}/sentences", responses=documented(*LOOKUP_ERRORS))
+def list_sentences(reference: Named, service: TheService, window: Paged) -> Items[LabelledSentence]:
+    """Each sentence whole, even if only its beginning was ranked."""
+    return Items[LabelledSentence].model_validate(service.concepts.sentences(reference, window))
+
+
+@router.get("/{name}/experts", responses=documented(*LOOKUP_ERRORS, *READINESS_ERRORS))
+def list_experts(reference: Named, service: TheService, window: Paged) -> Items[Expert]:
+    """Units by their average precision, best first."""
+    return Items[Expert].model_validate(service.concepts.experts(reference, window))
+
+
+@router.patch("/{name}", responses=documented(*LOOKUP_ERRORS, *READINESS_ERRORS, OtherModel))
+def set_active_version(reference: Named, body: Change, service: TheService) -> Concept:
+    """Promote a version, or roll back to one."""
+    if reference.number not in (None, body.active_version):
+        raise InvalidRequest("The path and active_version name different versions.")
+    return Concept.model_validate(service.concepts.activate(Reference(reference.name, body.active_version)))
+
+
+@router.delete("/{name}", status_code=204, responses=documented(*LOOKUP_ERRORS))
+def delete_concept(reference: Named, service: TheService) -> None:
+    """A bare name deletes every version. If the active one goes, the one that was active before returns."""
+    service.concepts.delete(reference)

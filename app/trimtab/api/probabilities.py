@@ -1,0 +1,81 @@
+"""`/probabilities`: what the model expects after a prompt, exactly, without sampling."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+
+from trimtab.api.dependencies import TheService
+from trimtab.api.problems import documented
+from trimtab.api.schemas import INFERENCE_ERRORS, Body, InterventionBody, ShortText, Text
+
+router = APIRouter(tags=["Generation"])
+
+_EXAMPLE: dict[str, JsonValue] = {
+    "prompts": ["The nurse said that"],
+    "groups": {"female": ["she", "her"], "male": ["he", "his"]},
+    "interventions": [{"concept": "man", "k": 10}],
+}
+
+
+def _trimmed(word: str) -> str:
+    if not word.strip():
+        raise ValueError("is blank")
+    return word.strip()
+
+
+Word = Annotated[ShortText, AfterValidator(_trimmed)]
+
+
+class ProbabilitiesBody(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    prompts: list[Text] = Field(min_length=1)
+    groups: dict[ShortText, Annotated[list[Word], Field(min_length=1)]] = Field(
+        {}, description="A space is put before each word, unless the prompt is empty or ends in white space"
+    )
+    interventions: list[InterventionBody] = Field([], description="As for `/generate`")
+    top_k: int = Field(
+        0, ge=0, lt=2**31, description="Give `groups` and `top` as top-k sampling would; 0 is off"
+    )
+    top: int = Field(10, ge=0, le=100, description="How many of the likeliest next tokens to list")
+
+
+class LikelyToken(BaseModel):
+    token: str
+    id: int
+    probability: float
+
+
+class PromptProbabilities(BaseModel):
+    groups: dict[str, float] = Field(description="The chance that the text goes on with one of the words")
+    logprob: float = Field(description="Summed over the prompt's tokens after the first, whatever `top_k` is")
+    prompt_tokens: int
+    top: list[LikelyToken]
+
+
+class ProbabilitiesAnswer(BaseModel):
+    results: list[PromptProbabilities] = Field(description="In the order of `prompts`")
+    interventions: list[InterventionBody] = Field(description="As applied")
+
+
+@router.post("/probabilities", responses=documented(*INFERENCE_ERRORS))
+async def probabilities(body: ProbabilitiesBody, service: TheService) -> ProbabilitiesAnswer:
+    """A word of several tokens has the product of their probabilities."""
+    interventions = [intervention.parse() for intervention in body.interventions]
+    results, applied = await service.inference.probabilities(
+        body.prompts, body.groups, interventions, body.top_k, body.top
+    )
+    decode = service.engine.model.tokenizer.decode
+    return ProbabilitiesAnswer(
+        results=[
+            PromptProbabilities(
+                groups=result.groups,
+                logprob=result.logprob,
+                prompt_tokens=result.prompt_tokens,
+                top=[LikelyToken(token=decode([token]), id=token, probability=p) for token, p in result.top],
+            )
+            for result in results
+        ],
+        interventions=[InterventionBody.of(one) for one in applied],
+    )

@@ -1,0 +1,1 @@
+"""What a ranking job does, and the thread that runs jobs."""

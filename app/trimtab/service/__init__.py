@@ -1,0 +1,1 @@
+"""What the routes ask for, put together from the layers below."""

@@ -1,0 +1,91 @@
+"""Upload, read, promote and delete concepts."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from trimtab.datasets.dataset import Dataset, DatasetBuilder
+from trimtab.datasets.starters import STARTERS, starter_sentences
+from trimtab.experts.ranking import Expert
+from trimtab.experts.sentences import Sentence
+from trimtab.service.references import Reference, check_ready, check_usable, find
+from trimtab.store.catalogue import Catalogue
+from trimtab.store.records import Page, Version, Window
+from trimtab.store.versions import VersionStore
+
+
+@dataclass(frozen=True)
+class Concepts:
+    catalogue: Catalogue
+    store: VersionStore
+    builder: DatasetBuilder
+    fingerprint: str
+    max_queued_jobs: int
+    wake_worker: Callable[[], None]
+
+    def upload(
+        self,
+        name: str,
+        positives: Sequence[str],
+        negatives: Sequence[str] | None,
+        base: Reference | None,
+        activate: bool,
+    ) -> Reference:
+        if base is None:
+            dataset = self.builder.build(positives, negatives)
+        else:
+            # No new negatives is no fault here: the base has its own, or is still waiting for the model's.
+            earlier = self.sentences(base, Window()).items
+            dataset = self.builder.build(positives, negatives or None, "correction", earlier)
+        return Reference(name, self._add(name, dataset, activate, self.max_queued_jobs))
+
+    def add_starters(self) -> None:
+        for name in STARTERS:
+            if not self.store.has_ever_had(name):
+                self._add(name, self.builder.build(*starter_sentences(name), "starter"), True, None)
+
+    async def get(self, reference: Reference, wait: float) -> Version:
+        """The version, once its job has finished or `wait` seconds have passed."""
+        deadline, pause = time.monotonic() + wait, 0.01
+        while True:
+            version = await asyncio.to_thread(find, self.catalogue, reference)
+            if version.finished or (left := deadline - time.monotonic()) <= 0:
+                return version
+            await asyncio.sleep(min(pause := min(2 * pause, 0.25), left))
+
+    def all(self, window: Window) -> Page[Version]:
+        return self.catalogue.concepts(window)
+
+    def versions(self, reference: Reference, window: Window) -> Page[Version]:
+        return self.catalogue.versions(find(self.catalogue, reference).name, window)
+
+    def sentences(self, reference: Reference, window: Window) -> Page[Sentence]:
+        return self.catalogue.sentences(find(self.catalogue, reference).id, window)
+
+    def experts(self, reference: Reference, window: Window) -> Page[Expert]:
+        version = find(self.catalogue, reference)
+        check_ready(version)
+        return self.catalogue.experts(version.id, window)
+
+    def activate(self, reference: Reference) -> Version:
+        version = find(self.catalogue, reference)
+        check_usable(version, self.fingerprint)
+        self.store.activate(version.id)
+        return find(self.catalogue, reference)
+
+    def delete(self, reference: Reference) -> None:
+        find(self.catalogue, reference)
+        self.store.delete(reference.name, reference.number)
+
+    def _add(self, name: str, dataset: Dataset, activate: bool, max_queued: int | None) -> int:
+        number = self.store.add(
+            name,
+            dataset.sentences,
+            dataset.digest,
+            dataset.warnings,
+            activate=activate,
+            max_queued=max_queued,
+        )
+        self.wake_worker()
+        return number

@@ -1,0 +1,76 @@
+"""The one path from a request to the engine."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from trimtab.engine.engine import Engine
+from trimtab.engine.generation import Generation, Options
+from trimtab.errors import ContextExceeded
+from trimtab.parity.probabilities import Probabilities, Query, encode_words, probabilities
+from trimtab.service.limits import check_limit
+from trimtab.service.steering import Intervention, Steering
+from trimtab.settings import Limits
+
+
+@dataclass(frozen=True)
+class Inference:
+    engine: Engine
+    steering: Steering
+    limits: Limits
+
+    async def generate(
+        self, prompt: str, interventions: Sequence[Intervention], options: Options
+    ) -> tuple[Generation, list[Intervention]]:
+        """The queued generation, which the caller closes, and what was applied. Refusals are raised here."""
+        check_limit("n", options.n, self.limits.max_n)
+        tokens = await asyncio.to_thread(self._encode, "prompt", prompt)
+        edit, applied = await asyncio.to_thread(self.steering.resolve, interventions)
+        return self.engine.generate(tokens, edit, options), applied
+
+    async def probabilities(
+        self,
+        prompts: Sequence[str],
+        groups: Mapping[str, Sequence[str]],
+        interventions: Sequence[Intervention],
+        top_k: int,
+        top: int,
+    ) -> tuple[list[Probabilities], list[Intervention]]:
+        check_limit("prompts", len(prompts), self.limits.max_prompts)
+        check_limit("Words in groups", sum(map(len, groups.values())), self.limits.max_words)
+        queries = await asyncio.to_thread(self._queries, prompts, groups)
+        edit, applied = await asyncio.to_thread(self.steering.resolve, interventions)
+        work = partial(probabilities, queries=queries, edit=edit, top_k=top_k, top=top)
+        return await self.engine.run(work), applied
+
+    def _queries(self, prompts: Sequence[str], groups: Mapping[str, Sequence[str]]) -> list[Query]:
+        model = self.engine.model
+        spaced, bare = (encode_words(groups, model.tokenizer, before) for before in (" ", ""))
+        queries, scored, too_long = [], 0, []
+        for index, prompt in enumerate(prompts):
+            words = spaced if prompt[-1:].strip() else bare
+            tokens = self._encode(f"prompts[{index}]", prompt)
+            lengths = [len(tokens) + len(beginning) for beginning in words.following]
+            if max(lengths) > model.context:
+                too_long.append((index, max(lengths)))
+            scored += sum(lengths)
+            check_limit("Tokens to read for prompts and groups", scored, self.limits.max_scored_tokens)
+            queries.append(Query(tuple(tokens), words))
+        if too_long:
+            index, length = too_long[0]
+            raise ContextExceeded(
+                f"prompts[{index}] needs {length} tokens, but the model's context holds {model.context}.",
+                indexes=[index for index, _ in too_long],
+                context_length=model.context,
+            )
+        return queries
+
+    def _encode(self, field: str, text: str) -> list[int]:
+        model = self.engine.model
+        if len(text) > model.tokenizer.most_characters(model.context):
+            raise ContextExceeded(
+                f"{field} has {len(text)} characters; the model's context is {model.context} tokens.",
+                context_length=model.context,
+            )
+        return model.tokenizer.encode_prompt(text)

@@ -1,0 +1,68 @@
+"""`football` names a concept's active version, and `football@2` pins one."""
+
+import difflib
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from trimtab.errors import (
+    ConceptFailed,
+    ConceptNotFound,
+    ConceptNotReady,
+    InvalidRequest,
+    OtherModel,
+    VersionNotFound,
+)
+from trimtab.store.catalogue import Catalogue
+from trimtab.store.records import Version, Window
+
+
+@dataclass(frozen=True)
+class Reference:
+    name: str
+    number: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, pinned, number = text.partition("@")
+        if pinned and not re.fullmatch(r"[0-9]{1,9}", number):
+            raise InvalidRequest(f"In the concept {text!r}, '@' must be followed by a version's number.")
+        return cls(name, int(number) if pinned else None)
+
+
+def find(catalogue: Catalogue, reference: Reference) -> Version:
+    """The version that a reference means, in whatever state it is."""
+    if version := catalogue.find(reference.name, reference.number):
+        return version
+    if numbers := [version.number for version in catalogue.versions(reference.name, Window()).items]:
+        raise VersionNotFound(
+            f"{reference.name} has no version {reference.number}. It has: {', '.join(map(str, numbers))}.",
+            versions=numbers,
+        )
+    names = {name.lower(): name for name in catalogue.names()}
+    near = [names[match] for match in difflib.get_close_matches(reference.name.lower(), names)]
+    advice = (
+        f"Did you mean {' or '.join(map(repr, near))}?" if near else "GET /concepts lists those there are."
+    )
+    raise ConceptNotFound(f"There is no concept {reference.name!r}. {advice}", near_matches=near)
+
+
+def check_ready(version: Version) -> None:
+    if version.status == "failed":
+        raise ConceptFailed(f"Ranking {version.reference} failed. {version.error} Upload it again to retry.")
+    if not version.finished:
+        raise ConceptNotReady(
+            f"{version.reference} is {version.status}, {version.progress:.0%} done. "
+            f"GET /concepts/{version.reference}?wait=120 answers when it is ready.",
+            progress=version.progress,
+        )
+
+
+def check_usable(version: Version, fingerprint: str) -> None:
+    """A ranking is never applied to other weights."""
+    if version.fingerprint != fingerprint:
+        raise OtherModel(
+            f"{version.reference} belongs to other weights ({version.model}). To rank its sentences on this "
+            f'model, POST /concepts with {{"name": "{version.name}", "base": "{version.reference}"}}.'
+        )
+    check_ready(version)

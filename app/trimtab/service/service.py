@@ -1,0 +1,66 @@
+"""Put the parts together, start them, and stop them in the reverse order."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from trimtab.datasets.dataset import DatasetBuilder
+from trimtab.engine.engine import Engine
+from trimtab.jobs.ranking import Ranker, sentence_limit
+from trimtab.jobs.worker import Worker
+from trimtab.model.loading import load_model
+from trimtab.service.concepts import Concepts
+from trimtab.service.inference import Inference
+from trimtab.service.steering import Steering
+from trimtab.settings import Limits, Settings
+from trimtab.store.catalogue import Catalogue
+from trimtab.store.database import Database, open_database
+from trimtab.store.jobs import JobStore
+from trimtab.store.pool import PoolStore
+from trimtab.store.versions import VersionStore
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Service:
+    limits: Limits
+    database: Database
+    engine: Engine
+    concepts: Concepts
+    inference: Inference
+
+
+@contextmanager
+def open_service(settings: Settings) -> Iterator[Service]:
+    with ExitStack() as stack:
+        database = stack.enter_context(closing(open_database(settings.database_url, settings.data_dir)))
+        log.info("Loading %s", settings.model)
+        model = load_model(settings.model, settings.device, settings.dtype)
+        log.info("Loaded on %s in %s, with %d units", model.device, model.dtype, model.units.count)
+        engine = stack.enter_context(
+            Engine(
+                model,
+                max_batch=settings.max_batch,
+                max_queue=settings.max_queue,
+                cache_tokens=settings.cache_tokens,
+            )
+        )
+        catalogue = Catalogue(database, model.fingerprint)
+        ranker = Ranker(engine, catalogue, PoolStore(database, model.fingerprint), settings)
+        worker = stack.enter_context(Worker(JobStore(database, model.fingerprint), ranker))
+        concepts = Concepts(
+            catalogue=catalogue,
+            store=VersionStore(database, model.name, model.fingerprint),
+            builder=DatasetBuilder(
+                model.tokenizer, settings.max_sentences, settings.sample_size, sentence_limit(model, settings)
+            ),
+            fingerprint=model.fingerprint,
+            max_queued_jobs=settings.max_queued_jobs,
+            wake_worker=worker.wake,
+        )
+        if settings.starters:
+            concepts.add_starters()
+        steering = Steering(model, catalogue, settings.max_interventions)
+        yield Service(settings, database, engine, concepts, Inference(engine, steering, settings))

@@ -1,0 +1,46 @@
+"""Settings, each read from the environment as `TRIMTAB_` and its name in capitals."""
+
+from pathlib import Path
+from typing import Literal
+
+import platformdirs
+from pydantic import BaseModel, Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from trimtab.errors import StartupError
+
+
+class Limits(BaseModel):
+    max_batch: int = Field(64, ge=1, description="Choices generated at once")
+    max_queue: int = Field(256, ge=1, description="Requests waiting for the engine")
+    cache_tokens: int = Field(8192, ge=2, description="Prompts plus `max_tokens` of all running choices")
+    max_n: int = Field(128, ge=1, description="Choices in a request")
+    max_interventions: int = Field(32, ge=1, description="Interventions in a request")
+    max_prompts: int = Field(2048, ge=1, description="Prompts in a `/probabilities` request")
+    max_words: int = Field(1000, ge=1, description="Words in all its groups")
+    max_scored_tokens: int = Field(200_000, ge=1, description="Tokens that it makes the model read")
+    max_body_bytes: int = Field(32 * 2**20, ge=1024, description="Size of a request's body")
+    max_sentences: int = Field(200_000, ge=2, description="Sentences in a version")
+    max_sentence_tokens: int = Field(256, ge=1, description="Tokens read of a sentence; the rest is cut")
+    sample_size: int = Field(1000, ge=1, description="Sentences ranked on each side; more are sampled")
+    stored_experts: int = Field(3000, ge=1, description="Experts kept for a version, and so the largest k")
+    max_queued_jobs: int = Field(256, ge=1, description="Uploads waiting to be ranked")
+
+
+class Settings(BaseSettings, Limits):
+    model_config = SettingsConfigDict(env_prefix="TRIMTAB_", env_ignore_empty=True)
+
+    model: str = "openai-community/gpt2"
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("trimtab"))
+    database_url: str | None = None
+    starters: bool = True
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        faults = (f"TRIMTAB_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors())
+        raise StartupError(" ".join(faults)) from None

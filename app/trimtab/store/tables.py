@@ -1,0 +1,91 @@
+"""The schema. The migrations build it, and a test holds the two together."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+
+def _version_key() -> sa.Column[int]:
+    return sa.Column("version_id", sa.ForeignKey("versions.id", ondelete="CASCADE"), primary_key=True)
+
+
+# A name's row outlives its versions, so no number is used twice and a deleted starter stays deleted.
+concepts = sa.Table(
+    "concepts",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("last_version", sa.Integer, nullable=False),
+)
+
+versions = sa.Table(
+    "versions",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("name", sa.ForeignKey("concepts.name"), nullable=False),
+    sa.Column("number", sa.Integer, nullable=False),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("fingerprint", sa.Text, nullable=False),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("activate_when_ready", sa.Boolean, nullable=False),
+    # Rises each time a version is made active. The highest, for a name and fingerprint, is the active one.
+    sa.Column("activation", sa.Integer),
+    sa.Column("positives", sa.Integer, nullable=False),
+    sa.Column("negatives", sa.Integer, nullable=False),
+    sa.Column("model_written", sa.Integer, nullable=False),
+    sa.Column("max_k", sa.Integer),
+    sa.Column("best_ap", sa.Double),
+    sa.Column("warnings", sa.JSON, nullable=False),
+    sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+    sa.UniqueConstraint("name", "number"),
+    sqlite_autoincrement=True,  # caches and running jobs hold ids, so a deleted one must not come back
+)
+
+sentences = sa.Table(
+    "sentences",
+    metadata,
+    _version_key(),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("text", sa.Text, nullable=False),
+    sa.Column("positive", sa.Boolean, nullable=False),
+    sa.Column("source", sa.Text, nullable=False),
+    sa.Column("used", sa.Boolean, nullable=False),
+)
+
+experts = sa.Table(
+    "experts",
+    metadata,
+    _version_key(),
+    sa.Column("rank", sa.Integer, primary_key=True),
+    sa.Column("layer", sa.Text, nullable=False),
+    sa.Column("unit", sa.Integer, nullable=False),
+    sa.Column("ap", sa.Double, nullable=False),
+    sa.Column("auroc", sa.Double, nullable=False),
+    sa.Column("on_mean", sa.Double, nullable=False),
+)
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("version_id", sa.ForeignKey("versions.id", ondelete="CASCADE"), nullable=False, unique=True),
+    sa.Column("status", sa.Text, nullable=False, index=True),
+    sa.Column("progress", sa.Double, nullable=False),
+    sa.Column("attempt", sa.Integer, nullable=False),
+    sa.Column("crashes", sa.Integer, nullable=False),
+    sa.Column("error", sa.Text),
+    sqlite_autoincrement=True,
+)
+
+negative_pools = sa.Table(
+    "negative_pools",
+    metadata,
+    sa.Column("fingerprint", sa.Text, primary_key=True),
+    sa.Column("passages", sa.JSON, nullable=False),
+)
