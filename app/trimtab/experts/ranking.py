@@ -33,14 +33,14 @@ def rank(
         by_unit = units.T.contiguous().float()
         return by_unit[:, : len(positives)], by_unit[:, len(positives) :]
 
-    aps, gaps = [], []
-    chunks = z.split(8 * runner.slice_tokens, dim=1)
-    for chunk in chunks:
-        on, off = sides(chunk)
-        aps.append(average_precision(on, off))
-        gaps.append(separation(on, off))
-        yield 0.95 + 0.05 * len(aps) / (len(chunks) + 1)
-    ap, gap = torch.cat(aps), torch.cat(gaps)
+    # Allocated once: small results kept between large temporaries would stop the heap from shrinking.
+    ap, gap = torch.empty(2, z.shape[1], dtype=torch.float64, device=z.device)
+    width = 2 * runner.slice_tokens
+    for start in range(0, z.shape[1], width):
+        yield 0.95 + 0.05 * start / z.shape[1]
+        on, off = sides(z[:, start : start + width])
+        ap[start : start + width] = average_precision(on, off)
+        gap[start : start + width] = separation(on, off)
     if not gap.isfinite().all():
         raise ComputationFailed("The model's responses to these sentences are not finite.")
 

@@ -1,0 +1,1 @@
+"""Measurements behind docs/performance.md. Run each from the root: `python -m benchmarks.NAME`."""

@@ -1,0 +1,32 @@
+"""What a new user waits for, with the weights already on disk."""
+
+import time
+
+from benchmarks.harness import arguments, serve
+from trimtab.datasets.starters import STARTERS, starter_sentences
+
+
+def main():
+    options = arguments(__doc__)
+    started = time.perf_counter()
+
+    def report(event):
+        print(f"{event}: {time.perf_counter() - started:.0f} s", flush=True)
+
+    with serve(options, starters=True) as server:
+        report(f"listening, with {server.describe()}")
+        server.wait_for("football")
+        steered = {"prompt": "Once upon a time", "interventions": [{"concept": "football", "k": 20}]}
+        server.call("POST", "/generate", steered)
+        report("first steered answer")
+        for name in STARTERS:
+            server.wait_for(name)
+        report("all starters ready")
+        for name, which in (("cooking", "first"), ("football", "second")):
+            started = time.perf_counter()
+            server.learn({"name": f"few-{name}", "positives": starter_sentences(name)[0][:20]})
+            report(f"{which} upload of 20 positives and no negatives")
+
+
+if __name__ == "__main__":
+    main()
