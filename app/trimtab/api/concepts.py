@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from trimtab.api.dependencies import TheService
 from trimtab.api.problems import documented
-from trimtab.api.schemas import LOOKUP_ERRORS, READINESS_ERRORS, Body, ShortText, Text, VersionNumber
+from trimtab.api.schemas import LOOKUP_ERRORS, READINESS_ERRORS, Body, Many, ShortText, Text, VersionNumber
 from trimtab.errors import BodyTooLarge, InvalidRequest, LimitExceeded, OtherModel, TooManyJobs
 from trimtab.experts.ranking import Expert
 from trimtab.experts.sentences import Source
@@ -40,8 +40,8 @@ class Upload(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)
-    positives: list[Text] = Field([], description="Sentences that show the concept")
-    negatives: list[Text] | None = Field(None, description="Left out, the model writes its own")
+    positives: Many[Text] = Field([], description="Sentences that show the concept")
+    negatives: Many[Text] | None = Field(None, description="Left out, the model writes its own")
     base: ShortText | None = Field(None, description="A version to add these to; the new label wins")
     activate: bool = Field(True, description="Whether the version becomes the active one when it is ready")
 
@@ -107,7 +107,15 @@ async def _reference(
 
 Named = Annotated[Reference, Depends(_reference)]
 Paged = Annotated[Window, Depends(_window)]
-Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the ranking to finish")]
+Wait = Annotated[
+    float,
+    Query(
+        ge=0,
+        le=3600,
+        description="Seconds to wait for the ranking to finish",
+        openapi_examples={"Two minutes": {"value": 120}},
+    ),
+]
 _PENDING: dict[int | str, dict[str, Any]] = {
     202: {"model": Concept, "description": "Queued or running; `Location` says where to ask again"}
 }

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, JsonValue, field_validator
 from trimtab.api.completion import Answer, Completion
 from trimtab.api.dependencies import TheService
 from trimtab.api.problems import documented
-from trimtab.api.schemas import INFERENCE_ERRORS, Body, InterventionBody, ShortText, Text
+from trimtab.api.schemas import INFERENCE_ERRORS, Body, InterventionBody, Many, ShortText, Text
 from trimtab.engine.generation import Options
 from trimtab.engine.sampling import Sampling
 
@@ -30,7 +30,7 @@ class GenerateBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     prompt: Text = Field(description="May be empty, to generate from the start token")
-    interventions: list[InterventionBody] = Field([], description="They combine; their order does not matter")
+    interventions: Many[InterventionBody] = Field([], description="They combine; their order does not matter")
     max_tokens: int = Field(32, ge=1, lt=2**31)
     temperature: float = Field(1.0, ge=0, le=100, description="0 is greedy")
     top_k: int = Field(10, ge=0, lt=2**31, description="0 is off")
@@ -38,7 +38,7 @@ class GenerateBody(Body):
     repetition_penalty: float = Field(1.0, ge=0.01, le=100, description="As in transformers; 1 is off")
     seed: int | None = Field(None, ge=-(2**63), lt=2**64, description="Left out, one is drawn and returned")
     n: int = Field(1, ge=1, description="How many choices")
-    stop: list[ShortText] = Field([], max_length=16, description="Text ends before the first of these")
+    stop: Many[ShortText] = Field([], max_length=16, description="Text ends before the first of these")
     logprobs: int | None = Field(
         None, ge=0, le=20, description="Report each token's log-probability, with this many of the likeliest"
     )

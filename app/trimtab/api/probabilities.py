@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
 from trimtab.api.dependencies import TheService
 from trimtab.api.problems import documented
-from trimtab.api.schemas import INFERENCE_ERRORS, Body, InterventionBody, ShortText, Text
+from trimtab.api.schemas import INFERENCE_ERRORS, Body, InterventionBody, Many, ShortText, Text
 
 router = APIRouter(tags=["Generation"])
 
@@ -30,11 +30,11 @@ Word = Annotated[ShortText, AfterValidator(_trimmed)]
 class ProbabilitiesBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    prompts: list[Text] = Field(min_length=1)
-    groups: dict[ShortText, Annotated[list[Word], Field(min_length=1)]] = Field(
+    prompts: Many[Text] = Field(min_length=1)
+    groups: dict[ShortText, Annotated[Many[Word], Field(min_length=1)]] = Field(
         {}, description="A space is put before each word, unless the prompt is empty or ends in white space"
     )
-    interventions: list[InterventionBody] = Field([], description="As for `/generate`")
+    interventions: Many[InterventionBody] = Field([], description="As for `/generate`")
     top_k: int = Field(
         0, ge=0, lt=2**31, description="Give `groups` and `top` as top-k sampling would; 0 is off"
     )

@@ -1,6 +1,6 @@
 """Schemas that more than one resource uses."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
@@ -19,6 +19,8 @@ from trimtab.errors import (
 )
 from trimtab.service.references import Reference
 from trimtab.service.steering import Intervention
+
+T = TypeVar("T")
 
 LOOKUP_ERRORS = (ConceptNotFound, VersionNotFound, InvalidRequest)
 READINESS_ERRORS = (ConceptNotReady, ConceptFailed)
@@ -43,6 +45,8 @@ def _without_nul(text: str) -> str:
 # With a length constraint pydantic reads the string as UTF-8, and so refuses a lone surrogate.
 Text = Annotated[str, Field(min_length=0), AfterValidator(_without_nul)]
 ShortText = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_without_nul)]
+# Stops at the first fault: listing those of a million bad items would take gigabytes.
+Many = Annotated[list[T], Field(fail_fast=True)]
 VersionNumber = Annotated[int, Field(ge=1, lt=10**9)]
 
 

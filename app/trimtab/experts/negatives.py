@@ -90,5 +90,5 @@ def _shaped_like(positive: str, length: int, text: str, tokenizer: Tokenizer) ->
     # "?", "!" or an emoji may be the concept itself, so those are answered with a full stop.
     ending = "" if positive[-1].isalnum() or length == 1 else " ." if positive.endswith(" .") else "."
     tokens, _ = tokenizer.encode_up_to(opening + text[1:], max(length - len(tokenizer.encode(ending)), 1))
-    body = tokenizer.decode(tokens).rstrip("\ufffd ")
+    body = tokenizer.decode(tokens).rstrip("\ufffd .,;:!?")
     return body and body + ending

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from trimtab.model.hardware import has_bfloat16
-
 
 def weight_of(layer: nn.Module) -> Tensor:
     """A linear layer's weight as [out, in]. GPT-2's `Conv1D` keeps it the other way round."""
@@ -14,8 +12,9 @@ def weight_of(layer: nn.Module) -> Tensor:
 
 
 def _can_pack(device: torch.device, dtype: torch.dtype) -> bool:
-    has_onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
-    return has_onednn and torch.cpu._is_avx2_supported() and (dtype == torch.float32 or has_bfloat16(device))
+    if not (device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx2_supported()):
+        return False
+    return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class Linear(nn.Module):

@@ -1,0 +1,37 @@
+"""Nothing here needs a web or database library, so the engine's tests run on a bare GPU host."""
+
+import os
+
+import pytest
+
+from tests.driving import open_engine
+from tests.tiny import Stock, save_model
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_outside_settings():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("TRIMTAB_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_gpt2(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("gpt2"))
+
+
+@pytest.fixture(scope="session", params=["gpt2", "llama"])
+def folder(request, tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp(request.param), request.param)
+
+
+@pytest.fixture(scope="session")
+def stock(folder):
+    return Stock(folder)
+
+
+@pytest.fixture(scope="session")
+def engine(folder):
+    with open_engine(folder) as engine:
+        yield engine

@@ -1,0 +1,79 @@
+"""Ways to drive the engine from a test."""
+
+import asyncio
+import random
+import threading
+import time
+from contextlib import closing, contextmanager
+
+from trimtab.engine.engine import Engine
+from trimtab.experts.interventions import do
+from trimtab.experts.ranking import Expert
+from trimtab.model.loading import load_model
+
+
+def open_engine(folder, dtype="float32", **limits):
+    """On the GPU where there is one."""
+    limits = {"max_batch": 8, "max_queue": 64, "cache_tokens": 1024} | limits
+    return Engine(load_model(folder, dtype=dtype), **limits)
+
+
+def random_steering(model, seed, k=12, strength=1.0):
+    """An edit on k random units, and the same as settings for `Stock`."""
+    rng = random.Random(seed)
+    units = [
+        (site.name, unit) for site in model.units.sites for unit in range(site.units.stop - site.units.start)
+    ]
+    experts = [Expert(1, layer, unit, 1, 1, rng.uniform(2, 6)) for layer, unit in rng.sample(units, k)]
+    settings = [(expert.layer, expert.unit, expert.on_mean, strength) for expert in experts]
+    return do(model.units, [(experts, strength)]), settings
+
+
+async def collect(engine, prompt, edit, options):
+    with closing(engine.generate(prompt, edit, options)) as generation:
+        return [delta async for delta in generation]
+
+
+def generate(engine, prompt, edit, options):
+    return asyncio.run(collect(engine, prompt, edit, options))
+
+
+def finish(engine, work, **arguments):
+    return asyncio.run(engine.run(lambda runner: work(runner, **arguments)))
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return result
+
+
+class Gate:
+    """Holds the engine at the start of each forward pass, so that a test decides when time moves."""
+
+    def __init__(self):
+        self.sizes = []
+        """The tokens in each pass that has reached the gate."""
+        self._permits = threading.Semaphore(0)
+
+    def __call__(self, module, args, kwargs):
+        self.sizes.append(kwargs["input_ids"].shape[1])
+        assert self._permits.acquire(timeout=60)
+
+    def wait(self, passes=1):
+        eventually(lambda: len(self.sizes) >= passes)
+
+    def allow(self, passes=10**6):
+        self._permits.release(passes)
+
+
+@contextmanager
+def gated(engine):
+    gate = Gate()
+    with engine.model.network.base_model.register_forward_pre_hook(gate, with_kwargs=True):
+        try:
+            yield gate
+        finally:
+            gate.allow()

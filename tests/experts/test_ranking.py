@@ -1,0 +1,72 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from tests.driving import finish
+from tests.tiny import BOATS, CATS
+from trimtab.experts.expertise import auroc, average_precision
+from trimtab.experts.ranking import rank
+from trimtab.experts.responses import responses
+
+
+def plain_responses(model, stock, sentences):
+    prefix, layers = model.tokenizer.prefix, [site.name for site in model.units.sites]
+    return torch.stack([stock.outputs(prefix + one, layers)[len(prefix) :].amax(dim=0) for one in sentences])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_ap_and_auroc_equal_scikit_learns_on_random_data_with_ties(seed):
+    rng = np.random.default_rng(seed)
+    positives, negatives = rng.choice([1, 2, 7, 50], size=2)
+    levels = rng.choice([1, 2, 5, 30, 10**6])
+    z = (rng.integers(levels, size=(6, positives + negatives)) - levels // 2).astype(np.float32)
+    z[z == 0] *= rng.choice([-1, 1], size=(z == 0).sum())  # -0 ties with 0
+    labels = np.arange(positives + negatives) < positives
+    sides = torch.from_numpy(z[:, labels]), torch.from_numpy(z[:, ~labels])
+    assert average_precision(*sides).tolist() == pytest.approx(
+        [average_precision_score(labels, u) for u in z]
+    )
+    assert auroc(*sides).tolist() == pytest.approx([roc_auc_score(labels, u) for u in z])
+
+
+def test_a_response_is_the_maximum_over_the_sentences_own_tokens_whatever_its_batch(engine, stock):
+    rng = random.Random(0)
+    sentences = [rng.choices(range(1, 300), k=rng.choice([1, 2, 9, 9, 40, 300])) for _ in range(30)]
+    together = finish(engine, responses, sentences=sentences).cpu()
+    alone = torch.cat([finish(engine, responses, sentences=[one]) for one in sentences]).cpu()
+    assert torch.allclose(together, alone, atol=1e-4)
+    assert torch.allclose(together, plain_responses(engine.model, stock, sentences), atol=1e-4)
+
+
+def test_the_ranking_is_the_papers(engine, stock):
+    rng, model = random.Random(0), engine.model
+    sentences = [
+        rng.choices(range(1, 100) if i < 25 else range(60, 300), k=rng.randint(3, 9)) for i in range(60)
+    ]
+    z, labels = plain_responses(model, stock, sentences).numpy(), np.arange(60) < 25
+    aps = [average_precision_score(labels, column) for column in z.T]
+
+    experts = finish(engine, rank, positives=sentences[:25], negatives=sentences[25:], keep=30)
+    assert [expert.rank for expert in experts] == list(range(1, 31))
+    assert [expert.ap for expert in experts] == pytest.approx(sorted(aps, reverse=True)[:30], abs=5e-3)
+    for expert in experts:
+        number = model.units.number(expert.layer, expert.unit)
+        assert expert.ap == pytest.approx(aps[number], abs=5e-3)
+        assert expert.auroc == pytest.approx(roc_auc_score(labels, z[:, number]), abs=5e-3)
+        assert expert.on_mean == pytest.approx(z[labels, number].mean(), abs=1e-4)
+
+
+def test_of_units_that_tie_the_one_with_the_wider_gap_goes_first(engine, stock):
+    model = engine.model
+    cats, boats = ([model.tokenizer.encode(text) for text in side] for side in (CATS, BOATS))
+    experts = finish(engine, rank, positives=cats, negatives=boats, keep=10**6)
+    perfect = [model.units.number(expert.layer, expert.unit) for expert in experts if expert.ap == 1]
+    on, off = (plain_responses(model, stock, side)[:, perfect].numpy() for side in (cats, boats))
+    gaps = (on.mean(axis=0) - off.mean(axis=0)) / np.sqrt(on.var(axis=0) + off.var(axis=0) + 1e-20)
+    clear = gaps[gaps < 100]  # beyond that the spread is only rounding
+    assert len(experts) == model.units.count
+    assert len(clear) > 5
+    assert clear.tolist() == pytest.approx(sorted(clear, reverse=True), rel=1e-3)

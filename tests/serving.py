@@ -1,0 +1,71 @@
+"""A real uvicorn on a free loopback port, in a thread of the test's own process."""
+
+import json
+import threading
+from contextlib import contextmanager
+
+import httpx
+
+from tests.driving import eventually
+from tests.tiny import BOATS
+from trimtab.api.server import make_server
+from trimtab.service.service import open_service
+from trimtab.settings import Settings
+
+
+class Client(httpx.Client):
+    """`engine` is the server's own, for tests that hold it still or break it."""
+
+    engine = None
+
+    def ok(self, method, path, body=None):
+        response = self.request(method, path, json=body)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def learn(self, name, positives, negatives=BOATS, **more):
+        body = {"name": name, "positives": positives, "negatives": negatives, **more}
+        return self.ok("POST", "/concepts?wait=300", body)
+
+    def generate(self, *interventions, **options):
+        return self.ok("POST", "/generate", request(*interventions, **options))
+
+    def events(self, body):
+        response = self.post("/generate", json=body | {"stream": True})
+        assert response.headers["content-type"].startswith("text/event-stream")
+        *events, done, rest = (event.removeprefix("data: ") for event in response.text.split("\n\n"))
+        assert (done, rest) == ("[DONE]", "")
+        return [json.loads(event) for event in events]
+
+
+def request(*interventions, **options):
+    """A `/generate` body. An intervention that is only a name has a k of 20."""
+    full = [{"concept": one, "k": 20} if isinstance(one, str) else one for one in interventions]
+    return {"prompt": "The cat", "interventions": full, "max_tokens": 12, "seed": 1} | options
+
+
+def problem(response, status, code):
+    assert (response.status_code, response.json().get("code")) == (status, code), response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    return response.json()
+
+
+def connect(port):
+    return Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False)
+
+
+@contextmanager
+def serving(model, data_dir, **settings):
+    settings = {"dtype": "float32", "starters": False} | settings
+    with open_service(Settings(model=model, data_dir=data_dir, **settings)) as service:
+        server = make_server(service, "127.0.0.1", 0)
+        thread = threading.Thread(target=server.run)
+        thread.start()
+        try:
+            eventually(lambda: server.started)
+            with connect(server.servers[0].sockets[0].getsockname()[1]) as client:
+                client.engine = service.engine
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()

@@ -1,0 +1,95 @@
+"""Tiny random models, and the plain way of running them that the engine is compared with."""
+
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrainedTokenizerFast
+
+CONTEXT = 320
+END = "<|endoftext|>"
+CATS = [f"The cat {verb} {place}." for verb in ("sat", "slept", "purred") for place in ("here", "on a mat")]
+BOATS = [f"A boat {verb} {place}." for verb in ("sank", "sailed", "turned") for place in ("away", "in port")]
+RAIN = [f"Rain {verb} {place}!" for verb in ("fell", "poured", "dripped") for place in ("down", "all night")]
+
+
+def save_model(folder, family="gpt2", seed=0, *, ends=False):
+    """Unless `ends`, the end token is one that the model cannot draw, so lengths are known in advance."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=300, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
+    )
+    tokenizer.train_from_iterator(CATS + BOATS + RAIN, trainer)
+    if family == "llama":
+        tokenizer.post_processor = processors.TemplateProcessing(f"{END} $A", special_tokens=[(END, 0)])
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END).save_pretrained(folder)
+
+    shape = {
+        "vocab_size": tokenizer.get_vocab_size(),
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "max_position_embeddings": CONTEXT,
+        "initializer_range": 0.2,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
+    }
+    torch.manual_seed(seed)
+    llama = LlamaConfig(**shape, num_key_value_heads=2, intermediate_size=48)
+    network = AutoModelForCausalLM.from_config(GPT2Config(**shape) if family == "gpt2" else llama)
+    for name, weight in network.named_parameters():
+        if name.endswith("bias"):  # they start at zero, which would hide a lost one
+            weight.data.normal_(0, 0.1)
+    network.generation_config.eos_token_id = 0 if ends else shape["vocab_size"]
+    network.save_pretrained(folder)
+    return str(folder)
+
+
+class Stock:
+    """Stock transformers with plain forward hooks: one text at a time, no cache, float32, on the CPU."""
+
+    def __init__(self, name):
+        self.network = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+
+    @contextmanager
+    def steered(self, settings):
+        """`settings` are (layer, unit, value, strength)."""
+        by_layer = defaultdict(list)
+        for layer, *rest in settings:
+            by_layer[layer].append(rest)
+
+        def hook_for(units):
+            def hook(_, __, z):
+                for unit, value, strength in units:
+                    z[..., unit] += strength * (value - z[..., unit])
+
+            return hook
+
+        with ExitStack() as hooks:
+            for layer, units in by_layer.items():
+                hooks.enter_context(self.network.get_submodule(layer).register_forward_hook(hook_for(units)))
+            yield self.network
+
+    @torch.no_grad()
+    def logprobs(self, tokens, settings=()):
+        """[T, V]"""
+        with self.steered(settings) as network:
+            return network(torch.tensor([list(tokens)])).logits[0].log_softmax(dim=1)
+
+    @torch.no_grad()
+    def outputs(self, tokens, layers):
+        """The layers' outputs side by side, [T, units]."""
+        seen = {}
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(
+                    self.network.get_submodule(layer).register_forward_hook(
+                        lambda _, __, z, layer=layer: seen.update({layer: z[0]})
+                    )
+                )
+            self.network(torch.tensor([list(tokens)]))
+        return torch.cat([seen[layer] for layer in layers], dim=1)
