@@ -16,6 +16,7 @@ class Limits(BaseModel):
     cache_tokens: int = Field(8192, ge=2, description="Prompts plus `max_tokens` of all running choices")
     max_n: int = Field(128, ge=1, description="Choices in a request")
     max_interventions: int = Field(32, ge=1, description="Interventions in a request")
+    max_logprobs: int = Field(100_000, ge=1, description="Log-probabilities in an answer")
     max_prompts: int = Field(2048, ge=1, description="Prompts in a `/probabilities` request")
     max_words: int = Field(1000, ge=1, description="Words in all its groups")
     max_scored_tokens: int = Field(200_000, ge=1, description="Tokens that it makes the model read")

@@ -64,6 +64,8 @@ def cats(**fields):
         ("/concepts", UPLOAD | {"name": "a@1"}, "name"),
         ("/concepts", UPLOAD | {"name": "a\n"}, "name"),
         ("/concepts", UPLOAD | {"name": ".."}, "name"),
+        ("/concepts?activate=false", UPLOAD, "activate: there is no such query parameter"),
+        ("/generate", request(**dict.fromkeys(map(str, range(999)))), "far more fields"),
         ("/concepts?wait=nan", UPLOAD, "wait"),
     ],
 )
@@ -75,6 +77,14 @@ def test_a_bad_field_is_422_and_named(client, path, body, field):
 def test_a_long_list_of_bad_items_is_refused_at_the_first(client):
     answer = problem(post(client, "/concepts", UPLOAD | {"positives": [0] * 10**5}), 422, "invalid_request")
     assert answer["detail"] == "positives[0]: Input should be a valid string."
+    body = {"prompts": ["a"], "groups": dict.fromkeys(map(str, range(10**5)))}
+    answer = problem(post(client, "/probabilities", body), 422, "invalid_request")
+    assert answer["detail"] == "groups.0: Input should be a valid list."
+
+
+def test_a_word_of_very_many_tokens_is_refused(client):
+    body = {"prompts": ["a"], "groups": {"g": ["😀" * 9]}}
+    assert "groups.g" in problem(post(client, "/probabilities", body), 422, "limit_exceeded")["detail"]
 
 
 @pytest.mark.parametrize("path", ["/concepts/a%00", "/concepts/cats@x", f"/concepts?offset={10**30}"])
@@ -140,8 +150,9 @@ def test_the_servers_own_pages_can(client, host):
 
 def test_each_limit_is_shown_and_refuses_only_what_is_past_it(tiny_gpt2, tmp_path):
     limits = {"max_n": 2, "max_interventions": 2, "max_prompts": 2, "max_words": 2, "max_sentences": 12}
-    limits |= {"max_scored_tokens": 20, "max_body_bytes": 2000}
+    limits |= {"max_scored_tokens": 20, "max_body_bytes": 2000, "max_logprobs": 24}
     bodies = [
+        ("/generate", lambda past: request(max_tokens=12 + past, logprobs=1)),
         ("/generate", lambda past: request(n=2 + past)),
         ("/generate", lambda past: request(*["cats"] * (2 + past))),
         ("/probabilities", lambda past: {"prompts": ["a"] * (2 + past)}),

@@ -78,6 +78,7 @@ def test_the_same_sentences_return_their_version(client):
     client.learn("same", RAIN)
     again = client.learn("same", [*reversed(CATS), CATS[0]], activate=False)
     assert (again["version"], again["active"], len(again["warnings"])) == (1, False, 1)
+    assert client.ok("GET", "/concepts/same@1")["warnings"] == []
     assert client.learn("same", CATS)["version"] == version_used(client, "same") == 1
 
 
@@ -109,6 +110,25 @@ def test_base_adds_corrections_to_a_version(client):
     items = client.ok("GET", "/concepts/fixed/sentences")["items"]
     corrections = {item["text"]: item["label"] for item in items if item["source"] == "correction"}
     assert corrections == {BOATS[0]: "positive", "A new negative.": "negative"}
+
+
+def test_while_a_version_is_pending_it_keeps_its_activation_and_its_negatives_cannot_be_corrected(client):
+    upload = {"name": "pending", "positives": CATS}
+    with gated(client.engine):
+        client.post("/concepts", json=upload)
+        client.post("/concepts", json=upload | {"activate": False})
+        correction = {"name": "pending", "base": "pending@1", "negatives": ["One more."]}
+        problem(client.post("/concepts", json=correction), 409, "concept_not_ready")
+    assert client.ok("GET", "/concepts/pending?wait=120")["active"]
+
+
+def test_starters_follow_a_change_of_model_unless_the_user_has_replaced_them(tiny_gpt2, tmp_path):
+    with serving(tiny_gpt2, tmp_path, starters=True, max_sentences=20) as client:
+        client.learn("cooking", CATS)
+    with serving(save_model(tmp_path / "other", seed=1), tmp_path, starters=True) as client:
+        client.ok("GET", "/concepts/football?wait=60")
+        assert version_used(client, "football") == 2
+        problem(client.post("/generate", json=request("cooking")), 409, "other_model")
 
 
 def test_a_failed_ranking_says_so_and_the_same_upload_tries_again(client):

@@ -55,6 +55,7 @@ def test_a_correction_wins_and_is_never_sampled_out(builder):
     dataset = builder.build(corrections, None, "correction", base)
     assert set(corrections) <= set(side(dataset, True))
     assert (len(side(dataset, True)), side(dataset, False)) == (1000, ["right"])
+    assert side(builder.build(["wrong"], ["wrong"], "correction", base), False) == ["right"]
     with pytest.raises(LimitExceeded, match="1001 corrections"):
         builder.build([f"new {number}" for number in range(1001)], None, "correction", base)
 

@@ -14,6 +14,7 @@ from trimtab.engine.generation import Options
 from trimtab.engine.sampling import Sampling
 from trimtab.engine.scheduler import Load
 from trimtab.errors import ComputationFailed, ContextExceeded, EngineStopped, Overloaded
+from trimtab.experts.responses import responses
 
 POISON = Edit(torch.arange(96), torch.ones(96), torch.full([96], torch.nan))
 
@@ -161,8 +162,11 @@ def test_running_out_of_memory_fails_the_step_and_not_the_engine(engine):
     def exhausted(*_):
         raise torch.OutOfMemoryError
 
-    with engine.model.head.register_forward_hook(exhausted), pytest.raises(ComputationFailed, match="memory"):
-        generate(engine, [1], None, Options(3, 0))
+    with engine.model.network.base_model.register_forward_hook(exhausted):
+        with pytest.raises(ComputationFailed, match="memory"):
+            generate(engine, [1], None, Options(3, 0))
+        with pytest.raises(ComputationFailed, match="memory"):
+            finish(engine, responses, sentences=[[1]])
     assert len(generate(engine, [1], None, Options(3, 0))) == 3
 
 

@@ -60,7 +60,7 @@ def test_the_extremes_are_greedy(sampling):
 
 
 def test_a_row_draws_the_same_whatever_its_neighbours_ask_for():
-    logits = torch.randn(60, 1000, generator=torch.Generator().manual_seed(0))
+    logits = torch.randn(60, 1000, generator=torch.Generator().manual_seed(0)).round()  # ties, as in bfloat16
     kinds = [
         Sampling(),
         Sampling(top_k=0),

@@ -49,10 +49,12 @@ def test_any_tokens_stream_to_their_decoded_text_up_to_the_stop(tokenizer, seed)
         assert "".join(pieces(tokenizer, tokens, [stop])) == text.split(stop)[0]
 
 
-def test_the_opening_space_survives_a_decoder_that_strips_it():
-    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({"<s>": 0, "▁a": 1, "▁cat": 2}, "<s>"))
-    backend.pre_tokenizer, backend.decoder = (
-        tokenizers.pre_tokenizers.Metaspace(),
-        tokenizers.decoders.Metaspace(),
+def test_a_llama_style_decoder_keeps_the_opening_space_and_survives_a_stray_byte():
+    vocabulary = {"<s>": 0, "▁a": 1, "▁cat": 2, "<0x41>": 3, "<0xE4>": 4}
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "<s>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    steps = tokenizers.decoders
+    backend.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", left=1)]
     )
-    assert "".join(pieces(Tokenizer(backend, 0, frozenset()), [2, 2])) == " cat cat"
+    assert "".join(pieces(Tokenizer(backend, 0, frozenset()), [2, 3, 4, 2])) == " catA\ufffd cat"

@@ -48,7 +48,7 @@ def test_negatives_are_distinct_and_as_long_as_the_positives_even_past_the_pools
     for index, positive in enumerate(positives):
         wanted = min(len(tokenizer.encode(positive)), 100)
         lengths = [len(tokenizer.encode(text)) for text in negatives[100 * index : 100 * (index + 1)]]
-        assert wanted - 1 <= min(lengths) <= max(lengths) <= wanted
+        assert wanted - 2 <= min(lengths) <= max(lengths) <= wanted
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,12 @@ def test_negatives_open_and_close_as_the_positives_do(tokenizer, positive, lower
     negatives = matched_negatives(POOL, [positive], 30, tokenizer, 100)
     assert {text[0].islower() for text in negatives} == {lower}
     assert {text[len(text.rstrip(" .?")) :] for text in negatives} == {ending}
+
+
+def test_a_length_keeps_its_share_when_the_pool_has_few_texts_that_short(tokenizer):
+    negatives = matched_negatives(POOL, ["a", "b", "c", "z" * 30], 200, tokenizer, 100)
+    assert [len(tokenizer.encode(text)) == 1 for text in negatives] == [True] * 150 + [False] * 50
+    assert not {"a", "b", "c"} & set(negatives)
 
 
 def test_a_pool_with_no_text_is_an_error(tokenizer):

@@ -1,5 +1,6 @@
 """A generation's answer, whole or as a stream of events."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -68,7 +69,8 @@ class Answer:
         async for delta in self.generation:
             by_choice[delta.index].append(delta)
         summary = self._summary(sum(map(len, by_choice)))
-        return Completion(**dict(summary), choices=[self._choice(deltas) for deltas in by_choice])
+        choices = await asyncio.to_thread(list, map(self._choice, by_choice))  # slow with many logprobs
+        return Completion(**dict(summary), choices=choices)
 
     async def events(self) -> AsyncIterator[str]:
         tokens, unfinished = 0, self.generation.options.n

@@ -1,6 +1,7 @@
 """`/concepts`: upload sentences, and manage the versions ranked from them."""
 
 import asyncio
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -93,19 +94,16 @@ async def _window(
     return Window(limit, offset)
 
 
-async def _reference(
-    name: Annotated[
-        ShortText,
-        Path(
-            description="A name, or `name@version`",
-            openapi_examples={"The upload example's concept": {"value": _EXAMPLE["name"]}},
-        ),
-    ],
-) -> Reference:
-    return Reference.parse(name)
+def _named(example: str) -> object:
+    path = Path(description="A name, or `name@version`", openapi_examples={example: {"value": example}})
+
+    async def reference(name: Annotated[ShortText, path]) -> Reference:
+        return Reference.parse(name)
+
+    return Depends(reference)
 
 
-Named = Annotated[Reference, Depends(_reference)]
+Named = Annotated[Reference, _named("football")]
 Paged = Annotated[Window, Depends(_window)]
 Wait = Annotated[
     float,
@@ -135,10 +133,10 @@ async def upload_concept(body: Upload, service: TheService, response: Response, 
     The same sentences return the version that has them, or try it again if it failed.
     """
     base = Reference.parse(body.base) if body.base else None
-    stored = await asyncio.to_thread(
+    stored, warnings = await asyncio.to_thread(
         service.concepts.upload, body.name, body.positives, body.negatives, base, body.activate
     )
-    return _answer(await service.concepts.get(stored, wait), response)
+    return _answer(replace(await service.concepts.get(stored, wait), warnings=warnings), response)
 
 
 @router.get("", responses=documented(InvalidRequest))
@@ -180,6 +178,6 @@ def set_active_version(reference: Named, body: Change, service: TheService) -> C
 
 
 @router.delete("/{name}", status_code=204, responses=documented(*LOOKUP_ERRORS))
-def delete_concept(reference: Named, service: TheService) -> None:
+def delete_concept(reference: Annotated[Reference, _named(_EXAMPLE["name"])], service: TheService) -> None:
     """A bare name deletes every version. If the active one goes, the one that was active before returns."""
     service.concepts.delete(reference)

@@ -32,7 +32,9 @@ class ProbabilitiesBody(Body):
 
     prompts: Many[Text] = Field(min_length=1)
     groups: dict[ShortText, Annotated[Many[Word], Field(min_length=1)]] = Field(
-        {}, description="A space is put before each word, unless the prompt is empty or ends in white space"
+        {},
+        fail_fast=True,
+        description="A space is put before each word, unless the prompt is empty or ends in white space",
     )
     interventions: Many[InterventionBody] = Field([], description="As for `/generate`")
     top_k: int = Field(

@@ -55,6 +55,13 @@ class Body(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, body: object) -> object:
+        if isinstance(body, dict) and len(body) > 100:  # each unknown one would be a fault to build
+            raise ValueError("has far more fields than exist")
+        return body
+
 
 class InterventionBody(Body):
     """do(c, k): set the concept's top k experts to their mean response over its positives."""

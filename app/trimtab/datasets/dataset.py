@@ -36,7 +36,8 @@ class DatasetBuilder:
         """`negatives` is None where the model is to write them. A new label wins over one in `base`."""
         self._check_count(len(positives) + len(negatives or ()))
         new, warnings = _clean(positives, negatives or (), source)
-        sentences = list({sentence.text: sentence for sentence in [*base, *new]}.values())
+        sent = {text.strip() for text in [*positives, *(negatives or ())]}
+        sentences = [sentence for sentence in base if sentence.text not in sent] + new
         self._check_count(len(sentences))
 
         used: set[str] = set()

@@ -22,6 +22,7 @@ from trimtab.model.model import Model
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+_OUT_OF_MEMORY = "The device ran out of memory. Lower TRIMTAB_MAX_BATCH or TRIMTAB_CACHE_TOKENS."
 
 
 @dataclass(frozen=True)
@@ -147,8 +148,7 @@ class Engine:
             return step(self._runner, batch)
         except torch.OutOfMemoryError:
             log.exception("A step ran out of memory")
-            detail = "The device ran out of memory. Lower TRIMTAB_MAX_BATCH or TRIMTAB_CACHE_TOKENS."
-            return [(choice.generation, ComputationFailed(detail)) for choice, _ in batch]
+            return [(choice.generation, ComputationFailed(_OUT_OF_MEMORY)) for choice, _ in batch]
 
     def _advance_task(self) -> list[Message]:
         """Run one slice of the first task, and send it to the back if it has more."""
@@ -159,6 +159,8 @@ class Engine:
                 task.on_progress(next(task.slices))
         except StopIteration as done:
             outcome = [(task.result, done.value)]
+        except torch.OutOfMemoryError:
+            outcome = [(task.result, ComputationFailed(_OUT_OF_MEMORY))]
         except Exception as error:
             outcome = [(task.result, error)]
         with self._changed:

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_FEW_CANDIDATES = 256
-
 
 @dataclass(frozen=True)
 class Sampling:
@@ -41,11 +39,11 @@ class Draw:
 def sample(logits: Tensor, draws: Sequence[Draw]) -> list[int]:
     """A token for each row of `logits` [B, V]."""
     logits = _penalise(logits, draws)
-    few = [draw.sampling.candidates(logits.shape[1]) <= _FEW_CANDIDATES for draw in draws]
+    counts = [draw.sampling.candidates(logits.shape[1]) for draw in draws]
     tokens = torch.empty(len(draws), dtype=torch.long, device=logits.device)
-    for kind in set(few):  # apart, so that one row with top-k off does not make every row sort
-        rows = [row for row in range(len(draws)) if few[row] == kind]
-        tokens[rows] = _gumbel_max(logits[rows], [draws[row] for row in rows])
+    for count in set(counts):  # apart, because the order in which `topk` breaks a tie depends on its k
+        rows = [row for row in range(len(draws)) if counts[row] == count]
+        tokens[rows] = _gumbel_max(logits[rows], [draws[row] for row in rows], count)
     return tokens.tolist()
 
 
@@ -59,16 +57,14 @@ def _penalise(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     return logits
 
 
-def _gumbel_max(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+def _gumbel_max(logits: Tensor, draws: Sequence[Draw], candidates: int) -> Tensor:
     """Add noise to each candidate and take the largest. Rounding changes the winner only in a near-tie."""
 
     def column(values: Sequence[float], dtype: torch.dtype = torch.float64) -> Tensor:
         return torch.tensor(values, dtype=dtype, device=logits.device)[:, None]
 
-    counts = [draw.sampling.candidates(logits.shape[1]) for draw in draws]
-    best, tokens = logits.topk(max(counts))
+    best, tokens = logits.topk(candidates)
     scores = (best - best[:, :1]).double() / column([draw.sampling.temperature or 1 for draw in draws])
-    scores.masked_fill_(torch.arange(max(counts), device=logits.device) >= column(counts), -torch.inf)
     chances = scores.softmax(dim=1)
     mass_before = chances.cumsum(dim=1) - chances
     scores.masked_fill_(mass_before >= column([draw.sampling.top_p for draw in draws]), -torch.inf)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TypeAlias
 
 from trimtab.engine.generation import Choice
@@ -66,13 +67,20 @@ class Scheduler:
         self._waiting = deque(request for request in self._waiting if not request[0].over)
 
     def _admit(self) -> None:
-        while self._waiting and self._fits(self._waiting[0][0]):
-            choice = self._waiting[0].popleft()
-            if not self._waiting[0]:
-                self._waiting.popleft()
+        while self._waiting and self._fits((request := self._next_in_line())[0]):
+            choice = request.popleft()
+            if not request:
+                self._waiting.remove(request)
             choice.slots = self._free[-choice.longest :]
             del self._free[-choice.longest :]
             self._running.append(choice)
+
+    def _next_in_line(self) -> deque[Choice]:
+        """A request with nothing running goes before the rest of another's `n`. Exclusive ones keep order."""
+        served = {choice.generation for choice in self._running}
+        line = takewhile(lambda request: not request[0].generation.options.exclusive, self._waiting)
+        unserved = (request for request in line if request[0].generation not in served)
+        return next(unserved, self._waiting[0])
 
     def _fits(self, choice: Choice) -> bool:
         if self._running:

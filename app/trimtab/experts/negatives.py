@@ -42,19 +42,23 @@ async def sample_pool(engine: Engine, on_progress: Callable[[float], None]) -> l
 def matched_negatives(
     pool: Sequence[str], positives: Sequence[str], wanted: int, tokenizer: Tokenizer, max_tokens: int
 ) -> list[str]:
-    """Up to `wanted` different texts from the pool, each as long in tokens as one of the positives."""
+    """Texts from the pool, each as long in tokens as one of the positives.
+
+    Where the pool has too few different texts of some length they repeat, so that it keeps its share.
+    """
     text = _PoolText(pool, tokenizer)
-    taken = set(positives)
-    negatives = []
+    forbidden = {"", *positives}
+    negatives: list[str] = []
     for index in range(wanted):
         positive = positives[index * len(positives) // wanted]
         length = len(tokenizer.encode_up_to(positive, max_tokens)[0])
+        negative = None
         for _ in range(_TRIES):
-            negative = _shaped_like(positive, length, text.take(length), tokenizer)
-            if negative and negative not in taken:
-                taken.add(negative)
-                negatives.append(negative)
+            candidate = _shaped_like(positive, length, text.take(length), tokenizer)
+            if candidate not in forbidden and (negative := candidate) not in negatives:
                 break
+        if negative:
+            negatives.append(negative)
     if not negatives:
         raise ComputationFailed("The model wrote nothing that can serve as negatives. Upload some.")
     return negatives
@@ -90,5 +94,5 @@ def _shaped_like(positive: str, length: int, text: str, tokenizer: Tokenizer) ->
     # "?", "!" or an emoji may be the concept itself, so those are answered with a full stop.
     ending = "" if positive[-1].isalnum() or length == 1 else " ." if positive.endswith(" .") else "."
     tokens, _ = tokenizer.encode_up_to(opening + text[1:], max(length - len(tokenizer.encode(ending)), 1))
-    body = tokenizer.decode(tokens).rstrip("\ufffd .,;:!?")
+    body = tokenizer.decode(tokens).lstrip().rstrip("\ufffd .,;:!?")
     return body and body + ending

@@ -57,8 +57,9 @@ class Worker:
     async def _run(self, claim: Claim) -> None:
         try:
             await self._rank(claim)
-        except (EngineStopped, DatabaseUnavailable):
-            raise  # no fault of the job's
+        except (EngineStopped, DatabaseUnavailable):  # no fault of the job's
+            self._jobs.hand_back(claim)
+            raise
         except Exception as error:
             log.exception("Ranking %s failed", claim.reference)
             known = isinstance(error, TrimtabError)

@@ -13,6 +13,7 @@ class Tokenizer:
         self.backend = backend
         self.end_tokens = end_tokens
         self._start_token = start_token
+        self._letter = self.encode("a")
         self._longest_token: int = max(map(len, backend.get_vocab()))
         self.prefix: list[int] = [start_token] if backend.encode("a").ids[0] == start_token else []
         """What the model expects before any text: a start token for Llama, nothing for GPT-2."""
@@ -30,7 +31,9 @@ class Tokenizer:
         return self.prefix + self.encode(text) or [self._start_token]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self.backend.decode(list(tokens), skip_special_tokens=False))
+        """As they read within a text. Some decoders drop a leading space, so a letter goes first."""
+        text: str = self.backend.decode([*self._letter, *tokens], skip_special_tokens=False)
+        return text.removeprefix("a")
 
     def most_characters(self, tokens: int) -> int:
         """A text with more characters than this surely has more than `tokens` tokens."""

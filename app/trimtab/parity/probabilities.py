@@ -12,10 +12,11 @@ from torch import Tensor
 from trimtab.engine.attention import Row
 from trimtab.engine.edits import Edit
 from trimtab.engine.runner import Runner, Slices
-from trimtab.errors import ComputationFailed
+from trimtab.errors import ComputationFailed, LimitExceeded
 from trimtab.model.tokenizer import Tokenizer
 
 Tokens: TypeAlias = tuple[int, ...]
+_MAX_WORD_TOKENS = 32  # each beginning of a word is kept and read, so the cost is quadratic
 _HEAD_ROWS = 128  # logits are as wide as the vocabulary, so only this many rows exist at once
 
 
@@ -48,6 +49,8 @@ def encode_words(groups: Mapping[str, Sequence[str]], tokenizer: Tokenizer, befo
     following: dict[Tokens, set[int]] = defaultdict(set, {(): set()})
     for name, texts in groups.items():
         words = {tuple(tokenizer.encode(before + text)) for text in texts}
+        if any(len(word) > _MAX_WORD_TOKENS for word in words):
+            raise LimitExceeded(f"groups.{name} has a word of more than {_MAX_WORD_TOKENS} tokens.")
         encoded[name] = sorted(w for w in words if not any(w[:end] in words for end in range(1, len(w))))
         for word in encoded[name]:
             for end, token in enumerate(word):

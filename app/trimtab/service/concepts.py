@@ -1,9 +1,10 @@
 """Upload, read, promote and delete concepts."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trimtab.datasets.dataset import Dataset, DatasetBuilder
 from trimtab.datasets.starters import STARTERS, starter_sentences
@@ -31,26 +32,37 @@ class Concepts:
         negatives: Sequence[str] | None,
         base: Reference | None,
         activate: bool,
-    ) -> Reference:
+    ) -> tuple[Reference, list[str]]:
+        """The version that holds these sentences, which may be an old one, and this upload's warnings."""
         if base is None:
             dataset = self.builder.build(positives, negatives)
         else:
-            # No new negatives is no fault here: the base has its own, or is still waiting for the model's.
-            earlier = self.sentences(base, Window()).items
+            version = find(self.catalogue, base)
+            if negatives and not version.negatives:  # the corrections would become its only negatives
+                check_ready(version)
+            earlier = self.catalogue.sentences(version.id, Window()).items
             dataset = self.builder.build(positives, negatives or None, "correction", earlier)
-        return Reference(name, self._add(name, dataset, activate, self.max_queued_jobs))
+        return Reference(name, self._add(name, dataset, activate, self.max_queued_jobs)), dataset.warnings
 
     def add_starters(self) -> None:
+        """Those whose name has never been used, and those that stand unchanged but only for other weights."""
+        builder = replace(self.builder, max_sentences=sys.maxsize)
         for name in STARTERS:
-            if not self.store.has_ever_had(name):
-                self._add(name, self.builder.build(*starter_sentences(name), "starter"), True, None)
+            if version := self.catalogue.find(name):
+                unchanged = version.model_written == version.positives + version.negatives
+                wanted = unchanged and version.fingerprint != self.fingerprint
+            else:
+                wanted = not self.store.has_ever_had(name)
+            if wanted:
+                self._add(name, builder.build(*starter_sentences(name), "starter"), True, None)
 
     async def get(self, reference: Reference, wait: float) -> Version:
-        """The version, once its job has finished or `wait` seconds have passed."""
+        """The version, once `wait` seconds have passed or this server has no more to do for it."""
         deadline, pause = time.monotonic() + wait, 0.01
         while True:
             version = await asyncio.to_thread(find, self.catalogue, reference)
-            if version.finished or (left := deadline - time.monotonic()) <= 0:
+            left = deadline - time.monotonic()
+            if version.finished or version.fingerprint != self.fingerprint or left <= 0:
                 return version
             await asyncio.sleep(min(pause := min(2 * pause, 0.25), left))
 

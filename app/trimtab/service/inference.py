@@ -25,6 +25,9 @@ class Inference:
     ) -> tuple[Generation, list[Intervention]]:
         """The queued generation, which the caller closes, and what was applied. Refusals are raised here."""
         check_limit("n", options.n, self.limits.max_n)
+        if options.logprobs is not None:
+            count = options.n * options.max_tokens * (1 + options.logprobs)
+            check_limit("n * max_tokens * (1 + logprobs)", count, self.limits.max_logprobs)
         tokens = await asyncio.to_thread(self._encode, "prompt", prompt)
         edit, applied = await asyncio.to_thread(self.steering.resolve, interventions)
         return self.engine.generate(tokens, edit, options), applied

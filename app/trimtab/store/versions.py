@@ -44,13 +44,15 @@ class VersionStore:
             if same is None:
                 return self._insert(connection, name, content, digest, warnings, activate)
 
-            update = sa.update(versions).filter_by(id=same.id)
-            connection.execute(update.values(warnings=warnings, activate_when_ready=activate))
+            update = sa.update(versions).filter_by(id=same.id).values(activate_when_ready=activate)
             if same.status == "failed":
+                connection.execute(update)
                 retry = sa.update(jobs).filter_by(version_id=same.id)
                 connection.execute(retry.values(status="queued", progress=0, crashes=0, error=None))
-            elif same.status == "ready" and activate:
+            elif activate and same.status == "ready":
                 make_active(connection, same.id)
+            elif activate:
+                connection.execute(update)
             return int(same.number)
 
     def activate(self, version_id: int) -> None:
