@@ -33,6 +33,10 @@ def test_blanks_repeats_and_sentences_on_both_sides_are_counted(builder):
     assert dataset.digest != builder.build(["b"], ["a", "c"]).digest
 
 
+def test_decomposed_accents_and_no_break_spaces_read_as_clean_text(builder):
+    assert side(builder.build(["un\u00a0cafe\u0301"], ["a"]), True) == ["un caf\u00e9"]
+
+
 def test_a_long_sentence_is_kept_whole_and_counted_as_cut(builder):
     dataset = builder.build(["z" * 100, "z" * 101, "z" * 10**6], ["a"])
     assert dataset.warnings == ["2 sentences are cut to the limit of 100 tokens."]

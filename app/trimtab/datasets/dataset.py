@@ -3,8 +3,10 @@
 import hashlib
 import heapq
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+
+from tokenizers.normalizers import NFC
 
 from trimtab.errors import InvalidRequest, LimitExceeded
 from trimtab.experts.sentences import Sentence, Source
@@ -35,8 +37,11 @@ class DatasetBuilder:
     ) -> Dataset:
         """`negatives` is None where the model is to write them. A new label wins over one in `base`."""
         self._check_count(len(positives) + len(negatives or ()))
-        new, warnings = _clean(positives, negatives or (), source)
-        sent = {text.strip() for text in [*positives, *(negatives or ())]}
+        given = [(_tidy(text), True) for text in positives] + [
+            (_tidy(text), False) for text in negatives or ()
+        ]
+        new, warnings = _distinct(given, source)
+        sent = {text for text, _ in given}
         sentences = [sentence for sentence in base if sentence.text not in sent] + new
         self._check_count(len(sentences))
 
@@ -77,10 +82,13 @@ class DatasetBuilder:
         return {sentence.text for sentence in first}
 
 
-def _clean(
-    positives: Iterable[str], negatives: Iterable[str], source: Source
-) -> tuple[list[Sentence], list[str]]:
-    given = [(text.strip(), True) for text in positives] + [(text.strip(), False) for text in negatives]
+def _tidy(text: str) -> str:
+    """Text that looks the same becomes the same tokens, or how one side was typed could be the concept."""
+    composed: str = NFC().normalize_str(text)  # `unicodedata` takes quadratic time on a long run of accents
+    return composed.replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
+def _distinct(given: Sequence[tuple[str, bool]], source: Source) -> tuple[list[Sentence], list[str]]:
     filled = [(text, positive) for text, positive in given if text]
     distinct = dict.fromkeys(filled)
     both = {text for text, positive in distinct if positive and (text, False) in distinct}
