@@ -1,43 +1,84 @@
-"""Compare the server's experts and pronoun probabilities with the plain method's, in float32."""
+"""Compare the server's experts and pronoun probabilities with the plain method's float32 results."""
 
+import asyncio
 import csv
 import json
+from functools import partial
 
 from benchmarks.harness import arguments, read_concept, serve
+from trimtab.engine.engine import Engine
+from trimtab.experts.interventions import do
+from trimtab.experts.ranking import Expert
+from trimtab.model.loading import load_model
+from trimtab.parity.probabilities import Query, encode_words, probabilities
 
+CONCEPTS = ("football", "woman", "man")
 PRONOUNS = {"she": ["she", "her"], "he": ["he", "his"]}
 
 
-def compare_experts(server, name, expected):
-    with (expected / f"{name}_experts.csv").open(encoding="utf-8", newline="") as file:
-        theirs = {(row["layer"], int(row["unit"])): float(row["ap"]) for row in csv.DictReader(file)}
-    items = server.call("GET", f"/concepts/{name}/experts?limit=3000")["items"]
-    ours = {(expert["layer"], expert["unit"]): expert["ap"] for expert in items}
-    top = list(theirs)[:100]
-    shared = len(set(top) & set(list(ours)[:100]))
-    worst = max(abs(ours[unit] - theirs[unit]) for unit in top)
-    print(f"{name}: {shared} of the top 100 experts; their AP differs by at most {worst:.6f}", flush=True)
+def read_experts(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return [
+            Expert(int(rank), layer, int(unit), *map(float, scores))
+            for rank, layer, unit, *scores in list(csv.reader(file))[1:]
+        ]
 
 
-def compare_pronouns(server, expected):
-    lines = (expected / "pronouns.jsonl").read_text(encoding="utf-8").splitlines()
-    errors = []
-    for case in map(json.loads, lines):
-        intervention = {"concept": case["concept"], "k": case["k"]}
-        body = {"prompts": [case["prompt"]], "groups": PRONOUNS, "interventions": [intervention]}
-        groups = server.call("POST", "/probabilities", body)["results"][0]["groups"]
-        errors += [abs(groups[group] - case[group]) for group in PRONOUNS]
-    print(f"pronouns: {len(errors)} probabilities differ by at most {max(errors):.6f}")
+def units(experts):
+    return {(expert.layer, expert.unit) for expert in experts}
+
+
+def compare_experts(name, ours, theirs):
+    by_ap = sorted(theirs, key=lambda expert: -expert.ap)
+    shared = [len(units(ours[:100]) & units(order[:100])) for order in (theirs, by_ap)]
+    ap = {(expert.layer, expert.unit): expert.ap for expert in ours}
+    worst = max(abs(ap[expert.layer, expert.unit] - expert.ap) for expert in theirs[:100])
+    print(f"{name}: {shared[0]} of the top 100 as listed, {shared[1]} by their AP; AP within {worst:.6f}")
+
+
+def error(case, groups):
+    return max(abs(groups[group] - case[group]) for group in PRONOUNS)
+
+
+def served(server, case):
+    intervention = {"concept": case["concept"], "k": case["k"]}
+    body = {"prompts": [case["prompt"]], "groups": PRONOUNS, "interventions": [intervention]}
+    return server.call("POST", "/probabilities", body)["results"][0]["groups"]
+
+
+def with_their_experts(engine, case, theirs):
+    """Tells a difference in the steering from a difference in which units were chosen."""
+    tokenizer = engine.model.tokenizer
+    query = Query(tuple(tokenizer.encode_prompt(case["prompt"])), encode_words(PRONOUNS, tokenizer, " "))
+    edit = do(engine.model.units, [(theirs[case["concept"]][: case["k"]], 1)])
+    return asyncio.run(engine.run(partial(probabilities, queries=[query], edit=edit, top_k=0, top=0)))[
+        0
+    ].groups
 
 
 def main():
     options = arguments(__doc__, "data", "expected")
+    theirs = {name: read_experts(options.expected / f"{name}_experts.csv") for name in CONCEPTS}
+    cases = list(
+        map(json.loads, (options.expected / "pronouns.jsonl").read_text(encoding="utf-8").splitlines())
+    )
     with serve(options, starters=False) as server:
-        print(server.describe(), flush=True)
-        for name in ("football", "woman", "man"):
+        print(server.describe())
+        for name in CONCEPTS:
             server.learn(read_concept(options.data, name))
-            compare_experts(server, name, options.expected)
-        compare_pronouns(server, options.expected)
+            ours = [
+                Expert(**item) for item in server.call("GET", f"/concepts/{name}/experts?limit=3000")["items"]
+            ]
+            compare_experts(name, ours, theirs[name])
+            for k in sorted({case["k"] for case in cases if case["concept"] == name}):
+                worst = max(error(c, served(server, c)) for c in cases if (c["concept"], c["k"]) == (name, k))
+                others = len(units(ours[:k]) - units(theirs[name][:k]))
+                print(f"  pronouns at k={k}: within {worst:.6f}; {others} of the k units differ", flush=True)
+
+    model = load_model(options.model, dtype=options.dtype)
+    with Engine(model, max_batch=1, max_queue=1, cache_tokens=2) as engine:
+        worst = max(error(case, with_their_experts(engine, case, theirs)) for case in cases)
+    print(f"pronouns with the listed experts in place of ours: within {worst:.6f}")
 
 
 if __name__ == "__main__":
