@@ -87,3 +87,8 @@ def test_the_readmes_requests_run(client):
     assert len(requests) == 3
     for path, body in requests:
         client.ok("POST", path, json.loads(body))
+
+
+def test_gpt2_keeps_the_fingerprint_that_stored_rankings_carry(client):
+    stored = "5fb3255421c4e4917dfed4ec94ddcea47c9f4b58a03b17f35af192ff69714666"
+    assert client.ok("GET", "/info")["fingerprint"] == stored
