@@ -86,7 +86,8 @@ def test_the_readmes_requests_run(client):
     requests = re.findall(r"curl -s '?localhost:8000(/[^' ]+)'? .*?-d '(.*?)'$", readme, re.S | re.M)
     assert len(requests) == 3
     for path, body in requests:
-        client.ok("POST", path, json.loads(body))
+        response = client.post(path, json=json.loads(body))
+        assert response.status_code == 200, response.text
 
 
 def test_gpt2_keeps_the_fingerprint_that_stored_rankings_carry(client):

@@ -1,4 +1,5 @@
 import random
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -43,19 +44,19 @@ def test_a_response_is_the_maximum_over_the_sentences_own_tokens_whatever_its_ba
 
 def test_the_ranking_is_the_papers(engine, stock):
     rng, model = random.Random(0), engine.model
-    sentences = [
-        rng.choices(range(1, 100) if i < 25 else range(60, 300), k=rng.randint(3, 9)) for i in range(60)
-    ]
+    # No token twice: sentences that share one tie in the first block, and rounding would break those ties.
+    tokens = iter(rng.sample(range(1, 300), 299))
+    sentences = [list(islice(tokens, rng.randint(2, 6))) for _ in range(60)]
     z, labels = plain_responses(model, stock, sentences).numpy(), np.arange(60) < 25
     aps = [average_precision_score(labels, column) for column in z.T]
 
     experts = finish(engine, rank, positives=sentences[:25], negatives=sentences[25:], keep=30)
     assert [expert.rank for expert in experts] == list(range(1, 31))
-    assert [expert.ap for expert in experts] == pytest.approx(sorted(aps, reverse=True)[:30], abs=5e-3)
+    assert [expert.ap for expert in experts] == pytest.approx(sorted(aps, reverse=True)[:30], abs=1e-6)
     for expert in experts:
         number = model.units.number(expert.layer, expert.unit)
-        assert expert.ap == pytest.approx(aps[number], abs=5e-3)
-        assert expert.auroc == pytest.approx(roc_auc_score(labels, z[:, number]), abs=5e-3)
+        assert expert.ap == pytest.approx(aps[number], abs=1e-6)
+        assert expert.auroc == pytest.approx(roc_auc_score(labels, z[:, number]), abs=1e-6)
         assert expert.on_mean == pytest.approx(z[labels, number].mean(), abs=1e-4)
 
 
