@@ -126,7 +126,11 @@ def _answer(version: Version, response: Response) -> Concept:
     return Concept.model_validate(version)
 
 
-@router.post("", responses=_PENDING | documented(*LOOKUP_ERRORS, BodyTooLarge, LimitExceeded, TooManyJobs))
+@router.post(
+    "",
+    responses=_PENDING
+    | documented(*LOOKUP_ERRORS, *READINESS_ERRORS, BodyTooLarge, LimitExceeded, TooManyJobs),
+)
 async def upload_concept(body: Upload, service: TheService, response: Response, wait: Wait = 0) -> Concept:
     """New sentences make the next version, which is ranked in the background.
 
