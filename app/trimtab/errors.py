@@ -27,6 +27,11 @@ class ComputationFailed(TrimtabError):
     code = "computation_failed"
 
 
+class OutputNotFinite(ComputationFailed):
+    def __init__(self) -> None:
+        super().__init__("The model's output is not finite. Use a lower strength or k.")
+
+
 class ForeignRequest(TrimtabError):
     """The `Host` or `Origin` header names another site."""
 

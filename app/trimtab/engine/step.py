@@ -10,7 +10,7 @@ from trimtab.engine.generation import Choice, Logprobs
 from trimtab.engine.runner import Runner
 from trimtab.engine.sampling import sample
 from trimtab.engine.scheduler import Batch
-from trimtab.errors import ComputationFailed
+from trimtab.errors import OutputNotFinite
 
 
 def step(runner: Runner, batch: Batch) -> list[Message]:
@@ -27,8 +27,7 @@ def step(runner: Runner, batch: Batch) -> list[Message]:
             logprobs = None if top is None else _logprobs(logits[row], tokens[row], top)
             messages.append((choice.generation, choice.accept(tokens[row], logprobs)))
         else:
-            error = ComputationFailed("The model's output is not finite. Use a lower strength or k.")
-            messages.append((choice.generation, error))
+            messages.append((choice.generation, OutputNotFinite()))
     return messages
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from trimtab.engine.attention import Row
 from trimtab.engine.edits import Edit
 from trimtab.engine.runner import Runner, Slices
-from trimtab.errors import ComputationFailed, LimitExceeded
+from trimtab.errors import LimitExceeded, OutputNotFinite
 from trimtab.model.tokenizer import Tokenizer
 
 Tokens: TypeAlias = tuple[int, ...]
@@ -79,7 +79,7 @@ def probabilities(
             places = needed[start : start + _HEAD_ROWS]
             logprobs = runner.model.head(hidden[places]).log_softmax(dim=1).cpu()
             if logprobs[:, 0].isnan().any():
-                raise ComputationFailed("The model's output is not finite. Use a lower strength or k.")
+                raise OutputNotFinite
             for place, row in zip(places, logprobs, strict=True):
                 reading, tokens, at = packed[place]
                 reading.note(tokens, at, row)

@@ -6,7 +6,6 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 
 T = TypeVar("T")
 Status: TypeAlias = Literal["queued", "running", "ready", "failed"]
-UNFINISHED: tuple[Status, ...] = ("queued", "running")
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Version:
 
     @property
     def finished(self) -> bool:
-        return self.status not in UNFINISHED
+        return self.status in ("ready", "failed")
 
 
 @dataclass(frozen=True)
