@@ -4,6 +4,10 @@ import os
 import sys
 
 import pytest
+import torch
+
+if not torch.cuda.is_available():  # Triton reads it on import, and then runs kernels with numpy
+    os.environ["TRITON_INTERPRET"] = "1"
 
 from tests.driving import open_engine
 from tests.programs import require

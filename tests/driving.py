@@ -5,8 +5,13 @@ import random
 import threading
 import time
 from contextlib import closing, contextmanager
+from functools import partial
+from unittest.mock import patch
 
 from trimtab.engine.engine import Engine
+from trimtab.engine.generation import Options
+from trimtab.engine.sampling import Sampling
+from trimtab.engine.step import decode
 from trimtab.experts.interventions import do
 from trimtab.experts.ranking import Expert
 from trimtab.model.loading import load_model
@@ -27,6 +32,18 @@ def random_steering(model, seed, k=12, strength=1.0):
     experts = [Expert(1, layer, unit, 1, 1, rng.uniform(2, 6)) for layer, unit in rng.sample(units, k)]
     settings = [(expert.layer, expert.unit, expert.on_mean, strength) for expert in experts]
     return do(model.units, [(experts, strength)]), settings
+
+
+def random_request(model, seed, lengths=(1, 2, 5, 5, 17, 60, 270), most_tokens=30):
+    rng = random.Random(seed)
+    prompt = rng.choices(range(1, 300), k=rng.choice(lengths))
+    edit = rng.choice([None, *(random_steering(model, seed, k)[0] for k in (3, 20, 100))])
+    sampling = Sampling(*(rng.choice(values) for values in ([1, 1.3], [0, 0.7, 1], [0, 3, 10], [0.8, 1])))
+    return prompt, edit, Options(rng.randint(1, most_tokens), seed, sampling, n=rng.choice([1, 1, 3]))
+
+
+def tokens_by_choice(deltas):
+    return [(delta.index, delta.token) for delta in sorted(deltas, key=lambda delta: delta.index)]
 
 
 async def collect(engine, prompt, edit, options, controllers=()):
@@ -55,11 +72,11 @@ class Gate:
 
     def __init__(self):
         self.sizes = []
-        """The tokens in each pass that has reached the gate."""
+        """The tokens in each pass that has reached the gate. Token 0 is padding, and does not count."""
         self._permits = threading.Semaphore(0)
 
     def __call__(self, module, args, kwargs):
-        self.sizes.append(kwargs["input_ids"].shape[1])
+        self.sizes.append(kwargs["input_ids"].count_nonzero().item())
         assert self._permits.acquire(timeout=60)
 
     def wait(self, passes=1):
@@ -69,10 +86,15 @@ class Gate:
         self._permits.release(passes)
 
 
+def ungraphed(engine):
+    """A CUDA graph calls no hooks."""
+    return patch.object(engine, "_decode", partial(decode, engine._runner))
+
+
 @contextmanager
 def gated(engine):
     gate = Gate()
-    with engine.model.network.base_model.register_forward_pre_hook(gate, with_kwargs=True):
+    with ungraphed(engine), engine.model.network.base_model.register_forward_pre_hook(gate, with_kwargs=True):
         try:
             yield gate
         finally:

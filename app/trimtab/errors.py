@@ -32,6 +32,11 @@ class OutputNotFinite(ComputationFailed):
         super().__init__("The model's output is not finite. Use a lower strength or k.")
 
 
+class OutOfMemory(ComputationFailed):
+    def __init__(self) -> None:
+        super().__init__("The device ran out of memory. Lower TRIMTAB_MAX_BATCH or TRIMTAB_CACHE_TOKENS.")
+
+
 class UnreadableBody(TrimtabError):
     """The body is not UTF-8."""
 

@@ -123,7 +123,7 @@ def test_while_a_version_is_pending_it_keeps_its_activation_and_its_negatives_ca
 
 
 def test_a_failed_ranking_says_so_and_the_same_upload_tries_again(client):
-    layer = client.engine.model.network.get_submodule("transformer.h.1.mlp.c_fc")
+    layer = client.engine.model.network.get_submodule("transformer.wte")
     with layer.register_forward_hook(lambda _, __, z: z * float("nan")):
         failed = client.learn("flaky", CATS)
     assert (failed["status"], "not finite" in failed["error"]) == ("failed", True)

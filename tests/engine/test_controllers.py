@@ -8,6 +8,7 @@ import torch
 from tests.driving import collect, eventually, generate, open_engine, random_steering
 from trimtab.engine.controller import Accept, Halt, Reading, Rewind
 from trimtab.engine.generation import Options
+from trimtab.engine.runner import Runner
 from trimtab.engine.sampling import Sampling
 from trimtab.errors import ComputationFailed, ContextExceeded
 
@@ -97,3 +98,22 @@ def test_a_request_whose_companion_row_cannot_fit_is_refused(tiny_gpt2):
         assert len(generate(engine, PROMPT, None, Options(11, 0), [Script()])) == 11
         with pytest.raises(ContextExceeded, match="needs 31 tokens"):
             generate(engine, PROMPT, None, Options(12, 0), [Script()])
+
+
+def test_a_reading_that_runs_out_of_memory_fails_its_own_request(engine, monkeypatch):
+    sites, read = (engine.model.stream.embedding,), Runner.read
+
+    def exhausted(runner, rows, sites):
+        if any(row.tokens == [9] for row in rows):
+            raise torch.OutOfMemoryError
+        return read(runner, rows, sites)
+
+    async def both():
+        scripts = [Script(readings={at: [Reading([token], 0, sites)] for at in range(9)}) for token in (8, 9)]
+        requests = (collect(engine, PROMPT, None, Options(9, 0), [script]) for script in scripts)
+        return await asyncio.gather(*requests, return_exceptions=True)
+
+    monkeypatch.setattr(Runner, "read", exhausted)
+    neighbour, failed = asyncio.run(both())
+    assert len(neighbour) == 9
+    assert "out of memory" in str(failed)

@@ -48,6 +48,28 @@ def test_every_position_of_packed_prompts_equals_stock_transformers(engine, stoc
     assert torch.allclose(ours, expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("length", [2, 17, 40, 290])
+def test_choices_that_share_a_prompt_each_equal_stock_transformers(engine, stock, length):
+    prompt = prompt_of(length)
+    edit, settings = random_steering(engine.model, length)
+    deltas = generate(engine, prompt, edit, Options(18, seed=1, n=10, logprobs=VOCABULARY))  # in two turns
+    for index in range(10):
+        its = [delta for delta in deltas if delta.index == index]
+        expected = stock.logprobs(prompt + [delta.token for delta in its], settings)[length - 1 : -1]
+        assert torch.allclose(distributions(its), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("strength", [1.0, 0.4])
+def test_an_edit_gives_the_same_bits_whether_its_units_are_picked_out_or_dense(engine, monkeypatch, strength):
+    edits = [random_steering(engine.model, k, k, strength)[0] for k in (1, 30, 300)]
+    results = []
+    for share in (0, 1):
+        monkeypatch.setattr("trimtab.engine.buffers._SPARSE", share)
+        finish(engine, read, rows=[Row([1])])  # or the last binding would serve again
+        results.append(finish(engine, read, rows=[Row(prompt_of(5), edit) for edit in [None, *edits]]))
+    assert torch.equal(*results)
+
+
 def test_the_first_token_is_steered(engine, stock):
     prompt = prompt_of(5)
     edit, settings = random_steering(engine.model, 0, k=60)

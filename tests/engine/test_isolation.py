@@ -1,34 +1,33 @@
 """Requests that share the engine never touch each other, and leave nothing behind."""
 
 import asyncio
-import random
 from contextlib import closing
+from dataclasses import replace
+from operator import attrgetter
 
 import pytest
 import torch
 
-from tests.driving import collect, eventually, finish, gated, generate, open_engine, random_steering
+from tests.driving import (
+    collect,
+    eventually,
+    finish,
+    gated,
+    generate,
+    open_engine,
+    random_request,
+    random_steering,
+    tokens_by_choice,
+)
 from tests.tiny import save_model
 from trimtab.engine.edits import Edit
 from trimtab.engine.generation import Options
 from trimtab.engine.sampling import Sampling
 from trimtab.engine.scheduler import Load
 from trimtab.errors import ComputationFailed, ContextExceeded, EngineStopped, Overloaded
-from trimtab.experts.responses import responses
+from trimtab.experts.ranking import rank
 
 POISON = Edit(torch.arange(96), torch.ones(96), torch.full([96], torch.nan))
-
-
-def random_request(model, seed):
-    rng = random.Random(seed)
-    prompt = rng.choices(range(1, 300), k=rng.choice([1, 2, 5, 5, 17, 60, 270]))
-    edit = rng.choice([None, *(random_steering(model, seed, k)[0] for k in (3, 20, 100))])
-    sampling = Sampling(*(rng.choice(values) for values in ([1, 1.3], [0, 0.7, 1], [0, 3, 10], [0.8, 1])))
-    return prompt, edit, Options(rng.randint(1, 30), seed, sampling, n=rng.choice([1, 1, 3]))
-
-
-def tokens_by_choice(deltas):
-    return [(delta.index, delta.token) for delta in sorted(deltas, key=lambda delta: delta.index)]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -158,16 +157,45 @@ def test_work_that_raises_fails_alone(engine):
     assert len(generate(engine, [1], None, Options(3, 0))) == 3
 
 
-def test_running_out_of_memory_fails_the_step_and_not_the_engine(engine):
-    def exhausted(*_):
-        raise torch.OutOfMemoryError
+def test_running_out_of_memory_fails_the_largest_request_and_its_neighbours_go_on(engine):
+    requests = [([length] * length, None, Options(5, 0, n=2)) for length in (3, 60, 4)]
+    alone = [generate(engine, *request) for request in requests]
 
-    with engine.model.network.base_model.register_forward_hook(exhausted):
+    def exhausted(module, args, kwargs):
+        if kwargs["input_ids"].shape[1] > 50:
+            raise torch.OutOfMemoryError
+
+    async def together(gate):
+        tasks = [asyncio.create_task(collect(engine, *request)) for request in requests]
+        await asyncio.sleep(0)
+        gate.allow()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    network = engine.model.network.base_model
+    with gated(engine) as gate, network.register_forward_pre_hook(exhausted, with_kwargs=True):
+        first, failed, last = asyncio.run(together(gate))
+        assert (first, last) == (alone[0], alone[2])
+        assert "out of memory" in str(failed)
         with pytest.raises(ComputationFailed, match="memory"):
-            generate(engine, [1], None, Options(3, 0))
-        with pytest.raises(ComputationFailed, match="memory"):
-            finish(engine, responses, sentences=[[1]])
-    assert len(generate(engine, [1], None, Options(3, 0))) == 3
+            finish(engine, rank, positives=[[1] * 60], negatives=[[2]], keep=1)
+    assert generate(engine, *requests[1]) == alone[1]
+
+
+def test_a_prompt_is_read_once_for_all_choices_even_if_they_take_turns(engine):
+    prompt = list(range(1, 281))
+    with gated(engine) as gate:
+        gate.allow()
+        deltas = generate(engine, prompt, None, Options(1, 0, n=20))
+    assert len(deltas) == 20
+    assert sum(gate.sizes) == 279 + 20
+
+
+def test_an_answer_that_is_not_streamed_has_the_same_deltas(engine):
+    options = Options(70, 0, n=2, stream=False)
+    bursts = generate(engine, [1, 2], None, options)
+    assert [delta.index for delta in bursts[:34]] == [0, 1] + [0] * 32
+    streamed = generate(engine, [1, 2], None, replace(options, stream=True))
+    assert sorted(bursts, key=attrgetter("index")) == sorted(streamed, key=attrgetter("index"))
 
 
 def test_a_fatal_error_reaches_every_waiter_and_the_liveness_check(tiny_gpt2):

@@ -1,19 +1,19 @@
 """The scheduler holds no tensors, so plain objects stand in for choices."""
 
+import random
 from types import SimpleNamespace
 from unittest.mock import Mock
 
-from trimtab.engine.scheduler import Load, Scheduler
+import pytest
+
+from trimtab.engine.cache import PAGE
+from trimtab.engine.scheduler import Load, Scheduler, pages_needed
 
 
 def add(scheduler, prompt=1, longest=10, n=1, exclusive=False):
     generation = Mock(options=SimpleNamespace(exclusive=exclusive), paused=False)
-    choices = [
-        SimpleNamespace(
-            generation=generation, tokens=[0] * prompt, cached=0, cache_tokens=longest, over=False, index=i
-        )
-        for i in range(n)
-    ]
+    state = {"cached": 0, "cache_tokens": longest, "over": False, "shared": prompt - 1 if n > 1 else 0}
+    choices = [Mock(generation=generation, tokens=[0] * prompt, **state) for _ in range(n)]
     scheduler.add(choices)
     return choices
 
@@ -27,10 +27,10 @@ def test_choices_get_slots_of_their_own_and_wait_in_order_for_room():
     (first,), (second,), (third,) = (add(scheduler) for _ in range(3))
     (small,) = add(scheduler, longest=2)
     assert running(scheduler) == [first, second]  # the small one fits, but may not overtake
-    assert len(set(first.slots + second.slots)) == 20
+    assert len({*first.slots, *second.slots}) == 20
     first.over = True
     assert running(scheduler) == [second, third, small]
-    assert len(set(second.slots + third.slots + small.slots)) == 22
+    assert len({*second.slots, *third.slots, *small.slots}) == 22
 
 
 def test_a_large_n_does_not_hold_up_a_request_that_has_nothing_running():
@@ -72,3 +72,34 @@ def test_a_request_cancelled_in_the_queue_frees_its_place():
     add(scheduler)[0].over = True
     scheduler.schedule()
     assert scheduler.load == Load(running=1, waiting=1, free_cache_tokens=20)
+
+
+def test_choices_share_their_prompts_slots_and_wait_until_the_first_has_read_it():
+    scheduler = Scheduler(max_batch=8, cache_tokens=160, prompt_tokens_per_step=100)
+    first, *others = add(scheduler, prompt=131, longest=140, n=3)
+    assert scheduler.schedule() == [(first, 100)]
+    assert scheduler.load == Load(running=3, waiting=0, free_cache_tokens=160 - 130 - 3 * 10)
+    first.cached = 100
+    assert scheduler.schedule() == [(first, 31), (others[0], 1), (others[1], 1)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_under_random_load_no_slot_has_two_owners_every_choice_runs_and_all_come_back(seed):
+    rng = random.Random(seed)
+    max_batch, cache_tokens = rng.randint(1, 6), rng.randint(60, 150)
+    scheduler = Scheduler(max_batch, cache_tokens, prompt_tokens_per_step=999)
+    for _ in range(30):
+        prompt = rng.choice([1, 2, 18, 40])
+        add(scheduler, prompt, prompt + rng.choice([1, 17]), rng.choice([1, 2, 7]), rng.random() < 0.1)
+    while scheduler.choices:
+        batch, owners = running(scheduler), {}
+        assert batch or not scheduler.choices
+        for choice in batch:
+            assert len(set(choice.slots)) == choice.cache_tokens
+            for position, slot in enumerate(choice.slots):
+                owner = choice.generation if position < choice.shared else choice
+                assert owners.setdefault(slot, (owner, position)) == (owner, position)
+                assert PAGE <= slot < PAGE * pages_needed(max_batch, cache_tokens)
+            choice.over = rng.random() < 0.5
+        assert len(owners) + scheduler.load.free_cache_tokens == cache_tokens
+    assert scheduler.load == Load(running=0, waiting=0, free_cache_tokens=cache_tokens)

@@ -6,11 +6,19 @@ import pytest
 import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from tests.driving import finish
+from tests.driving import finish, random_steering
 from tests.tiny import BOATS, CATS
+from trimtab.engine.attention import Row
 from trimtab.experts.expertise import auroc, average_precision
 from trimtab.experts.ranking import rank
-from trimtab.experts.responses import responses
+from trimtab.experts.responses import Responses, by_runs, by_segments
+
+
+def responses(runner, sentences):
+    source, blocks = Responses(runner, sentences), []
+    for block in range(len(runner.model.stream.outputs)):
+        blocks.append((yield from source.of_block(block)))
+    return torch.cat(blocks, dim=1)
 
 
 def plain_responses(model, stock, sentences):
@@ -31,6 +39,47 @@ def test_ap_and_auroc_equal_scikit_learns_on_random_data_with_ties(seed):
         [average_precision_score(labels, u) for u in z]
     )
     assert auroc(*sides).tolist() == pytest.approx([roc_auc_score(labels, u) for u in z])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_unit_that_reaches_the_ap_asked_for_is_never_skipped(seed):
+    rng = np.random.default_rng(seed)
+    on, off = (rng.normal(size=(200, rng.choice([1, 16, 17, 90]))) for _ in range(2))
+    on = on + rng.normal(size=(200, 1))
+    sides = [torch.from_numpy(side.round(seed % 3)).float() for side in (on, off)]
+    exact = average_precision(*sides)
+    needed = exact.sort().values[180].item()
+    some = average_precision(*sides, at_least=needed)
+    assert torch.equal(some[exact >= needed], exact[exact >= needed])
+    assert ((some == exact) | (some == 0)).all()
+    assert (some == 0).any()
+
+
+@pytest.mark.parametrize("pooling", [by_runs, by_segments])
+@pytest.mark.parametrize("skipped", [0, 1])
+def test_both_ways_of_pooling_take_each_sentences_maximum(pooling, skipped):
+    lengths, z = [2, 2, 3, 9, 9], torch.randn(25, 7, generator=torch.Generator().manual_seed(0))
+    expected = torch.stack([part[skipped:].amax(dim=0) for part in z.split(lengths)])
+    assert torch.equal(pooling(lengths, skipped, z.device)(z), expected)
+
+
+def test_a_ranking_pauses_after_each_block_of_each_slice_and_other_passes_may_come_between(engine):
+    sentences = [[token] * 200 for token in range(1, 9)]
+    edit, _ = random_steering(engine.model, 0, k=200)
+
+    def interrupted(runner):
+        work, pauses = responses(runner, sentences), 0
+        try:
+            while True:
+                yield next(work)
+                runner.forward([Row([3, 4], edit)])
+                pauses += 1
+        except StopIteration as done:
+            return done.value, pauses, len(list(runner.slices([201] * 8, 2 * runner.slice_tokens)))
+
+    z, pauses, slices = finish(engine, interrupted)
+    assert torch.equal(z, finish(engine, responses, sentences=sentences))
+    assert pauses == 2 * slices
 
 
 def test_a_response_is_the_maximum_over_the_sentences_own_tokens_whatever_its_batch(engine, stock):

@@ -5,14 +5,17 @@ import sys
 import pytest
 import torch
 
+from trimtab.model.layers import Gelu, padding
+
+CPU = torch.device("cpu")
 PRODUCTS = """
 import torch
 from trimtab.model.layers import Linear
 
 layer = Linear(torch.ones(64, 64), None, torch.device("cpu"), torch.float32)
-for rows in range(2, 200):
+for rows in range(2, 400):
     layer(torch.ones(rows, 64))
-for rows in (199, 2):
+for rows in (399, 2):
     print("again", flush=True)
     layer(torch.ones(rows, 64))
 """
@@ -27,3 +30,16 @@ def test_only_recent_kernels_are_kept():
     _, recent, old = log.split("again")
     assert "cache_miss" not in recent
     assert "cache_miss" in old
+
+
+def test_padding_leaves_few_sizes_and_adds_little():
+    sizes = {rows: rows + padding(rows, CPU) for rows in range(1, 321)}
+    assert len(set(sizes.values())) < 40
+    assert all(rows <= size <= max(1.25 * rows, rows + 3) for rows, size in sizes.items())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(1, 3, 32), (1, 40, 512), (1, 900, 24)])
+def test_gelu_equals_torchs_at_any_size(dtype, shape):
+    x = (torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 5).to(dtype)
+    torch.testing.assert_close(Gelu(CPU, dtype)(x), torch.nn.functional.gelu(x, approximate="tanh"))

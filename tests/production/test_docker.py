@@ -64,7 +64,7 @@ def test_the_override_gives_the_api_and_the_worker_a_gpu(config):
     services = config(PASSWORDS, "docker/gpu.yml")
     for name in ("api", "worker"):
         assert services[name]["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
-        assert services[name]["build"]["args"] == {"PIP_EXTRA_INDEX_URL": ""}
+        assert services[name]["build"]["args"] == {"PIP_EXTRA_INDEX_URL": "", "PACKAGES": "gcc libc6-dev"}
         assert {"TRIMTAB_DEVICE", "TRIMTAB_DATABASE_URL"} < services[name]["environment"].keys()
 
 
@@ -81,7 +81,7 @@ def image(tmp_path, monkeypatch):
     next(home.glob("lib/*/site-packages")).joinpath("borrowed.pth").write_text(sysconfig.get_path("purelib"))
     monkeypatch.setenv("PATH", f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    subprocess.run(instructions("RUN")[0], shell=True, cwd=source, check=True)
+    subprocess.run(" && ".join(instructions("RUN")[:2]), shell=True, cwd=source, check=True)
     shutil.rmtree(source)
     monkeypatch.chdir(tmp_path)
     assert run("python", "-c", "import trimtab; print(trimtab.__file__)").stdout.startswith(str(home))

@@ -68,6 +68,7 @@ class GenerateBody(Body):
             stop=tuple(self.stop),
             logprobs=self.logprobs,
             exclusive=self.exclusive,
+            stream=self.stream,
         )
 
 

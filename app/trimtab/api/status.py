@@ -19,6 +19,7 @@ class Info(BaseModel):
     fingerprint: str = Field(description="Of the weights and the tokenizer")
     device: str
     dtype: str
+    cuda_graphs: bool = Field(description="False on a CPU, or if they failed their check at start")
     context_length: int
     units: int
     limits: Limits
@@ -35,6 +36,7 @@ async def info(service: TheService, request: Request) -> Info:
         fingerprint=model.fingerprint,
         device=str(model.device),
         dtype=str(model.dtype).removeprefix("torch."),
+        cuda_graphs=service.engine.uses_graphs,
         context_length=model.context,
         units=model.units.count,
         limits=Limits(**{name: getattr(service.settings, name) for name in Limits.model_fields}),

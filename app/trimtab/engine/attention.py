@@ -1,23 +1,32 @@
 """Causal attention for rows packed into one line of tokens, with or without the cache."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trimtab.engine.cache import PAGE, Cache, InPlace, Slots
 from trimtab.engine.edits import Edit
+from trimtab.model.model import Model
+
+Attend: TypeAlias = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
+"""From a block's number, its queries, keys and values, and the scale. Tensors are [T, heads, head size]."""
+
+_FEW_TOKENS = 16  # a longer row pays for a copy of its keys, since all its tokens read that copy
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     """One text's share of a forward pass."""
 
     tokens: Sequence[int]
     edit: Edit | None = None
-    slots: Sequence[int] | None = None
+    slots: Slots | None = None
     """The cache slot of each position, from the text's start to the last of `tokens`. None for no cache."""
     shared: int = 0
     """With no cache: `tokens` follow this many positions of the text before, which has the same edit."""
@@ -28,66 +37,102 @@ class Row:
         return self.shared if self.slots is None else len(self.slots) - len(self.tokens)
 
 
-@dataclass(frozen=True)
-class _Group:
-    """B rows of Q new tokens each, which see at most K keys."""
-
-    queries: Tensor  # [B, Q], places in the packed line
-    keys: Tensor  # [B, K], cache slots, or places in the line where there is no cache
-    visible: Tensor  # [B, 1, Q, K]
-
-
 class Attention:
-    """Who attends to whom in one forward pass: worked out once, and used by every block."""
+    """Who attends to whom in one forward pass: worked out once, and used by every block.
 
-    def __init__(self, rows: Sequence[Row], cache: Tensor | None, device: torch.device) -> None:
-        """`cache` is [blocks, 2, slots, key/value heads, head size]."""
+    Rows share a call if their histories are within a factor of two, which bounds the padding.
+    """
+
+    def __init__(self, model: Model, rows: Sequence[Row], cache: Cache | None) -> None:
         self._cache = cache
-        new_slots = [slot for row in rows for slot in (row.slots or ())[row.start :]]
-        self._new_slots = torch.tensor(new_slots, dtype=torch.long, device=device)
+        if cache:
+            new_slots = [row.slots[row.start :] for row in rows if row.slots is not None]
+            self._new = cache.address(torch.from_numpy(np.concatenate(new_slots)))
 
-        # Rows share a call if their histories are within a factor of two, which bounds the padding.
-        alike: dict[tuple[int, int], list[tuple[range, Sequence[int]]]] = defaultdict(list)
-        keys: Sequence[int] = ()
+        singles: dict[int, dict[int, Slots]] = defaultdict(dict)
+        alike: dict[tuple[int, int, bool], dict[range, Slots]] = defaultdict(dict)
+        keys: Slots = np.arange(0)
         for row, end in zip(rows, accumulate(len(row.tokens) for row in rows), strict=True):
             places = range(end - len(row.tokens), end)
-            keys = row.slots or [*keys[: row.shared], *places]
-            alike[len(places), len(keys).bit_length()].append((places, keys))
-        self._groups = [_group(members, device) for members in alike.values()]
+            keys = np.append(keys[: row.shared], places) if row.slots is None else row.slots
+            if cache and cache.lanes == PAGE and len(places) <= _FEW_TOKENS:
+                group = singles[(len(keys) // 128).bit_length()]
+                group.update((place, keys[:seen]) for seen, place in enumerate(places, row.start + 1))
+            else:
+                alike[len(places), len(keys).bit_length(), row.start == 0][places] = keys
 
-    def __call__(self, block: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """All are [T, heads, head size], and so is the result."""
-        if self._cache is not None:
-            key = self._cache[block, 0].index_copy_(0, self._new_slots, key)
-            value = self._cache[block, 1].index_copy_(0, self._new_slots, value)
+        self._groups: list[tuple[slice | Tensor, Attend]] = [
+            (_index(list(texts), model.device), _in_place(InPlace(cache, list(texts.values()), model.heads)))
+            for texts in singles.values()
+            if cache
+        ]
+        for (length, _, whole), members in alike.items():
+            index = _index([place for places in members for place in places], model.device)
+            texts = list(members.values())
+            attend = _whole(index, length) if whole else _continued(texts, length, cache, model.device)
+            self._groups.append((index, attend))
+
+    def __call__(self, block: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        if self._cache:
+            self._cache.write(block, self._new, key, value)
+        if len(self._groups) == 1:
+            return self._groups[0][1](block, query, key, value, scale)
         output = query.new_empty(query.shape)
-        for group in self._groups:
-            output[group.queries] = nn.functional.scaled_dot_product_attention(
-                _gather(query, group.queries),
-                _gather(key, group.keys),
-                _gather(value, group.keys),
-                attn_mask=group.visible,
-                scale=scale,
-                enable_gqa=key.shape[1] != query.shape[1],
-            ).transpose(1, 2)
+        for index, attend in self._groups:
+            output[index] = attend(block, query[index], key, value, scale)
         return output
 
 
-def _group(members: Sequence[tuple[range, Sequence[int]]], device: torch.device) -> _Group:
-    width = max(len(keys) for _, keys in members)
-    # Pad with the row's own first key: a mask does not hide a NaN that a stranger left in a slot.
-    padded = [[*keys, *[keys[0]] * (width - len(keys))] for _, keys in members]
-    positions = torch.tensor([range(len(keys) - len(places), len(keys)) for places, keys in members])
-    return _Group(
-        queries=torch.tensor([places for places, _ in members], device=device),
-        keys=torch.tensor(padded, device=device),
-        visible=(torch.arange(width) <= positions[:, None, :, None]).to(device),
+def _index(places: Sequence[int], device: torch.device) -> slice | Tensor:
+    """Rising places in the line. Neighbours are read without a copy."""
+    if places[-1] - places[0] + 1 == len(places):
+        return slice(places[0], places[-1] + 1)
+    return torch.tensor(places, device=device)
+
+
+def _in_place(attention: InPlace) -> Attend:
+    return lambda block, query, _, __, scale: attention(block, query, scale)
+
+
+def _whole(index: slice | Tensor, length: int) -> Attend:
+    """For rows that start their texts, and so see only themselves."""
+
+    def attend(_: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        by_row = (states.unflatten(0, (-1, length)) for states in (query, key[index], value[index]))
+        return _fused(*by_row, visible=None, scale=scale)
+
+    return attend
+
+
+def _continued(texts: Sequence[Slots], length: int, cache: Cache | None, device: torch.device) -> Attend:
+    """For rows that see earlier keys. `texts` has their slots, or with no cache their places in the line."""
+    width = max(map(len, texts))
+    keys = torch.from_numpy(np.stack([np.append(text, [text[0]] * (width - len(text))) for text in texts]))
+    keys = keys.to(device, torch.long)  # padded with each row's own first key, as in `InPlace`
+    positions = torch.tensor([range(len(text) - length, len(text)) for text in texts])
+    visible = (torch.arange(width) <= positions[:, None, :, None]).to(device)
+    address = cache.address(keys) if cache else None
+
+    def attend(block: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        key, value = cache.read(block, address) if cache and address else (key[keys], value[keys])
+        return _fused(query.unflatten(0, (-1, length)), key, value, visible=visible, scale=scale)
+
+    return attend
+
+
+def _fused(*states: Tensor, visible: Tensor | None, scale: float) -> Tensor:
+    """Queries, keys and values, each [B, tokens, heads, size] -> [B * queries, heads, size]."""
+    query, key, value = (one.transpose(1, 2) for one in states)
+    output = nn.functional.scaled_dot_product_attention(
+        query,
+        key,
+        value,
+        attn_mask=visible,
+        is_causal=visible is None,
+        scale=scale,
+        enable_gqa=key.shape[1] != query.shape[1],
     )
-
-
-def _gather(states: Tensor, index: Tensor) -> Tensor:
-    """[N, heads, size] at [B, L] -> [B, heads, L, size]."""
-    return states.index_select(0, index.flatten()).view(*index.shape, *states.shape[1:]).transpose(1, 2)
+    return output.transpose(1, 2).flatten(0, 1)
 
 
 def packed_attention(
@@ -97,8 +142,8 @@ def packed_attention(
     value: Tensor,
     attention_mask: None,
     *,
-    packing: Attention,
-    scaling: float | None = None,
+    packing: Attend,
+    scaling: float,
     **_: object,
 ) -> tuple[Tensor, None]:
     """The function that transformers calls, with tensors of [1, heads, T, head size]."""

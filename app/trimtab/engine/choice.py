@@ -2,11 +2,17 @@
 
 from copy import copy
 
+import numpy as np
+
+from trimtab.engine.attention import Row
+from trimtab.engine.cache import Slots
 from trimtab.engine.controller import Accept, Controller, Halt, Review, Rewind, Verdict
 from trimtab.engine.generation import Delta, FinishReason, Generation, Logprobs
 from trimtab.engine.sampling import Draw
 from trimtab.engine.text import TextStream
 from trimtab.model.tokenizer import Tokenizer
+
+_BURST = 32
 
 
 class Choice:
@@ -19,7 +25,9 @@ class Choice:
         self.tokens = list(generation.prompt)
         self.longest = len(self.tokens) + generation.options.max_tokens
         self.cache_tokens = self.longest + (controller.cache_tokens if controller else 0)
-        self.slots: list[int] = []
+        self.shared = len(self.tokens) - 1 if generation.options.n > 1 else 0
+        """The prompt's tokens that all choices have in the same slots. Each reads the last one for itself."""
+        self.slots: Slots = np.arange(0)
         """The first `longest` are the text's, and the rest the companion row's."""
         self.cached = 0
         """How many of `tokens` are in the cache."""
@@ -42,6 +50,11 @@ class Choice:
         refused = [tokens[-1] for tokens in self._refused if tokens[:-1] == self.tokens]
         return Draw(options.sampling, options.seed, self._index, self.tokens, len(self._refused), refused)
 
+    def row(self, count: int) -> Row:
+        """The next `count` tokens that are not in the cache."""
+        end = self.cached + count
+        return Row(self.tokens[self.cached : end], self.generation.edit, self.slots[:end])
+
     def draft(self, token: int, logprobs: Logprobs | None) -> Review:
         """Take a token. What comes of the review goes to `settle`."""
         self.tokens.append(token)
@@ -62,7 +75,10 @@ class Choice:
         match verdict:
             case Accept(settled):
                 self._finished = self._drafts[-1].finish_reason is not None
-                return self._send(len(self._drafts) if self._finished else settled)
+                if self._finished:
+                    return self._send(len(self._drafts))
+                due = self.generation.options.stream or not self._sent or settled - self._sent >= _BURST
+                return self._send(settled) if due else []
             case Halt(keep):
                 self._finished = True
                 return [*self._send(keep), Delta(self._index, None, "", "content_filter", None)]

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import torch
@@ -16,16 +17,17 @@ from trimtab.engine.choice import Choice
 from trimtab.engine.controller import Adviser, Controller
 from trimtab.engine.edits import Edit
 from trimtab.engine.generation import Generation, Options
+from trimtab.engine.graphs import Graphs, cuda_capture
 from trimtab.engine.runner import Runner, Slices
-from trimtab.engine.scheduler import Batch, Load, Scheduler
-from trimtab.engine.step import step
-from trimtab.errors import ComputationFailed, ContextExceeded, EngineStopped, Overloaded
-from trimtab.model.cores import claim_cores
+from trimtab.engine.scheduler import Batch, Load, Scheduler, pages_needed
+from trimtab.engine.selftest import checked_graphs
+from trimtab.engine.step import Decode, decode, step
+from trimtab.errors import ContextExceeded, EngineStopped, OutOfMemory, Overloaded, StartupError
+from trimtab.model.cores import claim_cores, keep_freed_memory
 from trimtab.model.model import Model
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-_OUT_OF_MEMORY = "The device ran out of memory. Lower TRIMTAB_MAX_BATCH or TRIMTAB_CACHE_TOKENS."
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,13 @@ class Engine:
         self.context = min(model.context, cache_tokens)
         self._cache_tokens = cache_tokens
         self._max_queue = max_queue
-        self._runner = Runner(model, max_batch, cache_tokens)
+        try:
+            self._runner = Runner(model, max_batch, pages_needed(max_batch, cache_tokens))
+        except torch.OutOfMemoryError as error:
+            raise StartupError(str(OutOfMemory())) from error
+        self._decode: Decode = partial(decode, self._runner)
+        if model.device.type == "cuda":
+            self._decode = checked_graphs(self._runner, cuda_capture(model.device)) or self._decode
         self._thread = threading.Thread(target=self._main, name="engine", daemon=True)
         self._changed = threading.Condition()  # guards the three below
         self._scheduler = Scheduler(max_batch, cache_tokens, self._runner.slice_tokens)
@@ -73,6 +81,10 @@ class Engine:
     def load(self) -> Load:
         with self._changed:
             return self._scheduler.load
+
+    @property
+    def uses_graphs(self) -> bool:
+        return isinstance(self._decode, Graphs)
 
     def check_alive(self) -> None:
         if self._stop_reason:
@@ -145,6 +157,7 @@ class Engine:
     def _main(self) -> None:
         try:
             claim_cores()
+            keep_freed_memory()
             with torch.inference_mode():
                 self._loop()
         except Exception:
@@ -178,10 +191,11 @@ class Engine:
 
     def _step(self, batch: Batch) -> list[Message]:
         try:
-            messages, detours = step(self._runner, batch)
+            messages, detours = step(self._runner, self._decode, batch)
         except torch.OutOfMemoryError:
             log.exception("A step ran out of memory")
-            return [(choice.generation, ComputationFailed(_OUT_OF_MEMORY)) for choice, _ in batch]
+            largest, _ = max(reversed(batch), key=lambda member: member[1])  # or the latest of equals
+            return [(largest.generation, OutOfMemory())]
         with self._changed:
             self._tasks.extend(_Task(work, generation) for generation, work in detours.items())
         return messages
@@ -196,7 +210,7 @@ class Engine:
         except StopIteration as done:
             outcome = done.value if task.is_detour else [(task.result, done.value)]
         except torch.OutOfMemoryError:
-            outcome = [(task.result, ComputationFailed(_OUT_OF_MEMORY))]
+            outcome = [(task.result, OutOfMemory())]
         except Exception as error:
             outcome = [(task.result, error)]
         with self._changed:

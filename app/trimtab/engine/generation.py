@@ -22,6 +22,8 @@ class Options:
     logprobs: int | None = None
     """How many of the likeliest tokens to report beside the one drawn. None reports neither."""
     exclusive: bool = False
+    stream: bool = True
+    """If false, a choice's deltas after the first come in bursts, which spares the event loop."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Logprobs:
     top: tuple[tuple[int, float], ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Delta:
     """One token of one choice, with the text that it makes safe to send."""
 

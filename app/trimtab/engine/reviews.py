@@ -4,14 +4,14 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping
 
-from torch import Tensor
+from torch import OutOfMemoryError, Tensor
 
 from trimtab.engine.attention import Row
 from trimtab.engine.channel import Message
 from trimtab.engine.choice import Choice
 from trimtab.engine.controller import Reading, Review
 from trimtab.engine.runner import Runner
-from trimtab.errors import ComputationFailed
+from trimtab.errors import ComputationFailed, OutOfMemory
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,13 @@ def conclude(runner: Runner, reviews: Mapping[Choice, Review]) -> list[Message]:
                 log.exception("A controller failed")
                 failure = ComputationFailed("The text could not be checked, so the rest of it is withheld.")
                 messages.append((choice.generation, failure))
-        answers = _read(runner, readings)
+        answers = {}
+        while readings and not answers:
+            try:
+                answers = _read(runner, readings)
+            except OutOfMemoryError:
+                log.exception("A reading ran out of memory")
+                messages.append((readings.popitem()[0].generation, OutOfMemory()))
     return messages
 
 

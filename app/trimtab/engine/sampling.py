@@ -3,9 +3,16 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
+
+NOT_FINITE = -1
+"""Stands for the token of a row whose logits are not finite."""
+FEW = 64
+"""Rows with at most this many candidates are drawn together."""
+_STRETCH = 64
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,7 @@ class Sampling:
         return 1 if self.temperature == 0 else min(self.top_k or vocabulary, vocabulary)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Draw:
     sampling: Sampling
     seed: int
@@ -34,72 +41,146 @@ class Draw:
     """Tokens that this draw may not give."""
 
     @property
+    def is_penalised(self) -> bool:
+        return self.sampling.repetition_penalty != 1 or bool(self.refused)
+
+    @property
     def key(self) -> int:
         """64 bits that fix this draw's noise."""
         name = f"{self.seed} {self.choice} {len(self.history)}" + (f" {self.retry}" if self.retry else "")
         return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
 
 
+@dataclass(frozen=True)
+class Knobs:
+    """B draws as tensors."""
+
+    keys: Tensor  # [B, 1]
+    options: Tensor  # [B, 3] in float64: temperature, candidates and top-p
+
+    @classmethod
+    def of(cls, draws: Sequence[Draw], vocabulary: int, device: torch.device) -> Self:
+        samplings = (draw.sampling for draw in draws)
+        options = [(one.temperature or 1, one.candidates(vocabulary), one.top_p) for one in samplings]
+        keys = torch.tensor([draw.key for draw in draws], device=device)
+        return cls(keys[:, None], torch.tensor(options, dtype=torch.float64, device=device))
+
+
 def sample(logits: Tensor, draws: Sequence[Draw]) -> list[int]:
-    """A token for each row of `logits` [B, V]."""
-    logits = _penalise(logits, draws)
-    counts = [draw.sampling.candidates(logits.shape[1]) for draw in draws]
+    """A token for each row of `logits` [B, V]: the candidate that is best once Gumbel noise is added.
+
+    Rounding changes the winner only in a near-tie.
+    """
+    vocabulary, penalised = logits.shape[1], _penalise(logits, draws)
+    counts = [draw.sampling.candidates(vocabulary) for draw in draws]
+    kinds = [(count > FEW, count == vocabulary) for count in counts]
     tokens = torch.empty(len(draws), dtype=torch.long, device=logits.device)
-    for count in set(counts):  # apart, because the order in which `topk` breaks a tie depends on its k
-        rows = [row for row in range(len(draws)) if counts[row] == count]
-        tokens[rows] = _gumbel_max(logits[rows], [draws[row] for row in rows], count)
-    return tokens.tolist()
+    for kind in set(kinds):
+        rows = [row for row in range(len(draws)) if kinds[row] == kind]
+        index = slice(None) if len(rows) == len(draws) else rows
+        knobs = Knobs.of([draws[row] for row in rows], vocabulary, logits.device)
+        most = max(counts[row] for row in rows)
+        some = penalised[index]
+        tokens[index] = _draw_any(some, knobs) if all(kind) else draw_among_best(some, knobs, most)
+    return where_finite(logits, tokens).tolist()
+
+
+def where_finite(logits: Tensor, tokens: Tensor) -> Tensor:
+    return tokens.masked_fill(~logits.sum(dim=1).isfinite(), NOT_FINITE)
 
 
 def chances(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
-    """The distributions that `sample` draws from, [B, V]. The draws have the same options."""
-    candidates = draws[0].sampling.candidates(logits.shape[1])
-    tokens, scores = _candidates(_penalise(logits, draws), draws, candidates)
+    """The distributions that `sample` draws from, [B, V]."""
+    vocabulary = logits.shape[1]
+    knobs = Knobs.of(draws, vocabulary, logits.device)
+    most = max(draw.sampling.candidates(vocabulary) for draw in draws)
+    if all(draw.sampling.top_p == 1 and draw.sampling.candidates(vocabulary) == vocabulary for draw in draws):
+        return _tempered(_penalise(logits, draws).double(), knobs.options).softmax(dim=1).to(logits.dtype)
+    tokens, scores = _candidates(_penalise(logits, draws), knobs, most)
     return torch.zeros_like(logits).scatter_(1, tokens, scores.softmax(dim=1).to(logits.dtype))
 
 
+def draw_among_best(logits: Tensor, knobs: Knobs, most: int) -> Tensor:
+    """For rows with at most `most` candidates. Nothing here waits for the device, so a graph can hold it."""
+    tokens, scores = _candidates(logits, knobs, most)
+    noisy = scores - _exponential(knobs.keys, tokens).log()
+    return tokens.gather(1, noisy.argmax(dim=1, keepdim=True))[:, 0]
+
+
+def _draw_any(logits: Tensor, knobs: Knobs) -> Tensor:
+    """With no top-k. A winner outside the nucleus leaves, with all below it, so top-p needs no sort."""
+    tokens, winners = torch.arange(logits.shape[1], device=logits.device), []
+    rows = 2 if logits.is_cpu else len(logits)  # which fit in a CPU's cache
+    for some, keys, options in zip(
+        *(x.split(rows) for x in (logits, knobs.keys, knobs.options)), strict=True
+    ):
+        scores, top_p = _untied(some, tokens), options[:, 2:]
+        shares = _tempered(scores, options).softmax(dim=1)
+        race = shares / _exponential(keys, tokens)
+        winner = race.argmax(dim=1, keepdim=True)
+        while (top_p < 1).any():
+            behind = scores <= scores.gather(1, winner)
+            outside = shares.masked_fill(behind, 0).sum(dim=1, keepdim=True) >= top_p
+            if not outside.any():
+                break
+            winner = race.masked_fill_(outside & behind, -1).argmax(dim=1, keepdim=True)
+        winners.append(winner[:, 0])
+    return torch.cat(winners)
+
+
 def _penalise(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
-    rows = [row for row, draw in enumerate(draws) if draw.sampling.repetition_penalty != 1 or draw.refused]
-    logits = logits.clone() if rows else logits
-    for row in rows:
-        seen, penalty = list(set(draws[row].history)), draws[row].sampling.repetition_penalty
-        scores = logits[row, seen]
-        logits[row, seen] = torch.where(scores < 0, scores * penalty, scores / penalty)
-        logits[row, list(draws[row].refused)] = -torch.inf
-    return logits
+    penalised = [(row, draw) for row, draw in enumerate(draws) if draw.is_penalised]
+    if not penalised:
+        return logits
+    start = logits.shape[1]
+    seen = [row * start + token for row, draw in penalised for token in draw.history]
+    penalty = logits.new_tensor([d.sampling.repetition_penalty for _, d in penalised for _ in d.history])
+    flat = logits.flatten().clone()
+    scores = flat[seen]
+    flat[seen] = torch.where(scores < 0, scores * penalty, scores / penalty)
+    flat[[row * start + token for row, draw in penalised for token in draw.refused]] = -torch.inf
+    return flat.view(logits.shape)
 
 
-def _candidates(logits: Tensor, draws: Sequence[Draw], count: int) -> tuple[Tensor, Tensor]:
-    """Each row's `count` best tokens, and their scores after temperature and top-p."""
-    options = [(draw.sampling.temperature or 1, draw.sampling.top_p) for draw in draws]
-    temperature, top_p = torch.tensor(options, dtype=torch.float64, device=logits.device).split(1, dim=1)
-    nucleus = any(draw.sampling.top_p < 1 for draw in draws)
-    if count == logits.shape[1] and not nucleus:  # sorting the vocabulary would change nothing
-        best, tokens = logits, torch.arange(count, device=logits.device).expand_as(logits)
-    else:
-        best, tokens = logits.topk(count)
-    scores = (best - best.amax(dim=1, keepdim=True)).double() / temperature
-    if nucleus:
-        shares = scores.softmax(dim=1)
-        scores.masked_fill_(shares.cumsum(dim=1) - shares >= top_p, -torch.inf)
-    return tokens, scores
+def _candidates(logits: Tensor, knobs: Knobs, most: int) -> tuple[Tensor, Tensor]:
+    """Each row's `most` best tokens, and their scores after temperature, top-k and top-p."""
+    tokens, best = _best(logits, most)
+    _, count, top_p = knobs.options.split(1, dim=1)
+    beyond = torch.arange(most, device=logits.device) >= count
+    scores = _tempered(best, knobs.options).masked_fill_(beyond, -torch.inf)
+    shares = scores.softmax(dim=1)
+    return tokens, scores.masked_fill_(shares.cumsum(dim=1) - shares >= top_p, -torch.inf)
 
 
-def _gumbel_max(logits: Tensor, draws: Sequence[Draw], candidates: int) -> Tensor:
-    """Add noise to each candidate and take the largest. Rounding changes the winner only in a near-tie."""
-    tokens, scores = _candidates(logits, draws, candidates)
-    keys = torch.tensor([draw.key for draw in draws], device=logits.device)[:, None]
-    gumbel = -(-_uniform(keys, tokens).log()).log()
-    return tokens.gather(1, (scores + gumbel).argmax(dim=1, keepdim=True))[:, 0]
+def _best(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """As `topk`, but faster: the best tokens lie in the stretches of the vocabulary with the best maxima."""
+    vocabulary = logits.shape[1]
+    length = min(_STRETCH, vocabulary)
+    whole = logits.unfold(1, length, length).amax(dim=2)
+    stretches = _untied(whole, torch.arange(whole.shape[1], device=logits.device))
+    starts = stretches.topk(min(count, whole.shape[1])).indices[:, :, None] * length
+    rest = torch.arange(whole.shape[1] * length, vocabulary, device=logits.device).expand(len(logits), -1)
+    tokens = torch.cat([(starts + torch.arange(length, device=logits.device)).flatten(1), rest], dim=1)
+    best, places = _untied(logits.gather(1, tokens), tokens).topk(count)
+    return tokens.gather(1, places), best
 
 
-def _uniform(keys: Tensor, tokens: Tensor) -> Tensor:
-    """A number in (0, 1) for each key [B, 1] and token [B, k], by SplitMix64. int64 products wrap."""
+def _untied(logits: Tensor, tokens: Tensor) -> Tensor:
+    """Ties are common in bfloat16. The lower token wins them, however many candidates a neighbour wants."""
+    return logits.double().sub_(tokens, alpha=2**-40)
+
+
+def _tempered(scores: Tensor, options: Tensor) -> Tensor:
+    return (scores - scores.amax(dim=1, keepdim=True)).div_(options[:, :1])
+
+
+def _exponential(keys: Tensor, tokens: Tensor) -> Tensor:
+    """-log of a number in (0, 1) for each key [B, 1] and token [B, k], by SplitMix64. int64 products wrap."""
 
     def shifted(x: Tensor, bits: int) -> Tensor:
-        return (x >> bits) & ((1 << (64 - bits)) - 1)
+        return (x >> bits).bitwise_and_((1 << (64 - bits)) - 1)
 
-    x = keys + tokens * (0x9E3779B97F4A7C15 - 2**64)
-    x = (x ^ shifted(x, 30)) * (0xBF58476D1CE4E5B9 - 2**64)
-    x = (x ^ shifted(x, 27)) * (0x94D049BB133111EB - 2**64)
-    return (shifted(x ^ shifted(x, 31), 12).double() + 0.5) / 2**52
+    x = keys.add(tokens, alpha=0x9E3779B97F4A7C15 - 2**64)
+    x.bitwise_xor_(shifted(x, 30)).mul_(0xBF58476D1CE4E5B9 - 2**64)
+    x.bitwise_xor_(shifted(x, 27)).mul_(0x94D049BB133111EB - 2**64)
+    return shifted(x.bitwise_xor_(shifted(x, 31)), 12).double().add_(0.5).mul_(2**-52).log_().neg_()

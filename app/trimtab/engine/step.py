@@ -1,9 +1,10 @@
-"""One step of generation: forward, advise, sample, review."""
+"""One step of generation: forward, sample, advise, review."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
+from typing import TypeAlias
 
 from torch import OutOfMemoryError, Tensor
 
@@ -14,35 +15,58 @@ from trimtab.engine.controller import Review
 from trimtab.engine.generation import Generation, Logprobs
 from trimtab.engine.reviews import conclude
 from trimtab.engine.runner import Runner, Slices
-from trimtab.engine.sampling import sample
+from trimtab.engine.sampling import NOT_FINITE, Draw, sample
 from trimtab.engine.scheduler import Batch
 from trimtab.errors import ComputationFailed, OutputNotFinite, TrimtabError
 
 log = logging.getLogger(__name__)
 
+Decode: TypeAlias = Callable[[Sequence[Row], Sequence[int], Sequence[Draw]], tuple[Tensor, list[int]]]
+"""Reads rows into the cache. Gives the logits [B, V] after B places in their line, and a token from each."""
 
-def step(runner: Runner, batch: Batch) -> tuple[list[Message], dict[Generation, Slices[list[Message]]]]:
-    """What to send now, and the work that ends the step for each request that it has paused."""
-    choices, hidden = _forward(runner, batch)
-    if not choices:
-        return [], {}
-    logits = runner.model.head(hidden)
+_Drawn: TypeAlias = Mapping[Choice, tuple[int, Logprobs | None]]
+
+
+def decode(
+    runner: Runner, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
+) -> tuple[Tensor, list[int]]:
+    """The plain `Decode`."""
+    hidden = runner.forward(rows)
+    if not places:
+        return hidden.new_empty(0, 0), []
+    logits = runner.model.head(hidden if len(places) == len(hidden) else hidden[list(places)])
+    return logits, sample(logits, draws)
+
+
+def step(
+    runner: Runner, decode: Decode, batch: Batch
+) -> tuple[list[Message], dict[Generation, Slices[list[Message]]]]:
+    """What to send now, and the work that ends the step for each request that it has paused.
+
+    If it runs out of memory, no choice has changed, and the step can be tried again with fewer.
+    """
+    ends = zip(batch, accumulate(count for _, count in batch), strict=True)
+    last = {choice: end - 1 for (choice, count), end in ends if choice.cached + count == len(choice.tokens)}
+    choices, rows = list(last), [choice.row(count) for choice, count in batch]
+    logits, tokens = decode(rows, list(last.values()), [choice.draw for choice in choices])
+    drawn = _with_logprobs(choices, logits, tokens)
+    for choice, count in batch:
+        choice.cached += count
+
     advised: dict[Generation, list[int]] = defaultdict(list)
     for row, choice in enumerate(choices):
         if choice.generation.adviser:
             advised[choice.generation].append(row)
     failures: list[Message] = []
     detours = {}
-    for generation, rows in advised.items():
+    for generation, its in advised.items():
         try:
-            if detour := _detour(runner, generation, [choices[row] for row in rows], logits[rows]):
+            if detour := _detour(runner, generation, [choices[row] for row in its], logits[its]):
                 detours[generation] = detour
         except Exception:
             failures.append((generation, _adviser_failed()))
-    rows = [row for row, choice in enumerate(choices) if not choice.generation.paused]
-    if len(rows) < len(choices):
-        choices, logits = [choices[row] for row in rows], logits[rows]
-    return failures + _draw(runner, choices, logits), detours
+    drawn = {choice: token for choice, token in drawn.items() if not choice.generation.paused}
+    return failures + _draft(runner, drawn), detours
 
 
 def _detour(
@@ -51,7 +75,8 @@ def _detour(
     """Leaves the generation paused, unless its adviser has nothing to do."""
     assert generation.adviser
     generation.paused = True
-    advice = generation.adviser.advise(runner, [choice.draw for choice in choices], logits)
+    draws = [choice.draw for choice in choices]
+    advice = generation.adviser.advise(runner, draws, logits)
     generation.paused = advice is not None
 
     def rest_of_step(work: Slices[None]) -> Slices[list[Message]]:
@@ -62,7 +87,7 @@ def _detour(
         except Exception:
             raise _adviser_failed() from None
         generation.paused = False
-        return _draw(runner, choices, logits)
+        return _draft(runner, _with_logprobs(choices, logits, sample(logits, draws)))
 
     return rest_of_step(advice) if advice else None
 
@@ -72,35 +97,25 @@ def _adviser_failed() -> ComputationFailed:
     return ComputationFailed("The next token could not be balanced.")
 
 
-def _draw(runner: Runner, choices: Sequence[Choice], logits: Tensor) -> list[Message]:
-    tokens = sample(logits, [choice.draw for choice in choices])
-    finite = logits.sum(dim=1).isfinite().tolist()
+def _draft(runner: Runner, drawn: _Drawn) -> list[Message]:
     messages: list[Message] = []
     reviews: dict[Choice, Review] = {}
-    for row, choice in enumerate(choices):
-        if finite[row]:
-            top = choice.generation.options.logprobs
-            logprobs = None if top is None else _logprobs(logits[row], tokens[row], top)
-            reviews[choice] = choice.draft(tokens[row], logprobs)
-        else:
+    for choice, (token, logprobs) in drawn.items():
+        if token == NOT_FINITE:
             messages.append((choice.generation, OutputNotFinite()))
+        else:
+            reviews[choice] = choice.draft(token, logprobs)
     return messages + conclude(runner, reviews)
 
 
-def _forward(runner: Runner, batch: Batch) -> tuple[list[Choice], Tensor]:
-    """The choices that have now read all their tokens, and the hidden state after each, [B, D]."""
-    rows = []
-    for choice, count in batch:
-        start, choice.cached = choice.cached, choice.cached + count
-        rows.append(
-            Row(choice.tokens[start : choice.cached], choice.generation.edit, choice.slots[: choice.cached])
-        )
-    ends = zip(batch, accumulate(count for _, count in batch), strict=True)
-    last = {choice: end - 1 for (choice, _), end in ends if choice.cached == len(choice.tokens)}
-    return list(last), runner.forward(rows)[list(last.values())]
-
-
-def _logprobs(logits: Tensor, token: int, top: int) -> Logprobs:
-    logprobs = logits.log_softmax(dim=0)
-    values, tokens = logprobs.topk(min(top, len(logprobs)))
-    return Logprobs(logprobs[token].item(), tuple(zip(tokens.tolist(), values.tolist(), strict=True)))
+def _with_logprobs(choices: Sequence[Choice], logits: Tensor, tokens: Sequence[int]) -> _Drawn:
+    tops = [choice.generation.options.logprobs for choice in choices]
+    found: dict[int, Logprobs] = {}
+    for top in set(tops) - {None}:
+        rows = [row for row in range(len(choices)) if tops[row] == top]
+        logprobs = logits[rows].log_softmax(dim=1)
+        drawn = logprobs[list(range(len(rows))), [tokens[row] for row in rows]].tolist()
+        values, likeliest = (x.tolist() for x in logprobs.topk(min(top or 0, logits.shape[1])))
+        for at, row in enumerate(rows):
+            found[row] = Logprobs(drawn[at], tuple(zip(likeliest[at], values[at], strict=True)))
+    return {choice: (tokens[row], found.get(row)) for row, choice in enumerate(choices)}

@@ -8,16 +8,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_RUN = 16
 
-def average_precision(positives: Tensor, negatives: Tensor) -> Tensor:
+
+def average_precision(positives: Tensor, negatives: Tensor, at_least: float = 0) -> Tensor:
     """The paper's expertise: the mean, over positives, of the precision with that one as the threshold.
 
     Everything that ties with the threshold passes it, as in scikit-learn.
+    A unit that cannot reach `at_least` may get 0, which saves most of the work.
     """
     positives, negatives = _sorted(positives), _sorted(negatives)
-    true = positives.shape[1] - torch.searchsorted(positives, positives, out_int32=True)
-    false = negatives.shape[1] - torch.searchsorted(negatives, positives, out_int32=True)
-    return (true.double() / (true + false)).mean(dim=1)
+    ap = positives.new_zeros(len(positives), dtype=torch.float64)
+    hopeful = (_ceiling(positives, negatives) >= at_least).nonzero()[:, 0]
+    positives, negatives = positives[hopeful], negatives[hopeful]
+    true, false = _passing(positives, positives), _passing(negatives, positives)
+    return ap.index_copy_(0, hopeful, (true.double() / (true + false)).mean(dim=1))
+
+
+def _ceiling(positives: Tensor, negatives: Tensor) -> Tensor:
+    """At least the AP: each run of positives gets its lowest's true and its highest's false positives."""
+    count = positives.shape[1]
+    first = torch.arange(0, count, _RUN, device=positives.device)
+    sizes = (count - first).clamp(max=_RUN)
+    true, false = (
+        _passing(positives, positives[:, first]),
+        _passing(negatives, positives[:, first + sizes - 1]),
+    )
+    return (true.double() / (true + false) * sizes).sum(dim=1) / count + 1e-9
+
+
+def _passing(responses: Tensor, thresholds: Tensor) -> Tensor:
+    """How many of a unit's sorted responses reach each of its thresholds."""
+    return responses.shape[1] - torch.searchsorted(responses, thresholds.contiguous(), out_int32=True)
 
 
 def auroc(positives: Tensor, negatives: Tensor) -> Tensor:

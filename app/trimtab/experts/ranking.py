@@ -9,7 +9,7 @@ from torch import Tensor
 from trimtab.engine.runner import Runner, Slices, within
 from trimtab.errors import ComputationFailed
 from trimtab.experts.expertise import auroc, average_precision, separation
-from trimtab.experts.responses import responses
+from trimtab.experts.responses import Responses
 
 
 @dataclass(frozen=True)
@@ -27,30 +27,39 @@ def rank(
     runner: Runner, positives: Sequence[Sequence[int]], negatives: Sequence[Sequence[int]], keep: int
 ) -> Slices[list[Expert]]:
     """The `keep` best experts for a concept given as sentences of tokens."""
-    z = yield from within(0, 0.95, responses(runner, [*positives, *negatives]))
+    model, responses = runner.model, Responses(runner, [*positives, *negatives])
+    blocks = len(model.stream.outputs)
+    best = torch.empty(0, 5, dtype=torch.float64, device=model.device)
+    for block in range(blocks):
+        z = yield from within(block / blocks, (block + 1) / blocks, responses.of_block(block))
+        width = 2 * runner.slice_tokens
+        for start, some in zip(model.units_of(block)[::width], z.split(width, dim=1), strict=True):
+            yield (block + 1) / blocks
+            by_unit = some.T.contiguous().float()
+            if not by_unit.sum().isfinite():
+                raise ComputationFailed("The model's responses to these sentences are not finite.")
+            best = _merge(best, start, by_unit[:, : len(positives)], by_unit[:, len(positives) :], keep)
 
-    def sides(units: Tensor) -> tuple[Tensor, Tensor]:
-        by_unit = units.T.contiguous().float()
-        return by_unit[:, : len(positives)], by_unit[:, len(positives) :]
-
-    # Allocated once: small results kept between large temporaries would stop the heap from shrinking.
-    ap, gap = torch.empty(2, z.shape[1], dtype=torch.float64, device=z.device)
-    width = 2 * runner.slice_tokens
-    for start in range(0, z.shape[1], width):
-        yield 0.95 + 0.05 * start / z.shape[1]
-        on, off = sides(z[:, start : start + width])
-        ap[start : start + width] = average_precision(on, off)
-        gap[start : start + width] = separation(on, off)
-    if not gap.isfinite().all():
-        raise ComputationFailed("The model's responses to these sentences are not finite.")
-
-    # With few sentences many units tie, often at 1. The wider gap goes first, not the earlier layer.
-    by_gap = gap.argsort(descending=True, stable=True)
-    best = by_gap[ap[by_gap].argsort(descending=True, stable=True)][:keep]
-    on, off = sides(z[:, best])
-    columns = best.tolist(), ap[best].tolist(), auroc(on, off).tolist(), on.mean(dim=1).tolist()
     experts = []
-    for place, (number, *scores) in enumerate(zip(*columns, strict=True), start=1):
-        site = runner.model.units.site_of(number)
-        experts.append(Expert(place, site.name, number - site.units.start, *scores))
+    for place, (number, ap, _, *scores) in enumerate(best.tolist(), start=1):
+        site = model.units.site_of(int(number))
+        experts.append(Expert(place, site.name, int(number) - site.units.start, ap, *scores))
     return experts
+
+
+def _merge(best: Tensor, start: int, on: Tensor, off: Tensor, keep: int) -> Tensor:
+    """The `keep` first of `best` and of the units from `start` on, whose responses are [U, P] and [U, N].
+
+    A row has a unit's number, AP, gap, AUROC and mean over the positives.
+    """
+    needed = best[-1, 1].item() if len(best) == keep else 0
+    ap = average_precision(on, off, at_least=needed)
+    good = (ap >= needed).nonzero()[:, 0]
+    if not len(good):
+        return best
+    on, off = on[good], off[good]
+    columns = start + good, ap[good], separation(on, off), auroc(on, off), on.mean(dim=1)
+    best = torch.cat([best, torch.stack([column.double() for column in columns], dim=1)])
+    # With few sentences many units tie, often at 1. The wider gap goes first, not the earlier layer.
+    best = best[best[:, 2].argsort(descending=True, stable=True)]
+    return best[best[:, 1].argsort(descending=True, stable=True)[:keep]]

@@ -1,43 +1,70 @@
 """A unit's response to a sentence is its maximum over the sentence's tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
-from trimtab.engine.attention import Row
-from trimtab.engine.runner import Runner, Slices
+from trimtab.engine.runner import Paused, Runner, Slices
 from trimtab.model.model import Site
 
-
-def responses(runner: Runner, sentences: Sequence[Sequence[int]]) -> Slices[Tensor]:
-    """Every unit's response to each sentence of tokens, [sentences, units], on the model's device."""
-    model = runner.model
-    lengths = [len(sentence) for sentence in sentences]
-    result = torch.empty(len(sentences), model.units.count, device=model.device, dtype=model.dtype)
-    done, total = 0, sum(lengths)
-    for batch in runner.slices(lengths):
-        result[batch] = _pooled(runner, [sentences[index] for index in batch])
-        done += sum(lengths[index] for index in batch)
-        yield done / total
-    return result
+_Maxima: TypeAlias = Callable[[Tensor], Tensor]
+"""A site's output for packed sentences, [T, width] -> [sentences, width]."""
 
 
-def _pooled(runner: Runner, sentences: Sequence[Sequence[int]]) -> Tensor:
-    """One packed pass. Each site's output is pooled as it passes, so no token's activations are kept."""
-    model = runner.model
-    prefix = model.tokenizer.prefix
-    rows = [Row([*prefix, *sentence]) for sentence in sentences]
-    runs = [(len(list(run)), length) for length, run in groupby(len(row.tokens) for row in rows)]
-    pooled = torch.empty(len(rows), model.units.count, device=model.device, dtype=model.dtype)
+class Responses:
+    """All sentences pass through one block before any enters the next.
 
-    def pool(site: Site, z: Tensor) -> None:
-        if site.name not in model.units.by_name:
-            return
+    So only one block's responses exist at a time, and a slice is short enough not to hold up generation.
+    """
+
+    def __init__(self, runner: Runner, sentences: Sequence[Sequence[int]]) -> None:
+        self._runner = runner
+        self._texts = [[*runner.model.tokenizer.prefix, *sentence] for sentence in sentences]
+        self._batches = list(runner.slices([len(text) for text in self._texts], 2 * runner.slice_tokens))
+        self._passes: list[tuple[Paused, Tensor, _Maxima]] = []
+
+    def of_block(self, block: int) -> Slices[Tensor]:
+        """[sentences, the block's units], on the model's device. Ask for the blocks in order."""
+        model = self._runner.model
+        units = model.units_of(block)
+        result = torch.empty(len(self._texts), len(units), device=model.device, dtype=model.dtype)
+
+        def pool(sentences: Tensor, maxima: _Maxima, site: Site, z: Tensor) -> None:
+            if site.name in model.units.by_name:
+                result[sentences, site.units.start - units.start : site.units.stop - units.start] = maxima(z)
+
+        for done, batch in enumerate(self._batches):
+            yield done / len(self._batches)
+            if block == 0:
+                self._begin(batch)
+            paused, sentences, maxima = self._passes[done]
+            self._runner.advance(paused, block, partial(pool, sentences, maxima))
+        return result
+
+    def _begin(self, batch: Sequence[int]) -> None:
+        model, texts = self._runner.model, [self._texts[index] for index in batch]
+        lengths, skipped = [len(text) for text in texts], len(model.tokenizer.prefix)
+        maxima = (by_runs if model.device.type == "cpu" else by_segments)(lengths, skipped, model.device)
+        self._passes.append((self._runner.begin(texts), torch.tensor(batch, device=model.device), maxima))
+
+
+def by_runs(lengths: Sequence[int], skipped: int, _: torch.device) -> _Maxima:
+    """A reduction for each run of equally long sentences. The first `skipped` tokens of each do not count."""
+    runs = [(len(list(run)), length) for length, run in groupby(lengths)]
+
+    def maxima(z: Tensor) -> Tensor:
         parts = zip(runs, z.split([count * length for count, length in runs]), strict=True)
-        maxima = [part.unflatten(0, shape)[:, len(prefix) :].amax(dim=1) for shape, part in parts]
-        pooled[:, site.units] = torch.cat(maxima)
+        return torch.cat([part.unflatten(0, shape)[:, skipped:].amax(dim=1) for shape, part in parts])
 
-    runner.forward(rows, pool)
-    return pooled
+    return maxima
+
+
+def by_segments(lengths: Sequence[int], skipped: int, device: torch.device) -> _Maxima:
+    """The same in one kernel, for a GPU. On a CPU it is twenty times slower."""
+    parts = torch.tensor([0, *(part for length in lengths for part in (skipped, length - skipped))])
+    offsets = parts.cumsum(dim=0).to(device)
+    return lambda z: torch.segment_reduce(z, "max", offsets=offsets, unsafe=True)[1::2]

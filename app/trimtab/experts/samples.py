@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trimtab.engine.edits import Edit
 from trimtab.engine.engine import Engine
@@ -26,7 +26,8 @@ async def write(
 
     async def one(prompt: Sequence[int], edit: Edit | None, options: Options) -> Written:
         async with places:
-            with closing(engine.generate(prompt, edit, options, background=True)) as generation:
+            generation = engine.generate(prompt, edit, replace(options, stream=False), background=True)
+            with closing(generation):
                 deltas = [delta async for delta in generation]
         on_each()
         return Written([d.token for d in deltas if d.token is not None], "".join(d.text for d in deltas))

@@ -4,13 +4,19 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from math import prod
 
+import torch
+
+from trimtab.engine.cache import PAGE
 from trimtab.engine.engine import Engine
+from trimtab.engine.scheduler import pages_needed
 from trimtab.experts.detection.reading import Reader
 from trimtab.jobs.audit import AuditJob
 from trimtab.jobs.concept import ConceptJob
 from trimtab.jobs.worker import Worker
 from trimtab.model.loading import load_model
+from trimtab.model.model import Model
 from trimtab.settings import Settings
 from trimtab.store.audits import AuditStore
 from trimtab.store.catalogue import Catalogue
@@ -20,6 +26,8 @@ from trimtab.store.pool import PoolStore
 from trimtab.store.redis import Redis
 
 log = logging.getLogger(__name__)
+
+_GPU_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,16 @@ class Runtime:
         return Worker(self.jobs, concepts, AuditJob(self.engine, self.catalogue, self.audits))
 
 
+def sized_for_gpu(settings: Settings, model: Model, free_bytes: int) -> Settings:
+    """Limits that were not set grow with the card. Half its memory is left for passes and for workers."""
+    chosen = settings.model_dump(include=settings.model_fields_set)
+    max_batch = chosen.get("max_batch", _GPU_BATCH)
+    token_bytes = 2 * prod(model.cache_shape) * model.dtype.itemsize
+    room = free_bytes // 2 // token_bytes - PAGE * pages_needed(max_batch, 0)
+    cache_tokens = max(min(room, max_batch * model.context), 2 * model.context)
+    return settings.model_copy(update={"max_batch": max_batch, "cache_tokens": cache_tokens} | chosen)
+
+
 @contextmanager
 def open_runtime(settings: Settings) -> Iterator[Runtime]:
     with ExitStack() as stack:
@@ -47,6 +65,8 @@ def open_runtime(settings: Settings) -> Iterator[Runtime]:
         log.info("Loading %s", settings.model)
         model = load_model(settings.model, settings.device, settings.dtype)
         log.info("Loaded on %s in %s, with %d units", model.device, model.dtype, model.units.count)
+        if model.device.type == "cuda":
+            settings = sized_for_gpu(settings, model, free_bytes=torch.cuda.mem_get_info(model.device)[0])
         engine = Engine(
             model,
             max_batch=settings.max_batch,

@@ -1,9 +1,11 @@
-"""Which threads compute on all of the CPU's cores.
+"""Which threads compute on all of the CPU's cores, and how they get their memory.
 
 OpenMP keeps a team for every thread that has ever done so. Once the teams outnumber the cores, their members
 sleep between operations instead of spinning, and a step of generation takes up to twice as long.
 """
 
+import ctypes
+import platform
 from threading import Thread
 
 import torch
@@ -24,3 +26,11 @@ def claim_cores() -> None:
     restore = Thread(target=torch.set_num_threads, args=[default])
     restore.start()
     restore.join()
+
+
+def keep_freed_memory() -> None:
+    """By default glibc hands a step's large tensors back to the kernel, and the next step faults them in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # in malloc.h
+        for option, megabytes in ((trim_threshold, 64), (top_pad, 16), (mmap_threshold, 32)):
+            ctypes.CDLL(None).mallopt(option, megabytes * 2**20)

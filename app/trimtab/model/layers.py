@@ -6,10 +6,18 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-# oneDNN builds a kernel for each weight shape and number of rows. It and torch each keep 1,024 of them, so
-# a busy server would creep up by hundreds of megabytes. Both read their limit at the first product.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
-os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+# oneDNN builds a kernel for each weight shape and number of rows, at over 1 ms and 0.5 MB each. It and torch
+# each keep 1,024, so a busy server would creep up by hundreds of megabytes. Both read their limit at the
+# first product. This one has room for the sizes that `padding` leaves in a step.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
+
+
+def padding(rows: int, device: torch.device) -> int:
+    """How many rows to add to a product, so that few sizes occur."""
+    if device.type != "cpu" or rows <= 2:
+        return 0
+    return -rows % (4 if rows <= 64 else 16)
 
 
 def weight_of(layer: nn.Module) -> Tensor:
@@ -39,8 +47,26 @@ class Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self._packed:
             return nn.functional.linear(x, self._weight, self._bias)
-        z: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
+        z: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self._weight, self._bias, "none", [], "")
         return z
+
+
+class Gelu(nn.Module):
+    """GELU with tanh. oneDNN's is far faster than torch's, but must follow a product: here with I."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._identity = None
+        if _can_pack(device, dtype):
+            self._identity = torch.ops.mkldnn._reorder_linear_weight(torch.eye(16, dtype=dtype), 4096)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self._identity is None or x.numel() < 2**14 or x.shape[-1] % 16:
+            return nn.functional.gelu(x, approximate="tanh")
+        z: Tensor = torch.ops.mkldnn._linear_pointwise.default(
+            x.view(-1, 16), self._identity, None, "gelu", [], "tanh"
+        )
+        return z.view_as(x)
 
 
 class Head(nn.Module):
@@ -52,10 +78,12 @@ class Head(nn.Module):
 
     def __init__(self, weight: Tensor, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
+        self.vocabulary = len(weight)
         mean_row = weight.mean(dim=0, keepdim=True)
         self._centred = Linear(weight - mean_row, None, device, dtype)
         self._mean_row = mean_row.to(device)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        logits: Tensor = self._centred(hidden).float()
+        padded = nn.functional.pad(hidden, (0, 0, 0, padding(len(hidden), hidden.device)))
+        logits: Tensor = self._centred(padded)[: len(hidden)].float()
         return logits.add_(hidden.float() @ self._mean_row.T)

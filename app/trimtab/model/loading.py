@@ -12,7 +12,7 @@ from transformers.activations import NewGELUActivation
 from trimtab.errors import StartupError
 from trimtab.model.families import FAMILIES, Family
 from trimtab.model.hardware import choose_device, choose_dtype
-from trimtab.model.layers import Head, Linear, weight_of
+from trimtab.model.layers import Gelu, Head, Linear, weight_of
 from trimtab.model.model import Model, Stream, Units
 from trimtab.model.tokenizer import Tokenizer
 
@@ -51,6 +51,7 @@ def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Model:
         device=place,
         dtype=precision,
         context=config.max_position_embeddings,
+        heads=heads,
         cache_shape=(
             blocks,
             getattr(config, "num_key_value_heads", heads),
@@ -105,7 +106,7 @@ def _settle(model: Model) -> None:
         network.set_submodule(site.name, Linear(weight_of(layer), bias, model.device, model.dtype))
     for name, module in list(network.named_modules()):
         if isinstance(module, NewGELUActivation):
-            network.set_submodule(name, nn.GELU(approximate="tanh"))
+            network.set_submodule(name, Gelu(model.device, model.dtype))
     # Copies let go of the mapped checkpoint. Buffers, such as rotary frequencies, stay in float32.
     for weight in network.parameters():
         weight.data = weight.data.to(model.device, model.dtype, copy=True)

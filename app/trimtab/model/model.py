@@ -65,5 +65,11 @@ class Model:
     device: torch.device
     dtype: torch.dtype
     context: int
+    heads: int
     cache_shape: tuple[int, int, int]
     """Blocks, key/value heads, and the size of a head."""
+
+    def units_of(self, block: int) -> range:
+        """The numbers of a block's units. All blocks have equally many."""
+        count = self.units.count // len(self.stream.outputs)
+        return range(block * count, (block + 1) * count)
