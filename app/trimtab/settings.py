@@ -45,7 +45,7 @@ class Settings(BaseSettings, Limits):
 
     model: str = "openai-community/gpt2"
     device: str = "auto"
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("trimtab"))
     database_url: str | None = Field(None, repr=False)
     redis_url: str | None = Field(None, repr=False)

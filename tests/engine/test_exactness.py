@@ -104,9 +104,10 @@ def test_greedy_text_with_a_repetition_penalty_equals_transformers(engine, stock
     assert [delta.token for delta in deltas] == expected[0, 8:].tolist()
 
 
-def test_bfloat16_stays_near_float32(folder, stock):
+@pytest.mark.parametrize("dtype", ["bfloat16"] if torch.cuda.is_available() else ["bfloat16", "int8"])
+def test_a_lower_precision_stays_near_float32(folder, stock, dtype):
     prompt = prompt_of(12)
-    with open_engine(folder, dtype="bfloat16") as engine:
+    with open_engine(folder, dtype=dtype) as engine:
         edit, settings = random_steering(engine.model, 0)
         deltas = generate(engine, prompt, edit, Options(max_tokens=20, seed=1, logprobs=VOCABULARY))
     expected = stock.logprobs(prompt + [delta.token for delta in deltas], settings)[11:-1]

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from trimtab.model.layers import Gelu, padding
+from trimtab.model.layers import Gelu, Linear, padding
 
 CPU = torch.device("cpu")
 PRODUCTS = """
@@ -43,3 +43,16 @@ def test_padding_leaves_few_sizes_and_adds_little():
 def test_gelu_equals_torchs_at_any_size(dtype, shape):
     x = (torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 5).to(dtype)
     torch.testing.assert_close(Gelu(CPU, dtype)(x), torch.nn.functional.gelu(x, approximate="tanh"))
+
+
+@pytest.mark.parametrize("table", ["same", "int8"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.15)])
+@pytest.mark.parametrize("outputs", [70, 256, 300])
+def test_a_row_alone_gets_what_it_gets_in_a_batch(table, dtype, tolerance, outputs):
+    torch.manual_seed(0)
+    weight, bias, x = torch.randn(outputs, 33), torch.randn(outputs), torch.randn(1, 5, 33).to(dtype)
+    layer = Linear(weight, bias, CPU, dtype, table)
+    alone = torch.cat([layer(row) for row in x.split(1, dim=1)], dim=1)
+    torch.testing.assert_close(alone, layer(x), atol=tolerance, rtol=0)
+    error = (alone - (x.float() @ weight.T + bias)).abs().max()
+    assert 1e-3 < error < 0.3 if table == "int8" else error < tolerance

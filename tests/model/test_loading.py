@@ -41,6 +41,13 @@ def test_auto_takes_bfloat16_only_where_the_cpu_has_it(monkeypatch, has_it, dtyp
     assert choose_dtype("float32", CPU) == torch.float32
 
 
+def test_int8_keeps_the_fingerprint_and_is_refused_on_a_gpu(tiny_gpt2):
+    model = load_model(tiny_gpt2, "cpu", "int8")
+    assert (model.precision, model.fingerprint) == ("int8", load_model(tiny_gpt2).fingerprint)
+    with pytest.raises(StartupError, match="int8 is for CPUs"):
+        choose_dtype("int8", torch.device("cuda"))
+
+
 @pytest.mark.parametrize("name", ["gpu", "cuda:9"])
 def test_a_device_that_is_not_there_is_refused_by_name(name):
     with pytest.raises(StartupError, match=name):

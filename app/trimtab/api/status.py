@@ -35,7 +35,7 @@ async def info(service: TheService, request: Request) -> Info:
         model=model.name,
         fingerprint=model.fingerprint,
         device=str(model.device),
-        dtype=str(model.dtype).removeprefix("torch."),
+        dtype=model.precision,
         cuda_graphs=service.engine.uses_graphs,
         context_length=model.context,
         units=model.units.count,

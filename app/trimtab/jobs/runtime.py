@@ -64,7 +64,7 @@ def open_runtime(settings: Settings) -> Iterator[Runtime]:
         redis = stack.enter_context(closing(Redis(settings.redis_url))) if settings.redis_url else None
         log.info("Loading %s", settings.model)
         model = load_model(settings.model, settings.device, settings.dtype)
-        log.info("Loaded on %s in %s, with %d units", model.device, model.dtype, model.units.count)
+        log.info("Loaded on %s in %s, with %d units", model.device, model.precision, model.units.count)
         if model.device.type == "cuda":
             settings = sized_for_gpu(settings, model, free_bytes=torch.cuda.mem_get_info(model.device)[0])
         engine = Engine(

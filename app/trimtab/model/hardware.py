@@ -5,6 +5,9 @@ import re
 import torch
 
 from trimtab.errors import StartupError
+from trimtab.model.lone_row import Table
+
+_SMALL_MODEL = 200_000_000  # parameters
 
 
 def choose_device(name: str) -> torch.device:
@@ -26,6 +29,20 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    if name == "auto":
+    """That of the activations. `int8` is the precision of the weights alone."""
+    if name == "int8" and device.type != "cpu":
+        raise StartupError("The dtype int8 is for CPUs. On a GPU, use auto, bfloat16 or float32.")
+    if name in ("auto", "int8"):
         return torch.bfloat16 if has_bfloat16(device) else torch.float32
     return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
+
+
+def choose_table(name: str, device: torch.device, parameters: int) -> Table | None:
+    """A second copy of the weights speeds up a lone request. Only int8 makes one of a large model."""
+    if name == "int8":
+        return "int8"
+    return (
+        "same"
+        if device.type == "cpu" and torch.cpu._is_avx2_supported() and parameters < _SMALL_MODEL
+        else None
+    )

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from trimtab.model.lone_row import LoneRow, Table
+
 # oneDNN builds a kernel for each weight shape and number of rows, at over 1 ms and 0.5 MB each. It and torch
 # each keep 1,024, so a busy server would creep up by hundreds of megabytes. Both read their limit at the
 # first product. This one has room for the sizes that `padding` leaves in a step.
@@ -33,18 +35,34 @@ def _can_pack(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 class Linear(nn.Module):
-    """`x @ weight.T + bias`. On an x86 CPU the weight is packed for oneDNN once, instead of at each call."""
+    """`x @ weight.T + bias`. On an x86 CPU the weight is packed for oneDNN once, instead of at each call.
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype) -> None:
+    With a `table`, a second copy serves passes of one token. Both copies then have the table's precision.
+    """
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        device: torch.device,
+        dtype: torch.dtype,
+        table: Table | None = None,
+    ) -> None:
         super().__init__()
+        bias = None if bias is None else bias.detach()
+        self._lone_row = LoneRow(weight, bias, dtype, table) if table else None
+        if self._lone_row and table == "int8":
+            weight, bias = self._lone_row.rounded()
         self._packed = _can_pack(device, dtype)
-        self._bias = None if bias is None else bias.detach().to(device, dtype, copy=True)
+        self._bias = None if bias is None else bias.to(device, dtype, copy=True)
         self._weight = weight.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
         if self._packed:
             typical_rows = 32
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, typical_rows)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self._lone_row and x.numel() == x.shape[-1]:
+            return self._lone_row(x)
         if not self._packed:
             return nn.functional.linear(x, self._weight, self._bias)
         z: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self._weight, self._bias, "none", [], "")
@@ -76,14 +94,17 @@ class Head(nn.Module):
     uses the weight less its mean row, and what that row adds to every logit is put back in float32.
     """
 
-    def __init__(self, weight: Tensor, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, weight: Tensor, device: torch.device, dtype: torch.dtype, table: Table | None = None
+    ) -> None:
         super().__init__()
         self.vocabulary = len(weight)
         mean_row = weight.mean(dim=0, keepdim=True)
-        self._centred = Linear(weight - mean_row, None, device, dtype)
+        self._centred = Linear(weight - mean_row, None, device, dtype, table)
         self._mean_row = mean_row.to(device)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        padded = nn.functional.pad(hidden, (0, 0, 0, padding(len(hidden), hidden.device)))
+        more = padding(len(hidden), hidden.device)
+        padded = nn.functional.pad(hidden, (0, 0, 0, more)) if more else hidden
         logits: Tensor = self._centred(padded)[: len(hidden)].float()
         return logits.add_(hidden.float() @ self._mean_row.T)

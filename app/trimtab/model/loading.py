@@ -11,8 +11,9 @@ from transformers.activations import NewGELUActivation
 
 from trimtab.errors import StartupError
 from trimtab.model.families import FAMILIES, Family
-from trimtab.model.hardware import choose_device, choose_dtype
+from trimtab.model.hardware import choose_device, choose_dtype, choose_table
 from trimtab.model.layers import Gelu, Head, Linear, weight_of
+from trimtab.model.lone_row import Table
 from trimtab.model.model import Model, Stream, Units
 from trimtab.model.tokenizer import Tokenizer
 
@@ -34,11 +35,12 @@ def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Model:
     layers = [f"{block}.{layer}" for block in outputs for layer in family.layers]
     widths = {layer: len(weight_of(network.get_submodule(layer))) for layer in layers}
     editable = Units(widths | dict.fromkeys([family.embedding, *norms, *outputs], config.hidden_size))
+    table = choose_table(dtype, place, network.num_parameters())
     model = Model(
         name=name,
         fingerprint=_fingerprint(network, tokenizer, family),
         network=network,
-        head=Head(weight_of(network.get_submodule("lm_head")), place, precision),
+        head=Head(weight_of(network.get_submodule("lm_head")), place, precision, table),
         tokenizer=tokenizer,
         units=Units(widths),
         stream=Stream(
@@ -50,6 +52,7 @@ def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Model:
         editable=editable,
         device=place,
         dtype=precision,
+        precision="int8" if table == "int8" else str(precision).removeprefix("torch."),
         context=config.max_position_embeddings,
         heads=heads,
         cache_shape=(
@@ -58,7 +61,7 @@ def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Model:
             getattr(config, "head_dim", config.hidden_size // heads),
         ),
     )
-    _settle(model)
+    _settle(model, table)
     return model
 
 
@@ -96,14 +99,14 @@ def _fingerprint(network: PreTrainedModel, tokenizer: Tokenizer, family: Family)
     return digest.hexdigest()
 
 
-def _settle(model: Model) -> None:
+def _settle(model: Model, table: Table | None) -> None:
     """Move the float32 network to the model's device and dtype, with faster modules where we have them."""
     network = model.network
     del network.lm_head
     for site in model.units.sites:
         layer = network.get_submodule(site.name)
         bias = dict(layer.named_parameters()).get("bias")
-        network.set_submodule(site.name, Linear(weight_of(layer), bias, model.device, model.dtype))
+        network.set_submodule(site.name, Linear(weight_of(layer), bias, model.device, model.dtype, table))
     for name, module in list(network.named_modules()):
         if isinstance(module, NewGELUActivation):
             network.set_submodule(name, Gelu(model.device, model.dtype))

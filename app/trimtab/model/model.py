@@ -64,6 +64,8 @@ class Model:
     """The units under the same numbers, and after them the stream."""
     device: torch.device
     dtype: torch.dtype
+    precision: str
+    """The name of the weights' type: `dtype`'s, or int8."""
     context: int
     heads: int
     cache_shape: tuple[int, int, int]
