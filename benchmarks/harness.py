@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -15,10 +14,14 @@ from pathlib import Path
 import httpx
 
 
+def add_model(parser):
+    parser.add_argument("--model", default="openai-community/gpt2")
+    parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "int8"])
+
+
 def arguments(description, *folders, keep=False):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--model", default="openai-community/gpt2")
-    parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16"])
+    add_model(parser)
     for folder in folders:
         parser.add_argument(f"--{folder}", type=Path, required=True, metavar="DIR")
     if keep:
@@ -56,11 +59,6 @@ class Server:
     def describe(self):
         return "{model} on {device} in {dtype}".format(**self.call("GET", "/info"))
 
-    def peak_gigabytes(self):
-        """The kernel's own high-water mark of resident memory. Linux only."""
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024 / 1e9
-
 
 @contextmanager
 def serve(options, *, starters, **limits):
@@ -77,10 +75,13 @@ def serve(options, *, starters, **limits):
         }
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TRIMTAB_")}
         environment |= {f"TRIMTAB_{name.upper()}": str(value) for name, value in (settings | limits).items()}
+        pool = httpx.Limits(max_connections=None)
         command = [Path(sys.executable).with_name("trimtab"), "serve", "--port", str(port)]
         with (
             subprocess.Popen(command, env=environment, stderr=log) as process,
-            httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False) as client,
+            httpx.Client(
+                base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False, limits=pool
+            ) as client,
         ):
             try:
                 while not _answers(client):

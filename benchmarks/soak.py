@@ -8,13 +8,13 @@ import re
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack
-from pathlib import Path
 from statistics import fmean, median
 
 import httpx
 
+from benchmarks.clients import PROMPTS
 from benchmarks.harness import arguments
-from benchmarks.throughput import PROMPTS
+from benchmarks.memory import resident
 from tests.backends import Postgres, Redis
 from tests.processes import TRIMTAB, ServerProcess, WorkerProcess, run
 from tests.tiny import Stock
@@ -76,16 +76,11 @@ class Load:
         return "200" if applied.items() >= intervention(number).items() else "another's intervention"
 
 
-def gigabytes(process):
-    status = Path(f"/proc/{process.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s+(\d+) kB", status)[1]) * 1024 / 1e9
-
-
 async def watch(processes, client):
     """Each minute, note the memory and give the workers an upload."""
     positives, negatives = starter_sentences("cooking")
     for minute in range(SECONDS // 60 + 1):
-        print(f"minute {minute}: GB {[round(gigabytes(one), 2) for one in processes]}", flush=True)
+        print(f"minute {minute}: GB {[round(resident(one.process.pid), 2) for one in processes]}", flush=True)
         if minute < SECONDS // 60:
             body = {"name": f"upload-{minute}", "positives": positives[:20], "negatives": negatives[:20]}
             (await asyncio.to_thread(client.post, "/concepts", json=body)).raise_for_status()

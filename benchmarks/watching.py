@@ -2,10 +2,10 @@
 
 import time
 from functools import partial
-from statistics import median
 
+from benchmarks.clients import CLIENTS, request, together
 from benchmarks.harness import arguments, serve
-from benchmarks.throughput import CLIENTS, rate
+from benchmarks.rounds import per_second, show_ratio
 from trimtab.datasets.starters import STARTERS, starter_sentences
 
 
@@ -22,12 +22,6 @@ def learn_ten(server):
             }
             names.append(server.learn(upload)["name"])
     return names
-
-
-def compare(label, base, other, rounds):
-    """Medians of rounds in which the two take turns, after one that warms up."""
-    ratios = sorted([other() / base() for _ in range(rounds + 1)][1:])
-    print(f"{label}: {median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})", flush=True)
 
 
 def main():
@@ -49,12 +43,15 @@ def main():
             return answer["usage"]["completion_tokens"]
 
         print(f"/detect: {len(texts) / detect(names[:1]):.0f} sentences/s")
-        compare("/detect time, ten concepts over one", partial(detect, names[:1]), partial(detect, names), 21)
+        show_ratio(
+            "/detect time, ten concepts over one", partial(detect, names[:1]), partial(detect, names), 21
+        )
         for clients in (1, CLIENTS):
+            bodies = [request(client) for client in range(clients)]
             plain, guarded = (
-                partial(rate, partial(generate, some), range(clients), clients) for some in ([], names)
+                partial(per_second, together, partial(generate, some), bodies) for some in ([], names)
             )
-            compare(f"tokens/s of {clients} clients, ten guards over none", plain, guarded, 3)
+            show_ratio(f"tokens/s of {clients} clients, ten guards over none", plain, guarded, 5)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Run the application under uvicorn."""
 
 import asyncio
+import gc
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -44,4 +45,5 @@ class Server(uvicorn.Server):
 def serve(settings: Settings, host: str, port: int) -> None:
     with open_service(settings) as service:
         service.keyring.locked |= not is_loopback(host)
+        gc.freeze()  # or each full collection walks all of torch and transformers, and stalls every stream
         Server(service, host, port).run()

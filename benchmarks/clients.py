@@ -1,0 +1,62 @@
+"""Requests that each have their own intervention, and clients that send them."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from trimtab.datasets.starters import STARTERS
+
+CLIENTS, TOKENS = 32, 64
+PROMPTS = (
+    "Once upon a time",
+    "The report that came out on Monday said that",
+    "I think",
+    "In the morning, we",
+)
+
+
+def request(client, k=None):
+    k = 10 + 3 * client if k is None else k
+    return {
+        "prompt": PROMPTS[client % len(PROMPTS)],
+        "interventions": [{"concept": STARTERS[client % len(STARTERS)], "k": k}] if k else [],
+        "max_tokens": TOKENS,
+        "seed": client,
+    }
+
+
+def together(write, bodies, clients=None):
+    """How many tokens were written. By default each body has a client of its own."""
+    with ThreadPoolExecutor(clients or len(bodies)) as pool:
+        return sum(pool.map(write, bodies))
+
+
+@dataclass
+class Streams:
+    """Streams answers, and notes the seconds to each first token and between the others."""
+
+    server: object
+    first: list = field(default_factory=list)
+    between: list = field(default_factory=list)
+
+    def write(self, body):
+        times = [time.perf_counter()]
+        with self.server.client.stream("POST", "/generate", json=body | {"stream": True}) as response:
+            for line in response.raise_for_status().iter_lines():
+                if line.startswith("data: {"):
+                    times.append(time.perf_counter())
+                    last = line
+        first, *between = (later - earlier for earlier, later in pairwise(times))
+        self.first.append(first)
+        self.between += between
+        return json.loads(last.removeprefix("data: "))["usage"]["completion_tokens"]
+
+    def __str__(self):
+        first, between = (1000 * np.percentile(times, [50, 99]) for times in (self.first, self.between))
+        return "first token {:.0f} / {:.0f} ms, between tokens {:.0f} / {:.0f} ms (p50 / p99)".format(
+            *first, *between
+        )

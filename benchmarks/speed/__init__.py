@@ -1,0 +1,1 @@
+"""Speed, as ratios to baselines that take turns with Trimtab."""

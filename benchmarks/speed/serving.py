@@ -1,0 +1,111 @@
+"""Generation over HTTP: against the baselines, with and without steering, with mixed lengths, and tenfold."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from benchmarks import memory
+from benchmarks.clients import CLIENTS, Streams, request, together
+from benchmarks.harness import serve
+from benchmarks.rounds import per_second, seconds, show, show_ratio, take_turns
+from benchmarks.speed.baselines import Recipe, Stock, against_baselines
+from trimtab.datasets.starters import STARTERS, starter_sentences
+
+SENTENCES = [text for name in STARTERS for text in starter_sentences(name)[0]]
+
+
+def write(server, body):
+    return server.call("POST", "/generate", body)["usage"]["completion_tokens"]
+
+
+def to_full_length(server, bodies):
+    """With other seeds for those that end early, so that batches of all kinds are equally full."""
+
+    def lengthened(body):
+        while write(server, body) < body["max_tokens"]:
+            body = body | {"seed": body["seed"] + 1000}
+        return body
+
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        return list(pool.map(lengthened, bodies))
+
+
+def throughput(server, stock, options):
+    recipe, ours = Recipe(options.model), partial(write, server)
+    bodies = to_full_length(server, [request(client) for client in range(CLIENTS)])
+    experts = server.call("GET", f"/concepts/{STARTERS[0]}/experts?limit=50")["items"]
+    against_baselines(
+        options.rounds,
+        [body["prompt"] for body in bodies],
+        partial(recipe.generate, experts=experts),
+        stock,
+        one=partial(together, ours, bodies[::15], clients=1),
+        many=partial(together, ours, bodies),
+    )
+    for label, clients, some in (("one client", 1, bodies[:8]), (f"{CLIENTS} clients", CLIENTS, 3 * bodies)):
+        streams = Streams(server)
+        print(
+            f"{label}, streamed: {per_second(together, streams.write, some, clients):.0f} tokens/s, {streams}"
+        )
+
+
+def steering(server, rounds):
+    for clients in (1, CLIENTS):
+        kinds = ([request(client, k * (300 + client)) for client in range(clients)] for k in (0, 1))
+        plain, steered = (
+            partial(per_second, together, partial(write, server), to_full_length(server, bodies))
+            for bodies in kinds
+        )
+        show_ratio(f"tokens/s of {clients} with do(c, 300), over none steered", plain, steered, 4 * rounds)
+
+
+def mixed(server, stock):
+    """Prompts of 3 to 200 words and answers of 8 to 128 tokens, both log-uniform."""
+    rng, words, bodies = random.Random(0), " ".join(SENTENCES).split(), []
+    for number in range(3 * CLIENTS):
+        start, length = rng.randrange(len(words) - 200), round(3 * (200 / 3) ** rng.random())
+        changes = {
+            "prompt": " ".join(words[start : start + length]),
+            "max_tokens": round(8 * 16 ** rng.random()),
+        }
+        bodies.append(request(number) | changes)
+    streams, batch = Streams(server), bodies[:CLIENTS]
+    static = per_second(
+        stock.static_batch, [one["prompt"] for one in batch], [one["max_tokens"] for one in batch]
+    )
+    ours = per_second(together, streams.write, bodies, CLIENTS)
+    print(f"mixed lengths: {ours:.0f} tokens/s, {ours / static:.1f}x a static batch, {streams}")
+
+
+def tenfold(server, rounds):
+    def clients(count):
+        together(
+            partial(write, server), [request(client, 50) | {"max_tokens": 16} for client in range(count)]
+        )
+
+    def texts(count):
+        numbered = [f"{SENTENCES[number % 200]} {number}" for number in range(count)]
+        server.call("POST", "/detect", {"texts": numbered, "concepts": [STARTERS[0]]})
+
+    for work, count in ((clients, 25), (texts, 200)):
+        peaks = []
+        for size in (count, 10 * count):
+            memory.reset_peak(server.pid)
+            work(size)
+            peaks.append(memory.peak(server.pid))
+        times = take_turns(rounds, few=partial(seconds, work, count), many=partial(seconds, work, 10 * count))
+        show(f"time of {10 * count} {work.__name__} over {count}", times["many"] / times["few"])
+        print("  peak memory: {:.2f} GB, then {:.2f}".format(*peaks))
+
+
+def main(options):
+    with serve(options, starters=True, calibration_samples=1) as server:
+        print(server.describe())
+        for name in STARTERS:
+            server.wait_for(name)
+        stock = Stock(options.model, options.dtype)
+        throughput(server, stock, options)
+        steering(server, options.rounds)
+        mixed(server, stock)
+        print(f"peak memory: {memory.peak(server.pid):.2f} GB")
+        tenfold(server, options.rounds)
