@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -20,8 +19,7 @@ Attend: TypeAlias = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 _FEW_TOKENS = 16  # a longer row pays for a copy of its keys, since all its tokens read that copy
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(NamedTuple):
     """One text's share of a forward pass."""
 
     tokens: Sequence[int]

@@ -35,7 +35,7 @@ class Choice:
         self._controller = controller
         self._end_tokens = tokenizer.end_tokens
         self._drafts: list[Delta] = []
-        self._texts = [TextStream(tokenizer, generation.options.stop)]  # at the start, then after each draft
+        self._texts = [TextStream(tokenizer, generation.options.stop)]  # to rewind to: before each draft
         self._sent = 0
         self._refused: list[list[int]] = []  # for each rewind, the tokens up to the one refused
         self._finished = False
@@ -55,11 +55,12 @@ class Choice:
         end = self.cached + count
         return Row(self.tokens[self.cached : end], self.generation.edit, self.slots[:end])
 
-    def draft(self, token: int, logprobs: Logprobs | None) -> Review:
-        """Take a token. What comes of the review goes to `settle`."""
+    def draft(self, token: int, logprobs: Logprobs | None) -> Review | list[Delta]:
+        """Take a token. Gives what may be sent, or with a controller a review to `settle`."""
         self.tokens.append(token)
-        self._texts.append(stream := copy(self._texts[-1]))
-        ended = token in self._end_tokens
+        if self._controller:
+            self._texts.append(copy(self._texts[-1]))
+        stream, ended = self._texts[-1], token in self._end_tokens
         text = "" if ended else stream.push(token)
         reason: FinishReason | None = None
         if ended or stream.stopped or len(self.tokens) == self.longest:
@@ -67,18 +68,14 @@ class Choice:
             reason = "stop" if ended or stream.stopped else "length"
         self._drafts.append(Delta(self._index, token, text, reason, logprobs))
         if self._controller is None:
-            return Accept(len(self._drafts))
-        return (yield from self._controller.review([draft.text for draft in self._drafts], bool(reason)))
+            return self._accept(len(self._drafts))
+        return self._review(self._controller, bool(reason))
 
     def settle(self, verdict: Verdict) -> list[Delta]:
         """The deltas that may now be sent."""
         match verdict:
             case Accept(settled):
-                self._finished = self._drafts[-1].finish_reason is not None
-                if self._finished:
-                    return self._send(len(self._drafts))
-                due = self.generation.options.stream or not self._sent or settled - self._sent >= _BURST
-                return self._send(settled) if due else []
+                return self._accept(settled)
             case Halt(keep):
                 self._finished = True
                 return [*self._send(keep), Delta(self._index, None, "", "content_filter", None)]
@@ -89,6 +86,17 @@ class Choice:
                 del self.tokens[prompt + keep :], self._drafts[keep:], self._texts[keep + 1 :]
                 self.cached = len(self.tokens) - 1  # the last is read again, for the logits after it
                 return []
+
+    def _review(self, controller: Controller, finished: bool) -> Review:
+        """A generator, so that whatever the controller raises is raised where reviews are run."""
+        return (yield from controller.review([draft.text for draft in self._drafts], finished))
+
+    def _accept(self, settled: int) -> list[Delta]:
+        self._finished = self._drafts[-1].finish_reason is not None
+        if self._finished:
+            return self._send(len(self._drafts))
+        due = self.generation.options.stream or not self._sent or settled - self._sent >= _BURST
+        return self._send(settled) if due else []
 
     def _send(self, settled: int) -> list[Delta]:
         deltas = self._drafts[self._sent : settled]

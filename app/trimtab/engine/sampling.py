@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,8 +29,7 @@ class Sampling:
         return 1 if self.temperature == 0 else min(self.top_k or vocabulary, vocabulary)
 
 
-@dataclass(frozen=True, slots=True)
-class Draw:
+class Draw(NamedTuple):
     sampling: Sampling
     seed: int
     choice: int
@@ -62,8 +62,8 @@ class Knobs:
     def of(cls, draws: Sequence[Draw], vocabulary: int, device: torch.device) -> Self:
         samplings = (draw.sampling for draw in draws)
         options = [(one.temperature or 1, one.candidates(vocabulary), one.top_p) for one in samplings]
-        keys = torch.tensor([draw.key for draw in draws], device=device)
-        return cls(keys[:, None], torch.tensor(options, dtype=torch.float64, device=device))
+        keys = np.array([draw.key for draw in draws], dtype=np.int64)[:, None]
+        return cls(*(torch.from_numpy(x).to(device) for x in (keys, np.array(options, dtype=np.float64))))
 
 
 def sample(logits: Tensor, draws: Sequence[Draw]) -> list[int]:

@@ -103,8 +103,10 @@ def _draft(runner: Runner, drawn: _Drawn) -> list[Message]:
     for choice, (token, logprobs) in drawn.items():
         if token == NOT_FINITE:
             messages.append((choice.generation, OutputNotFinite()))
-        else:
-            reviews[choice] = choice.draft(token, logprobs)
+        elif not isinstance(outcome := choice.draft(token, logprobs), list):
+            reviews[choice] = outcome
+        elif outcome:
+            messages += [(choice.generation, delta) for delta in outcome]
     return messages + conclude(runner, reviews)
 
 

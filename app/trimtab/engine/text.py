@@ -6,22 +6,27 @@ from trimtab.model.tokenizer import Tokenizer
 
 
 class TextStream:
-    """Not tokenizers' `DecodeStream`: that has no flush, and with byte fallback it raises on a stray byte."""
+    """Not tokenizers' `DecodeStream`: that has no flush, and with byte fallback it raises on a stray byte.
+
+    Nothing is changed in place, so a shallow copy is a snapshot.
+    """
 
     def __init__(self, tokenizer: Tokenizer, stop: Sequence[str]) -> None:
         self.stopped = False
         self._tokenizer = tokenizer
         self._stop = stop
-        self._unfinished: list[int] = []  # tokens that end in the middle of a character
+        self._unfinished: tuple[int, ...] = ()  # tokens that end in the middle of a character
         self._held = ""  # text that may be the start of a stop string
 
     def push(self, token: int) -> str:
         """The text that this token makes safe to send."""
-        self._unfinished = [*self._unfinished, token]  # never in place, so a shallow copy is a snapshot
-        piece = self._tokenizer.decode(self._unfinished)
+        self._unfinished += (token,)
+        piece = self._tokenizer.piece(self._unfinished)
         if piece.endswith("\ufffd"):
             return ""
-        self._unfinished = []
+        self._unfinished = ()
+        if not self._stop:
+            return piece
         text = self._until_stop(self._held + piece)
         safe = len(text) if self.stopped else self._start_of_possible_stop(text)
         self._held = text[safe:]

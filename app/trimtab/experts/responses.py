@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TypeAlias
 
 import torch
@@ -23,33 +23,35 @@ class Responses:
 
     def __init__(self, runner: Runner, sentences: Sequence[Sequence[int]]) -> None:
         self._runner = runner
-        self._texts = [[*runner.model.tokenizer.prefix, *sentence] for sentence in sentences]
-        self._batches = list(runner.slices([len(text) for text in self._texts], 2 * runner.slice_tokens))
-        self._passes: list[tuple[Paused, Tensor, _Maxima]] = []
+        texts = [[*runner.model.tokenizer.prefix, *sentence] for sentence in sentences]
+        batches = list(runner.slices([len(text) for text in texts], 2 * runner.slice_tokens))
+        self._batches = [[texts[index] for index in batch] for batch in batches]
+        self._order = torch.tensor(list(chain(*batches)), device=runner.model.device).argsort()
+        self._passes: list[tuple[Paused, _Maxima]] = []
 
     def of_block(self, block: int) -> Slices[Tensor]:
         """[sentences, the block's units], on the model's device. Ask for the blocks in order."""
         model = self._runner.model
         units = model.units_of(block)
-        result = torch.empty(len(self._texts), len(units), device=model.device, dtype=model.dtype)
+        result = torch.empty(len(self._order), len(units), device=model.device, dtype=model.dtype)
 
-        def pool(sentences: Tensor, maxima: _Maxima, site: Site, z: Tensor) -> None:
+        def pool(into: Tensor, maxima: _Maxima, site: Site, z: Tensor) -> None:
             if site.name in model.units.by_name:
-                result[sentences, site.units.start - units.start : site.units.stop - units.start] = maxima(z)
+                into[:, site.units.start - units.start : site.units.stop - units.start] = maxima(z)
 
-        for done, batch in enumerate(self._batches):
+        for done, part in enumerate(result.split([len(texts) for texts in self._batches])):
             yield done / len(self._batches)
             if block == 0:
-                self._begin(batch)
-            paused, sentences, maxima = self._passes[done]
-            self._runner.advance(paused, block, partial(pool, sentences, maxima))
-        return result
+                self._passes.append(self._begin(self._batches[done]))
+            paused, maxima = self._passes[done]
+            self._runner.advance(paused, block, partial(pool, part, maxima))
+        return result.index_select(0, self._order)
 
-    def _begin(self, batch: Sequence[int]) -> None:
-        model, texts = self._runner.model, [self._texts[index] for index in batch]
-        lengths, skipped = [len(text) for text in texts], len(model.tokenizer.prefix)
-        maxima = (by_runs if model.device.type == "cpu" else by_segments)(lengths, skipped, model.device)
-        self._passes.append((self._runner.begin(texts), torch.tensor(batch, device=model.device), maxima))
+    def _begin(self, texts: Sequence[Sequence[int]]) -> tuple[Paused, _Maxima]:
+        model = self._runner.model
+        pooling = by_runs if model.device.type == "cpu" else by_segments
+        maxima = pooling([len(text) for text in texts], len(model.tokenizer.prefix), model.device)
+        return self._runner.begin(texts), maxima
 
 
 def by_runs(lengths: Sequence[int], skipped: int, _: torch.device) -> _Maxima:

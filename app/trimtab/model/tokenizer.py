@@ -1,6 +1,7 @@
 """Text to tokens and back. Safe to share between threads."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import tokenizers
 
@@ -17,6 +18,8 @@ class Tokenizer:
         self._longest_token: int = max(map(len, backend.get_vocab()))
         self.prefix: list[int] = [start_token] if backend.encode("a").ids[0] == start_token else []
         """What the model expects before any text: a start token for Llama, nothing for GPT-2."""
+        self.piece = lru_cache(maxsize=2**15)(self.decode)
+        """`decode` for a tuple of a token or a few, with a memory."""
 
     def encode(self, text: str) -> list[int]:
         return list(self.backend.encode(text, add_special_tokens=False).ids)

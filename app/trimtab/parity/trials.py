@@ -1,7 +1,7 @@
 """The exact chances of words after texts, each under a trial edit and as sampling would draw them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, takewhile
 
 from torch import Tensor
@@ -64,7 +64,7 @@ def measure(
 
 
 def _after(draw: Draw, beginning: Tokens) -> Draw:
-    return replace(draw, history=(*draw.history, *beginning), refused=() if beginning else draw.refused)
+    return draw._replace(history=(*draw.history, *beginning), refused=() if beginning else draw.refused)
 
 
 def _passes(runner: Runner, texts: Sequence[_Text]) -> Iterator[list[Row]]:

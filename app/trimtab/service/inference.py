@@ -6,15 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from trimtab.engine.edits import Edit
 from trimtab.engine.engine import Engine
 from trimtab.engine.generation import Options
 from trimtab.errors import ContextExceeded, InvalidRequest
+from trimtab.experts.detection.guard import Guard
+from trimtab.experts.interventions import Plan
 from trimtab.parity.balance import Balancer
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.probabilities import Probabilities, Query, probabilities
 from trimtab.parity.words import encode_words
 from trimtab.service.contrasts import Contrasts
-from trimtab.service.detection import Detection, Watch
+from trimtab.service.detection import Detection, Watch, Watched
 from trimtab.service.limits import check_limit
 from trimtab.service.metrics import Metrics
 from trimtab.service.prompts import encode_prompt
@@ -53,15 +56,21 @@ class Inference:
             count = options.n * options.max_tokens * (1 + options.logprobs)
             check_limit("n * max_tokens * (1 + logprobs)", count, self.limits.max_logprobs)
         self.engine.check_room()  # now too, so that an overloaded server spends nothing on a refusal
-        tokens = await asyncio.to_thread(encode_prompt, self.engine.model, "prompt", prompt)
-        plan, applied = await asyncio.to_thread(self.steering.resolve, interventions)
-        guards, watched = await asyncio.to_thread(self.detection.guards, watches, options.n)
+
+        def prepare() -> tuple[
+            list[int], Plan, list[Explicit], Edit | None, tuple[list[Guard], list[Watched]]
+        ]:
+            tokens = encode_prompt(self.engine.model, "prompt", prompt)
+            plan, applied = self.steering.resolve(interventions)
+            return tokens, plan, applied, plan.edit(), self.detection.guards(watches, options.n)
+
+        # Every change of thread takes the interpreter's lock from the engine, so a plain request makes one.
+        tokens, plan, applied, edit, (guards, watched) = await asyncio.to_thread(prepare)
         balancer = None
         if balance is not None:
             solver = await asyncio.to_thread(self.contrasts.solver, balance, plan)
             self._check_room_for_words(len(tokens) + options.max_tokens, solver.spellings.longest)
             balancer = await asyncio.to_thread(Balancer, solver, prompt, len(tokens))
-        edit = await asyncio.to_thread(plan.edit)
         generation = self.engine.generate(tokens, edit, options, guards, adviser=balancer)
         return Started(generation, applied, watched, guards, balancer, self.metrics, asked_at)
 
