@@ -10,6 +10,11 @@ GPT2 = SimpleNamespace(cache_shape=(12, 12, 64), dtype=torch.bfloat16, context=1
 TOKEN_BYTES = 36_864
 
 
+def test_a_long_context_does_not_take_more_than_the_card_has():
+    llama = SimpleNamespace(cache_shape=(28, 8, 128), dtype=torch.bfloat16, context=131_072)
+    assert sized_for_gpu(read_settings(), llama, 16 * 10**9).cache_tokens * 114_688 < 8e9
+
+
 @pytest.mark.parametrize(
     ("free_bytes", "variables", "expected"),
     [

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
@@ -19,6 +19,7 @@ from trimtab.engine.edits import Gate
 from trimtab.engine.generation import Options
 from trimtab.engine.scheduler import pages_needed
 from trimtab.engine.selftest import checked_graphs
+from trimtab.errors import StartupError
 
 kernel = pytest.importorskip("trimtab.engine.kernel", reason="Triton is for Linux")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -33,9 +34,9 @@ def capturer():
 
 @contextmanager
 def with_a_gpus_cache(folder):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(graphs, "_PROMPT_TOKENS", 4)
-        patch.setattr(kernel, "attend_in_place", as_one_operation)
+    with pytest.MonkeyPatch.context() as changes:
+        changes.setattr(graphs, "_PROMPT_TOKENS", 4)
+        changes.setattr(kernel, "attend_in_place", as_one_operation)
         with open_engine(folder, max_batch=BATCH, cache_tokens=CACHE) as engine:
             engine._runner.cache = Cache(engine.model, pages_needed(BATCH, CACHE), lanes=1)
             yield engine
@@ -134,6 +135,25 @@ def test_graphs_that_fail_their_check_are_not_used_and_the_log_says_why(tiny_gpt
         assert checked_graphs(engine._runner, capture) is None
     assert "CUDA graphs are off" in caplog.text
     assert cause in caplog.text
+
+
+def test_a_kernel_that_is_wrong_only_for_long_texts_fails_the_check(tiny_gpt2, caplog):
+    def short_sighted(query, keys, values, slots, starts, lengths, scale):
+        return as_one_operation(query, keys, values, slots, starts, lengths.clamp(max=64), scale)
+
+    with with_a_gpus_cache(tiny_gpt2) as engine, patch.object(kernel, "attend_in_place", short_sighted):
+        assert checked_graphs(engine._runner, capturer()) is None
+    assert "off by" in caplog.text
+
+
+def test_a_device_that_a_failed_capture_has_broken_stops_the_start(tiny_gpt2):
+    broken = Mock(side_effect=RuntimeError("illegal memory access"))
+    with (
+        open_engine(tiny_gpt2) as engine,
+        patch.object(engine._runner, "run", broken),
+        pytest.raises(StartupError, match="illegal memory access"),
+    ):
+        checked_graphs(engine._runner, stale)
 
 
 @pytest.mark.parametrize(("heads", "cached_heads", "size"), [(2, 2, 64), (6, 2, 24)])

@@ -147,6 +147,21 @@ def test_generation_flows_beside_endless_work_and_cancelling_that_ends_it(engine
     eventually(lambda: state[-1] == "dropped")
 
 
+@pytest.mark.parametrize(("background", "share"), [(True, 4), (False, 1)])
+def test_the_servers_own_work_goes_in_smaller_slices_while_a_user_waits(engine, background, share):
+    def first_slice(runner):
+        yield 0
+        return len(next(runner.slices([1] * 10_000)))
+
+    async def scenario():
+        alone = await engine.run(first_slice, background=background)
+        with closing(engine.generate([1], None, Options(300, 0))):
+            return alone, await engine.run(first_slice, background=background)
+
+    alone, beside = asyncio.run(scenario())
+    assert alone == share * beside
+
+
 def test_work_that_raises_fails_alone(engine):
     def broken(runner):
         yield 0

@@ -10,8 +10,8 @@ from trimtab.engine.cache import PAGE
 from trimtab.engine.scheduler import Load, Scheduler, pages_needed
 
 
-def add(scheduler, prompt=1, longest=10, n=1, exclusive=False):
-    generation = Mock(options=SimpleNamespace(exclusive=exclusive), paused=False)
+def add(scheduler, prompt=1, longest=10, n=1, exclusive=False, background=False):
+    generation = Mock(options=SimpleNamespace(exclusive=exclusive), paused=False, background=background)
     state = {"cached": 0, "cache_tokens": longest, "over": False, "shared": prompt - 1 if n > 1 else 0}
     choices = [Mock(generation=generation, tokens=[0] * prompt, **state) for _ in range(n)]
     scheduler.add(choices)
@@ -47,6 +47,14 @@ def test_a_long_prompt_goes_in_slices_while_others_write():
     assert scheduler.schedule() == [(long, 100), (writing, 1)]
     long.cached = 100
     assert scheduler.schedule() == [(long, 30), (next_long, 70), (writing, 1)]
+
+
+def test_the_servers_own_prompts_go_in_small_slices_only_beside_a_user():
+    scheduler = Scheduler(max_batch=8, cache_tokens=999, prompt_tokens_per_step=80)
+    (own,) = add(scheduler, 130, 200, background=True)
+    assert scheduler.schedule() == [(own, 80)]
+    (users,) = add(scheduler, 130, 200)
+    assert scheduler.schedule() == [(own, 10), (users, 70)]
 
 
 def test_an_exclusive_request_waits_for_an_empty_batch_and_keeps_it():

@@ -121,6 +121,9 @@ def _continued(texts: Sequence[Slots], length: int, cache: Cache | None, device:
 def _fused(*states: Tensor, visible: Tensor | None, scale: float) -> Tensor:
     """Queries, keys and values, each [B, tokens, heads, size] -> [B * queries, heads, size]."""
     query, key, value = (one.transpose(1, 2) for one in states)
+    if visible is not None and (group := query.shape[1] // key.shape[1]) > 1:
+        # No fused CUDA kernel takes both a mask and shared heads.
+        key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
     output = nn.functional.scaled_dot_product_attention(
         query,
         key,

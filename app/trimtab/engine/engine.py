@@ -19,7 +19,7 @@ from trimtab.engine.edits import Edit
 from trimtab.engine.generation import Generation, Options
 from trimtab.engine.graphs import Graphs, cuda_capture
 from trimtab.engine.runner import Runner, Slices
-from trimtab.engine.scheduler import Batch, Load, Scheduler, pages_needed
+from trimtab.engine.scheduler import Batch, Load, Scheduler, pages_needed, serves_users
 from trimtab.engine.selftest import checked_graphs
 from trimtab.engine.step import Decode, decode, step
 from trimtab.errors import ContextExceeded, EngineStopped, OutOfMemory, Overloaded, StartupError
@@ -35,6 +35,7 @@ class _Task:
     slices: Slices[Any]
     result: Channel[Any]
     on_progress: Callable[[float], None] = lambda _: None
+    background: bool = False
 
     @property
     def is_detour(self) -> bool:
@@ -45,7 +46,8 @@ class _Task:
 class Engine:
     """Runs inside `with`. Call `generate` and `run` from any event loop.
 
-    `background` work is the server's own: it waits its turn, where a user's would be refused.
+    `background` work is the server's own: it waits its turn, where a user's would be refused, and it goes in
+    smaller pieces while a user's text is being written.
     """
 
     def __init__(self, model: Model, *, max_batch: int, max_queue: int, cache_tokens: int) -> None:
@@ -117,7 +119,7 @@ class Engine:
                 max_tokens=options.max_tokens,
                 context_length=self.context,
             )
-        generation = Generation(prompt, edit, options, adviser)
+        generation = Generation(prompt, edit, options, adviser, background)
         choices = [
             Choice(generation, index, self.model.tokenizer, controllers[index] if controllers else None)
             for index in range(options.n)
@@ -145,7 +147,7 @@ class Engine:
         with closing(Channel[T]()) as result:
             with self._changed:
                 self._check_room(sum(not task.is_detour for task in self._tasks), background)
-                self._tasks.append(_Task(work(self._runner), result, on_progress))
+                self._tasks.append(_Task(work(self._runner), result, on_progress, background))
                 self._changed.notify()
             return await result.receive()
 
@@ -173,6 +175,7 @@ class Engine:
         while (batch := self._wait_for_work()) is not None:
             started, contested = time.monotonic(), bool(batch and self._tasks)
             if not batch or (contested and lead <= 0):
+                self._runner.brief = self._tasks[0].background and serves_users(c for c, _ in batch)
                 send(self._advance_task())
                 lead += time.monotonic() - started
             else:

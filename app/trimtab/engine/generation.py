@@ -50,13 +50,19 @@ class Generation(Channel[Delta]):
     """A request in the engine. Iterate over it for its deltas; close it to cancel it."""
 
     def __init__(
-        self, prompt: Sequence[int], edit: Edit | None, options: Options, adviser: Adviser | None = None
+        self,
+        prompt: Sequence[int],
+        edit: Edit | None,
+        options: Options,
+        adviser: Adviser | None = None,
+        background: bool = False,
     ) -> None:
         super().__init__()
         self.prompt = prompt
         self.edit = edit
         self.options = options
         self.adviser = adviser
+        self.background = background
         self.paused = False
         """While its adviser works. All its choices wait, so that timing never decides which share a step."""
 

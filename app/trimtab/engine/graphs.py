@@ -93,6 +93,7 @@ class Graphs:
             return False
         for site, fixed in self._gates.items():
             fixed.rows.fill_(-1)
+            fixed.push.zero_()
             if new := gates.get(site):
                 for buffer, values in zip(vars(fixed).values(), vars(new).values(), strict=True):
                     buffer[: len(values)] = values
@@ -124,11 +125,11 @@ def cuda_capture(device: torch.device) -> Capture:
     def capture(work: Work) -> Work:
         with torch.cuda.device(device):
             stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(stream):
-                work()  # compiles the kernel and sets up cuBLAS, which a capture may not do
             graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-                outputs = work()
+            with torch.cuda.stream(stream):  # around the capture too, which does not leave it if it fails
+                work()  # compiles the kernel and sets up cuBLAS, which a capture may not do
+                with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+                    outputs = work()
 
         def replay() -> tuple[Tensor, Tensor]:
             graph.replay()

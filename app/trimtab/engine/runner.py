@@ -51,6 +51,8 @@ class Runner:
         self.max_edits = max_edits
         # Enough rows for matrix products to near their best rate, and few enough to keep a pass short.
         self.slice_tokens = 256 if model.device.type == "cpu" else 8192
+        self.brief = False
+        """While set, `slices` are by default a quarter of the size."""
         self.cache = Cache(model, cache_pages, lanes=PAGE if model.device.type == "cpu" else 1)
         self.buffers = EditBuffers(model, max_edits)
         self._edits: StepEdits | None = None
@@ -132,7 +134,7 @@ class Runner:
         batch: list[int] = []
         total = 0
         for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-            if batch and total + lengths[index] > (tokens or self.slice_tokens):
+            if batch and total + lengths[index] > (tokens or self.slice_tokens // (4 if self.brief else 1)):
                 yield batch
                 batch, total = [], 0
             batch.append(index)

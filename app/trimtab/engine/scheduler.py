@@ -30,6 +30,10 @@ def pages_needed(max_batch: int, cache_tokens: int) -> int:
     return 1 + cache_tokens // PAGE + 3 * max_batch
 
 
+def serves_users(choices: Iterable[Choice]) -> bool:
+    return not all(choice.generation.background for choice in choices)
+
+
 class Scheduler:
     """First come, first served. A choice reserves every slot that it may need, so it is never evicted.
 
@@ -66,15 +70,17 @@ class Scheduler:
             self._admit()
         batch: Batch = []
         budget = self._prompt_tokens_per_step
+        kept_for_users = budget * 7 // 8 if serves_users(self._running) else 0
         unread: set[Generation] = set()
         for choice in self._running:
             if choice.generation.paused or choice.generation in unread:
                 continue
             count = len(choice.tokens) - choice.cached
             if count > 1:  # a long prompt goes in slices, beside the rows that are writing
-                if count > budget:
+                room = max(budget - kept_for_users, 0) if choice.generation.background else budget
+                if count > room:
                     unread.add(choice.generation)
-                count = min(count, budget)
+                count = min(count, room)
                 budget -= count
             if count:
                 batch.append((choice, count))

@@ -53,7 +53,7 @@ def sized_for_gpu(settings: Settings, model: Model, free_bytes: int) -> Settings
     max_batch = chosen.get("max_batch", _GPU_BATCH)
     token_bytes = 2 * prod(model.cache_shape) * model.dtype.itemsize
     room = free_bytes // 2 // token_bytes - PAGE * pages_needed(max_batch, 0)
-    cache_tokens = max(min(room, max_batch * model.context), 2 * model.context)
+    cache_tokens = max(min(room, max_batch * model.context), min(2 * model.context, 8192))
     return settings.model_copy(update={"max_batch": max_batch, "cache_tokens": cache_tokens} | chosen)
 
 

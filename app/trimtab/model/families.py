@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from transformers import PreTrainedConfig
+
 
 @dataclass(frozen=True)
 class Family:
@@ -47,3 +49,7 @@ FAMILIES = {
         settings=("num_attention_heads", "hidden_act", "rms_norm_eps", "rope_parameters"),
     ),
 }
+
+
+def rope_type(config: PreTrainedConfig) -> str | None:
+    return (getattr(config, "rope_parameters", None) or {}).get("rope_type")

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTra
 from transformers.activations import NewGELUActivation
 
 from trimtab.errors import StartupError
-from trimtab.model.families import FAMILIES, Family
+from trimtab.model.families import FAMILIES, Family, rope_type
 from trimtab.model.hardware import choose_device, choose_dtype, choose_table
 from trimtab.model.layers import Gelu, Head, Linear, weight_of
 from trimtab.model.lone_row import Table
@@ -69,6 +69,8 @@ def _read_network(name: str) -> PreTrainedModel:
     config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     if config.model_type not in FAMILIES:
         raise ValueError(f"its family is {config.model_type}, and Trimtab runs {' and '.join(FAMILIES)}.")
+    if rope_type(config) == "longrope":
+        raise ValueError("with longrope, one long text would change the positions of all in its batch.")
     loaded = AutoModelForCausalLM.from_pretrained(
         name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
     )
