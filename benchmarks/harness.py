@@ -75,7 +75,8 @@ def serve(options, *, starters, **limits):
         }
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TRIMTAB_")}
         environment |= {f"TRIMTAB_{name.upper()}": str(value) for name, value in (settings | limits).items()}
-        pool = httpx.Limits(max_connections=None)
+        # None are kept, since httpx can close an idle connection just as another thread takes it.
+        pool = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         command = [Path(sys.executable).with_name("trimtab"), "serve", "--port", str(port)]
         with (
             subprocess.Popen(command, env=environment, stderr=log) as process,

@@ -10,6 +10,7 @@ from benchmarks.harness import add_model
 
 PARTS = {
     "serving": "generation over HTTP",
+    "tenfold": "ten times the clients and texts",
     "ranking": "ranking football.json over HTTP, and generation beside it",
     "precision": "the distance from float32",
     "engine": "generation at the engine, with random weights: needs no web stack, network or data",

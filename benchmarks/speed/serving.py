@@ -1,4 +1,4 @@
-"""Generation over HTTP: against the baselines, with and without steering, with mixed lengths, and tenfold."""
+"""Generation over HTTP: against the baselines, with and without steering, and with mixed lengths."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,7 @@ from functools import partial
 from benchmarks import memory
 from benchmarks.clients import CLIENTS, Streams, request, together
 from benchmarks.harness import serve
-from benchmarks.rounds import per_second, seconds, show, show_ratio, take_turns
+from benchmarks.rounds import per_second, show_ratio
 from benchmarks.speed.baselines import Recipe, Stock, against_baselines
 from trimtab.datasets.starters import STARTERS, starter_sentences
 
@@ -77,27 +77,6 @@ def mixed(server, stock):
     print(f"mixed lengths: {ours:.0f} tokens/s, {ours / static:.1f}x a static batch, {streams}")
 
 
-def tenfold(server, rounds):
-    def clients(count):
-        together(
-            partial(write, server), [request(client, 50) | {"max_tokens": 16} for client in range(count)]
-        )
-
-    def texts(count):
-        numbered = [f"{SENTENCES[number % 200]} {number}" for number in range(count)]
-        server.call("POST", "/detect", {"texts": numbered, "concepts": [STARTERS[0]]})
-
-    for work, count in ((clients, 25), (texts, 200)):
-        peaks = []
-        for size in (count, 10 * count):
-            memory.reset_peak(server.pid)
-            work(size)
-            peaks.append(memory.peak(server.pid))
-        times = take_turns(rounds, few=partial(seconds, work, count), many=partial(seconds, work, 10 * count))
-        show(f"time of {10 * count} {work.__name__} over {count}", times["many"] / times["few"])
-        print("  peak memory: {:.2f} GB, then {:.2f}".format(*peaks))
-
-
 def main(options):
     with serve(options, starters=True, calibration_samples=1) as server:
         print(server.describe())
@@ -108,4 +87,3 @@ def main(options):
         steering(server, options.rounds)
         mixed(server, stock)
         print(f"peak memory: {memory.peak(server.pid):.2f} GB")
-        tenfold(server, options.rounds)
