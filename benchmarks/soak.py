@@ -22,6 +22,7 @@ from trimtab.datasets.starters import STARTERS, starter_sentences
 from trimtab.model.loading import load_model
 
 CLIENTS, SECONDS, TOKENS, TIME_OUT, LEAVING = 200, 300, 16, 30, 0.1
+REPLAYED = 1000  # answers, at most: stock transformers takes over 0.1 s for each
 LIMITS = {"max_batch": 32, "max_queue": 32}  # room for 128 of the clients, so that the rest are overload
 
 
@@ -143,7 +144,7 @@ def main():
         uploads = [client.ok("GET", f"/concepts/upload-{minute}?wait=290") for minute in range(SECONDS // 60)]
         print("uploads:", Counter(upload["status"] for upload in uploads))
         print("log levels:", Counter(event["level"] for one in servers + workers for event in one.events))
-    compare_with_stock(options.model, load.answers, experts)
+    compare_with_stock(options.model, load.answers[:: len(load.answers) // REPLAYED + 1], experts)
 
 
 if __name__ == "__main__":

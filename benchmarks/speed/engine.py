@@ -1,4 +1,7 @@
-"""Generation at the engine, on gpt2's shape: 256 requests on a GPU, and 32 on a CPU."""
+"""Generation at the engine, on gpt2's shape: 256 requests on a GPU, and 32 on a CPU.
+
+On a CPU, trust the part `serving`: here the baselines' threads and the engine's slow each other.
+"""
 
 import asyncio
 import gc
@@ -43,7 +46,7 @@ def main(options):
         edits = [do(model.units, [(its, 1)]) for its in experts]
         with Engine(model, max_batch=requests, max_queue=requests, cache_tokens=128 * requests) as engine:
             print(
-                f"on {model.device} in {model.dtype}, with{'' if engine.uses_graphs else ' no'} CUDA graphs"
+                f"on {model.device} in {model.precision}, with{'' if engine.uses_graphs else ' no'} CUDA graphs"
             )
             gc.freeze()  # as the server does
             against_baselines(

@@ -38,7 +38,7 @@ def main(options):
                 memory.reset_peak(os.getpid())
                 before, peak = memory.resident(os.getpid()), partial(memory.peak, os.getpid())
             taken = seconds(asyncio.run, engine.run(work))
-            print(f"{model.units.count} units on {model.device} in {model.dtype}: {taken:.2f} s")
+            print(f"{model.units.count} units on {model.device} in {model.precision}: {taken:.2f} s")
             print(f"memory beyond the weights: {peak() - before:.2f} GB", flush=True)
         rate = floor_for(folder, options.dtype).rate(
             [512 if model.device.type == "cpu" else 16_384], head=False, duration=10

@@ -17,7 +17,7 @@ def tenfold(server, rounds):
         )
 
     def texts(count):
-        numbered = [f"{SENTENCES[number % 200]} {number}" for number in range(count)]
+        numbered = [f"{SENTENCES[number % 200]} {number // 200}" for number in range(count)]
         server.call("POST", "/detect", {"texts": numbered, "concepts": [STARTERS[0]]})
 
     for work, count in ((clients, 25), (texts, 200)):
