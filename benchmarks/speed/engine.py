@@ -45,9 +45,7 @@ def main(options):
         experts = [random_experts(model.units, rng) for _ in prompts]
         edits = [do(model.units, [(its, 1)]) for its in experts]
         with Engine(model, max_batch=requests, max_queue=requests, cache_tokens=128 * requests) as engine:
-            print(
-                f"on {model.device} in {model.precision}, with{'' if engine.uses_graphs else ' no'} CUDA graphs"
-            )
+            print(f"on {model.device} in {model.precision}; CUDA graphs: {engine.uses_graphs}")
             gc.freeze()  # as the server does
             against_baselines(
                 options.rounds,
