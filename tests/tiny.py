@@ -5,16 +5,17 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedTokenizerFast
 
 CONTEXT = 320
 END = "<|endoftext|>"
+ENCODERS = ("bert", "roberta")
 CATS = [f"The cat {verb} {place}." for verb in ("sat", "slept", "purred") for place in ("here", "on a mat")]
 BOATS = [f"A boat {verb} {place}." for verb in ("sank", "sailed", "turned") for place in ("away", "in port")]
 RAIN = [f"Rain {verb} {place}!" for verb in ("fell", "poured", "dripped") for place in ("down", "all night")]
 
 
-def save_model(folder, family="gpt2", seed=0, *, ends=False):
+def save_model(folder, family="gpt2", seed=0, *, ends=False, chat_template=None, **settings):
     """Unless `ends`, the end token is one that the model cannot draw, so lengths are known in advance."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -24,9 +25,11 @@ def save_model(folder, family="gpt2", seed=0, *, ends=False):
         vocab_size=300, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
     )
     tokenizer.train_from_iterator(CATS + BOATS + RAIN, trainer)
-    if family == "llama":
-        tokenizer.post_processor = processors.TemplateProcessing(f"{END} $A", special_tokens=[(END, 0)])
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END).save_pretrained(folder)
+    if family in ("llama", "mistral", *ENCODERS):
+        around = f"{END} $A {END}" if family in ENCODERS else f"{END} $A"
+        tokenizer.post_processor = processors.TemplateProcessing(around, special_tokens=[(END, 0)])
+    stock = PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END, chat_template=chat_template)
+    stock.save_pretrained(folder)
 
     shape = {
         "vocab_size": tokenizer.get_vocab_size(),
@@ -38,22 +41,31 @@ def save_model(folder, family="gpt2", seed=0, *, ends=False):
         "bos_token_id": 0,
         "eos_token_id": 0,
     }
+    if family in ENCODERS:
+        shape |= {"intermediate_size": 48, "pad_token_id": 1}
+    elif family != "gpt2":
+        shape |= {"intermediate_size": 48, "num_key_value_heads": 2}
     torch.manual_seed(seed)
-    llama = LlamaConfig(**shape, num_key_value_heads=2, intermediate_size=48)
-    network = AutoModelForCausalLM.from_config(GPT2Config(**shape) if family == "gpt2" else llama)
+    network = _loader(family).from_config(AutoConfig.for_model(family, **shape | settings))
     for name, weight in network.named_parameters():
         if name.endswith("bias"):  # they start at zero, which would hide a lost one
             weight.data.normal_(0, 0.1)
-    network.generation_config.eos_token_id = 0 if ends else shape["vocab_size"]
+    if family not in ENCODERS:
+        network.generation_config.eos_token_id = 0 if ends else shape["vocab_size"]
     network.save_pretrained(folder)
     return str(folder)
+
+
+def _loader(family):
+    return AutoModelForMaskedLM if family in ENCODERS else AutoModelForCausalLM
 
 
 class Stock:
     """Stock transformers with plain forward hooks: one text at a time, no cache, float32, on the CPU."""
 
     def __init__(self, name):
-        self.network = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        family = AutoConfig.from_pretrained(name).model_type
+        self.network = _loader(family).from_pretrained(name, dtype=torch.float32)
 
     @contextmanager
     def steered(self, settings):

@@ -151,6 +151,12 @@ class ContextExceeded(TrimtabError):
     status, code = 422, "context_exceeded"
 
 
+class CannotWrite(TrimtabError):
+    """The model is an encoder, which only ranks and detects."""
+
+    status, code = 422, "cannot_write"
+
+
 class TooManyJobs(TrimtabError):
     """Too many uploads and audits are waiting."""
 

@@ -56,11 +56,11 @@ def test_a_unit_that_reaches_the_ap_asked_for_is_never_skipped(seed):
 
 
 @pytest.mark.parametrize("pooling", [by_runs, by_segments])
-@pytest.mark.parametrize("skipped", [0, 1])
-def test_both_ways_of_pooling_take_each_sentences_maximum(pooling, skipped):
-    lengths, z = [2, 2, 3, 9, 9], torch.randn(25, 7, generator=torch.Generator().manual_seed(0))
-    expected = torch.stack([part[skipped:].amax(dim=0) for part in z.split(lengths)])
-    assert torch.equal(pooling(lengths, skipped, z.device)(z), expected)
+@pytest.mark.parametrize(("before", "after"), [(0, 0), (1, 0), (1, 1)])
+def test_both_ways_of_pooling_take_each_sentences_maximum(pooling, before, after):
+    lengths, z = [3, 3, 4, 9, 9], torch.randn(28, 7, generator=torch.Generator().manual_seed(0))
+    expected = torch.stack([part[before : len(part) - after].amax(dim=0) for part in z.split(lengths)])
+    assert torch.equal(pooling(lengths, before, after, z.device)(z), expected)
 
 
 def test_a_ranking_pauses_after_each_block_of_each_slice_and_other_passes_may_come_between(engine):

@@ -3,7 +3,6 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import BertConfig, LlamaConfig
 
 from tests.tiny import END, Stock, save_model
 from trimtab.errors import StartupError
@@ -79,20 +78,6 @@ def test_a_special_token_in_a_users_text_is_text(engine):
 
 def test_an_empty_prompt_is_the_start_token(engine):
     assert engine.model.tokenizer.encode_prompt("") == [0]
-
-
-def test_another_family_is_refused_by_name(tmp_path):
-    BertConfig().save_pretrained(tmp_path)
-    with pytest.raises(StartupError, match="family is bert"):
-        load_model(str(tmp_path))
-
-
-def test_rotary_positions_that_depend_on_the_batch_are_refused_by_name(tmp_path):
-    factors = {"short_factor": [1.0] * 64, "long_factor": [2.0] * 64, "factor": 2.0}
-    rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 1024} | factors
-    LlamaConfig(rope_parameters=rope).save_pretrained(tmp_path)
-    with pytest.raises(StartupError, match="with longrope"):
-        load_model(str(tmp_path))
 
 
 def test_a_folder_without_a_tokenizer_is_refused(tiny_gpt2, tmp_path):

@@ -12,6 +12,11 @@ from trimtab.errors import InvalidRequest, LimitExceeded
 from trimtab.experts.sentences import Sentence, Source
 from trimtab.model.tokenizer import Tokenizer
 
+_NO_NEGATIVES = {
+    True: "Leave the field out to have the model write its own.",
+    False: "This model is an encoder, and cannot write its own.",
+}
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -27,6 +32,7 @@ class DatasetBuilder:
     max_sentences: int
     sample_size: int
     max_tokens: int
+    writes_negatives: bool = True
 
     def build(
         self,
@@ -48,9 +54,9 @@ class DatasetBuilder:
         used: set[str] = set()
         for name, positive in (("positives", True), ("negatives", False)):
             side = [sentence for sentence in sentences if sentence.positive == positive]
-            if not side and (positive or negatives is not None):
-                advice = "" if positive else " Leave the field out to have the model write its own."
-                raise InvalidRequest(" ".join([f"{name} has no sentence to use.", *warnings]) + advice)
+            if not side and (positive or negatives is not None or not self.writes_negatives):
+                advice = [] if positive else [_NO_NEGATIVES[self.writes_negatives]]
+                raise InvalidRequest(" ".join([f"{name} has no sentence to use.", *warnings, *advice]))
             used |= self._sample(name, side)
             if len(side) > self.sample_size:
                 warnings.append(f"A seeded sample of {self.sample_size} of the {len(side)} {name} is ranked.")

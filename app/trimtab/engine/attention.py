@@ -1,4 +1,4 @@
-"""Causal attention for rows packed into one line of tokens, with or without the cache."""
+"""Attention for rows packed into one line of tokens: causal, with or without the cache, or both ways."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -60,15 +60,17 @@ class Attention:
                 alike[len(places), len(keys).bit_length(), row.start == 0][places] = keys
 
         self._groups: list[tuple[slice | Tensor, Attend]] = [
-            (_index(list(texts), model.device), _in_place(InPlace(cache, list(texts.values()), model.heads)))
+            (_index(list(texts), model.device), InPlace(cache, list(texts.values()), model.heads))
             for texts in singles.values()
             if cache
         ]
         for (length, _, whole), members in alike.items():
             index = _index([place for places in members for place in places], model.device)
             texts = list(members.values())
-            attend = _whole(index, length) if whole else _continued(texts, length, cache, model.device)
-            self._groups.append((index, attend))
+            if whole:
+                self._groups.append((index, _whole(index, length, causal=model.family.writes)))
+            else:
+                self._groups.append((index, _continued(texts, length, cache, model.device)))
 
     def __call__(self, block: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         if self._cache:
@@ -88,16 +90,12 @@ def _index(places: Sequence[int], device: torch.device) -> slice | Tensor:
     return torch.tensor(places, device=device)
 
 
-def _in_place(attention: InPlace) -> Attend:
-    return lambda block, query, _, __, scale: attention(block, query, scale)
-
-
-def _whole(index: slice | Tensor, length: int) -> Attend:
+def _whole(index: slice | Tensor, length: int, causal: bool) -> Attend:
     """For rows that start their texts, and so see only themselves."""
 
     def attend(_: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         by_row = (states.unflatten(0, (-1, length)) for states in (query, key[index], value[index]))
-        return _fused(*by_row, visible=None, scale=scale)
+        return _fused(*by_row, scale=scale, causal=causal)
 
     return attend
 
@@ -118,7 +116,7 @@ def _continued(texts: Sequence[Slots], length: int, cache: Cache | None, device:
     return attend
 
 
-def _fused(*states: Tensor, visible: Tensor | None, scale: float) -> Tensor:
+def _fused(*states: Tensor, scale: float, visible: Tensor | None = None, causal: bool = False) -> Tensor:
     """Queries, keys and values, each [B, tokens, heads, size] -> [B * queries, heads, size]."""
     query, key, value = (one.transpose(1, 2) for one in states)
     if visible is not None and (group := query.shape[1] // key.shape[1]) > 1:
@@ -129,7 +127,7 @@ def _fused(*states: Tensor, visible: Tensor | None, scale: float) -> Tensor:
         key,
         value,
         attn_mask=visible,
-        is_causal=visible is None,
+        is_causal=causal,
         scale=scale,
         enable_gqa=key.shape[1] != query.shape[1],
     )

@@ -79,8 +79,8 @@ class InPlace:
         self._mask = torch.from_numpy(np.where(visible, 0, -np.inf)).to(cache.values[0].dtype)
         self._value_rows = _bags(slots[seen] * cached_heads, cached_head)
 
-    def __call__(self, block: int, query: Tensor, scale: float) -> Tensor:
-        """[Q, heads, size] -> [Q, heads, size]."""
+    def __call__(self, block: int, query: Tensor, _key: Tensor, _value: Tensor, scale: float) -> Tensor:
+        """[Q, heads, size] -> [Q, heads, size]. The new keys and values are in the cache already."""
         keys, values = self._cache.tables[block]
         scores = _weighted_sums(keys, self._key_rows, query.index_select(0, self._readers))
         shares = self._mask.add(scores.take(self._scores), alpha=scale).softmax(dim=2)  # [Q, heads, K]

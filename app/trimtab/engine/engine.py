@@ -56,12 +56,13 @@ class Engine:
         self.context = min(model.context, cache_tokens)
         self._cache_tokens = cache_tokens
         self._max_queue = max_queue
+        writes = model.family.writes
         try:
-            self._runner = Runner(model, max_batch, pages_needed(max_batch, cache_tokens))
+            self._runner = Runner(model, max_batch, pages_needed(max_batch, cache_tokens) if writes else 1)
         except torch.OutOfMemoryError as error:
             raise StartupError(str(OutOfMemory())) from error
         self._decode: Decode = partial(decode, self._runner)
-        if model.device.type == "cuda":
+        if writes and model.device.type == "cuda":
             self._decode = checked_graphs(self._runner, cuda_capture(model.device)) or self._decode
         self._thread = threading.Thread(target=self._main, name="engine", daemon=True)
         self._changed = threading.Condition()  # guards the three below
@@ -110,6 +111,7 @@ class Engine:
 
         `controllers` has one for each choice, or none.
         """
+        self.model.check_writes()
         if len(prompt) + options.max_tokens > self.context:
             holder = "the model's context" if self.context == self.model.context else "this server's cache"
             raise ContextExceeded(

@@ -16,10 +16,11 @@ from trimtab.model.model import Site
 
 class FlatBlock(nn.Module):
     def __init__(
-        self, stock: GPT2Block, sites: Sequence[Site], at_site: Callable[[Site, Tensor], Tensor]
+        self, stock: nn.Module, sites: Sequence[Site], at_site: Callable[[Site, Tensor], Tensor]
     ) -> None:
         """`sites` are its first norm, its four linear layers and its output. All go through `at_site`."""
         super().__init__()
+        assert isinstance(stock, GPT2Block)
         self._sites = sites
         self._at_site = at_site
         attention, mlp = stock.attn, stock.mlp

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
-from transformers.models.gpt2.modeling_gpt2 import GPT2Block
 
 from trimtab.engine.attention import Attend, Attention, Row, packed_attention
 from trimtab.engine.buffers import EditBuffers
@@ -64,8 +63,8 @@ class Runner:
         self._watch(model.stream.embedding)
         for number, (norm, output) in enumerate(zip(model.stream.norms, model.stream.outputs, strict=True)):
             layers = [site for site in model.units.sites if site.units.start in model.units_of(number)]
-            if isinstance(block := self._block(number), GPT2Block):
-                flat = FlatBlock(block, [norm, *layers, output], self._at_site)
+            if model.family.flat:
+                flat = FlatBlock(self._block(number), [norm, *layers, output], self._at_site)
                 model.network.set_submodule(output.name, flat)
             else:
                 self._watch(norm, *layers, output)
@@ -78,7 +77,8 @@ class Runner:
         filler = Row([0], rows[-1].edit, np.arange(1) if cached else None)
         rows = [*rows, *[filler] * padding(length, device)]
         tokens = [token for row in rows for token in row.tokens]
-        positions = [at for row in rows for at in range(row.start, row.start + len(row.tokens))]
+        first = self.model.first_position
+        positions = [first + at for row in rows for at in range(row.start, row.start + len(row.tokens))]
         edits = self.buffers.bind([row.edit for row in rows for _ in row.tokens])
         attention = Attention(self.model, rows, self.cache if cached else None)
         with self._observed(observe, length):

@@ -59,17 +59,7 @@ class Learner:
         ordinary = [tokens for passage in pool if (tokens := self.reader.encode(passage).tokens)]
         fit = await self._fit(examples, ordinary, lambda done: on_progress(0.3 * done))
 
-        weighted = [self._weighted(*pair) for pair in zip(examples, fit.attention, strict=True)]
-        positives, negatives = (_some([w for w in weighted if w.positive == side]) for side in (True, False))
-        statistics = await self.engine.run(
-            partial(gather, sentences=positives + negatives),
-            lambda done: on_progress(0.3 + 0.1 * done),
-            background=True,
-        )
-        calibrator = Calibrator(self.engine, self.reader, fit.detector, statistics, self.samples)
-        calibration = await calibrator.calibrate(
-            positives, ordinary, lambda done: on_progress(0.4 + 0.6 * done)
-        )
+        statistics, calibration = await self._steering(examples, fit, ordinary, on_progress)
 
         labels, scores = [example.positive for example in examples], fit.held_out
         auroc = quality.auroc(labels, scores) if scores else None
@@ -82,6 +72,28 @@ class Learner:
             held_out_auroc=auroc,
             thresholds=quality.operating_points(labels, scores, threshold),
             doubts=quality.doubts(labels, lengths, auroc) + levels.doubts(calibration),
+        )
+
+    async def _steering(
+        self,
+        examples: Sequence[Example],
+        fit: Fit,
+        ordinary: Sequence[Sequence[int]],
+        on_progress: Callable[[float], None],
+    ) -> tuple[Statistics, levels.Calibration]:
+        """Both are empty for an encoder, which has no text to steer."""
+        if not self.engine.model.family.writes:
+            return Statistics(*torch.empty(4, 0)), {}
+        weighted = [self._weighted(*pair) for pair in zip(examples, fit.attention, strict=True)]
+        positives, negatives = (_some([w for w in weighted if w.positive == side]) for side in (True, False))
+        statistics = await self.engine.run(
+            partial(gather, sentences=positives + negatives),
+            lambda done: on_progress(0.3 + 0.1 * done),
+            background=True,
+        )
+        calibrator = Calibrator(self.engine, self.reader, fit.detector, statistics, self.samples)
+        return statistics, await calibrator.calibrate(
+            positives, ordinary, lambda done: on_progress(0.4 + 0.6 * done)
         )
 
     async def _fit(

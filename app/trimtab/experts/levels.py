@@ -106,7 +106,8 @@ def _effects(mode: Mode, points: Sequence[Point]) -> list[float]:
 
 
 def doubts(calibration: Calibration) -> list[str]:
-    curve = calibration["induce"]
+    if not (curve := calibration.get("induce")):
+        return []
     strengths, rates = zip(*((point.strength, point.concept_rate) for point in curve.points), strict=True)
     if (rate := np.interp(curve.levels["strong"], strengths, rates)) >= 0.5:
         return []

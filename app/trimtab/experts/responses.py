@@ -23,7 +23,8 @@ class Responses:
 
     def __init__(self, runner: Runner, sentences: Sequence[Sequence[int]]) -> None:
         self._runner = runner
-        texts = [[*runner.model.tokenizer.prefix, *sentence] for sentence in sentences]
+        tokenizer = runner.model.tokenizer
+        texts = [[*tokenizer.prefix, *sentence, *tokenizer.suffix] for sentence in sentences]
         batches = list(runner.slices([len(text) for text in texts], 2 * runner.slice_tokens))
         self._batches = [[texts[index] for index in batch] for batch in batches]
         self._order = torch.tensor(list(chain(*batches)), device=runner.model.device).argsort()
@@ -50,23 +51,27 @@ class Responses:
     def _begin(self, texts: Sequence[Sequence[int]]) -> tuple[Paused, _Maxima]:
         model = self._runner.model
         pooling = by_runs if model.device.type == "cpu" else by_segments
-        maxima = pooling([len(text) for text in texts], len(model.tokenizer.prefix), model.device)
+        added = len(model.tokenizer.prefix), len(model.tokenizer.suffix)
+        maxima = pooling([len(text) for text in texts], *added, model.device)
         return self._runner.begin(texts), maxima
 
 
-def by_runs(lengths: Sequence[int], skipped: int, _: torch.device) -> _Maxima:
-    """A reduction for each run of equally long sentences. The first `skipped` tokens of each do not count."""
+def by_runs(lengths: Sequence[int], before: int, after: int, _: torch.device) -> _Maxima:
+    """A reduction for each run of equally long sentences. Tokens added `before` and `after` do not count."""
     runs = [(len(list(run)), length) for length, run in groupby(lengths)]
 
     def maxima(z: Tensor) -> Tensor:
         parts = zip(runs, z.split([count * length for count, length in runs]), strict=True)
-        return torch.cat([part.unflatten(0, shape)[:, skipped:].amax(dim=1) for shape, part in parts])
+        own = (part.unflatten(0, shape)[:, before : shape[1] - after] for shape, part in parts)
+        return torch.cat([run.amax(dim=1) for run in own])
 
     return maxima
 
 
-def by_segments(lengths: Sequence[int], skipped: int, device: torch.device) -> _Maxima:
+def by_segments(lengths: Sequence[int], before: int, after: int, device: torch.device) -> _Maxima:
     """The same in one kernel, for a GPU. On a CPU it is twenty times slower."""
-    parts = torch.tensor([0, *(part for length in lengths for part in (skipped, length - skipped))])
+    parts = torch.tensor(
+        [0, *(part for length in lengths for part in (before, length - before - after, after))]
+    )
     offsets = parts.cumsum(dim=0).to(device)
-    return lambda z: torch.segment_reduce(z, "max", offsets=offsets, unsafe=True)[1::2]
+    return lambda z: torch.segment_reduce(z, "max", offsets=offsets, unsafe=True)[1::3]

@@ -26,7 +26,9 @@ _PASSAGES_FOR_DETECTORS = 32
 
 
 def sentence_limit(model: Model, limits: Limits) -> int:
-    return min(limits.max_sentence_tokens, model.context - len(model.tokenizer.prefix))
+    return min(
+        limits.max_sentence_tokens, model.context - len(model.tokenizer.prefix) - len(model.tokenizer.suffix)
+    )
 
 
 @dataclass(frozen=True)
@@ -52,27 +54,26 @@ class ConceptJob:
             unseen = pool[_PASSAGES_FOR_DETECTORS:]  # or none of them could be held out
             negatives = written = matched_negatives(unseen, positives, wanted, tokenizer, max_tokens)
 
-        work = partial(
-            rank,
-            positives=[tokenizer.encode_up_to(text, max_tokens)[0] for text in positives],
-            negatives=[tokenizer.encode_up_to(text, max_tokens)[0] for text in negatives],
-            keep=self.limits.stored_experts,
-        )
+        def encode(texts: list[str]) -> list[list[int]]:
+            """BERT's tokenizer leaves nothing of a sentence of invisible characters."""
+            return [tokenizer.encode_up_to(text, max_tokens)[0] or [tokenizer.start_token] for text in texts]
+
+        keep = self.limits.stored_experts
+        work = partial(rank, positives=encode(positives), negatives=encode(negatives), keep=keep)
         experts = await self.engine.run(work, on_progress, background=True)
         return experts, [Sentence(text, positive=False, source="model") for text in written]
 
     async def learn(self, version_id: int, threshold: float | None, on_progress: OnProgress) -> Learned:
         """For a version whose ranking, and so whose negatives, are stored."""
-        pool, on_progress = await self._pool(_PASSAGES_FOR_DETECTORS, 0.15, on_progress)
+        passages = _PASSAGES_FOR_DETECTORS if self.engine.model.family.writes else 0
+        pool, on_progress = await self._pool(passages, 0.15, on_progress)
         max_tokens = sentence_limit(self.engine.model, self.limits)
         learner = Learner(self.engine, self.reader, max_tokens, self.limits.calibration_samples)
         threshold = DEFAULT_THRESHOLD if threshold is None else threshold
         return await learner.learn(self._used(version_id), pool, threshold, on_progress)
 
     def _used(self, version_id: int) -> list[Sentence]:
-        return [
-            sentence for sentence in self.catalogue.sentences(version_id, Window()).items if sentence.used
-        ]
+        return self.catalogue.sentences(version_id, Window(), only_used=True).items
 
     async def _pool(self, size: int, share: float, on_progress: OnProgress) -> tuple[list[str], OnProgress]:
         """The first `size` passages, and the progress that is left: writing them takes `share` of it."""

@@ -1,6 +1,7 @@
 """The architectures that the engine computes exactly, and where their units are."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from transformers import PreTrainedConfig
 
@@ -14,42 +15,103 @@ class Family:
     layers: tuple[str, ...]
     """Each block's linear layers, whose outputs are the units."""
     norm: str
-    """Each block's norm before its attention."""
+    """Each block's first norm. In a model that writes, it is what attention reads."""
     settings: tuple[str, ...]
     """Entries of the configuration that change the output without showing in the weights."""
+    writes: bool = True
+    """False for an encoder: its tokens see both ways, and it has no output head."""
+    flat: bool = False
+    """Whether the engine runs its blocks as straight-line code. Otherwise they are stock, under hooks."""
+    counts_from_padding: bool = False
+    """Whether the first position is the one after the padding token's number."""
 
+
+_GPT2 = Family(
+    embedding="transformer.wte",
+    blocks="transformer.h",
+    layers=("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"),
+    norm="ln_1",
+    settings=(
+        "n_head",
+        "activation_function",
+        "layer_norm_epsilon",
+        "scale_attn_weights",
+        "scale_attn_by_inverse_layer_idx",
+    ),
+    flat=True,
+)
+_LLAMA = Family(
+    embedding="model.embed_tokens",
+    blocks="model.layers",
+    layers=(
+        "self_attn.q_proj",
+        "self_attn.k_proj",
+        "self_attn.v_proj",
+        "self_attn.o_proj",
+        "mlp.gate_proj",
+        "mlp.up_proj",
+        "mlp.down_proj",
+    ),
+    norm="input_layernorm",
+    settings=("num_attention_heads", "hidden_act", "rms_norm_eps", "rope_parameters"),
+)
+_BERT = Family(
+    embedding="embeddings.word_embeddings",
+    blocks="encoder.layer",
+    layers=(
+        "attention.self.query",
+        "attention.self.key",
+        "attention.self.value",
+        "attention.output.dense",
+        "intermediate.dense",
+        "output.dense",
+    ),
+    norm="attention.output.LayerNorm",
+    settings=("num_attention_heads", "hidden_act", "layer_norm_eps", "pad_token_id"),
+    writes=False,
+)
 
 FAMILIES = {
-    "gpt2": Family(
-        embedding="transformer.wte",
-        blocks="transformer.h",
-        layers=("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"),
-        norm="ln_1",
-        settings=(
-            "n_head",
-            "activation_function",
-            "layer_norm_epsilon",
-            "scale_attn_weights",
-            "scale_attn_by_inverse_layer_idx",
-        ),
-    ),
-    "llama": Family(
-        embedding="model.embed_tokens",
-        blocks="model.layers",
-        layers=(
-            "self_attn.q_proj",
-            "self_attn.k_proj",
-            "self_attn.v_proj",
-            "self_attn.o_proj",
-            "mlp.gate_proj",
-            "mlp.up_proj",
-            "mlp.down_proj",
-        ),
-        norm="input_layernorm",
-        settings=("num_attention_heads", "hidden_act", "rms_norm_eps", "rope_parameters"),
-    ),
+    "gpt2": _GPT2,
+    "llama": _LLAMA,
+    "mistral": _LLAMA,
+    "qwen2": _LLAMA,
+    "qwen3": _LLAMA,
+    "bert": _BERT,
+    "roberta": replace(_BERT, counts_from_padding=True),
 }
+"""By transformers' `model_type`."""
 
 
 def rope_type(config: PreTrainedConfig) -> str | None:
     return (getattr(config, "rope_parameters", None) or {}).get("rope_type")
+
+
+def objections(config: PreTrainedConfig) -> Iterator[str]:
+    """All that the engine would compute wrongly in this model."""
+
+    def setting(name: str) -> object:
+        return getattr(config, name, None)
+
+    family = FAMILIES.get(config.model_type)
+    if not family:
+        yield f"its family is {config.model_type}, and Trimtab runs {', '.join(FAMILIES)}"
+    elif setting("is_causal") is False if family.writes else config.is_decoder:
+        yield f"its {'is_causal' if family.writes else 'is_decoder'} changes which tokens see one another"
+    if window := _sliding_window(config):
+        yield f"it has a sliding window (sliding_window is {window}), which the engine does not apply"
+    for cap in filter(setting, ("attn_logit_softcapping", "final_logit_softcapping")):
+        yield f"it has capped logits ({cap})"
+    if rope_type(config) == "longrope":
+        yield "with longrope, one long text would change the positions of all in its batch"
+    if (positions := setting("position_embedding_type")) not in (None, "absolute") and family:
+        yield f"its position_embedding_type is {positions}"
+    if setting("quantization_config"):
+        yield "its weights are quantized (quantization_config)"
+
+
+def _sliding_window(config: PreTrainedConfig) -> int | None:
+    """None too if no block uses it, or if it spans the whole context."""
+    window: int | None = getattr(config, "sliding_window", None)
+    used = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+    return window if window and used and window < getattr(config, "max_position_embeddings", 2**63) else None

@@ -37,12 +37,9 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
 
 
-def choose_table(name: str, device: torch.device, parameters: int) -> Table | None:
+def choose_table(name: str, device: torch.device, parameters: int, writes: bool) -> Table | None:
     """A second copy of the weights speeds up a lone request. Only int8 makes one of a large model."""
     if name == "int8":
         return "int8"
-    return (
-        "same"
-        if device.type == "cpu" and torch.cpu._is_avx2_supported() and parameters < _SMALL_MODEL
-        else None
-    )
+    worth_it = writes and parameters < _SMALL_MODEL
+    return "same" if worth_it and device.type == "cpu" and torch.cpu._is_avx2_supported() else None

@@ -2,15 +2,25 @@
 
 import hashlib
 import json
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import (
+    CONFIG_MAPPING,
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    TokenizersBackend,
+)
 from transformers.activations import NewGELUActivation
 
 from trimtab.errors import StartupError
-from trimtab.model.families import FAMILIES, Family, rope_type
+from trimtab.model.chat import Template, Transcript
+from trimtab.model.families import FAMILIES, Family, objections
 from trimtab.model.hardware import choose_device, choose_dtype, choose_table
 from trimtab.model.layers import Gelu, Head, Linear, weight_of
 from trimtab.model.lone_row import Table
@@ -22,8 +32,9 @@ def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Model:
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
     try:
-        network = _read_network(name)
-        tokenizer = _read_tokenizer(name, network)
+        network = _read_network(name, _read_config(name))
+        stock = cast(TokenizersBackend, AutoTokenizer.from_pretrained(name, trust_remote_code=False))
+        tokenizer = _tokenizer(stock, network)
     except Exception as error:  # each reader of a file format has errors of its own
         raise StartupError(f"Cannot load the model {name!r}: {error}") from error
 
@@ -35,13 +46,19 @@ def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Model:
     layers = [f"{block}.{layer}" for block in outputs for layer in family.layers]
     widths = {layer: len(weight_of(network.get_submodule(layer))) for layer in layers}
     editable = Units(widths | dict.fromkeys([family.embedding, *norms, *outputs], config.hidden_size))
-    table = choose_table(dtype, place, network.num_parameters())
+    table = choose_table(dtype, place, network.num_parameters(), family.writes)
+    head = (
+        Head(weight_of(network.get_submodule("lm_head")), place, precision, table) if family.writes else None
+    )
+    first_position = config.pad_token_id + 1 if family.counts_from_padding else 0
     model = Model(
         name=name,
         fingerprint=_fingerprint(network, tokenizer, family),
         network=network,
-        head=Head(weight_of(network.get_submodule("lm_head")), place, precision, table),
+        family=family,
+        output_head=head,
         tokenizer=tokenizer,
+        chat=Template(stock, tokenizer) if stock.chat_template else Transcript(tokenizer),
         units=Units(widths),
         stream=Stream(
             embedding=editable.by_name[family.embedding],
@@ -53,26 +70,36 @@ def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Model:
         device=place,
         dtype=precision,
         precision="int8" if table == "int8" else str(precision).removeprefix("torch."),
-        context=config.max_position_embeddings,
+        context=config.max_position_embeddings - first_position,
+        first_position=first_position,
         heads=heads,
         cache_shape=(
             blocks,
             getattr(config, "num_key_value_heads", heads),
-            getattr(config, "head_dim", config.hidden_size // heads),
+            getattr(config, "head_dim", None) or config.hidden_size // heads,
         ),
     )
     _settle(model, table)
     return model
 
 
-def _read_network(name: str) -> PreTrainedModel:
-    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if config.model_type not in FAMILIES:
-        raise ValueError(f"its family is {config.model_type}, and Trimtab runs {' and '.join(FAMILIES)}.")
-    if rope_type(config) == "longrope":
-        raise ValueError("with longrope, one long text would change the positions of all in its batch.")
-    loaded = AutoModelForCausalLM.from_pretrained(
-        name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+def _read_config(name: str) -> PreTrainedConfig:
+    """A model is refused here, before its weights are downloaded."""
+    kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type")
+    if kind and kind not in CONFIG_MAPPING:
+        raise ValueError(f"its family, {kind}, needs code from its own repository, which Trimtab never runs.")
+    config: PreTrainedConfig = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if reasons := list(objections(config)):
+        raise ValueError("; ".join(reasons) + ".")
+    config.chunk_size_feed_forward = 0  # the same result, and a hook sees all of a pass at once
+    return config
+
+
+def _read_network(name: str, config: PreTrainedConfig) -> PreTrainedModel:
+    writes = FAMILIES[config.model_type].writes
+    options: dict[str, Any] = {} if writes else {"add_pooling_layer": False}
+    loaded = (AutoModelForCausalLM if writes else AutoModel).from_pretrained(
+        name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
     )
     network, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)
     if report["missing_keys"]:  # transformers would go on with random values for them
@@ -80,10 +107,14 @@ def _read_network(name: str) -> PreTrainedModel:
     return network
 
 
-def _read_tokenizer(name: str, network: PreTrainedModel) -> Tokenizer:
-    backend = AutoTokenizer.from_pretrained(name, trust_remote_code=False).backend_tokenizer
-    if not backend.encode("a", add_special_tokens=False).ids:  # transformers makes up an empty one
+def _tokenizer(stock: TokenizersBackend, network: PreTrainedModel) -> Tokenizer:
+    backend = stock.backend_tokenizer
+    if backend.get_vocab().keys() <= set(stock.all_special_tokens):  # transformers makes up an empty one
         raise ValueError("it has no tokenizer files.")
+    if not FAMILIES[network.config.model_type].writes:
+        backend.no_padding()
+        start, *suffix = backend.encode("").ids
+        return Tokenizer(backend, start, frozenset(), suffix)
     ends = network.generation_config.eos_token_id
     ends = ends if isinstance(ends, list) else [ends]
     start = network.config.bos_token_id
@@ -104,7 +135,8 @@ def _fingerprint(network: PreTrainedModel, tokenizer: Tokenizer, family: Family)
 def _settle(model: Model, table: Table | None) -> None:
     """Move the float32 network to the model's device and dtype, with faster modules where we have them."""
     network = model.network
-    del network.lm_head
+    if model.family.writes:
+        del network.lm_head
     for site in model.units.sites:
         layer = network.get_submodule(site.name)
         bias = dict(layer.named_parameters()).get("bias")

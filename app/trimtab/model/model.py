@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import torch
 from transformers import PreTrainedModel
 
+from trimtab.errors import CannotWrite
+from trimtab.model.chat import Template, Transcript
+from trimtab.model.families import Family
 from trimtab.model.layers import Head
 from trimtab.model.tokenizer import Tokenizer
 
@@ -55,8 +58,10 @@ class Model:
     fingerprint: str
     """Names the weights and the tokenizer, whatever their folder, dtype or device."""
     network: PreTrainedModel
-    head: Head
+    family: Family
+    output_head: Head | None
     tokenizer: Tokenizer
+    chat: Template | Transcript
     units: Units
     """The outputs of the blocks' linear layers, which are ranked."""
     stream: Stream
@@ -67,9 +72,23 @@ class Model:
     precision: str
     """The name of the weights' type: `dtype`'s, or int8."""
     context: int
+    first_position: int
     heads: int
     cache_shape: tuple[int, int, int]
     """Blocks, key/value heads, and the size of a head."""
+
+    @property
+    def head(self) -> Head:
+        self.check_writes()
+        assert self.output_head
+        return self.output_head
+
+    def check_writes(self) -> None:
+        if not self.family.writes:
+            raise CannotWrite(
+                f"{self.name} is an encoder: it reads text, and cannot write or predict any. It can rank "
+                "concepts and detect them. For anything else, set TRIMTAB_MODEL to a GPT-2 or a Llama."
+            )
 
     def units_of(self, block: int) -> range:
         """The numbers of a block's units. All blocks have equally many."""

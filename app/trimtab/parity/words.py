@@ -46,7 +46,7 @@ def encode_words(groups: Mapping[str, Sequence[str]], tokenizer: Tokenizer, *bef
     encoded = {}
     following: dict[Tokens, set[int]] = defaultdict(set, {(): set()})
     for name, texts in groups.items():
-        words = {tuple(tokenizer.encode(before + text)) for text in texts for before in befores}
+        words = {tuple(tokenizer.encode_within(before + text)) for text in texts for before in befores}
         if any(len(word) > MAX_WORD_TOKENS for word in words):
             raise LimitExceeded(f"The group {name} has a word of more than {MAX_WORD_TOKENS} tokens.")
         encoded[name] = sorted(word for word in words if not extends(word, words))

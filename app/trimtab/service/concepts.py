@@ -62,8 +62,10 @@ class Concepts:
         for source_id, name in self.store.left_behind():
             sentences = self.catalogue.sentences(source_id, Window()).items
             own = [sentence for sentence in sentences if sentence.source != "model"]
-            try:  # where the other model wrote all the negatives, this one writes its own
-                dataset = builder.build((), None, base=own if all(s.positive for s in own) else sentences)
+            # Where the other model wrote all the negatives, this one writes its own, if it can.
+            anew = builder.writes_negatives and all(sentence.positive for sentence in own)
+            try:
+                dataset = builder.build((), None, base=own if anew else sentences)
             except (InvalidRequest, LimitExceeded) as error:
                 log.warning("%s cannot be ranked for this model. %s", name, error)
                 continue
@@ -95,7 +97,7 @@ class Concepts:
         rolling_back = threshold is None and version.activation is not None
         check_usable(version, self.fingerprint, "ranking" if rolling_back else "everything")
         if threshold is not None:  # first, so that the version is never active with its old threshold
-            sentences = self.catalogue.sentences(version.id, Window()).items
+            sentences = self.catalogue.sentences(version.id, Window(), only_used=True).items
             scored = [
                 (one.positive, one.held_out_score) for one in sentences if one.held_out_score is not None
             ]

@@ -96,7 +96,11 @@ def _assemble(runtime: Runtime, keyring: Keyring, wake_worker: Callable[[], None
             catalogue=runtime.catalogue,
             store=VersionStore(runtime.database, model.name, model.fingerprint),
             builder=DatasetBuilder(
-                model.tokenizer, settings.max_sentences, settings.sample_size, sentence_limit(model, settings)
+                model.tokenizer,
+                settings.max_sentences,
+                settings.sample_size,
+                sentence_limit(model, settings),
+                model.family.writes,
             ),
             fingerprint=model.fingerprint,
             max_queued_jobs=settings.max_queued_jobs,

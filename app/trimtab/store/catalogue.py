@@ -60,8 +60,12 @@ class Catalogue:
         query = self._versions.where(self._all.c.name == name).order_by(self._all.c.number)
         return read_page(self._database, query, window, _version)
 
-    def sentences(self, version_id: int, window: Window, *, mistakes_first: bool = False) -> Page[Sentence]:
+    def sentences(
+        self, version_id: int, window: Window, *, mistakes_first: bool = False, only_used: bool = False
+    ) -> Page[Sentence]:
         query = select_record(sentences, Sentence).filter_by(version_id=version_id)
+        if only_used:
+            query = query.filter_by(used=True)
         if mistakes_first:
             score = sentences.c.held_out_score
             query = query.order_by(sa.case((sentences.c.positive, score), else_=1 - score).nulls_last())

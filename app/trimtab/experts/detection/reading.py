@@ -43,6 +43,7 @@ class Reader:
         self.width = len(self.sites) * model.stream.width
         self.start_token = model.tokenizer.start_token
         self.positions = min(_WINDOW, model.context)
+        self._suffix = model.tokenizer.suffix
         self._backend = deepcopy(model.tokenizer.backend)
         self._backend.encode_special_tokens = True
         # Text that looks the same reads the same, and a first word has the tokens that it has elsewhere.
@@ -62,7 +63,7 @@ class Reader:
 
     def windows(self, stop: int, start: int = 0) -> Iterator[Window]:
         """Those for the tokens from `start` to `stop`. A token's window depends on its index alone."""
-        size = self.positions - 1
+        size = self.positions - 1 - len(self._suffix)
         overlap = size // 4
         stride = size - overlap
         while start < stop:
@@ -72,7 +73,7 @@ class Reader:
 
     def row(self, tokens: Sequence[int], window: Window) -> list[int]:
         """A model's first position is unlike all others, so the start token takes it."""
-        return [self.start_token, *tokens[window.origin : window.stop]]
+        return [self.start_token, *tokens[window.origin : window.stop], *self._suffix]
 
     def read(
         self, runner: Runner, texts: Sequence[Sequence[int]], into: Tensor, reduce: Callable[[Tensor], Tensor]
@@ -92,7 +93,7 @@ class Reader:
             reduced = reduce(features(runner.read(members, self.sites))).to(into)
             for index, lines in zip(batch, reduced.split([len(row.tokens) for row in members]), strict=True):
                 place = places[index]
-                into[place] = lines[place.start - place.stop :]
+                into[place] = lines[: len(lines) - len(self._suffix)][place.start - place.stop :]
             done += len(batch)
             yield done / len(rows)
         return into

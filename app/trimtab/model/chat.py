@@ -1,0 +1,92 @@
+"""A conversation as the prompt for its next answer. No message can pass for the end of a turn."""
+
+import re
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import tokenizers
+from jinja2 import TemplateError
+from transformers import TokenizersBackend
+
+from trimtab.errors import InvalidRequest
+from trimtab.model.tokenizer import Tokenizer
+
+Role: TypeAlias = Literal["system", "user", "assistant"]
+
+
+@dataclass(frozen=True)
+class Message:
+    """No part of it holds NUL."""
+
+    role: Role
+    content: str
+    name: str | None = None
+
+
+class Transcript:
+    """For a model with no chat template."""
+
+    stop = ("\nSystem:", "\nUser:", "\nAssistant:")
+    """It would go on to write the next turn itself."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+
+    def encode(self, messages: Sequence[Message]) -> list[int]:
+        def turn(message: Message) -> str:
+            said = f"({message.name}) {message.content}" if message.name else message.content
+            return f"{message.role.title()}: " + re.sub(r"\n(?=(System|User|Assistant):)", "\n ", said)
+
+        return self._tokenizer.encode_prompt("\n".join([*map(turn, messages), "Assistant:"]))
+
+
+class Template:
+    """The model's own template, which transformers renders in Jinja's sandbox.
+
+    A special token's name is that token where the template wrote it, and text where a message did. So
+    names in messages are split by a NUL, and those whole after rendering become aliases that no text holds.
+    """
+
+    stop = ()
+
+    def __init__(self, stock: TokenizersBackend, tokenizer: Tokenizer) -> None:
+        self._stock = stock
+        self._backend = tokenizer.backend
+        self._special = {
+            token.content: (number, token)
+            for number, token in self._backend.get_added_tokens_decoder().items()
+            if token.special
+        }
+        names = "|".join(map(re.escape, sorted(self._special, key=len, reverse=True))) or "(?!)"
+        self._opening = re.compile(f"(?={names})(.)", re.DOTALL)
+        self._name_or_split = re.compile(f"{names}|\0")
+
+    def encode(self, messages: Sequence[Message]) -> list[int]:
+        turns = [
+            {field: self._opening.sub("\\1\0", text) for field, text in vars(one).items() if text is not None}
+            for one in messages
+        ]
+        try:
+            rendered = self._stock.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+        except TemplateError as error:
+            raise InvalidRequest(f"The model's chat template refuses these messages: {error}") from error
+        text = self._name_or_split.sub(lambda found: self._alias(found[0]), str(rendered))
+        backend, numbers = self._aliased
+        return [numbers.get(token, token) for token in backend.encode(text, add_special_tokens=False).ids]
+
+    def _alias(self, name: str) -> str:
+        return f"\0{self._special[name][0]}\0" if name in self._special else ""
+
+    @cached_property
+    def _aliased(self) -> tuple[tokenizers.Tokenizer, dict[int, int]]:
+        """A tokenizer that knows the aliases, and the special token that each stands for."""
+        backend, numbers = deepcopy(self._backend), {}
+        backend.encode_special_tokens = True
+        for name, (number, token) in self._special.items():
+            spacing = {"lstrip": token.lstrip, "rstrip": token.rstrip}
+            backend.add_tokens([tokenizers.AddedToken(self._alias(name), normalized=False, **spacing)])
+            numbers[backend.encode(self._alias(name), add_special_tokens=False).ids[0]] = number
+        return backend, numbers
