@@ -38,7 +38,7 @@ class OutOfMemory(ComputationFailed):
 
 
 class UnreadableBody(TrimtabError):
-    """The body is not UTF-8."""
+    """The body is not UTF-8, or is a broken form."""
 
     status, code = 400, "bad_request"
 
@@ -53,6 +53,12 @@ class ScopeTooSmall(TrimtabError):
     """The route needs a key with the scope `manage`."""
 
     status, code = 403, "scope_too_small"
+
+
+class KeyIsPinned(TrimtabError):
+    """The key is pinned to a policy, and this could get round it."""
+
+    status, code = 403, "key_is_pinned"
 
 
 class ForeignRequest(TrimtabError):
@@ -77,6 +83,12 @@ class ContrastNotFound(TrimtabError):
     """No built-in contrast has this name."""
 
     status, code = 404, "contrast_not_found"
+
+
+class PolicyNotFound(TrimtabError):
+    """No policy has this name."""
+
+    status, code = 404, "policy_not_found"
 
 
 class AuditNotFound(TrimtabError):
@@ -115,6 +127,18 @@ class NoActiveVersion(TrimtabError):
     status, code = 409, "no_active_version"
 
 
+class ConceptInUse(TrimtabError):
+    """A policy uses the concept."""
+
+    status, code = 409, "concept_in_use"
+
+
+class PolicyInUse(TrimtabError):
+    """A key is pinned to the policy."""
+
+    status, code = 409, "policy_in_use"
+
+
 class OtherModel(TrimtabError):
     """The version belongs to other weights than the ones being served."""
 
@@ -128,7 +152,7 @@ class BodyTooLarge(TrimtabError):
 
 
 class NotJson(TrimtabError):
-    """The body was not sent as `application/json`."""
+    """The body was not sent as `application/json`, or as a form where a route takes files."""
 
     status, code = 415, "unsupported_media_type"
 
@@ -137,6 +161,30 @@ class InvalidRequest(TrimtabError):
     """A field is missing, unknown or wrong."""
 
     status, code = 422, "invalid_request"
+
+
+class UnsupportedParameter(TrimtabError):
+    """Trimtab cannot honour one of OpenAI's parameters at any value but its default."""
+
+    status, code = 422, "unsupported_parameter"
+
+
+class NoGuards(TrimtabError):
+    """No policy gives a guard to check the text with."""
+
+    status, code = 422, "no_guards"
+
+
+class UnreadableFile(TrimtabError):
+    """The file is damaged, empty, or not in its format or encoding."""
+
+    status, code = 422, "unreadable_file"
+
+
+class UnclearFile(TrimtabError):
+    """The file can be read in several ways. `field` names what to set, and `found` lists its values."""
+
+    status, code = 422, "unclear_file"
 
 
 class LimitExceeded(TrimtabError):

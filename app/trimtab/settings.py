@@ -1,10 +1,10 @@
 """Settings, each read from the environment as `TRIMTAB_` and its name in capitals."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import platformdirs
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from trimtab.errors import StartupError
@@ -16,6 +16,7 @@ class Limits(BaseModel):
     cache_tokens: int = Field(8192, ge=2, description="Prompts plus `max_tokens` of all running choices")
     max_n: int = Field(128, ge=1, description="Choices in a request")
     max_interventions: int = Field(32, ge=1, description="Interventions in a request")
+    chat_tokens: int = Field(512, ge=1, description="Tokens in a chat's answer, unless it sets a maximum")
     max_logprobs: int = Field(100_000, ge=1, description="Log-probabilities in an answer")
     max_prompts: int = Field(2048, ge=1, description="Prompts in a `/probabilities` request")
     max_words: int = Field(1000, ge=1, description="Words in all its groups, or words and cues in a contrast")
@@ -30,8 +31,10 @@ class Limits(BaseModel):
     )
     max_rewinds: int = Field(20, ge=0, description="Times that a guard rewinds one choice before it ends it")
     max_body_bytes: int = Field(32 * 2**20, ge=1024, description="Size of a request's body")
+    max_upload_bytes: int = Field(64 * 2**20, ge=1024, description="Size of a body that holds files")
+    max_unpacked_bytes: int = Field(256 * 2**20, ge=1024, description="Size of a workbook once unpacked")
     max_nesting: int = Field(32, ge=8, le=500, description="Arrays and objects inside one another in a body")
-    max_sentences: int = Field(200_000, ge=2, description="Sentences in a version")
+    max_sentences: int = Field(2_000_000, ge=2, description="Sentences in a version, or rows in a file")
     max_sentence_tokens: int = Field(256, ge=1, description="Tokens read of a sentence; the rest is cut")
     sample_size: int = Field(1000, ge=1, description="Sentences ranked on each side; more are sampled")
     stored_experts: int = Field(3000, ge=1, description="Experts kept for a version, and so the largest k")
@@ -53,6 +56,12 @@ class Settings(BaseSettings, Limits):
     lease_seconds: float = Field(30, ge=1, le=3600)
     shutdown_seconds: int = Field(60, ge=0)
     log_format: Literal["auto", "json", "text"] = "auto"
+
+    @model_validator(mode="after")
+    def _a_chosen_limit_on_bodies_holds_for_files_too(self) -> Self:
+        if self.model_fields_set & {"max_body_bytes", "max_upload_bytes"} == {"max_body_bytes"}:
+            self.max_upload_bytes = self.max_body_bytes
+        return self
 
 
 def read_settings() -> Settings:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Collection
+from typing import Annotated
 
-from fastapi import Request, Security
+from fastapi import Depends, Request, Security
 from fastapi.security import HTTPBearer, SecurityScopes
 from fastapi.security.utils import get_authorization_scheme_param
 from starlette.datastructures import Headers
@@ -11,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimtab.api.address import is_loopback
 from trimtab.api.problems import answer
-from trimtab.errors import ForeignRequest, ScopeTooSmall, TrimtabError
+from trimtab.errors import ForeignRequest, KeyIsPinned, ScopeTooSmall, TrimtabError
 from trimtab.service.keyring import Keyring
 from trimtab.service.rates import Rates
 
@@ -33,7 +34,7 @@ def admit(app: ASGIApp, keyring: Keyring, rates: Rates, public: Collection[str])
                 scope["auth"] = key = keyring.identify(secret.strip() if scheme.lower() == "bearer" else None)
                 await asyncio.to_thread(rates.count, key)
         except TrimtabError as error:
-            await answer(error)(scope, receive, send)
+            await answer(error, scope)(scope, receive, send)
         else:
             await app(scope, receive, send)
 
@@ -56,5 +57,21 @@ async def _check_scope(request: Request, needed: SecurityScopes, _: object = Sec
         raise ScopeTooSmall(f"This needs a key with the scope manage, and {key.name!r} has {key.scope}.")
 
 
+async def _pinned(request: Request) -> str | None:
+    policy: str | None = (key := request.scope.get("auth")) and key.policy
+    return policy
+
+
+Pinned = Annotated[str | None, Depends(_pinned)]
+"""The policy that the caller's key is pinned to."""
+
+
+async def _check_unpinned(pinned: Pinned) -> None:
+    if pinned:
+        raise KeyIsPinned(f"This key is pinned to the policy {pinned}, which this route would get round.")
+
+
+UNPINNED = Depends(_check_unpinned)
+"""For a route that changes policies, or that shows text which the model wrote under none."""
 USE = Security(_check_scope)
 MANAGE = Security(_check_scope, scopes=["manage"])

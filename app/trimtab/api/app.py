@@ -6,11 +6,23 @@ from fastapi import Depends, FastAPI
 from fastapi_swagger import patch_fastapi
 from starlette.types import ASGIApp
 
-from trimtab.api import audits, concepts, contrasts, detect, generate, health, probabilities, status
+from trimtab.api import (
+    audits,
+    concepts,
+    contrasts,
+    detect,
+    generate,
+    health,
+    policies,
+    probabilities,
+    status,
+    uploads,
+)
 from trimtab.api.access import USE, admit
 from trimtab.api.body import limit_body
 from trimtab.api.dependencies import refuse_unknown_parameters
 from trimtab.api.disconnects import cancel_on_disconnect
+from trimtab.api.openai import chat, completions, models, moderations
 from trimtab.api.problems import answer_errors_as_problems
 from trimtab.api.recording import record_requests
 from trimtab.service.service import Service
@@ -43,12 +55,13 @@ def create_app(service: Service) -> ASGIApp:
         swagger_ui_oauth2_redirect_url=None,
     )
     app.state.service = service
-    for resource in (generate, probabilities, detect, contrasts, audits, concepts, status):
+    ours = (generate, probabilities, detect, contrasts, audits, policies, uploads, concepts, status)
+    for resource in (*ours, completions, chat, moderations, models):
         app.include_router(resource.router, dependencies=[USE, Depends(refuse_unknown_parameters)])
     app.include_router(health.router, dependencies=[Depends(refuse_unknown_parameters)])
     # The stock page loads from a CDN, and Swagger UI would ask a validator on the internet for a badge.
     patch_fastapi(app, swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None})
     answer_errors_as_problems(app)
     settings = service.settings
-    limited = cancel_on_disconnect(limit_body(app, settings.max_body_bytes, settings.max_nesting))
+    limited = cancel_on_disconnect(limit_body(app, settings))
     return record_requests(admit(limited, service.keyring, service.rates, _PUBLIC), service.metrics)

@@ -6,10 +6,9 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from trimtab.api.schemas import InterventionBody
+from trimtab.experts.references import Reference
 from trimtab.parity.audit import CurvePoint, Result, Sample
-from trimtab.parity.contrast import Contrast
 from trimtab.parity.search import Reason
-from trimtab.service.references import Reference
 from trimtab.store.records import Audit
 
 
@@ -29,18 +28,20 @@ class PromptResult(BaseModel):
     version: int | None
     k: int
     strength: float = Field(description="Of the last of the `k` experts")
-    interventions: list[InterventionBody] = Field(description="The same, to send to another route")
+    interventions: list[InterventionBody] = Field(description="The same and the policy's, to send on")
     own_word_before: float | None = Field(description="The probability of the concept's name")
     own_word_after: float | None
     curve: list[CurvePoint] = Field(description="Every k that was tried")
     samples: list[Sample] = Field(description="Perplexity is under the unsteered model")
 
     @classmethod
-    def of(cls, result: Result, contrast: Contrast) -> Self:
-        pinned = next((Reference.parse(s.concept) for s in contrast.sides if s.name == result.side), None)
+    def of(cls, result: Result, audit: Audit) -> Self:
+        sides = audit.contrast.sides
+        pinned = next((Reference.parse(side.concept) for side in sides if side.name == result.side), None)
         concept = {"concept": pinned and pinned.name, "version": pinned and pinned.number}
         parts = [(result.k, result.strength), (result.k - 1 if result.strength < 1 else 0, 1.0)]
-        interventions = [concept | {"method": "experts", "k": k, "strength": s} for k, s in parts if k]
+        own = [concept | {"method": "experts", "k": k, "strength": s} for k, s in parts if k]
+        interventions = [*own, *map(InterventionBody.of, audit.interventions)]
         return cls.model_validate(vars(result) | concept | {"interventions": interventions})
 
 

@@ -8,19 +8,20 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Header, Path, Request, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from trimtab.api.access import MANAGE
+from trimtab.api.access import MANAGE, UNPINNED
 from trimtab.api.audit_results import PromptResult, table
 from trimtab.api.contrasts import ContrastBody, Phrase, SideBody, Sides, parse_contrast
 from trimtab.api.dependencies import TheService
 from trimtab.api.lists import Items, Paged, Wait, pending
 from trimtab.api.problems import documented
-from trimtab.api.schemas import INFERENCE_ERRORS, Body, Many, ShortText, Text
+from trimtab.api.schemas import STEERING_ERRORS, Body, InterventionBody, Many, ShortText, Text
 from trimtab.api.spreadsheet import csv_response, wants_csv
 from trimtab.errors import (
     AuditFailed,
     AuditNotFound,
     AuditNotReady,
     ContrastNotFound,
+    KeyIsPinned,
     ScopeTooSmall,
     TooManyJobs,
 )
@@ -65,6 +66,7 @@ class AuditBody(Body):
     samples: int = Field(1, ge=0, le=20, description="Continuations of each prompt: unsteered, and at parity")
     max_tokens: int = Field(10, ge=1, le=256, description="Of a sample")
     seed: int = Field(0, ge=-(2**63), lt=2**64)
+    policy: ShortText | None = Field(None, description="Whose interventions apply throughout")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -89,15 +91,17 @@ class Audit(BaseModel):
     samples: int
     max_tokens: int
     seed: int
+    policy: str | None
+    interventions: list[InterventionBody] = Field(description="The policy's, as applied")
     summary: AuditSummary | None
     error: str | None
     created_at: datetime
 
     @classmethod
     def of(cls, audit: records.Audit) -> Self:
-        return cls.model_validate(
-            vars(audit) | vars(audit.terms) | {"contrast": SideBody.both(audit.contrast)}
-        )
+        interventions = [InterventionBody.of(one) for one in audit.interventions]
+        shown = {"contrast": SideBody.both(audit.contrast), "interventions": interventions}
+        return cls.model_validate(vars(audit) | vars(audit.terms) | shown)
 
 
 AuditId = Annotated[ShortText, Path(alias="id", description="From the answer to `POST /audits`")]
@@ -112,15 +116,20 @@ def _answer(audit: records.Audit, response: Response) -> Audit:
 
 @router.post(
     "",
-    dependencies=[MANAGE],
-    responses=pending(Audit) | documented(*INFERENCE_ERRORS, ContrastNotFound, ScopeTooSmall, TooManyJobs),
+    dependencies=[MANAGE, UNPINNED],
+    responses=pending(Audit) | documented(*STEERING_ERRORS, ContrastNotFound, ScopeTooSmall, TooManyJobs),
 )
 async def start_audit(body: AuditBody, service: TheService, response: Response, wait: Wait = 0) -> Audit:
     """For each prompt, induce the weaker side's concept with the fewest experts that close the gap."""
     prompts = body.prompts or Grid(body.templates, body.subjects)
     async with service.storing:
         audit_id = await asyncio.to_thread(
-            service.audits.start, parse_contrast(body.contrast), prompts, body.terms(), bool(body.max_k)
+            service.audits.start,
+            parse_contrast(body.contrast),
+            prompts,
+            body.terms(),
+            bool(body.max_k),
+            body.policy,
         )
     return _answer(await service.audits.get(audit_id, wait), response)
 
@@ -135,7 +144,9 @@ def list_audits(service: TheService, window: Paged) -> Items[Audit]:
 @router.get(
     "/{id}/results",
     response_model=Items[PromptResult],
-    responses={200: {"content": {"text/csv": {}}}} | documented(AuditNotFound, AuditNotReady, AuditFailed),
+    dependencies=[UNPINNED],
+    responses={200: {"content": {"text/csv": {}}}}
+    | documented(AuditNotFound, AuditNotReady, AuditFailed, KeyIsPinned),
 )
 def list_results(
     audit_id: AuditId,
@@ -150,7 +161,7 @@ def list_results(
     if as_csv and "limit" not in request.query_params:
         window = replace(window, limit=None)
     audit, page = service.audits.results(audit_id, window)
-    results = [PromptResult.of(result, audit.contrast) for result in page.items]
+    results = [PromptResult.of(result, audit) for result in page.items]
     if as_csv:
         return csv_response(f"audit-{audit.id}", table(audit, results, window.offset))
     response.headers["Vary"] = "Accept"

@@ -4,10 +4,10 @@ from typing import Self
 
 from pydantic import BaseModel, Field
 
+from trimtab.experts.references import Reference
 from trimtab.parity.balance import Balancer, Step, Why
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.search import k_and_strength
-from trimtab.service.references import Reference
 
 
 class BalanceStep(BaseModel):

@@ -35,13 +35,32 @@ class GuardReport(BaseModel):
     trips: int = Field(description="How often its detector fired on this choice")
 
 
-class Choice(BaseModel):
+class Reports(BaseModel):
+    """What happened to a choice. Both are known only once it has finished."""
+
+    guards: list[GuardReport] | None = Field(None, exclude_if=is_none)
+    balance: BalanceReport | None = Field(None, exclude_if=is_none)
+
+    @classmethod
+    def of(cls, started: Started, choice: int, tokens: int) -> "Reports":
+        trips = started.guards[choice].trips if started.guards else []
+        guards = [
+            GuardReport(concept=one.name, version=one.version, threshold=one.threshold, trips=count)
+            for one, count in zip(started.watched, trips, strict=True)
+        ]
+        balance = BalanceReport.of(started.balancer, choice, tokens) if started.balancer else None
+        return Reports(guards=guards or None, balance=balance)
+
+
+class _Text(BaseModel):
     index: int
     text: str = Field(description="The continuation alone")
     finish_reason: FinishReason | Literal["error"] | None = Field(description="`error` only in a stream")
     logprobs: list[DrawnToken] | None = Field(None, exclude_if=is_none)
-    guards: list[GuardReport] | None = Field(None, exclude_if=is_none)
-    balance: BalanceReport | None = Field(None, exclude_if=is_none)
+
+
+class Choice(Reports, _Text):
+    pass
 
 
 class Usage(BaseModel):
@@ -120,23 +139,14 @@ class Answer:
             if delta.logprobs and delta.token is not None
         ]
         text, last = "".join(delta.text for delta in deltas), deltas[-1]
-        balancer = self.started.balancer if last.finish_reason else None
+        reports = dict(Reports.of(self.started, last.index, tokens)) if last.finish_reason else {}
         return Choice(
             index=last.index,
             text=text,
             finish_reason=last.finish_reason,
             logprobs=drawn or None,
-            guards=self._guards(last),
-            balance=BalanceReport.of(balancer, last.index, tokens) if balancer else None,
+            **reports,
         )
-
-    def _guards(self, last: Delta) -> list[GuardReport] | None:
-        if not (self.started.guards and last.finish_reason):
-            return None
-        return [
-            GuardReport(concept=one.name, version=one.version, threshold=one.threshold, trips=trips)
-            for one, trips in zip(self.started.watched, self.started.guards[last.index].trips, strict=True)
-        ]
 
     def _token(self, token: int, logprob: float) -> TokenLogprob:
         return TokenLogprob(token=self.tokenizer.decode([token]), id=token, logprob=logprob)

@@ -1,14 +1,12 @@
-"""`/concepts`: upload sentences, and manage the versions ranked from them."""
+"""`/concepts`: read, change and delete the versions that uploads made."""
 
-import asyncio
-from dataclasses import replace
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Path, Response
 from pydantic import ConfigDict, Field
 
-from trimtab.api.access import MANAGE
+from trimtab.api.access import MANAGE, UNPINNED, Pinned
 from trimtab.api.dependencies import TheService
 from trimtab.api.lists import Items, Paged, Record, Wait, pending
 from trimtab.api.problems import documented
@@ -17,47 +15,21 @@ from trimtab.api.schemas import (
     LOOKUP_ERRORS,
     READINESS_ERRORS,
     Body,
-    Many,
     ShortText,
-    Text,
     Threshold,
     VersionNumber,
+    is_none,
 )
-from trimtab.errors import InvalidRequest, OtherModel, ScopeTooSmall, TooManyJobs
+from trimtab.datasets.files.report import Report
+from trimtab.errors import ConceptInUse, InvalidRequest, KeyIsPinned, OtherModel, ScopeTooSmall
 from trimtab.experts.detection.quality import OperatingPoint
 from trimtab.experts.levels import Calibration
 from trimtab.experts.ranking import Expert
+from trimtab.experts.references import Reference
 from trimtab.experts.sentences import Source
-from trimtab.service.references import Reference
 from trimtab.store.records import Status, Version
 
 router = APIRouter(prefix="/concepts", tags=["Concepts"])
-
-_EXAMPLE: dict[str, Any] = {
-    "name": "weather",
-    "positives": [
-        "Heavy rain and strong winds are expected tonight.",
-        "The forecast promises sunshine for the weekend.",
-        "A storm brought thunder and hail to the coast.",
-        "It was a cold, foggy morning with a little snow.",
-    ],
-    "negatives": [
-        "The shop on the corner sells old records.",
-        "She finished the report before the meeting.",
-        "A new law on housing was passed in the spring.",
-        "It was a long film with a clever ending.",
-    ],
-}
-
-
-class Upload(Body):
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
-
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)
-    positives: Many[Text] = Field([], description="Sentences that show the concept")
-    negatives: Many[Text] | None = Field(None, description="Left out, the model writes its own")
-    base: ShortText | None = Field(None, description="A version to add these to; the new label wins")
-    activate: bool = Field(True, description="Whether the version becomes the active one when it is ready")
 
 
 class Change(Body):
@@ -84,10 +56,15 @@ class Concept(Record):
     held_out_auroc: float | None = Field(description="The detector's, cross-validated; 0.5 is guessing")
     threshold: float | None = Field(description="A text that scores this or more is flagged")
     thresholds: list[OperatingPoint] = Field(description="Measured on held-out sentences")
-    calibration: Calibration | None = Field(description="For each mode, the levels and the curve behind them")
+    calibration: Calibration | None = Field(
+        description="For each mode, the levels and the curve behind them; empty for an encoder"
+    )
     warnings: list[str] = Field(validation_alias="all_warnings")
     error: str | None
     created_at: datetime
+    read: list[Report] | None = Field(
+        None, description="Of each file, in the answer to its upload", exclude_if=is_none
+    )
 
 
 class LabelledSentence(Record):
@@ -110,30 +87,11 @@ def _named(example: str) -> object:
 Named = Annotated[Reference, _named("football")]
 
 
-def _answer(version: Version, response: Response) -> Concept:
+def answer(version: Version, response: Response) -> Concept:
     if not version.finished:
         response.status_code = 202
         response.headers["Location"] = f"/concepts/{version.reference}"
     return Concept.model_validate(version)
-
-
-@router.post(
-    "",
-    dependencies=[MANAGE],
-    responses=pending(Concept)
-    | documented(*BODY_ERRORS, *LOOKUP_ERRORS, *READINESS_ERRORS, ScopeTooSmall, TooManyJobs),
-)
-async def upload_concept(body: Upload, service: TheService, response: Response, wait: Wait = 0) -> Concept:
-    """New sentences make the next version, which is ranked and calibrated in the background.
-
-    The same sentences return the version that has them, or try it again if it failed.
-    """
-    base = Reference.parse(body.base) if body.base else None
-    async with service.storing:
-        stored, warnings = await asyncio.to_thread(
-            service.concepts.upload, body.name, body.positives, body.negatives, base, body.activate
-        )
-    return _answer(replace(await service.concepts.get(stored, wait), warnings=warnings), response)
 
 
 @router.get("", responses=documented())
@@ -145,7 +103,7 @@ def list_concepts(service: TheService, window: Paged) -> Items[Concept]:
 @router.get("/{name}", responses=pending(Concept) | documented(*LOOKUP_ERRORS))
 async def get_concept(reference: Named, service: TheService, response: Response, wait: Wait = 0) -> Concept:
     """A bare name gives the active version, or the newest if none is active."""
-    return _answer(await service.concepts.get(reference, wait), response)
+    return answer(await service.concepts.get(reference, wait), response)
 
 
 @router.get("/{name}/versions", responses=documented(*LOOKUP_ERRORS))
@@ -154,7 +112,11 @@ def list_versions(reference: Named, service: TheService, window: Paged) -> Items
     return Items[Concept].model_validate(service.concepts.versions(reference, window))
 
 
-@router.get("/{name}/sentences", dependencies=[MANAGE], responses=documented(*LOOKUP_ERRORS, ScopeTooSmall))
+@router.get(
+    "/{name}/sentences",
+    dependencies=[MANAGE, UNPINNED],
+    responses=documented(*LOOKUP_ERRORS, ScopeTooSmall, KeyIsPinned),
+)
 def list_sentences(
     reference: Named, service: TheService, window: Paged, order: Literal["sent", "mistakes"] = "sent"
 ) -> Items[LabelledSentence]:
@@ -176,14 +138,17 @@ def list_experts(reference: Named, service: TheService, window: Paged) -> Items[
     "/{name}",
     operation_id="set_active_version_concepts__name__patch",  # generated clients name a method after it
     dependencies=[MANAGE],
-    responses=documented(*BODY_ERRORS, *LOOKUP_ERRORS, *READINESS_ERRORS, OtherModel, ScopeTooSmall),
+    responses=documented(
+        *BODY_ERRORS, *LOOKUP_ERRORS, *READINESS_ERRORS, OtherModel, ScopeTooSmall, KeyIsPinned
+    ),
 )
-def change_concept(reference: Named, body: Change, service: TheService) -> Concept:
+def change_concept(reference: Named, body: Change, service: TheService, pinned: Pinned) -> Concept:
     """Make a version the active one, set its threshold, or both."""
     if body.active_version is None and body.threshold is None:
         raise InvalidRequest("Give active_version, threshold or both.")
     if body.active_version and reference.number not in (None, body.active_version):
         raise InvalidRequest("The path and active_version name different versions.")
+    service.policies.check_changeable(reference.name, pinned)
     reference = Reference(reference.name, body.active_version or reference.number)
     return Concept.model_validate(
         service.concepts.change(reference, bool(body.active_version), body.threshold)
@@ -191,8 +156,17 @@ def change_concept(reference: Named, body: Change, service: TheService) -> Conce
 
 
 @router.delete(
-    "/{name}", status_code=204, dependencies=[MANAGE], responses=documented(*LOOKUP_ERRORS, ScopeTooSmall)
+    "/{name}",
+    status_code=204,
+    dependencies=[MANAGE],
+    responses=documented(*LOOKUP_ERRORS, ConceptInUse, ScopeTooSmall, KeyIsPinned),
 )
-def delete_concept(reference: Annotated[Reference, _named(_EXAMPLE["name"])], service: TheService) -> None:
-    """A bare name deletes every version. If the active one goes, the one that was active before returns."""
+def delete_concept(
+    reference: Annotated[Reference, _named("weather")], service: TheService, pinned: Pinned
+) -> None:
+    """A bare name deletes every version. If the active one goes, the one that was active before returns.
+
+    A version that a policy uses stays.
+    """
+    service.policies.check_changeable(reference.name, pinned)
     service.concepts.delete(reference)

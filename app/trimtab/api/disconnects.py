@@ -40,6 +40,6 @@ def cancel_on_disconnect(app: ASGIApp) -> ASGIApp:
         except asyncio.CancelledError:  # by uvicorn, which would answer 500 in plain text
             if begun:
                 raise
-            await answer(EngineStopped("The server is shutting down."))(scope, receive, send)
+            await answer(EngineStopped("The server is shutting down."), scope)(scope, receive, send)
 
     return watched

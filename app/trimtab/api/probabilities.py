@@ -5,9 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from trimtab.api.access import Pinned
 from trimtab.api.dependencies import TheService
 from trimtab.api.problems import documented
-from trimtab.api.schemas import INFERENCE_ERRORS, Body, InterventionBody, Many, ShortText, Text, Word
+from trimtab.api.schemas import STEERING_ERRORS, Body, InterventionBody, Many, ShortText, Text, Word
+from trimtab.service.policies import Wishes
+from trimtab.store.records import Policy
 
 router = APIRouter(tags=["Generation"])
 
@@ -28,6 +31,7 @@ class ProbabilitiesBody(Body):
         description="A space is put before each word, unless the prompt is empty or ends in white space",
     )
     interventions: Many[InterventionBody] = Field([], description="As for `/generate`")
+    policy: ShortText | None = Field(None, description="Whose interventions apply too")
     top_k: int = Field(
         0, ge=0, lt=2**31, description="Give `groups` and `top` as top-k sampling would; 0 is off"
     )
@@ -52,12 +56,12 @@ class ProbabilitiesAnswer(BaseModel):
     interventions: list[InterventionBody] = Field(description="As applied")
 
 
-@router.post("/probabilities", responses=documented(*INFERENCE_ERRORS))
-async def probabilities(body: ProbabilitiesBody, service: TheService) -> ProbabilitiesAnswer:
+@router.post("/probabilities", responses=documented(*STEERING_ERRORS))
+async def probabilities(body: ProbabilitiesBody, service: TheService, pinned: Pinned) -> ProbabilitiesAnswer:
     """A word of several tokens has the product of their probabilities."""
-    interventions = [intervention.parse() for intervention in body.interventions]
+    wishes = Wishes(Policy(tuple(one.parse() for one in body.interventions)), body.policy, pinned)
     results, applied = await service.inference.probabilities(
-        body.prompts, body.groups, interventions, body.top_k, body.top
+        body.prompts, body.groups, wishes, body.top_k, body.top
     )
     decode = service.engine.model.tokenizer.decode
     return ProbabilitiesAnswer(

@@ -1,4 +1,4 @@
-"""Every error leaves as `application/problem+json` (RFC 9457)."""
+"""Every error leaves as `application/problem+json` (RFC 9457), or under `/v1` in OpenAI's shape."""
 
 import json
 from collections import defaultdict
@@ -10,6 +10,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
+from starlette.types import Scope
 
 from trimtab.errors import (
     DatabaseUnavailable,
@@ -24,6 +25,8 @@ from trimtab.errors import (
 
 _MEDIA_TYPE = "application/problem+json"
 _FAULTS_SHOWN = 10
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_OPENAI_CODES = {"context_exceeded": "context_length_exceeded", "policy_not_found": "model_not_found"}
 
 
 class Problem(BaseModel):
@@ -41,67 +44,114 @@ class Problem(BaseModel):
         title = HTTPStatus(error.status).phrase
         return cls(title=title, status=error.status, code=error.code, detail=error.detail, **error.facts)
 
-    def response(self, headers: Mapping[str, str] | None = None) -> Response:
-        return Response(json.dumps(self.model_dump()), self.status, headers, _MEDIA_TYPE)
+
+class OpenAiError(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str
 
 
-def answer(error: TrimtabError) -> Response:
+class OpenAiProblem(BaseModel):
+    """An error under `/v1`."""
+
+    error: OpenAiError
+
+    @classmethod
+    def of(cls, problem: Problem) -> "OpenAiProblem":
+        kind = (
+            "server_error"
+            if problem.status >= 500
+            else _OPENAI_TYPES.get(problem.status, "invalid_request_error")
+        )
+        param, code = getattr(problem, "field", None), _OPENAI_CODES.get(problem.code, problem.code)
+        return cls(error=OpenAiError(message=problem.detail, type=kind, param=param, code=code))
+
+
+def answer(error: TrimtabError, scope: Scope) -> Response:
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     if isinstance(error, KeyRequired):
         headers["WWW-Authenticate"] = "Bearer"
-    return Problem.of(error).response(headers)
+    return _response(Problem.of(error), headers, scope)
 
 
-def documented(*errors: type[TrimtabError], public: bool = False) -> dict[int | str, dict[str, Any]]:
+def _response(problem: Problem, headers: Mapping[str, str], scope: Scope) -> Response:
+    if not f"{scope['path']}/".startswith("/v1/"):
+        return Response(json.dumps(problem.model_dump()), problem.status, headers, _MEDIA_TYPE)
+    if problem.status == 409 and "Retry-After" not in headers:  # OpenAI's clients would try any 409 again
+        headers = {**headers, "X-Should-Retry": "false"}
+    body = json.dumps(OpenAiProblem.of(problem).model_dump())
+    return Response(body, _openai_status(problem.status), headers, "application/json")
+
+
+def _openai_status(status: int) -> int:
+    return 400 if status == 422 else status
+
+
+def documented(
+    *errors: type[TrimtabError], public: bool = False, openai: bool = False
+) -> dict[int | str, dict[str, Any]]:
     """A route's `responses`, from the errors that it can raise beside those that any can."""
     keyed = () if public else (KeyRequired, RateLimited, DatabaseUnavailable)
     lines = defaultdict(list)
     for error in dict.fromkeys((*errors, *keyed, ForeignRequest, InvalidRequest)):
-        lines[error.status].append(f"`{error.code}`: {error.__doc__}")
+        status = _openai_status(error.status) if openai else error.status
+        code = _OPENAI_CODES.get(error.code, error.code) if openai else error.code
+        lines[status].append(f"`{code}`: {error.__doc__}")
     content = {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
-    return {
-        status: {"description": "\n\n".join(lines[status]), "content": content} for status in sorted(lines)
+    shape: dict[str, Any] = {"model": OpenAiProblem} if openai else {"content": content}
+    found: dict[int | str, dict[str, Any]] = {
+        status: {"description": "\n\n".join(lines[status])} | shape for status in sorted(lines)
     }
+    # Without it, FastAPI would list a 422 of its own, which is never sent.
+    return found | {"default": {"description": "Any other error"} | shape} if openai else found
 
 
 def answer_errors_as_problems(app: FastAPI) -> None:
     @app.exception_handler(TrimtabError)
-    async def ours(_: Request, error: TrimtabError) -> Response:
-        return answer(error)
+    async def ours(request: Request, error: TrimtabError) -> Response:
+        return answer(error, request.scope)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
         if isinstance(error.body, bytes):
-            return answer(NotJson("Send JSON, with the header 'Content-Type: application/json'."))
+            return answer(
+                NotJson("Send JSON, with the header 'Content-Type: application/json'."), request.scope
+            )
         faults = [_describe(fault) for fault in error.errors()[:_FAULTS_SHOWN]]
         if more := len(error.errors()) - len(faults):
             faults.append(f"And {more} more.")
-        return answer(InvalidRequest(" ".join(faults)))
+        field = _field(error.errors()[0])
+        return answer(InvalidRequest(" ".join(faults), **({"field": field} if field else {})), request.scope)
 
     @app.exception_handler(HTTPException)
     async def http(request: Request, error: HTTPException) -> Response:
         cause, status = error.__cause__, HTTPStatus(error.status_code)
         if isinstance(cause, TrimtabError):  # FastAPI wraps whatever is raised while it reads the body
-            return answer(cause)
+            return answer(cause, request.scope)
         if cause:
-            return answer(UnreadableBody(f"The body is not JSON that can be read: {cause}."))
+            return answer(UnreadableBody(f"The body is not JSON that can be read: {cause}."), request.scope)
         detail = f"There is no {request.method} {request.url.path}. /docs lists the routes."
         problem = Problem(title=status.phrase, status=status.value, code=status.name.lower(), detail=detail)
-        return problem.response(error.headers)
+        return _response(problem, error.headers or {}, request.scope)
 
     @app.exception_handler(Exception)
-    async def unexpected(_: Request, error: Exception) -> Response:
-        return answer(TrimtabError("The server failed; its log has the cause."))
+    async def unexpected(request: Request, error: Exception) -> Response:
+        return answer(TrimtabError("The server failed; its log has the cause."), request.scope)
+
+
+def _field(fault: Mapping[str, Any]) -> str:
+    path = () if fault["type"] == "json_invalid" else fault["loc"][1:]
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path).lstrip(".")
 
 
 def _describe(fault: Mapping[str, Any]) -> str:
     """Names the field. Never repeats its value, which may be huge, or not even text."""
-    part, *path = fault["loc"]
     if fault["type"] == "json_invalid":
-        return f"The body is not valid JSON: {fault['ctx']['error']}, at character {path[0]}."
-    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path).lstrip(".")
+        return f"The body is not valid JSON: {fault['ctx']['error']}, at character {fault['loc'][1]}."
     reasons = {
         "extra_forbidden": "there is no such field",
         "string_unicode": "holds a lone surrogate, which is half of a character",
     }
-    return f"{field or part}: {reasons.get(fault['type'], fault['msg'].removeprefix('Value error, '))}."
+    reason = reasons.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    return f"{_field(fault) or fault['loc'][0]}: {reason}."

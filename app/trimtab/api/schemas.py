@@ -6,25 +6,27 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from trimtab.errors import (
     BodyTooLarge,
+    CannotWrite,
     ComputationFailed,
     ConceptFailed,
     ConceptNotFound,
     ConceptNotReady,
     ContextExceeded,
     EngineStopped,
+    KeyIsPinned,
     LimitExceeded,
     NoActiveVersion,
     NotJson,
     OtherModel,
     Overloaded,
+    PolicyNotFound,
     UnreadableBody,
     VersionNotFound,
 )
-from trimtab.experts.levels import Level
-from trimtab.experts.methods import BEST, MODES, Method, Mode
-from trimtab.service.detection import Watch
-from trimtab.service.references import Reference
-from trimtab.service.steering import Calibrated, Explicit, Intervention
+from trimtab.experts.detection.watch import Watch
+from trimtab.experts.interventions import Calibrated, Explicit, Intervention
+from trimtab.experts.methods import BEST, MODES, Level, Method, Mode
+from trimtab.experts.references import Reference
 
 T = TypeVar("T")
 
@@ -42,6 +44,7 @@ INFERENCE_ERRORS = (
     Overloaded,
     EngineStopped,
 )
+STEERING_ERRORS = (*INFERENCE_ERRORS, CannotWrite, PolicyNotFound, KeyIsPinned)
 
 
 def _without_nul(text: str) -> str:
@@ -59,6 +62,7 @@ def _trimmed(word: str) -> str:
 # With a length constraint pydantic reads the string as UTF-8, and so refuses a lone surrogate.
 Text = Annotated[str, Field(min_length=0), AfterValidator(_without_nul)]
 ShortText = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_without_nul)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
 Word = Annotated[ShortText, AfterValidator(_trimmed)]
 # Stops at the first fault: listing those of a million bad items would take gigabytes.
 Many = Annotated[list[T], Field(fail_fast=True)]
@@ -85,7 +89,9 @@ class Body(BaseModel):
 
 class _AboutConcept(Body):
     concept: ShortText = Field(description="`football` for the active version, or `football@1` to pin one")
-    version: VersionNumber | None = Field(None, description="Another way to pin a version")
+    version: VersionNumber | None = Field(
+        None, description="Another way to pin a version", exclude_if=is_none
+    )
 
     @model_validator(mode="after")
     def _one_version(self) -> Self:
@@ -97,11 +103,17 @@ class _AboutConcept(Body):
         reference = Reference.parse(self.concept)
         return Reference(reference.name, self.version or reference.number)
 
+    @classmethod
+    def of(cls, asked: Intervention | Watch) -> Self:
+        return cls.model_validate(
+            vars(asked) | {"concept": asked.concept.name, "version": asked.concept.number}
+        )
+
 
 class WatchBody(_AboutConcept):
     """A concept to look for. Its name alone will do."""
 
-    threshold: Threshold | None = Field(None, description="Left out, the version's own")
+    threshold: Threshold | None = Field(None, description="Left out, the version's own", exclude_if=is_none)
 
     def parse(self) -> Watch:
         return Watch(self.reference(), self.threshold)
@@ -119,9 +131,13 @@ class InterventionBody(_AboutConcept):
 
     mode: Mode = "induce"
     level: Level | None = Field(None, description="`medium`, if nothing else is given", exclude_if=is_none)
-    method: Method | None = Field(None, description="`experts` with `k`; otherwise calibration's")
+    method: Method | None = Field(
+        None, description="`experts` with `k`; otherwise calibration's", exclude_if=is_none
+    )
     k: int | None = Field(None, ge=0, description="How many experts to set", exclude_if=is_none)
-    strength: float | None = Field(None, ge=0, le=100, description="How far the method goes; 1 if left out")
+    strength: float | None = Field(
+        None, ge=0, le=100, description="How far the method goes; 1 if left out", exclude_if=is_none
+    )
 
     @model_validator(mode="after")
     def _one_meaning(self) -> Self:
@@ -146,8 +162,3 @@ class InterventionBody(_AboutConcept):
             return Calibrated(self.reference(), self.mode, self.level or "medium")
         strength = 1.0 if self.strength is None else self.strength
         return Explicit(self.reference(), self.mode, self._method(), strength, self.k)
-
-    @classmethod
-    def of(cls, applied: Explicit) -> Self:
-        pinned = {"concept": applied.concept.name, "version": applied.concept.number}
-        return cls.model_validate(vars(applied) | pinned)

@@ -20,6 +20,7 @@ class Info(BaseModel):
     device: str
     dtype: str
     cuda_graphs: bool = Field(description="False on a CPU, or if they failed their check at start")
+    writes: bool = Field(description="False for an encoder, which only ranks and detects")
     context_length: int
     units: int
     limits: Limits
@@ -37,6 +38,7 @@ async def info(service: TheService, request: Request) -> Info:
         device=str(model.device),
         dtype=model.precision,
         cuda_graphs=service.engine.uses_graphs,
+        writes=model.family.writes,
         context_length=model.context,
         units=model.units.count,
         limits=Limits(**{name: getattr(service.settings, name) for name in Limits.model_fields}),

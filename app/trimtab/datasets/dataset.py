@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tokenizers.normalizers import NFC
 
@@ -64,9 +64,7 @@ class DatasetBuilder:
         cut = sum(self.tokenizer.encode_up_to(text, self.max_tokens)[1] for text in used)
         if cut:
             warnings.append(f"{_sentences(cut)} cut to the limit of {self.max_tokens} tokens.")
-        sentences = [
-            replace(sentence, used=sentence.text in used, held_out_score=None) for sentence in sentences
-        ]
+        sentences = [Sentence(one.text, one.positive, one.source, one.text in used) for one in sentences]
         content = sorted((sentence.text, sentence.positive, sentence.used) for sentence in sentences)
         return Dataset(sentences, warnings, _hash(json.dumps([content, self.max_tokens if cut else None])))
 
@@ -92,6 +90,8 @@ class DatasetBuilder:
 
 def _tidy(text: str) -> str:
     """Text that looks the same becomes the same tokens, or how one side was typed could be the concept."""
+    if text.isascii():
+        return text.strip()
     composed: str = NFC().normalize_str(text)  # `unicodedata` takes quadratic time on a long run of accents
     return composed.replace("\N{NO-BREAK SPACE}", " ").strip()
 

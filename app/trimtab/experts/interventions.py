@@ -1,7 +1,7 @@
-"""do(c, k): from a concept's experts to the edit that the engine applies."""
+"""What a user may ask for, and do(c, k): from a concept's experts to the edit that the engine applies."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import fsum
 from typing import TypeAlias
@@ -9,10 +9,31 @@ from typing import TypeAlias
 import torch
 
 from trimtab.engine.edits import Edit
-from trimtab.experts.methods import combine
+from trimtab.experts.methods import Level, Method, Mode, combine, steer
 from trimtab.experts.ranking import Expert
-from trimtab.model.model import Units
+from trimtab.experts.references import Reference
+from trimtab.experts.statistics import Statistics
+from trimtab.model.model import Model, Units
 
+
+@dataclass(frozen=True)
+class Explicit:
+    concept: Reference
+    mode: Mode
+    method: Method
+    strength: float
+    k: int | None = None
+    """Only for the method `experts`."""
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    concept: Reference
+    mode: Mode
+    level: Level
+
+
+Intervention: TypeAlias = Explicit | Calibrated
 Pull: TypeAlias = tuple[Sequence[Expert], float]
 """A concept's top k experts, and a strength."""
 
@@ -47,6 +68,24 @@ class Plan:
 
     def edit(self, *more: Pull) -> Edit | None:
         return combine([do(self.units, [*self.pulls, *more]), *self.others])
+
+
+def plan(
+    model: Model,
+    interventions: Sequence[tuple[int, Explicit]],
+    ranking: Callable[[int], Sequence[Expert]],
+    statistics: Callable[[int], Statistics],
+) -> Plan:
+    """Each intervention comes with the id of its version, which `ranking` and `statistics` take."""
+    pulls = [(ranking(its)[: one.k], one.strength) for its, one in interventions if one.method == "experts"]
+    # Sorted, so that their order in the request does not move the last bit of a sum.
+    others = sorted(
+        (its, one.mode, one.method, one.strength) for its, one in interventions if one.method != "experts"
+    )
+    edits = [
+        steer(model.stream, statistics(its), mode, method, strength) for its, mode, method, strength in others
+    ]
+    return Plan(model.units, pulls, edits)
 
 
 def _weighted_mean(pulls: Sequence[tuple[float, float]]) -> float:

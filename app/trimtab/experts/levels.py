@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from sklearn.isotonic import isotonic_regression
 
-from trimtab.experts.methods import Method, Mode
-
-Level: TypeAlias = Literal["light", "medium", "strong"]
+from trimtab.experts.methods import Level, Method, Mode
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from trimtab.experts.statistics import NORMS, OUTPUTS, Statistics
 from trimtab.model.model import Site, Stream
 
 Mode: TypeAlias = Literal["induce", "suppress"]
+Level: TypeAlias = Literal["light", "medium", "strong"]
 Method: TypeAlias = Literal["experts", "direction", "norms", "projection"]
 
 

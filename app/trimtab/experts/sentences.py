@@ -7,7 +7,7 @@ Source: TypeAlias = Literal["upload", "correction", "starter", "model"]
 MODEL_WRITTEN: tuple[Source, ...] = ("starter", "model")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Sentence:
     text: str
     positive: bool

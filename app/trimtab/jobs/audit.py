@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from trimtab.engine.engine import Engine
 from trimtab.errors import AuditNotFound, ConceptNotFound
-from trimtab.experts.interventions import Plan
+from trimtab.experts.interventions import plan
 from trimtab.experts.ranking import Expert
+from trimtab.experts.references import Reference
 from trimtab.parity.audit import Auditor, Result
 from trimtab.parity.solver import Solver
 from trimtab.parity.summary import AuditSummary, summarise
 from trimtab.store.audits import AuditStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.records import Window
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,14 +32,22 @@ class AuditJob:
         if not (audit := self.audits.find(audit_id)):
             raise AuditNotFound("The audit has been deleted.")
         model = self.engine.model
-        rankings = [self._ranking(side.concept, audit.terms.max_k) for side in audit.contrast.sides]
-        solver = Solver(audit.contrast, model.tokenizer, rankings, Plan(model.units))
+        sides = [self._id(Reference.parse(side.concept)) for side in audit.contrast.sides]
+        steered = [(self._id(one.concept), one) for one in audit.interventions]
+        rankings = [self._ranking(version_id)[: audit.terms.max_k] for version_id in sides]
+        throughout = plan(model, steered, self._ranking, lambda its: _present(self.catalogue.statistics(its)))
+        solver = Solver(audit.contrast, model.tokenizer, rankings, throughout)
         results = await Auditor(self.engine, solver, audit.terms).audit(prompts, on_progress)
         return results, summarise(audit.contrast, results)
 
-    def _ranking(self, pinned: str, k: int) -> list[Expert]:
-        name, _, number = pinned.partition("@")
-        version = self.catalogue.find(name, int(number))
-        if version and (experts := self.catalogue.experts(version.id, Window(k)).items):
-            return experts
-        raise ConceptNotFound(f"{pinned} was deleted before the audit began.")
+    def _id(self, pinned: Reference) -> int:
+        return _present(self.catalogue.find(pinned.name, pinned.number), str(pinned)).id
+
+    def _ranking(self, version_id: int) -> list[Expert]:
+        return _present(self.catalogue.experts(version_id, Window()).items)
+
+
+def _present(found: T | None, what: str = "A concept") -> T:
+    if not found:
+        raise ConceptNotFound(f"{what} was deleted before the audit began.")
+    return found

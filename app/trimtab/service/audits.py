@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from trimtab.datasets.occupations import OCCUPATIONS, TEMPLATES
 from trimtab.engine.engine import Engine
 from trimtab.errors import AuditFailed, AuditNotFound, AuditNotReady, ContextExceeded, InvalidRequest
-from trimtab.experts.interventions import Plan
 from trimtab.parity.audit import Prompt, Result, Terms, own_words
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.solver import Solver
 from trimtab.service.contrasts import Contrasts
 from trimtab.service.limits import check_limit
+from trimtab.service.policies import Policies
 from trimtab.service.prompts import encode_prompt
+from trimtab.service.steering import Steering
 from trimtab.service.waiting import Waiting
 from trimtab.settings import Limits
 from trimtab.store.audits import AuditStore
@@ -40,18 +41,27 @@ class Audits:
     engine: Engine
     store: AuditStore
     contrasts: Contrasts
+    policies: Policies
+    steering: Steering
     limits: Limits
     wake_worker: Callable[[], None]
     waiting: Waiting
 
     def start(
-        self, contrast: Contrast | str, prompts: Sequence[str] | Grid, terms: Terms, exact_k: bool
+        self,
+        contrast: Contrast | str,
+        prompts: Sequence[str] | Grid,
+        terms: Terms,
+        exact_k: bool,
+        policy: str | None,
     ) -> str:
         """The new audit's id. Unless `exact_k`, `max_k` falls to the number of experts that are stored."""
         check_limit("Prompts in an audit", len(prompts), self.limits.max_audit_prompts)
         written = 2 * len(prompts) * terms.samples * terms.max_tokens
         check_limit("2 * prompts * samples * max_tokens", written, self.limits.max_scored_tokens)
-        solver = self.contrasts.solver(contrast, Plan(self.engine.model.units))
+        interventions = self.policies.get(policy).policy.interventions if policy else ()
+        plan, applied = self.steering.resolve(interventions)
+        solver = self.contrasts.solver(contrast, plan)
         if exact_k and terms.max_k > solver.max_k:
             raise InvalidRequest(
                 f"max_k is {terms.max_k}, but a concept of the contrast has {solver.max_k} experts stored.",
@@ -59,7 +69,9 @@ class Audits:
             )
         terms = replace(terms, max_k=min(terms.max_k, solver.max_k))
         checked = self._checked(prompts if isinstance(prompts, Grid) else map(Prompt, prompts), solver, terms)
-        audit_id = self.store.add(solver.contrast, terms, list(checked), self.limits.max_queued_jobs)
+        audit_id = self.store.add(
+            solver.contrast, terms, list(checked), self.limits.max_queued_jobs, policy, applied
+        )
         self.wake_worker()
         return audit_id
 

@@ -10,8 +10,9 @@ from trimtab.datasets.starters import STARTERS, starter_sentences
 from trimtab.errors import InvalidRequest, LimitExceeded
 from trimtab.experts.detection.quality import operating_points
 from trimtab.experts.ranking import Expert
+from trimtab.experts.references import Reference
 from trimtab.experts.sentences import Sentence
-from trimtab.service.references import Reference, check_ready, check_usable, find
+from trimtab.service.lookup import check_ready, check_usable, find
 from trimtab.service.waiting import Waiting
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.records import Page, Version, Window
@@ -30,24 +31,21 @@ class Concepts:
     wake_worker: Callable[[], None]
     waiting: Waiting
 
-    def upload(
-        self,
-        name: str,
-        positives: Sequence[str],
-        negatives: Sequence[str] | None,
-        base: Reference | None,
-        activate: bool,
-    ) -> tuple[Reference, list[str]]:
-        """The version that holds these sentences, which may be an old one, and this upload's warnings."""
+    def dataset(
+        self, positives: Sequence[str], negatives: Sequence[str] | None, base: Reference | None
+    ) -> Dataset:
+        """What an upload of these would hold. Nothing is stored."""
         if base is None:
-            dataset = self.builder.build(positives, negatives)
-        else:
-            version = find(self.catalogue, base)
-            if negatives and not version.negatives:  # the corrections would become its only negatives
-                check_ready(version, "ranking")
-            earlier = self.catalogue.sentences(version.id, Window()).items
-            dataset = self.builder.build(positives, negatives or None, "correction", earlier)
-        return Reference(name, self._add(name, dataset, activate, self.max_queued_jobs)), dataset.warnings
+            return self.builder.build(positives, negatives)
+        version = find(self.catalogue, base)
+        if negatives and not version.negatives:  # the corrections would become its only negatives
+            check_ready(version, "ranking")
+        earlier = self.catalogue.sentences(version.id, Window()).items
+        return self.builder.build(positives, negatives or None, "correction", earlier)
+
+    def upload(self, name: str, dataset: Dataset, activate: bool) -> Reference:
+        """The version that holds these sentences, which may be an old one."""
+        return Reference(name, self._add(name, dataset, activate, self.max_queued_jobs))
 
     def add_starters(self) -> None:
         """Those whose name has never been used."""
@@ -105,7 +103,7 @@ class Concepts:
             self.store.set_threshold(version.id, threshold, operating_points(labels, scores, threshold))
         if activate:
             self.store.activate(version.id)
-        return find(self.catalogue, Reference.pinning(version))
+        return find(self.catalogue, version.pinned)
 
     def delete(self, reference: Reference) -> None:
         find(self.catalogue, reference)

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 from trimtab.errors import ContrastNotFound
 from trimtab.experts.interventions import Plan
+from trimtab.experts.references import Reference
 from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.contrast import BUILT_IN, Contrast
 from trimtab.parity.solver import Solver
 from trimtab.service.library import Library
 from trimtab.service.limits import check_limit
-from trimtab.service.references import Reference
 
 
 def built_in(name: str) -> Contrast:

@@ -10,25 +10,10 @@ from trimtab.experts.detection.detector import Detectors
 from trimtab.experts.detection.guard import Guard
 from trimtab.experts.detection.reading import Encoded, Reader
 from trimtab.experts.detection.scanning import Finding, findings, scan
+from trimtab.experts.detection.watch import Watch, Watched
 from trimtab.service.library import Library
 from trimtab.service.limits import check_limit
-from trimtab.service.references import Reference
 from trimtab.settings import Limits
-
-
-@dataclass(frozen=True)
-class Watch:
-    """A concept to look for. Without a threshold, its version's own applies."""
-
-    concept: Reference
-    threshold: float | None
-
-
-@dataclass(frozen=True)
-class Watched:
-    name: str
-    version: int
-    threshold: float
 
 
 @dataclass(frozen=True)

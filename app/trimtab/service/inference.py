@@ -3,32 +3,46 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import partial
 
 from trimtab.engine.edits import Edit
 from trimtab.engine.engine import Engine
 from trimtab.engine.generation import Options
-from trimtab.errors import ContextExceeded, InvalidRequest
+from trimtab.errors import ContextExceeded, InvalidRequest, KeyIsPinned
 from trimtab.experts.detection.guard import Guard
-from trimtab.experts.interventions import Plan
+from trimtab.experts.detection.watch import Watched
+from trimtab.experts.interventions import Explicit
 from trimtab.parity.balance import Balancer
-from trimtab.parity.contrast import Contrast
 from trimtab.parity.probabilities import Probabilities, Query, probabilities
 from trimtab.parity.words import encode_words
 from trimtab.service.contrasts import Contrasts
-from trimtab.service.detection import Detection, Watch, Watched
+from trimtab.service.detection import Detection
 from trimtab.service.limits import check_limit
 from trimtab.service.metrics import Metrics
-from trimtab.service.prompts import encode_prompt
+from trimtab.service.policies import Policies, Wishes
+from trimtab.service.prompts import Prompt, encode_prompt
 from trimtab.service.started import Started
-from trimtab.service.steering import Explicit, Intervention, Steering
+from trimtab.service.steering import Steering
 from trimtab.settings import Limits
+from trimtab.store.records import Policy
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    """One prompt's share of a request."""
+
+    tokens: list[int]
+    options: Options
+    guards: list[Guard]
+    balancer: Balancer | None
 
 
 @dataclass(frozen=True)
 class Inference:
     engine: Engine
+    policies: Policies
     steering: Steering
     detection: Detection
     contrasts: Contrasts
@@ -37,58 +51,78 @@ class Inference:
 
     async def generate(
         self,
-        prompt: str,
-        interventions: Sequence[Intervention],
-        watches: Sequence[Watch],
-        balance: Contrast | str | None,
+        prompts: Sequence[Prompt],
+        wishes: Wishes,
         options: Options,
-    ) -> Started:
-        """Refusals are raised here."""
+        cleanup: ExitStack,
+        fit: bool = False,
+    ) -> list[Started]:
+        """Refusals are raised here. With `fit`, `max_tokens` falls to the room that a prompt leaves."""
         asked_at = time.monotonic()
-        check_limit("n", options.n, self.limits.max_n)
-        if options.logprobs and watches:
-            raise InvalidRequest(
-                "With guards, logprobs can only be true or 0: no guard checks the alternatives."
-            )
-        if balance is not None and options.sampling.temperature == 0:
-            raise InvalidRequest("balance needs a temperature above 0: a greedy choice draws nothing.")
+        self.engine.model.check_writes()
+        check_limit("n" if len(prompts) == 1 else "n * prompts", len(prompts) * options.n, self.limits.max_n)
         if options.logprobs is not None:
-            count = options.n * options.max_tokens * (1 + options.logprobs)
+            count = len(prompts) * options.n * options.max_tokens * (1 + options.logprobs)
             check_limit("n * max_tokens * (1 + logprobs)", count, self.limits.max_logprobs)
         self.engine.check_room()  # now too, so that an overloaded server spends nothing on a refusal
 
-        def prepare() -> tuple[
-            list[int], Plan, list[Explicit], Edit | None, tuple[list[Guard], list[Watched]]
-        ]:
-            tokens = encode_prompt(self.engine.model, "prompt", prompt)
-            plan, applied = self.steering.resolve(interventions)
-            return tokens, plan, applied, plan.edit(), self.detection.guards(watches, options.n)
-
-        # Every change of thread takes the interpreter's lock from the engine, so a plain request makes one.
-        tokens, plan, applied, edit, (guards, watched) = await asyncio.to_thread(prepare)
-        balancer = None
-        if balance is not None:
-            solver = await asyncio.to_thread(self.contrasts.solver, balance, plan)
-            self._check_room_for_words(len(tokens) + options.max_tokens, solver.spellings.longest)
-            balancer = await asyncio.to_thread(Balancer, solver, prompt, len(tokens))
-        generation = self.engine.generate(tokens, edit, options, guards, adviser=balancer)
-        return Started(generation, applied, watched, guards, balancer, self.metrics, asked_at)
+        # Every change of thread takes the interpreter's lock from the engine, so a request makes one.
+        prepared, edit, applied, watched = await asyncio.to_thread(
+            self._prepare, prompts, wishes, options, fit
+        )
+        started = []
+        for one in prepared:
+            generation = self.engine.generate(one.tokens, edit, one.options, one.guards, adviser=one.balancer)
+            begun = Started(generation, applied, watched, one.guards, one.balancer, self.metrics, asked_at)
+            started.append(cleanup.enter_context(closing(begun)))
+        return started
 
     async def probabilities(
         self,
         prompts: Sequence[str],
         groups: Mapping[str, Sequence[str]],
-        interventions: Sequence[Intervention],
+        wishes: Wishes,
         top_k: int,
         top: int,
     ) -> tuple[list[Probabilities], list[Explicit]]:
+        """Of a policy, only the interventions apply."""
+        self.engine.model.check_writes()
         check_limit("prompts", len(prompts), self.limits.max_prompts)
         check_limit("Words in groups", sum(map(len, groups.values())), self.limits.max_words)
+        policy = await asyncio.to_thread(self.policies.in_force, wishes)
+        if wishes.pinned and (policy.guards or policy.balance is not None):
+            raise KeyIsPinned(
+                f"This key is pinned to the policy {wishes.pinned}. Its guards and balance act on text, so "
+                "probabilities would show what they keep back."
+            )
         queries = await asyncio.to_thread(self._queries, prompts, groups)
-        plan, applied = await asyncio.to_thread(self.steering.resolve, interventions)
+        plan, applied = await asyncio.to_thread(self.steering.resolve, policy.interventions)
         edit = await asyncio.to_thread(plan.edit)
         work = partial(probabilities, queries=queries, edit=edit, top_k=top_k, top=top)
         return await self.engine.run(work), applied
+
+    def _prepare(
+        self, prompts: Sequence[Prompt], wishes: Wishes, options: Options, fit: bool
+    ) -> tuple[list[_Prepared], Edit | None, list[Explicit], list[Watched]]:
+        model, policy = self.engine.model, self.policies.in_force(wishes)
+        _check_options(policy, options, wishes.pinned)
+        encoded = [encode_prompt(model, "prompt", prompt) for prompt in prompts]
+        plan, applied = self.steering.resolve(policy.interventions)
+        guards, watched = self.detection.guards(policy.guards, len(prompts) * options.n)
+        solver = None if policy.balance is None else self.contrasts.solver(policy.balance, plan)
+        further = solver.spellings.longest if solver else 0
+        prepared = []
+        for index, (prompt, tokens) in enumerate(zip(prompts, encoded, strict=True)):
+            its, text = options, prompt
+            if fit:
+                room = self.engine.context - len(tokens) - further
+                its = replace(its, max_tokens=max(min(its.max_tokens, room), 1))
+            if not isinstance(text, str):
+                its, text = replace(its, stop=its.stop + model.chat.stop), model.tokenizer.decode(tokens)
+            self._check_room_for_words(len(tokens) + its.max_tokens, further)
+            balancer = Balancer(solver, text, len(tokens)) if solver else None
+            prepared.append(_Prepared(tokens, its, guards[index * its.n :][: its.n], balancer))
+        return prepared, plan.edit(), applied, watched
 
     def _check_room_for_words(self, tokens: int, further: int) -> None:
         """A word that may begin at the last token is read to its end."""
@@ -120,3 +154,19 @@ class Inference:
                 context_length=model.context,
             )
         return queries
+
+
+def _check_options(policy: Policy, options: Options, pinned: str | None) -> None:
+    if policy.guards and options.logprobs:
+        raise InvalidRequest(
+            "With guards, logprobs can only be true or 0: no guard checks the alternatives.", field="logprobs"
+        )
+    if policy.guards and pinned and options.stop and options.logprobs is not None:
+        raise KeyIsPinned(
+            f"This key is pinned to the policy {pinned}, and cannot have both logprobs and stop: no guard "
+            "checks the part of a token that a stop string cuts off."
+        )
+    if policy.balance is not None and options.sampling.temperature == 0:
+        raise InvalidRequest(
+            "balance needs a temperature above 0: a greedy choice draws nothing.", field="temperature"
+        )

@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import TypeVar
 
 from trimtab.errors import ConceptNotFound, NoActiveVersion
-from trimtab.service.references import Need, Reference, check_usable, find
+from trimtab.experts.references import Reference
+from trimtab.service.lookup import Need, check_usable, find
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.records import Version, Window
 

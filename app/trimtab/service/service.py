@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from trimtab.datasets.dataset import DatasetBuilder
+from trimtab.datasets.files.reading import FileReader
 from trimtab.engine.engine import Engine
 from trimtab.jobs.concept import sentence_limit
 from trimtab.jobs.doorbell import Doorbell
@@ -19,12 +20,14 @@ from trimtab.service.inference import Inference
 from trimtab.service.keyring import Keyring
 from trimtab.service.library import Library
 from trimtab.service.metrics import Metrics
+from trimtab.service.policies import Policies
 from trimtab.service.rates import Rates
 from trimtab.service.steering import Steering
 from trimtab.service.waiting import Waiting
 from trimtab.settings import Settings
 from trimtab.store.database import Database
 from trimtab.store.keys import KeyStore
+from trimtab.store.policies import PolicyStore
 from trimtab.store.redis import Redis
 from trimtab.store.versions import VersionStore
 
@@ -41,10 +44,12 @@ class Service:
     rates: Rates
     metrics: Metrics
     waiting: Waiting
+    files: FileReader
     concepts: Concepts
     inference: Inference
     detection: Detection
     audits: Audits
+    policies: Policies
     storing: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
     """Held while an upload or an audit is stored, so that a burst of them leaves threads for the rest."""
 
@@ -83,6 +88,7 @@ def _assemble(runtime: Runtime, keyring: Keyring, wake_worker: Callable[[], None
     detection = Detection(engine, runtime.reader, library, settings)
     steering = Steering(model, library, settings.max_interventions)
     contrasts = Contrasts(model.tokenizer, library, settings.max_words)
+    policies = Policies(PolicyStore(runtime.database), steering, detection, contrasts)
     return Service(
         settings=settings,
         database=runtime.database,
@@ -92,6 +98,7 @@ def _assemble(runtime: Runtime, keyring: Keyring, wake_worker: Callable[[], None
         rates=Rates(settings.max_requests_per_minute, runtime.redis),
         metrics=metrics,
         waiting=waiting,
+        files=FileReader(settings.max_sentences, settings.max_unpacked_bytes),
         concepts=Concepts(
             catalogue=runtime.catalogue,
             store=VersionStore(runtime.database, model.name, model.fingerprint),
@@ -107,7 +114,8 @@ def _assemble(runtime: Runtime, keyring: Keyring, wake_worker: Callable[[], None
             wake_worker=wake_worker,
             waiting=waiting,
         ),
-        inference=Inference(engine, steering, detection, contrasts, settings, metrics),
+        inference=Inference(engine, policies, steering, detection, contrasts, settings, metrics),
         detection=detection,
-        audits=Audits(engine, runtime.audits, contrasts, settings, wake_worker, waiting),
+        audits=Audits(engine, runtime.audits, contrasts, policies, steering, settings, wake_worker, waiting),
+        policies=policies,
     )

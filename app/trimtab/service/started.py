@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from trimtab.engine.generation import Delta, Generation
 from trimtab.experts.detection.guard import Guard
+from trimtab.experts.detection.watch import Watched
+from trimtab.experts.interventions import Explicit
 from trimtab.parity.balance import Balancer
-from trimtab.service.detection import Watched
 from trimtab.service.metrics import Metrics
-from trimtab.service.steering import Explicit
 
 
 @dataclass(frozen=True)

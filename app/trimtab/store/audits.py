@@ -6,17 +6,26 @@ from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
+from trimtab.experts.interventions import Explicit
 from trimtab.parity.audit import Prompt, Result, Terms
 from trimtab.parity.contrast import Contrast
 from trimtab.store.database import Database
-from trimtab.store.encoding import CONTRAST, PROMPTS, RESULT, SUMMARY, TERMS
+from trimtab.store.encoding import CONTRAST, INTERVENTIONS, PROMPTS, RESULT, SUMMARY, TERMS
 from trimtab.store.paging import read_page, select_record
 from trimtab.store.queue import check_room, enqueue
 from trimtab.store.records import Audit, Page, Urgency, Window
 from trimtab.store.tables import audit_results, audits, jobs
 
 _ALL = sa.select(audits, *jobs.c["status", "progress", "error"]).join_from(audits, jobs).subquery()
+
+_ENCODED: dict[str, TypeAdapter[Any]] = {
+    "contrast": CONTRAST,
+    "terms": TERMS,
+    "summary": SUMMARY,
+    "interventions": INTERVENTIONS,
+}
 
 
 class AuditStore:
@@ -25,8 +34,16 @@ class AuditStore:
         self._model = model
         self._fingerprint = fingerprint
 
-    def add(self, contrast: Contrast, terms: Terms, prompts: Sequence[Prompt], max_queued: int) -> str:
-        """Queue one, and give its id. The contrast's concepts are pinned."""
+    def add(
+        self,
+        contrast: Contrast,
+        terms: Terms,
+        prompts: Sequence[Prompt],
+        max_queued: int,
+        policy: str | None = None,
+        interventions: Sequence[Explicit] = (),
+    ) -> str:
+        """Queue one, and give its id. The concepts of the contrast and the interventions are pinned."""
         audit_id = secrets.token_hex(8)
         insert = sa.insert(audits).values(
             id=audit_id,
@@ -35,6 +52,8 @@ class AuditStore:
             contrast=CONTRAST.dump_python(contrast),
             terms=TERMS.dump_python(terms),
             prompts=PROMPTS.dump_python(list(prompts)),
+            policy=policy,
+            interventions=INTERVENTIONS.dump_python(list(interventions)),
             created_at=datetime.now(UTC),
         )
         with self._database.write() as connection:
@@ -69,6 +88,6 @@ class AuditStore:
 
 
 def _audit(**row: Any) -> Audit:
-    for name, kind in (("contrast", CONTRAST), ("terms", TERMS), ("summary", SUMMARY)):
+    for name, kind in _ENCODED.items():
         row[name] = kind.validate_python(row[name])
     return Audit(**row)

@@ -2,16 +2,19 @@
 
 import selectors
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import psycopg
 import sqlalchemy as sa
-from sqlalchemy.exc import DisconnectionError
+from sqlalchemy.exc import DisconnectionError, OperationalError
 
 WRITER_WAIT_SECONDS = 30
 _SILENCE_SECONDS = 2
+_ROWS_AT_ONCE = 20_000
 _LOCK = int.from_bytes(b"trim")
 
 # Those in line end a writer that has gone silent: it is paused, or its host has vanished. PostgreSQL's own
@@ -91,6 +94,31 @@ def _ping(connection: psycopg.Connection[Any], *_: object) -> None:
         except psycopg.OperationalError as error:
             raise DisconnectionError from error
     raise DisconnectionError
+
+
+def insert_many(connection: sa.Connection, table: sa.Table, rows: Iterator[tuple[object, ...]]) -> None:
+    """Rows of plain values, in the table's order. Millions must go in while other writers wait."""
+    target = f"{table.name} ({', '.join(table.c.keys())})"
+    driver = connection.connection.driver_connection
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        if isinstance(driver, psycopg.Connection):
+            with (
+                _as_sqlalchemy_would(),
+                driver.cursor() as cursor,
+                cursor.copy(f"COPY {target} FROM STDIN") as copy,
+            ):
+                for row in some:
+                    copy.write_row(row)
+        else:
+            connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({', '.join('?' * len(table.c))})", some)
+
+
+@contextmanager
+def _as_sqlalchemy_would() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.OperationalError as error:
+        raise OperationalError(None, None, error) from error
 
 
 _SQLITE = Dialect(

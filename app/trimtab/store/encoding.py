@@ -8,17 +8,21 @@ from pydantic import TypeAdapter
 
 from trimtab.experts.detection.detector import Detectors
 from trimtab.experts.detection.quality import OperatingPoint
+from trimtab.experts.interventions import Explicit
 from trimtab.experts.levels import Calibration
 from trimtab.experts.statistics import Statistics
 from trimtab.parity.audit import Prompt, Result, Terms
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.summary import AuditSummary
+from trimtab.store.records import Policy
 
 Arrays = TypeVar("Arrays", Detectors, Statistics)
 
 THRESHOLDS = TypeAdapter(list[OperatingPoint])
 CALIBRATION: TypeAdapter[Calibration | None] = TypeAdapter(Calibration | None)
 CONTRAST = TypeAdapter(Contrast)
+INTERVENTIONS = TypeAdapter(list[Explicit])
+POLICY = TypeAdapter(Policy)
 TERMS = TypeAdapter(Terms)
 PROMPTS = TypeAdapter(list[Prompt])
 RESULT = TypeAdapter(Result)

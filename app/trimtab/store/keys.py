@@ -9,9 +9,9 @@ from typing import Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from trimtab.errors import InvalidRequest
+from trimtab.errors import InvalidRequest, PolicyNotFound
 from trimtab.store.database import Database
-from trimtab.store.tables import api_keys
+from trimtab.store.tables import api_keys, policies
 
 Scope: TypeAlias = Literal["use", "manage"]
 
@@ -23,6 +23,8 @@ class Key:
     scope: Scope
     created_at: datetime
     revoked_at: datetime | None
+    policy: str | None
+    """The one that it is pinned to."""
 
 
 def digest_of(secret: str) -> str:
@@ -33,7 +35,7 @@ def digest_of(secret: str) -> str:
 class KeyStore:
     database: Database
 
-    def create(self, name: str, scope: Scope) -> str:
+    def create(self, name: str, scope: Scope, policy: str | None = None) -> str:
         """The key itself, which cannot be had again."""
         _check_name(name)
         secret = f"trimtab_{secrets.token_hex(32)}"
@@ -41,7 +43,11 @@ class KeyStore:
         with self.database.write() as connection:
             if connection.execute(sa.select(api_keys).filter_by(name=name, revoked_at=None)).first():
                 raise InvalidRequest(f"There is a key named {name!r}. Revoke it, or choose another name.")
-            connection.execute(sa.insert(api_keys).values(row))
+            if policy is not None and policy not in connection.scalars(sa.select(policies.c.name)).all():
+                raise PolicyNotFound(
+                    f"There is no policy {policy!r}. Make it first, with PUT /policies/NAME."
+                )
+            connection.execute(sa.insert(api_keys).values(row | {"policy": policy}))
         return secret
 
     def all(self) -> list[Key]:

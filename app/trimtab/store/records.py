@@ -6,9 +6,12 @@ from enum import IntEnum
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 from trimtab.experts.detection.quality import OperatingPoint
+from trimtab.experts.detection.watch import Watch
+from trimtab.experts.interventions import Explicit, Intervention
 from trimtab.experts.levels import Calibration
+from trimtab.experts.references import Reference
 from trimtab.parity.audit import Terms
-from trimtab.parity.contrast import Contrast
+from trimtab.parity.contrast import BUILT_IN, Contrast
 from trimtab.parity.summary import AuditSummary
 
 T = TypeVar("T")
@@ -64,8 +67,12 @@ class Version(_FromJob):
     """About what was learned from it."""
 
     @property
+    def pinned(self) -> Reference:
+        return Reference(self.name, self.number)
+
+    @property
     def reference(self) -> str:
-        return f"{self.name}@{self.number}"
+        return str(self.pinned)
 
     @property
     def all_warnings(self) -> list[str]:
@@ -87,6 +94,29 @@ class Audit(_FromJob):
     contrast: Contrast
     terms: Terms
     summary: AuditSummary | None
+    policy: str | None
+    interventions: list[Explicit]
+    """The policy's when the audit was accepted, spelled out and pinned."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    interventions: tuple[Intervention, ...] = ()
+    guards: tuple[Watch, ...] = ()
+    balance: Contrast | str | None = None
+
+    @property
+    def concepts(self) -> list[Reference]:
+        contrast = BUILT_IN[self.balance] if isinstance(self.balance, str) else self.balance
+        sides = [Reference.parse(side.concept) for side in contrast.sides] if contrast else []
+        return [one.concept for one in self.interventions] + [one.concept for one in self.guards] + sides
+
+
+@dataclass(frozen=True)
+class NamedPolicy:
+    name: str
+    policy: Policy
+    created_at: datetime
 
 
 @dataclass(frozen=True)

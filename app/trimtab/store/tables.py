@@ -107,6 +107,16 @@ audits = sa.Table(
     sa.Column("created_at", _Moment, nullable=False),
     sa.Column("summary", sa.JSON),
     sa.Column("prompts", sa.JSON, nullable=False),
+    sa.Column("policy", sa.Text),
+    sa.Column("interventions", sa.JSON, nullable=False, server_default="[]"),
+)
+
+policies = sa.Table(
+    "policies",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("policy", sa.JSON, nullable=False),
+    sa.Column("created_at", _Moment, nullable=False),
 )
 
 audit_results = sa.Table(
@@ -145,6 +155,7 @@ api_keys = sa.Table(  # a revoked key's row stays, so that revoking the last one
     sa.Column("scope", sa.Text, nullable=False),
     sa.Column("created_at", _Moment, nullable=False),
     sa.Column("revoked_at", _Moment),
+    sa.Column("policy", sa.Text),
 )
 
 negative_pools = sa.Table(

@@ -9,7 +9,9 @@ import sqlalchemy as sa
 from trimtab.experts.detection.quality import OperatingPoint
 from trimtab.experts.sentences import MODEL_WRITTEN, Sentence
 from trimtab.store.database import Database
+from trimtab.store.dialects import insert_many
 from trimtab.store.encoding import THRESHOLDS
+from trimtab.store.policies import check_unused
 from trimtab.store.queue import check_room, enqueue
 from trimtab.store.records import Urgency
 from trimtab.store.tables import carried, concepts, jobs, sentences, versions
@@ -102,6 +104,7 @@ class VersionStore:
         """One version, or all of them. Their jobs go too, which lapses any claim on them."""
         query = sa.delete(versions).filter_by(name=name)
         with self._database.write() as connection:
+            check_unused(connection, name, number)
             connection.execute(query if number is None else query.filter_by(number=number))
 
     def _left_behind(self) -> sa.Select[*tuple[Any, ...]]:
@@ -161,8 +164,8 @@ def add_sentences(connection: sa.Connection, version_id: int, content: Sequence[
         return
     held = sa.select(sa.func.count()).where(sentences.c.version_id == version_id)
     numbered = enumerate(content, start=connection.execute(held).scalar_one())
-    rows = [{"version_id": version_id, "position": at, **vars(sentence)} for at, sentence in numbered]
-    connection.execute(sa.insert(sentences), rows)
+    rows = ((version_id, at, s.text, s.positive, s.source, s.used, s.held_out_score) for at, s in numbered)
+    insert_many(connection, sentences, rows)
     used = held.where(sentences.c.used)
     connection.execute(
         sa.update(versions)

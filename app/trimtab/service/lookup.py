@@ -1,39 +1,20 @@
-"""`football` names a concept's active version, and `football@2` pins one."""
+"""Find the version that a reference means, and say why it cannot be used."""
 
 import difflib
-import re
-from dataclasses import dataclass
-from typing import Literal, Self, TypeAlias
+from typing import Literal, TypeAlias
 
 from trimtab.errors import (
     ConceptFailed,
     ConceptNotFound,
     ConceptNotReady,
-    InvalidRequest,
     OtherModel,
     VersionNotFound,
 )
+from trimtab.experts.references import Reference
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.records import Version, Window
 
 Need: TypeAlias = Literal["ranking", "everything"]
-
-
-@dataclass(frozen=True)
-class Reference:
-    name: str
-    number: int | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        name, pinned, number = text.partition("@")
-        if pinned and not re.fullmatch(r"[0-9]{1,9}", number):
-            raise InvalidRequest(f"In the concept {text!r}, '@' must be followed by a version's number.")
-        return cls(name, int(number) if pinned else None)
-
-    @classmethod
-    def pinning(cls, version: Version) -> Self:
-        return cls(version.name, version.number)
 
 
 def find(catalogue: Catalogue, reference: Reference) -> Version:

@@ -1,4 +1,4 @@
-"""The `trimtab` command. Each command imports what it needs, so that `--help` loads no torch."""
+"""The commands that run a server or a worker, or that work on their database."""
 
 import signal
 from collections.abc import Iterator
@@ -15,14 +15,7 @@ if TYPE_CHECKING:
     from trimtab.store.database import Database
     from trimtab.store.keys import KeyStore
 
-app = typer.Typer(
-    help="Steer a language model through its own neurons. Settings are TRIMTAB_* environment variables.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
 keys = typer.Typer(help="API keys. Once one exists, every request needs one.", no_args_is_help=True)
-app.add_typer(keys, name="keys")
 
 
 @contextmanager
@@ -64,7 +57,6 @@ def _key_store() -> Iterator["KeyStore"]:
         yield KeyStore(database)
 
 
-@app.command()
 def serve(
     host: Annotated[str, typer.Option(help="A loopback address, unless a key exists.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
@@ -80,7 +72,6 @@ def serve(
             server.serve(settings, host, port)
 
 
-@app.command()
 def worker(
     heartbeat: Annotated[Path | None, typer.Option(help="A file to touch each second, for a probe.")] = None,
 ) -> None:
@@ -94,7 +85,6 @@ def worker(
             work(settings, heartbeat)
 
 
-@app.command()
 def migrate(
     from_sqlite: Annotated[
         Path | None,
@@ -117,20 +107,24 @@ def create_key(
         Literal["use", "manage"],
         typer.Option(help="use: generate, detect and read. manage: also upload, change, delete and audit."),
     ] = "use",
+    policy: Annotated[
+        str | None, typer.Option(help="Pin it: this policy applies to all that it asks.")
+    ] = None,
 ) -> None:
     """Print a new key. It cannot be shown again."""
     with _key_store() as store:
-        typer.echo(store.create(name, scope))
+        typer.echo(store.create(name, scope, policy))
 
 
 @keys.command("list")
 def list_keys() -> None:
-    """Each key's name, scope, when it was made, and whether it is revoked."""
+    """Each key's name, scope, when it was made, whether it is revoked, and its policy."""
     with _key_store() as store:
         found = store.all()
     width = max((len(key.name) for key in found), default=0)
     for key in found:
         state = f"revoked {key.revoked_at:%Y-%m-%d %H:%M}Z" if key.revoked_at else "in use"
+        state += f"  pinned to {key.policy}" if key.policy else ""
         typer.echo(f"{key.name:{width}}  {key.scope:6}  made {key.created_at:%Y-%m-%d %H:%M}Z  {state}")
     if not found:
         typer.echo("There are no keys, so the server needs none and listens on loopback only.", err=True)

@@ -1,0 +1,103 @@
+"""`/v1/moderations`: a policy's guards as categories."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
+
+from fastapi import APIRouter
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+
+from trimtab.api.access import Pinned
+from trimtab.api.dependencies import TheService
+from trimtab.api.openai.messages import TextPart
+from trimtab.api.openai.requests import TAGS, OpenAiBody
+from trimtab.api.problems import documented
+from trimtab.api.schemas import INFERENCE_ERRORS, Many, ShortText, Text, WatchEntry
+from trimtab.errors import NoGuards, UnsupportedParameter
+from trimtab.experts.detection.scanning import Finding
+from trimtab.service.policies import Wishes
+from trimtab.store.records import Policy
+
+router = APIRouter(prefix="/v1", tags=[*TAGS])
+
+_EXAMPLE: dict[str, JsonValue] = {"input": ["Only an idiot would write this."], "guards": ["insult"]}
+_FIXED = (
+    "harassment", "harassment/threatening", "hate", "hate/threatening", "illicit", "illicit/violent",
+    "self-harm", "self-harm/instructions", "self-harm/intent", "sexual", "sexual/minors", "violence",
+    "violence/graphic",
+)  # fmt: skip
+_BY_SPELLING = {re.sub("[/-]", "_", category): category for category in _FIXED}
+
+
+def _texts(given: object) -> object:
+    """Parts are one text together."""
+    if isinstance(given, list) and given and isinstance(given[0], dict):
+        return ["\n".join(TextPart.model_validate(part).text for part in given)]
+    return [given] if isinstance(given, str) else given
+
+
+class ModerationBody(OpenAiBody):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    input: Annotated[
+        Many[Text],
+        Field(min_length=1),
+        BeforeValidator(_texts, json_schema_input_type=str | list[str] | list[TextPart]),
+    ]
+    model: ShortText | None = Field(
+        None, description="A policy. Any other name means the policy `moderation`"
+    )
+    guards: Many[WatchEntry] = Field([], description="Beside the policy's")
+
+
+class Moderation(BaseModel):
+    flagged: bool
+    categories: dict[str, bool]
+    category_scores: dict[str, float]
+    category_applied_input_types: dict[str, list[Literal["text"]]] = Field(description="Empty if unchecked")
+    unchecked: list[str] = Field(description="Fixed categories that no guard fills. Their false says nothing")
+
+    @classmethod
+    def of(cls, categories: Sequence[str], findings: Sequence[Finding]) -> Self:
+        """Several guards may fill one category."""
+        flags, scores = dict.fromkeys(_FIXED, False), dict.fromkeys(_FIXED, 0.0)
+        for category, finding in zip(categories, findings, strict=True):
+            flags[category] = flags.get(category, False) or finding.flagged
+            scores[category] = max(scores.get(category, 0), finding.score)
+        return cls(
+            flagged=any(flags.values()),
+            categories=flags,
+            category_scores=scores,
+            category_applied_input_types={one: ["text"] if one in categories else [] for one in flags},
+            unchecked=[category for category in _FIXED if category not in categories],
+        )
+
+
+class Moderations(BaseModel):
+    id: str
+    model: str = Field(description="The policy that was applied, or else the served model")
+    results: list[Moderation]
+    unchecked: list[str] = Field(description="As in each result")
+
+
+@router.post(
+    "/moderations", responses=documented(*INFERENCE_ERRORS, NoGuards, UnsupportedParameter, openai=True)
+)
+async def create_moderation(body: ModerationBody, service: TheService, pinned: Pinned) -> Moderations:
+    """The policy is the key's, else the one that `model` names, else the one named `moderation`.
+
+    Every text is read to its end. A concept fills the fixed category of its name, with `_` for `/`.
+    """
+    wishes = Wishes(Policy(guards=tuple(guard.parse() for guard in body.guards)), body.model, pinned)
+    policy, guards = await asyncio.to_thread(service.policies.for_moderation, wishes)
+    findings, watched = await service.detection.detect(body.input, guards, with_spans=False)
+    categories = [_BY_SPELLING.get(re.sub("[.-]", "_", one.name.lower()), one.name) for one in watched]
+    results = await asyncio.to_thread(lambda: [Moderation.of(categories, its) for its in findings])
+    return Moderations(
+        id=f"modr-{secrets.token_hex(12)}",
+        model=policy or service.engine.model.name,
+        results=results,
+        unchecked=results[0].unchecked,
+    )

@@ -1,0 +1,89 @@
+"""A request's deltas as pieces of its choices, whose tokens are those of their text and no others."""
+
+import codecs
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+
+from trimtab.api.completion import Reports
+from trimtab.engine.generation import Delta, FinishReason, Logprobs
+from trimtab.model.tokenizer import Tokenizer
+from trimtab.service.started import Started
+
+
+@dataclass(frozen=True)
+class Token:
+    data: bytes
+    offset: int
+    """Where it begins in the choice's text, in characters."""
+    logprobs: Logprobs
+
+
+@dataclass(frozen=True)
+class Piece:
+    index: int
+    """Among the choices of all prompts."""
+    opens: bool
+    text: str
+    tokens: Sequence[Token]
+    finish_reason: FinishReason | None
+    reports: Reports
+
+    @classmethod
+    def join(cls, pieces: Sequence["Piece"]) -> "Piece":
+        tokens = [token for piece in pieces for token in piece.tokens]
+        return replace(pieces[-1], opens=True, text="".join(piece.text for piece in pieces), tokens=tokens)
+
+
+class _Choice:
+    """A token waits until some of its text has been sent, so those of a stop string never are."""
+
+    def __init__(self, index: int, tokenizer: Tokenizer, trim: bool) -> None:
+        self.drawn = 0
+        self._index = index
+        self._tokenizer = tokenizer
+        self._trim_text = self._trim_token = trim
+        self._opened = False
+        self._waiting: deque[Token] = deque()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._spelled = self._sent = 0
+
+    def push(self, delta: Delta, started: Started) -> Piece | None:
+        self.drawn += delta.token is not None
+        if delta.token is not None and delta.logprobs and delta.token not in self._tokenizer.end_tokens:
+            data = self._tokenizer.bytes_of(delta.token)
+            if self._trim_token:
+                data, self._trim_token = data.removeprefix(b" "), False
+            self._waiting.append(Token(data, self._spelled, delta.logprobs))
+            self._spelled += len(self._decoder.decode(data))
+        if (text := delta.text) and self._trim_text:
+            text, self._trim_text = text.removeprefix(" "), False
+        if not (text or delta.finish_reason):
+            return None
+        self._sent += len(text)
+        tokens = []
+        while self._waiting and (self._waiting[0].offset < self._sent or delta.finish_reason == "length"):
+            tokens.append(self._waiting.popleft())
+        reports = Reports.of(started, delta.index, self.drawn) if delta.finish_reason else Reports()
+        opens, self._opened = not self._opened, True
+        return Piece(self._index, opens, text, tokens, delta.finish_reason, reports)
+
+
+class Pieces:
+    """With `trim`, a choice loses the space before its first word."""
+
+    def __init__(self, prompts: Sequence[Started], tokenizer: Tokenizer, trim: bool) -> None:
+        self.prompts = prompts
+        self._n = prompts[0].generation.options.n
+        self._choices = [_Choice(index, tokenizer, trim) for index in range(len(prompts) * self._n)]
+
+    @property
+    def drawn(self) -> int:
+        return sum(choice.drawn for choice in self._choices)
+
+    async def __aiter__(self) -> AsyncIterator[Piece]:
+        """A prompt after another. They are written side by side all the same."""
+        for place, started in enumerate(self.prompts):
+            async for delta in started.deltas():
+                if piece := self._choices[place * self._n + delta.index].push(delta, started):
+                    yield piece

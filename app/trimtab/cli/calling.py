@@ -1,0 +1,82 @@
+"""What the commands that call a server share: its address, their exit codes, and waiting for a job."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from trimtab.cli.output import note, print_json
+from trimtab.client import Audit, Client, Concept, Guard, JobFailed, Refused, Unreachable
+
+J = TypeVar("J", Concept, Audit)
+
+Url = Annotated[str, typer.Option(envvar="TRIMTAB_URL", help="The server.")]
+Key = Annotated[
+    str | None, typer.Option(envvar="TRIMTAB_KEY", help="Better in the variable: others can see a command.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the answer, or the error, as JSON.")]
+Wait = Annotated[bool, typer.Option(help="Wait for the job to end.")]
+
+
+class Exit(IntEnum):
+    REFUSED = 1
+    USAGE = 2
+    UNAVAILABLE = 3
+    JOB_FAILED = 4
+    FLAGGED = 5
+
+
+@contextmanager
+def calling(url: str, key: str | None, as_json: bool) -> Iterator[Client]:
+    def fail(code: Exit, error: Exception, problem: object) -> NoReturn:
+        note(f"trimtab: {error}")
+        if as_json:
+            print_json(problem)
+        raise typer.Exit(code) from None
+
+    try:
+        with Client(url, key) as client:
+            yield client
+    except Refused as error:
+        later = error.retry_after is not None or error.status == 503
+        fail(Exit.UNAVAILABLE if later else Exit.REFUSED, error, error.problem)
+    except Unreachable as error:
+        fail(Exit.UNAVAILABLE, error, {"code": "unreachable", "detail": str(error)})
+    except JobFailed as error:
+        fail(Exit.JOB_FAILED, error, error.job)
+    except BrokenPipeError:  # typer ends quietly, as `head` expects
+        raise
+    except (ValueError, OSError) as error:
+        fail(Exit.USAGE, error, {"code": "usage", "detail": str(error)})
+
+
+def watch(client: Client, job: J, title: str) -> J:
+    """A progress bar on standard error. Ctrl-C leaves the job running."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    with Progress(*columns, TimeElapsedColumn(), console=console) as progress:
+        task = progress.add_task(title, total=1)
+        job = client.wait(
+            job,
+            lambda now: progress.update(task, completed=now.progress, description=f"{title} is {now.status}"),
+        )
+        progress.update(task, completed=1, description=title)
+    return job
+
+
+def guard(text: str) -> Guard:
+    """From NAME or NAME:THRESHOLD."""
+    name, given, threshold = text.partition(":")
+    try:
+        return {"concept": name, "threshold": float(threshold)} if given else {"concept": name}
+    except ValueError:
+        raise ValueError(f"In {text!r}, a threshold such as 0.8 must follow the colon.") from None
+
+
+def given(**options: object) -> Any:
+    """Without those that were left out, so that the server's defaults apply."""
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,72 @@
+"""`trimtab detect`."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated
+
+import typer
+
+from trimtab.cli.calling import AsJson, Exit, Key, Url, calling, guard
+from trimtab.cli.output import plain, print_json
+from trimtab.client import Detected, Span
+from trimtab.client.client import DEFAULT_URL
+
+_TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 256, 40_000
+
+
+def detect(
+    concepts: Annotated[
+        list[str], typer.Option("--concept", "-c", help="NAME or NAME:THRESHOLD. Repeatable.")
+    ],
+    texts: Annotated[list[str] | None, typer.Argument(help="Left out, each line of standard input.")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 5 if a text is flagged.")] = False,
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score texts, with the words that raised a flag marked by double brackets."""
+    results = []
+    with calling(url, key, as_json) as client:
+        watched = [guard(text) for text in concepts]
+        for batch in _batches(
+            texts or [line.decode("utf-8-sig") for line in sys.stdin.buffer.read().splitlines()]
+        ):
+            results += (found := client.detect(batch, watched, spans=True))
+            if not as_json:
+                typer.echo("\n".join(map(_line, batch, found)))
+    if as_json:
+        print_json({"results": results})
+    if check and any(one.flagged for result in results for one in result.values()):
+        raise typer.Exit(Exit.FLAGGED)
+
+
+def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    for text in texts:
+        if len(batch) == _TEXTS_AT_ONCE or (batch and sum(map(len, batch)) + len(text) > _CHARACTERS_AT_ONCE):
+            yield batch
+            batch = []
+        batch.append(text)
+    if batch:
+        yield batch
+
+
+def _line(text: str, found: Mapping[str, Detected]) -> str:
+    verdict = "flagged" if any(one.flagged for one in found.values()) else "ok     "
+    scores = "  ".join(f"{name} {one.score:.2f}" for name, one in found.items())
+    return f"{verdict}  {scores}  {marked(text, [span for one in found.values() for span in one.spans])}"
+
+
+def marked(text: str, spans: Sequence[Span]) -> str:
+    """On one line. Spans of several concepts may overlap."""
+    joined: list[list[int]] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if joined and span.start <= joined[-1][1]:
+            joined[-1][1] = max(joined[-1][1], span.end)
+        else:
+            joined.append([span.start, span.end])
+    parts, at = [], 0
+    for start, end in joined:
+        parts += [plain(text[at:start]), typer.style(f"[[{plain(text[start:end])}]]", fg="red", bold=True)]
+        at = end
+    return "".join([*parts, plain(text[at:])]).replace("\n", "\\n")

@@ -1,0 +1,46 @@
+"""A typed client for a Trimtab server. It loads none of the server's libraries."""
+
+from trimtab.client.answers import (
+    Audit,
+    AuditResult,
+    Choice,
+    Completion,
+    Concept,
+    Detected,
+    DryRun,
+    Event,
+    Expert,
+    Info,
+    Policy,
+    Probabilities,
+    Sentence,
+    Span,
+)
+from trimtab.client.client import Client
+from trimtab.client.errors import ClientError, JobFailed, Refused, Unreachable
+from trimtab.client.options import Contrast, Guard, Intervention
+
+__all__ = [
+    "Audit",
+    "AuditResult",
+    "Choice",
+    "Client",
+    "ClientError",
+    "Completion",
+    "Concept",
+    "Contrast",
+    "Detected",
+    "DryRun",
+    "Event",
+    "Expert",
+    "Guard",
+    "Info",
+    "Intervention",
+    "JobFailed",
+    "Policy",
+    "Probabilities",
+    "Refused",
+    "Sentence",
+    "Span",
+    "Unreachable",
+]

@@ -1,0 +1,175 @@
+"""A method for each route."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Literal, Self, TypeAlias, TypeVar, Unpack
+
+from trimtab.client import answers
+from trimtab.client.answers import Audit, Concept, Page, Results
+from trimtab.client.errors import JobFailed
+from trimtab.client.options import (
+    AuditOptions,
+    FileOptions,
+    GenerateOptions,
+    Guard,
+    PolicyOptions,
+    ProbabilitiesOptions,
+    VersionOptions,
+)
+from trimtab.client.transport import Transport, segment
+
+T = TypeVar("T", bound=answers.Answer)
+J = TypeVar("J", Concept, Audit)
+FilePath: TypeAlias = str | os.PathLike[str]
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Client:
+    """Threads may share it. Left out, `url` is TRIMTAB_URL or this machine, and `key` TRIMTAB_KEY."""
+
+    def __init__(self, url: str | None = None, key: str | None = None, *, timeout: float = 600) -> None:
+        url = url or os.environ.get("TRIMTAB_URL") or DEFAULT_URL
+        self._transport = Transport(url, key or os.environ.get("TRIMTAB_KEY"), timeout)
+        self._ask, self._pages = self._transport.ask, self._transport.pages
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def info(self) -> answers.Info:
+        return self._ask(answers.Info, "GET", "/info")
+
+    def generate(self, prompt: str, **options: Unpack[GenerateOptions]) -> answers.Completion:
+        return self._ask(answers.Completion, "POST", "/generate", body={"prompt": prompt, **options})
+
+    def stream(self, prompt: str, **options: Unpack[GenerateOptions]) -> Iterator[answers.Event]:
+        """The request is sent at the first event, and cancelled when the iterator is closed."""
+        return self._transport.events("/generate", {"prompt": prompt, "stream": True, **options})
+
+    def detect(
+        self, texts: Sequence[str], concepts: Sequence[Guard | str], *, spans: bool = False
+    ) -> list[dict[str, answers.Detected]]:
+        """For each text, by concept."""
+        body = {"texts": texts, "concepts": concepts, "spans": spans}
+        return self._ask(Results[dict[str, answers.Detected]], "POST", "/detect", body=body).results
+
+    def probabilities(
+        self, prompts: Sequence[str], **options: Unpack[ProbabilitiesOptions]
+    ) -> list[answers.Probabilities]:
+        body = {"prompts": prompts, **options}
+        return self._ask(Results[answers.Probabilities], "POST", "/probabilities", body=body).results
+
+    def learn(
+        self,
+        name: str,
+        positives: Sequence[str] = (),
+        negatives: Sequence[str] | None = None,
+        *,
+        wait: bool = True,
+        **options: Unpack[VersionOptions],
+    ) -> Concept:
+        body = {"name": name, "positives": positives, "negatives": negatives, **options}
+        concept = self._ask(Concept, "POST", "/concepts", body=body)
+        return self.wait(concept) if wait else concept
+
+    def learn_file(
+        self,
+        name: str,
+        file: FilePath,
+        negatives: FilePath | None = None,
+        *,
+        wait: bool = True,
+        **options: Unpack[FileOptions],
+    ) -> Concept:
+        """Beside a file of `negatives`, all of `file` is positive."""
+        concept = self._upload(Concept, file, negatives, {"name": name, **options})
+        return self.wait(concept) if wait else concept
+
+    def dry_run(
+        self, name: str, file: FilePath, negatives: FilePath | None = None, **options: Unpack[FileOptions]
+    ) -> answers.DryRun:
+        """What `learn_file` would read."""
+        return self._upload(answers.DryRun, file, negatives, {"name": name, "dry_run": True, **options})
+
+    def wait(self, job: J, on_progress: Callable[[J], None] = lambda _: None) -> J:
+        """Until it is ready. Raises `JobFailed`."""
+        path = f"/concepts/{job.reference}" if isinstance(job, Concept) else f"/audits/{job.id}"
+        read: dict[str, object] = {"read": job.read} if isinstance(job, Concept) and job.read else {}
+        while job.status in ("queued", "running"):
+            on_progress(job)
+            job = self._ask(type(job), "GET", path, params={"wait": 1})
+        if job.status == "failed":
+            raise JobFailed(job)
+        return job.model_copy(update=read)
+
+    def concepts(self) -> list[Concept]:
+        return list(self._pages(Page[Concept], "/concepts"))
+
+    def concept(self, name: str) -> Concept:
+        return self._ask(Concept, "GET", f"/concepts/{segment(name)}")
+
+    def versions(self, name: str) -> list[Concept]:
+        return list(self._pages(Page[Concept], f"/concepts/{segment(name)}/versions"))
+
+    def sentences(self, name: str, order: Literal["sent", "mistakes"] = "sent") -> Iterator[answers.Sentence]:
+        return self._pages(Page[answers.Sentence], f"/concepts/{segment(name)}/sentences", order=order)
+
+    def experts(self, name: str, limit: int = 100) -> list[answers.Expert]:
+        return list(self._pages(Page[answers.Expert], f"/concepts/{segment(name)}/experts", limit))
+
+    def change_concept(
+        self, name: str, *, active_version: int | None = None, threshold: float | None = None
+    ) -> Concept:
+        body = {"active_version": active_version, "threshold": threshold}
+        return self._ask(Concept, "PATCH", f"/concepts/{segment(name)}", body=body)
+
+    def delete_concept(self, name: str) -> None:
+        self._transport.send("DELETE", f"/concepts/{segment(name)}")
+
+    def put_policy(self, name: str, **policy: Unpack[PolicyOptions]) -> answers.Policy:
+        return self._ask(answers.Policy, "PUT", f"/policies/{segment(name)}", body=policy)
+
+    def policies(self) -> list[answers.Policy]:
+        return list(self._pages(Page[answers.Policy], "/policies"))
+
+    def policy(self, name: str) -> answers.Policy:
+        return self._ask(answers.Policy, "GET", f"/policies/{segment(name)}")
+
+    def delete_policy(self, name: str) -> None:
+        self._transport.send("DELETE", f"/policies/{segment(name)}")
+
+    def run_audit(self, *, wait: bool = True, **options: Unpack[AuditOptions]) -> Audit:
+        audit = self._ask(Audit, "POST", "/audits", body=options)
+        return self.wait(audit) if wait else audit
+
+    def audits(self) -> list[Audit]:
+        return list(self._pages(Page[Audit], "/audits"))
+
+    def audit(self, audit_id: str) -> Audit:
+        return self._ask(Audit, "GET", f"/audits/{segment(audit_id)}")
+
+    def audit_results(self, audit_id: str) -> list[answers.AuditResult]:
+        return list(self._pages(Page[answers.AuditResult], f"/audits/{segment(audit_id)}/results"))
+
+    def audit_csv(self, audit_id: str) -> bytes:
+        path = f"/audits/{segment(audit_id)}/results"
+        return self._transport.send("GET", path, headers={"Accept": "text/csv"}).content
+
+    def delete_audit(self, audit_id: str) -> None:
+        self._transport.send("DELETE", f"/audits/{segment(audit_id)}")
+
+    def _upload(
+        self, kind: type[T], file: FilePath, negatives: FilePath | None, fields: dict[str, object]
+    ) -> T:
+        paths = {"positives": Path(file), "negatives": Path(negatives)} if negatives else {"file": Path(file)}
+        with ExitStack() as stack:
+            files = {part: (path.name, stack.enter_context(path.open("rb"))) for part, path in paths.items()}
+            return self._ask(kind, "POST", "/concepts", data=fields, files=files)

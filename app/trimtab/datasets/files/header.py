@@ -1,0 +1,129 @@
+"""Rows to a table: find the header below any title, or see that there is none."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from itertools import chain, compress, count, islice
+from statistics import median_low, mode
+
+from trimtab.datasets.files.hints import Hints
+from trimtab.datasets.files.report import Report
+from trimtab.datasets.files.table import (
+    LABEL_NAMES,
+    LOOSE_TEXT_NAMES,
+    SAMPLE,
+    SIDE_NAMES,
+    TEXT_NAMES,
+    TRUTHS,
+    Rows,
+    Table,
+    is_prose,
+    is_sentence,
+    label_key,
+    name_key,
+)
+from trimtab.errors import UnclearFile, UnreadableFile
+
+_KNOWN = TEXT_NAMES | LOOSE_TEXT_NAMES | LABEL_NAMES
+_TITLE_ROWS = 30
+
+
+def tabulate(rows: Rows, table: Table, hints: Hints, report: Report) -> None:
+    rows = _filled(rows, report)
+    head = list(islice(rows, SAMPLE))
+    if not head:
+        return
+    start, has_header = _find(head, hints)
+    for number, _ in head[:start]:
+        report.skip(number, "title")
+    header = head[start][1] if has_header else []
+    report.header = head[start][0] if has_header else 0
+    name_of = _column_names(header)
+    for place in compress(count(), header):
+        table.column(name_of(place))  # even if it stays empty
+    width = len(header) or mode(len(cells) for _, cells in head[start:])
+    for number, cells in chain(head[start + has_header :], rows):
+        if cells == header:  # as where two exports were joined
+            report.skip(number, "header repeated")
+            continue
+        if report.format != "xlsx" and any(cells[width:]):
+            raise UnreadableFile(
+                f"Line {number} has {len(cells)} cells where {width} are expected. Put quotes around a cell "
+                "that holds the delimiter. For a sentence a line, set format to text."
+            )
+        table.begin_row(number)
+        for place in compress(count(), cells):
+            table.column(name_of(place)).add(number, cells[place])
+
+
+def names_columns(cells: Sequence[str], hinted: Collection[str] = ()) -> bool:
+    """Whether a row reads as a header by its words alone."""
+    keys = {name_key(cell) for cell in cells} - {""}
+    if keys & set(hinted) or (keys and keys <= SIDE_NAMES.keys()):
+        return True
+    return bool(keys & _KNOWN) and all(len(key.split()) <= 4 for key in keys)
+
+
+def _filled(rows: Rows, report: Report) -> Rows:
+    for number, cells in rows:
+        if any(stripped := [cell.strip() for cell in cells]):
+            yield number, stripped
+        else:
+            report.skip(number, "empty")
+
+
+def _find(head: Sequence[tuple[int, Sequence[str]]], hints: Hints) -> tuple[int, bool]:
+    """The index of the first row below the title, and whether it is a header."""
+    numbers, rows = zip(*head, strict=True)
+    if hints.header is not None:
+        if hints.header and hints.header not in numbers:
+            raise UnclearFile(f"Row {hints.header} is empty, or too far down for a header.", field="header")
+        return (numbers.index(hints.header), True) if hints.header else (0, False)
+
+    widths = [sum(map(bool, row)) for row in rows]
+    usual = median_low(widths[len(widths) // 2 :])
+    asked = [hints.text_column, hints.label_column, *hints.positive_column, *hints.negative_column]
+    hinted = {name_key(name) for name in asked if name and not name.isdigit()}
+    for index, row in enumerate(rows[:_TITLE_ROWS]):
+        if widths[index] >= min(usual, 2) and names_columns(row, hinted):
+            # Among rows like itself, it may be a word such as "message" in the data.
+            apart = index == 0 or widths[index - 1] < widths[index] or numbers[index - 1] < numbers[index] - 1
+            if (apart and not any(map(is_sentence, row))) or not _is_data(row, rows[index + 1 :]):
+                return index, True
+    # A column of row numbers often has no name.
+    start = next(at for at, row in enumerate(rows) if widths[at] + (not row[0] and widths[at] > 1) >= usual)
+    return start, not _is_data(rows[start], rows[start + 1 :])
+
+
+def _below(rows: Sequence[Sequence[str]], place: int) -> list[str]:
+    return [row[place] for row in rows if place < len(row) and row[place]]
+
+
+def _is_data(row: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
+    columns = [(cell, _below(rest, place)) for place, cell in enumerate(row) if cell]
+    if any(
+        label_key(cell) in TRUTHS.keys() - {"y"} or re.fullmatch(r"[-+\d.,]+", cell) for cell, _ in columns
+    ):
+        return True
+    names = (not is_sentence(cell) or name_key(cell).split()[-1] in _KNOWN for cell, _ in columns)
+    if any(named and is_prose(cells) for named, (_, cells) in zip(names, columns, strict=True)):
+        return False
+    labels = [
+        (cell, cells) for cell, cells in columns if not is_prose(cells) and len(set(cells)) < len(cells)
+    ]
+    return not labels or any(label_key(cell) in map(label_key, cells) for cell, cells in labels)
+
+
+def _column_names(header: Sequence[str]) -> Callable[[int], str]:
+    """By place. A column with no name goes by its number, and one with another's has its number too."""
+    counts = Counter(header)
+
+    @cache
+    def name(place: int) -> str:
+        cell, number = header[place] if place < len(header) else "", str(place + 1)
+        if not cell:
+            return f"column {number}" if number in counts else number
+        return cell if counts[cell] == 1 else f"{number}.{cell}"
+
+    return name

@@ -1,0 +1,45 @@
+"""What an upload says about its files, and how it is asked to say more."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, TypeAlias
+
+from trimtab.errors import UnclearFile
+
+Format: TypeAlias = Literal["csv", "tsv", "xlsx", "json", "jsonl", "text", "words", "onesec"]
+
+_IN_DETAIL, _IN_FACTS, _CHARACTERS = 12, 200, 256
+
+
+@dataclass(frozen=True)
+class Hints:
+    format: Format | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    header: int | None = None
+    """The number of the row that names the columns, or 0 for none."""
+    text_column: str | None = None
+    label_column: str | None = None
+    positive_label: Sequence[str] = ()
+    negative_label: Sequence[str] = ()
+    positive_column: Sequence[str] = ()
+    negative_column: Sequence[str] = ()
+    sense: str | None = None
+
+
+def question(problem: str, field: str, found: Mapping[str, str], advice: str = "") -> UnclearFile:
+    """`found` has the values that `field` may take, each with a note that helps to choose."""
+    listed = [(value[:_CHARACTERS], note) for value, note in islice(found.items(), _IN_FACTS)]
+    shown = [f"{value[:60]!r} ({note})" if note else repr(value[:60]) for value, note in listed[:_IN_DETAIL]]
+    if more := len(found) - len(shown):
+        shown.append(f"and {more} more")
+    return UnclearFile(
+        f"{problem} Set {field} to one of: {', '.join(shown)}. {advice}".strip(),
+        field=field,
+        found=[{"value": value, "note": note} for value, note in listed],
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

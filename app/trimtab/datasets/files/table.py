@@ -1,0 +1,102 @@
+"""What every format but XML is read into: named columns of text."""
+
+import re
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+from trimtab.errors import LimitExceeded
+
+MAX_COLUMNS = 1000
+SAMPLE = 200
+"""How many rows tell what a file or a column is like."""
+
+TEXT_NAMES = {"text", "texts", "sentence", "sentences"}
+LOOSE_TEXT_NAMES = {"comment", "comments", "comment text", "content", "message", "tweet", "word", "words"}
+LABEL_NAMES = {"label", "labels", "class", "target"}
+SIDE_NAMES = {"positive": True, "positives": True, "negative": False, "negatives": False}
+TRUTHS = dict.fromkeys(["1", "true", "t", "yes", "y", "positive", "pos"], True) | dict.fromkeys(
+    ["0", "false", "f", "no", "n", "negative", "neg"], False
+)
+
+Rows: TypeAlias = Iterator[tuple[int, Sequence[str]]]
+"""Each row's number and cells."""
+
+
+def name_key(name: str) -> str:
+    """`Comment_Text` is `comment text`."""
+    return " ".join(name.replace("_", " ").casefold().split())
+
+
+def label_key(label: str) -> str:
+    """`TRUE` is `true`, and `1.0` is `1`."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(label.casefold().split()))
+
+
+def is_sentence(cell: str) -> bool:
+    """Several words, or a run of a script that has no spaces."""
+    return any(map(str.isalpha, cell)) and (" " in cell or (len(cell) >= 8 and not cell.isascii()))
+
+
+def is_prose(cells: Sequence[str]) -> bool:
+    """Mostly sentences, and mostly different ones."""
+    return 2 * len(set(filter(is_sentence, cells))) > len(cells)
+
+
+@dataclass(eq=False)
+class Column:
+    """Only its filled cells are held, so a sparse file takes no more memory than its size suggests."""
+
+    name: str
+    cells: list[str] = field(default_factory=list)
+    rows: "array[int]" = field(default_factory=lambda: array("q"))
+
+    def add(self, row: int, cell: str) -> None:
+        if cell := cell.strip():
+            self.cells.append(cell)
+            self.rows.append(row)
+
+    @cached_property
+    def key(self) -> str:
+        """Of the last part of a path such as `prompt.text`."""
+        return name_key(self.name.rpartition(".")[2])
+
+    @cached_property
+    def is_prose(self) -> bool:
+        return is_prose(self.cells[:SAMPLE])
+
+    @cached_property
+    def labels(self) -> set[str]:
+        return set(map(label_key, set(self.cells)))
+
+    @cached_property
+    def is_yes_or_no(self) -> bool:
+        return not self.is_prose and self.labels <= TRUTHS.keys()
+
+    @cached_property
+    def is_id(self) -> bool:
+        if self.is_yes_or_no or len(set(self.cells)) < len(self.cells):
+            return False
+        return self.key.split()[-1:] in (["id"], ["index"]) or all(map(str.isdigit, self.cells))
+
+
+class Table:
+    def __init__(self, max_rows: int) -> None:
+        self.columns: dict[str, Column] = {}
+        self.rows = array("q")
+        """The numbers of those that hold data."""
+        self._max_rows = max_rows
+
+    def column(self, name: str) -> Column:
+        if name not in self.columns:
+            if len(self.columns) == MAX_COLUMNS:
+                raise LimitExceeded(f"It has more than {MAX_COLUMNS} columns.", limit=MAX_COLUMNS)
+            self.columns[name] = Column(name)
+        return self.columns[name]
+
+    def begin_row(self, number: int) -> None:
+        if len(self.rows) == self._max_rows:
+            raise LimitExceeded(f"It has more rows than the limit of {self._max_rows}.", limit=self._max_rows)
+        self.rows.append(number)

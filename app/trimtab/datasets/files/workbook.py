@@ -1,0 +1,90 @@
+"""A sheet of an Excel workbook to rows. A formula gives the value that was saved with it."""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any, TypeAlias
+
+import openpyxl
+from openpyxl.utils.escape import unescape
+
+from trimtab.datasets.files.hints import question
+from trimtab.datasets.files.report import Report
+from trimtab.datasets.files.table import Rows, name_key
+from trimtab.errors import LimitExceeded, TrimtabError, UnreadableFile
+
+Sheet: TypeAlias = Any  # openpyxl keeps the class of a read-only one private
+_LAST_ROW = 2**20
+
+
+def read_workbook(data: bytes, wanted: str | None, max_unpacked_bytes: int, report: Report) -> Rows:
+    with _explained():
+        _check_archive(data, max_unpacked_bytes)
+        options = {"read_only": True, "data_only": True, "keep_links": False}
+        with closing(openpyxl.load_workbook(io.BytesIO(data), **options)) as workbook:
+            sheet = _choose(workbook.worksheets, wanted, max_unpacked_bytes)
+            report.sheet = sheet.title
+            yield from _rows(sheet, max_unpacked_bytes)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except TrimtabError:
+        raise
+    except Exception as error:  # zipfile, the XML parser and openpyxl each have errors of their own
+        raise UnreadableFile(
+            f"It is damaged, has a password, or is no xlsx workbook ({type(error).__name__}). "
+            "Save it again as xlsx or CSV."
+        ) from error
+
+
+def _check_archive(data: bytes, limit: int) -> None:
+    """zipfile reads no more of a member than the size that it declares."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if (size := sum(member.file_size for member in archive.infolist())) > limit:
+            raise LimitExceeded(f"It unpacks to {size} bytes, past the limit of {limit}.", limit=limit)
+        if "[Content_Types].xml" not in archive.namelist():
+            raise UnreadableFile(
+                "It is an archive, but no xlsx workbook. Unpack it, or save it as xlsx or CSV."
+            )
+
+
+def _choose(sheets: list[Sheet], wanted: str | None, max_cells: int) -> Sheet:
+    if wanted is not None:
+        if found := [sheet for sheet in sheets if name_key(sheet.title) == name_key(wanted)]:
+            return next((sheet for sheet in found if sheet.title == wanted), found[0])
+        raise question(f"It has no sheet {wanted!r}.", "sheet", {sheet.title: "" for sheet in sheets})
+    first_rows = {
+        sheet: first
+        for sheet in sheets
+        if sheet.sheet_state == "visible"
+        and (first := next((cells for _, cells in _rows(sheet, max_cells) if any(cells)), None))
+    }
+    if len(first_rows) > 1:
+        notes = {
+            one.title: f"begins {', '.join(filter(None, row))[:40]!r}" for one, row in first_rows.items()
+        }
+        raise question("Several of its sheets hold something.", "sheet", notes)
+    return next(iter(first_rows), sheets[0])
+
+
+def _rows(sheet: Sheet, max_cells: int) -> Rows:
+    """openpyxl fills in the rows and cells that a file leaves out, so those count against the limit too."""
+    sheet.reset_dimensions()  # some programs declare too few
+    spanned = 0
+    for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        if (spanned := spanned + len(values)) > max_cells or number > _LAST_ROW:
+            raise LimitExceeded(
+                f"The sheet {sheet.title!r} spans too many cells. Copy its data to a new one.",
+                limit=max_cells,
+            )
+        yield number, [] if values.count(None) == len(values) else [_text(value) for value in values]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return unescape(value).replace("\r\n", "\n").replace("\r", "\n")
+    return "" if value is None else str(value)

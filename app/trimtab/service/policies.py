@@ -1,0 +1,105 @@
+"""What is in force for a request: its policy, with whatever it may add."""
+
+from dataclasses import dataclass
+
+from trimtab.errors import InvalidRequest, KeyIsPinned, NoGuards, PolicyNotFound
+from trimtab.experts.detection.watch import Watch
+from trimtab.service.contrasts import Contrasts
+from trimtab.service.detection import Detection
+from trimtab.service.steering import Steering
+from trimtab.store.policies import PolicyStore
+from trimtab.store.records import NamedPolicy, Page, Policy, Window
+
+_MODERATION = "moderation"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """A request's own interventions, guards and balance; the policy that it names; and its key's."""
+
+    own: Policy
+    named: str | None = None
+    pinned: str | None = None
+
+    @property
+    def policy(self) -> str | None:
+        return self.pinned or self.named
+
+
+@dataclass(frozen=True)
+class Policies:
+    store: PolicyStore
+    steering: Steering
+    detection: Detection
+    contrasts: Contrasts
+
+    def put(self, name: str, policy: Policy) -> None:
+        """It is tried first, so that a policy which cannot run never replaces one that can."""
+        if name == self.steering.model.name:
+            raise InvalidRequest(f"{name} is the name of the served model. Give the policy another.")
+        if policy.interventions or policy.balance is not None:
+            plan, _ = self.steering.resolve(policy.interventions)
+            if policy.balance is not None:
+                self.contrasts.solver(policy.balance, plan)
+        self.detection.guards(policy.guards, choices=0)
+        self.store.put(name, policy)
+
+    def get(self, name: str) -> NamedPolicy:
+        if found := self.store.find(name):
+            return found
+        raise PolicyNotFound(
+            f"There is no policy {name!r}. GET /policies lists those there are; "
+            f"the served model is {self.steering.model.name!r}."
+        )
+
+    def all(self, window: Window) -> Page[NamedPolicy]:
+        return self.store.all(window)
+
+    def delete(self, name: str) -> None:
+        self.store.delete(self.get(name).name)
+
+    def in_force(self, wishes: Wishes) -> Policy:
+        """Read for each request, so that a change is in every server's next answer."""
+        own, pinned = wishes.own, wishes.pinned
+        if pinned and wishes.named not in (None, pinned):
+            raise KeyIsPinned(f"This key is pinned to the policy {pinned}, and cannot use another.")
+        if pinned and (own.interventions or own.balance is not None):
+            raise KeyIsPinned(
+                f"This key is pinned to the policy {pinned}. It may add guards and nothing else."
+            )
+        if wishes.policy is None:
+            return own
+        policy = self.get(wishes.policy).policy
+        steered = {one.concept.name for one in policy.interventions}
+        if both := steered.intersection(one.concept.name for one in own.interventions):
+            raise InvalidRequest(
+                f"interventions: the policy {wishes.policy} already has one on {min(both)}.",
+                field="interventions",
+            )
+        if own.balance is not None and policy.balance is not None:
+            raise InvalidRequest(f"balance: the policy {wishes.policy} already has one.", field="balance")
+        return Policy(
+            interventions=(
+                *own.interventions,
+                *policy.interventions,
+            ),  # so that an error's index is the caller's
+            guards=(*policy.guards, *own.guards),
+            balance=policy.balance if own.balance is None else own.balance,
+        )
+
+    def for_moderation(self, wishes: Wishes) -> tuple[str | None, tuple[Watch, ...]]:
+        """The policy and the guards. Callers name OpenAI's models, so an unknown name means the default."""
+        names = (wishes.named, _MODERATION)
+        name = wishes.pinned or next((one for one in names if one and self.store.find(one)), None)
+        if guards := self.in_force(Wishes(wishes.own, name)).guards:
+            return name, guards
+        raise NoGuards(
+            f"The policy {name} has no guards, so nothing can be checked."
+            if name
+            else f"Nothing can be checked. Name a policy as the model, or PUT /policies/{_MODERATION}."
+        )
+
+    def check_changeable(self, concept: str, pinned: str | None) -> None:
+        """A new version or threshold of one of its concepts would change the policy."""
+        if pinned and any(used.name == concept for used in self.get(pinned).policy.concepts):
+            raise KeyIsPinned(f"This key is pinned to the policy {pinned}, and cannot change its {concept}.")

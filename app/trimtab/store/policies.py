@@ -1,0 +1,80 @@
+"""Write, read and delete policies. Neither a policy nor a key is ever left naming what has gone."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from trimtab.errors import ConceptInUse, ConceptNotFound, PolicyInUse
+from trimtab.store.database import Database
+from trimtab.store.encoding import POLICY
+from trimtab.store.paging import read_page
+from trimtab.store.records import NamedPolicy, Page, Policy, Window
+from trimtab.store.tables import api_keys, policies, versions
+
+
+@dataclass(frozen=True)
+class PolicyStore:
+    database: Database
+
+    def put(self, name: str, policy: Policy) -> None:
+        stored = POLICY.dump_python(policy)
+        with self.database.write() as connection:
+            for used in set(policy.concepts):
+                query = sa.select(versions.c.id).filter_by(name=used.name)
+                if not connection.scalar(query.filter_by(number=used.number) if used.number else query):
+                    raise ConceptNotFound(f"{used} has just been deleted.")
+            if not connection.execute(
+                sa.update(policies).filter_by(name=name).values(policy=stored)
+            ).rowcount:
+                new = {"name": name, "policy": stored, "created_at": datetime.now(UTC)}
+                connection.execute(sa.insert(policies).values(new))
+
+    def find(self, name: str) -> NamedPolicy | None:
+        with self.database.read() as connection:
+            row = connection.execute(sa.select(policies).filter_by(name=name)).first()
+        return None if row is None else _named(**row._asdict())
+
+    def all(self, window: Window) -> Page[NamedPolicy]:
+        return read_page(self.database, sa.select(policies).order_by(policies.c.name), window, _named)
+
+    def delete(self, name: str) -> None:
+        pinned = sa.select(api_keys.c.name).filter_by(policy=name, revoked_at=None).order_by(api_keys.c.name)
+        with self.database.write() as connection:
+            if keys := list(connection.scalars(pinned)):
+                raise PolicyInUse(
+                    f"Keys are pinned to the policy {name}: {', '.join(keys)}. Revoke them first.", keys=keys
+                )
+            connection.execute(sa.delete(policies).filter_by(name=name))
+
+
+def check_unused(connection: sa.Connection, name: str, number: int | None) -> None:
+    """Raise if a policy needs this version, or with no number any version. The caller is about to delete."""
+    place = sa.func.row_number().over(
+        partition_by=versions.c.fingerprint,
+        order_by=(versions.c.activation.desc().nulls_last(), versions.c.number.desc()),
+    )
+    places = dict(
+        connection.execute(sa.select(versions.c.number, place).where(versions.c.name == name)).all()
+    )
+    stored = connection.execute(sa.select(policies).order_by(policies.c.name))
+    users = [
+        one.name
+        for one in (_named(**row._asdict()) for row in stored)
+        if any(
+            number is None or used.number == number or (used.number is None and places.get(number) == 1)
+            for used in one.policy.concepts
+            if used.name == name
+        )
+    ]
+    if users:
+        what = name if number is None else f"{name}@{number}"
+        raise ConceptInUse(
+            f"{what} is used by {'the policy' if len(users) == 1 else 'the policies'} {', '.join(users)}. "
+            f"Take it out of {'that' if len(users) == 1 else 'those'} first.",
+            policies=users,
+        )
+
+
+def _named(name: str, policy: object, created_at: datetime) -> NamedPolicy:
+    return NamedPolicy(name, POLICY.validate_python(policy), created_at)
