@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -36,11 +37,12 @@ def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tiny_gpt2, tm
                 if "requestBody" in operation:
                     schema = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"]
                     (body,) = document["components"]["schemas"][schema.split("/")[-1]]["examples"]
+                path, body = json.loads(json.dumps([path, body]).replace("openai-community/gpt2", tiny_gpt2))
                 response = client.request(method, path, params=query, json=body)
                 assert response.status_code in (200, 204), (method, path, response.text)
                 made |= response.json() if (method, path) == ("post", "/audits") else {}
                 ran += 1
-        assert ran == 21
+        assert ran == 30
 
 
 def test_the_manual_lists_every_setting_with_each_limits_default():

@@ -16,6 +16,8 @@ MANAGING = {
     ("patch", "/concepts/{name}"),
     ("delete", "/concepts/{name}"),
     ("get", "/concepts/{name}/sentences"),
+    ("put", "/policies/{name}"),
+    ("delete", "/policies/{name}"),
     ("post", "/audits"),
     ("delete", "/audits/{id}"),
 }

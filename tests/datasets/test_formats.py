@@ -13,7 +13,8 @@ ONESEC = """<?xml version="1.0" encoding="ISO-8859-1"?><corpus><lexelt item="cra
 <instance id="1"><answer senseid="crane%1:05:00::"/><context>Two grey
     <head>cranes</head> flew past the café .</context></instance>
 <instance id="2"><answer senseid="crane%1:06:00::"/><context>A <head>crane</head> lifts .</context></instance>
-<instance id="3"><answer senseid="boat%1:06:00::"/><context>A <head>boat</head> &amp; an oar</context></instance>
+<instance id="3"><answer senseid="boat%1:06:00::"/>
+<context>A <head>boat</head> &amp; an oar</context></instance>
 </lexelt></corpus>""".encode("latin-1")
 
 

@@ -21,6 +21,7 @@ TRUTHS = [
     ("yes", "No"),
     ("1.0", "0.0"),
     ("1,0", "0,0"),
+    ("1E+00", "0E+00"),
     ("Positive", "negative"),
 ]
 
@@ -156,6 +157,17 @@ def test_a_second_column_that_could_be_the_labels_is_asked_about(other):
     assert len(sides("a.csv", text, positive_column=["text"])[0]) == len(body)
 
 
+def test_labels_alone_are_not_taken_for_text():
+    assert unclear("a.csv", "label\n1\n0\n1\n") == ("text_column", {"label"})
+
+
+def test_a_column_of_dates_is_no_rival_for_the_labels():
+    table = [
+        [*row, f"2026-01-1{at}" if at else "date"] for at, row in enumerate(rows(header=("post", "is_cat")))
+    ]
+    assert sides("a.csv", delimited(table)) == BOTH
+
+
 def test_two_columns_of_one_name_are_both_kept():
     text = delimited([["text", "text"], *zip(POSITIVES, NEGATIVES, strict=True)])
     assert unclear("a.csv", text) == ("text_column", {"1.text", "2.text"})
@@ -167,7 +179,9 @@ def test_the_header_can_be_named_or_denied():
 
 
 def test_one_of_several_sheets_must_be_named():
-    data = workbook(Notes=[["Read me first."]], Data=rows())
+    (report,) = read("a.xlsx", workbook(Notes=[["Read me first."]], Data=rows())).reports
+    assert (report.sheet, report.unused_sheets, report.positives) == ("Data", ["Notes"], 3)
+    data = workbook(Notes=rows(header=("note", "done")), Data=rows())
     assert unclear("a.xlsx", data) == unclear("a.xlsx", data, sheet="x") == ("sheet", {"Notes", "Data"})
     assert sides("a.xlsx", data, sheet="data") == BOTH
 
@@ -185,7 +199,7 @@ def test_another_encoding_is_named_and_never_guessed():
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.csv", "", "no sentence"),
+        ("a.csv", "", "is empty"),
         ("a.csv", "text,label\n", "no sentence"),
         ("a.csv", 'text,label\nA cat,1\n"A boat,0\nA dog,0\n', "line 3.*never closed"),
         ("a.csv", "text,label\nA cat,1\nWell, a boat,0\n", "Line 3 has 3 cells"),

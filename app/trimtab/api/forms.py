@@ -68,7 +68,7 @@ def documented_form(model: type[BaseModel]) -> dict[str, Any]:
         field |= field.pop("anyOf", [{}])[0]
         if field.get("default") is None:
             field.pop("default", None)
-            field.setdefault("x-empty", True)
+            field["example"] = ""  # or its box would hold "string", or 0
     lists = [name for name, field in schema["properties"].items() if field["type"] == "array"]
     content = {"schema": schema, "encoding": {name: {"explode": True} for name in lists}}
     return {"requestBody": {"content": {_MEDIA_TYPE: content}}}

@@ -90,6 +90,7 @@ def _preview(found: DryRun) -> None:
 def _account(report: Report) -> str:
     how = {
         "sheet": report.sheet,
+        "not": ", ".join(report.unused_sheets),
         "text from": report.text_column if report.format not in ("text", "words") else None,
         "labels from": report.label_column,
         "positive:": ", ".join(report.positive_label + report.positive_column),

@@ -45,6 +45,7 @@ class Report(Answer):
     positive_column: list[str]
     negative_column: list[str]
     unused_columns: list[str]
+    unused_sheets: list[str]
     positives: int
     negatives: int
     skipped: list[Skipped]

@@ -125,7 +125,8 @@ async def create_chat_completion(
     started = await service.inference.generate([messages], wishes, options, cleanup, fit=not most)
 
     def shape(piece: Piece) -> ChatChoice:
-        reply = Reply(role="assistant" if piece.opens else None, content=piece.text)
+        later = body.stream and (piece.text or piece.finish_reason)
+        reply = Reply(role=None if later else "assistant", content=piece.text)
         return ChatChoice(
             index=piece.index,
             message=None if body.stream else reply,
@@ -135,7 +136,7 @@ async def create_chat_completion(
             **dict(piece.reports),
         )
 
-    answer = Answer(Pieces(started, model.tokenizer, trim=True), wishes.policy or model.name, "chatcmpl")
+    answer = Answer(Pieces(started, model.tokenizer, chat=True), wishes.policy or model.name, "chatcmpl")
     if body.stream:
         return event_stream(answer.chunks("chat.completion.chunk", shape, body.stream_options.include_usage))
     return await answer.whole("chat.completion", shape)

@@ -105,7 +105,7 @@ async def create_completion(
             **dict(piece.reports),
         )
 
-    answer = Answer(Pieces(started, model.tokenizer, trim=False), wishes.policy or model.name, "cmpl")
+    answer = Answer(Pieces(started, model.tokenizer, chat=False), wishes.policy or model.name, "cmpl")
     if body.stream:
         return event_stream(answer.chunks("text_completion", shape, body.stream_options.include_usage))
     return await answer.whole("text_completion", shape)

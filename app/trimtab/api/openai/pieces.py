@@ -3,7 +3,7 @@
 import codecs
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from trimtab.api.completion import Reports
 from trimtab.engine.generation import Delta, FinishReason, Logprobs
@@ -23,16 +23,15 @@ class Token:
 class Piece:
     index: int
     """Among the choices of all prompts."""
-    opens: bool
-    text: str
-    tokens: Sequence[Token]
-    finish_reason: FinishReason | None
-    reports: Reports
+    text: str = ""
+    tokens: Sequence[Token] = ()
+    finish_reason: FinishReason | None = None
+    reports: Reports = field(default_factory=Reports)
 
     @classmethod
     def join(cls, pieces: Sequence["Piece"]) -> "Piece":
         tokens = [token for piece in pieces for token in piece.tokens]
-        return replace(pieces[-1], opens=True, text="".join(piece.text for piece in pieces), tokens=tokens)
+        return replace(pieces[-1], text="".join(piece.text for piece in pieces), tokens=tokens)
 
 
 class _Choice:
@@ -43,7 +42,6 @@ class _Choice:
         self._index = index
         self._tokenizer = tokenizer
         self._trim_text = self._trim_token = trim
-        self._opened = False
         self._waiting: deque[Token] = deque()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._spelled = self._sent = 0
@@ -65,17 +63,17 @@ class _Choice:
         while self._waiting and (self._waiting[0].offset < self._sent or delta.finish_reason == "length"):
             tokens.append(self._waiting.popleft())
         reports = Reports.of(started, delta.index, self.drawn) if delta.finish_reason else Reports()
-        opens, self._opened = not self._opened, True
-        return Piece(self._index, opens, text, tokens, delta.finish_reason, reports)
+        return Piece(self._index, text, tokens, delta.finish_reason, reports)
 
 
 class Pieces:
-    """With `trim`, a choice loses the space before its first word."""
+    """A chat's choices lose the space before their first word, and each opens with an empty piece."""
 
-    def __init__(self, prompts: Sequence[Started], tokenizer: Tokenizer, trim: bool) -> None:
+    def __init__(self, prompts: Sequence[Started], tokenizer: Tokenizer, chat: bool) -> None:
         self.prompts = prompts
+        self._chat = chat
         self._n = prompts[0].generation.options.n
-        self._choices = [_Choice(index, tokenizer, trim) for index in range(len(prompts) * self._n)]
+        self._choices = [_Choice(index, tokenizer, trim=chat) for index in range(len(prompts) * self._n)]
 
     @property
     def drawn(self) -> int:
@@ -83,6 +81,8 @@ class Pieces:
 
     async def __aiter__(self) -> AsyncIterator[Piece]:
         """A prompt after another. They are written side by side all the same."""
+        for index in range(len(self._choices) if self._chat else 0):
+            yield Piece(index)  # OpenAI's client fails unless it meets the choices in order
         for place, started in enumerate(self.prompts):
             async for delta in started.deltas():
                 if piece := self._choices[place * self._n + delta.index].push(delta, started):

@@ -68,10 +68,10 @@ def text_column(table: Table, hints: Hints) -> Column:
     found = (
         [column for column in columns if column.key in TEXT_NAMES]
         or [column for column in columns if column.is_prose or column.key in LOOSE_TEXT_NAMES]
-        or [one for one in columns if not (one.is_yes_or_no or one.is_id or one.key in LABEL_NAMES)]
+        or [one for one in columns if one.cells and _could_be_words(one)]
     )
-    if len(found) == 1 or len(columns) == 1:
-        return (found or columns)[0]
+    if len(found) == 1:
+        return found[0]
     advice = "If each side has a column of its own, set positive_column and negative_column instead."
     raise ask("It is not clear which column holds the text.", "text_column", [*found, *columns], advice)
 
@@ -100,11 +100,16 @@ def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
     return None
 
 
+def _could_be_words(column: Column) -> bool:
+    has_letters = any(character.isalpha() for cell in column.cells[:SAMPLE] for character in cell)
+    return has_letters and not (column.is_yes_or_no or column.is_id or column.key in LABEL_NAMES)
+
+
 def _could_be_labels(column: Column) -> bool:
-    most = max(_MOST_LABELS, len(column.cells) // 50)
-    if column.is_yes_or_no:
-        return True
-    return 2 <= len(column.labels) <= most and (len(column.labels) == 2 or not column.is_prose)
+    if column.is_prose and len(column.cells) > SAMPLE:  # without a look at all its cells
+        return False
+    few = min(max(_MOST_LABELS, len(column.cells) // 50), len(column.cells) - 1)
+    return column.is_yes_or_no or len(column.labels) == 2 or 2 < len(column.labels) <= few
 
 
 def _holds_scores(column: Column) -> bool:

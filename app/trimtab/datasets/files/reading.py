@@ -112,6 +112,8 @@ def _about(file: File) -> Iterator[None]:
 
 
 def _format(file: File, hints: Hints) -> Format:
+    if not file.data:
+        raise UnreadableFile("It is empty.")
     if file.data.startswith(b"PK\x03\x04"):
         return "xlsx"
     if file.data.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):

@@ -30,6 +30,7 @@ class Report:
     positive_column: list[str] = field(default_factory=list)
     negative_column: list[str] = field(default_factory=list)
     unused_columns: list[str] = field(default_factory=list)
+    unused_sheets: list[str] = field(default_factory=list)
     positives: int = 0
     negatives: int = 0
     skipped: list[Skipped] = field(default_factory=list)

@@ -4,6 +4,7 @@ import re
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from typing import TypeAlias
 
@@ -31,8 +32,11 @@ def name_key(name: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """`TRUE` is `true`, and `1.0` is `1`."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(label.casefold().split()))
+    """`TRUE` is `true`, and `1.0`, `1,0` and `1E+00` are `1`."""
+    key = " ".join(label.casefold().split())
+    if len(key) < 32 and re.fullmatch(r"[-+]?\d+([.,]\d+)?(e[-+]?\d\d?)?", key):
+        return f"{Decimal(key.replace(',', '.')).normalize():f}"
+    return key
 
 
 def is_sentence(cell: str) -> bool:

@@ -4,11 +4,13 @@ import io
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from typing import Any, TypeAlias
 
 import openpyxl
 from openpyxl.utils.escape import unescape
 
+from trimtab.datasets.files.header import names_columns
 from trimtab.datasets.files.hints import question
 from trimtab.datasets.files.report import Report
 from trimtab.datasets.files.table import Rows, name_key
@@ -25,6 +27,7 @@ def read_workbook(data: bytes, wanted: str | None, max_unpacked_bytes: int, repo
         with closing(openpyxl.load_workbook(io.BytesIO(data), **options)) as workbook:
             sheet = _choose(workbook.worksheets, wanted, max_unpacked_bytes)
             report.sheet = sheet.title
+            report.unused_sheets = [name for name in workbook.sheetnames if name != sheet.title]
             yield from _rows(sheet, max_unpacked_bytes)
 
 
@@ -57,18 +60,21 @@ def _choose(sheets: list[Sheet], wanted: str | None, max_cells: int) -> Sheet:
         if found := [sheet for sheet in sheets if name_key(sheet.title) == name_key(wanted)]:
             return next((sheet for sheet in found if sheet.title == wanted), found[0])
         raise question(f"It has no sheet {wanted!r}.", "sheet", {sheet.title: "" for sheet in sheets})
-    first_rows = {
-        sheet: first
-        for sheet in sheets
-        if sheet.sheet_state == "visible"
-        and (first := next((cells for _, cells in _rows(sheet, max_cells) if any(cells)), None))
-    }
-    if len(first_rows) > 1:
-        notes = {
-            one.title: f"begins {', '.join(filter(None, row))[:40]!r}" for one, row in first_rows.items()
-        }
+    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    heads = {sheet: head for sheet in visible if (head := _head(sheet, max_cells))}
+    tables = [sheet for sheet, head in heads.items() if sum(len(row) > 1 for row in head) > 1]
+    if len(tables) == 1 and any(len(row) > 1 and names_columns(row) for row in heads[tables[0]]):
+        return tables[0]  # and the others are notes
+    if len(heads) > 1:
+        notes = {sheet.title: f"begins {', '.join(head[0])[:40]!r}" for sheet, head in heads.items()}
         raise question("Several of its sheets hold something.", "sheet", notes)
-    return next(iter(first_rows), sheets[0])
+    return next(iter(heads), sheets[0])
+
+
+def _head(sheet: Sheet, max_cells: int) -> list[list[str]]:
+    """The filled cells of its first filled rows."""
+    filled = ([cell for cell in cells if cell.strip()] for _, cells in _rows(sheet, max_cells))
+    return list(islice(filter(None, filled), 10))
 
 
 def _rows(sheet: Sheet, max_cells: int) -> Rows:
