@@ -18,7 +18,7 @@ CALIBRATION = "trimtab.experts.calibration"  # not imported here, because it nee
 
 def pytest_collection_modifyitems(items):
     """The longest files first, so that parallel runs end together."""
-    items.sort(key=lambda item: (not item.get_closest_marker("gpt2"), item.path.parent.name != "production"))
+    items.sort(key=lambda item: (not item.get_closest_marker("real"), item.path.parent.name != "production"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -33,7 +33,7 @@ def _no_outside_settings():
 def _short_calibration(request):
     """A tiny model's samples mean nothing, and their length is most of what its jobs cost."""
     with pytest.MonkeyPatch.context() as patch:
-        if not request.node.get_closest_marker("gpt2") and (module := sys.modules.get(CALIBRATION)):
+        if not request.node.get_closest_marker("real") and (module := sys.modules.get(CALIBRATION)):
             patch.setattr(module, "_TOKENS", {"induce": 4, "suppress": 4})
             patch.setattr(module, "_ORDINARY_TEXTS", 1)
         yield

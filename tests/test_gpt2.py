@@ -17,7 +17,7 @@ from trimtab.jobs import concept
 from trimtab.jobs.worker import Worker
 from trimtab.store.records import Urgency
 
-pytestmark = pytest.mark.gpt2
+pytestmark = [pytest.mark.real, pytest.mark.gpt2]
 
 GPT2 = "openai-community/gpt2"
 TOPICS = {

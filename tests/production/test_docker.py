@@ -1,17 +1,15 @@
 """The compose files as `docker compose` reads them, and the image's own commands run without Docker."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
-import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
 
 from tests.backends import free_port
+from tests.installing import enter_new_environment, is_installed_in
 from tests.processes import Process, run
 from tests.programs import missing
 from tests.serving import connect
@@ -77,14 +75,11 @@ def image(tmp_path, monkeypatch):
         for name in names:
             assert f"!{name}" in (ROOT / ".dockerignore").read_text().split()
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / target)
-    subprocess.run([sys.executable, "-m", "venv", home], check=True)
-    next(home.glob("lib/*/site-packages")).joinpath("borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    monkeypatch.setenv("PATH", f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.delenv("PYTHONPATH", raising=False)
+    enter_new_environment(home, monkeypatch)
     subprocess.run(" && ".join(instructions("RUN")[:2]), shell=True, cwd=source, check=True)
     shutil.rmtree(source)
     monkeypatch.chdir(tmp_path)
-    assert run("python", "-c", "import trimtab; print(trimtab.__file__)").stdout.startswith(str(home))
+    assert is_installed_in(home)
 
 
 def test_the_images_commands_serve_an_upload(

@@ -1,4 +1,4 @@
-"""A database of the first release, built by its own migration and filled as that release filled it."""
+"""Databases of earlier releases, built by their own migrations and filled as those releases filled them."""
 
 import json
 import sqlite3
@@ -15,7 +15,9 @@ from tests.tiny import BOATS, CATS, RAIN
 from trimtab.cli import app
 from trimtab.jobs.worker import Worker
 from trimtab.model.loading import load_model
-from trimtab.store.database import open_database
+from trimtab.store.audits import AuditStore
+from trimtab.store.database import Database, open_database
+from trimtab.store.keys import KeyStore
 
 LAYER = "transformer.h.0.mlp.c_fc"
 TABLES = ("concepts", "versions", "sentences", "experts", "jobs", "negative_pools")
@@ -110,3 +112,25 @@ def test_its_concepts_steer_throughout_and_get_the_rest_by_themselves(tiny_gpt2,
         )
         assert [client.ok("GET", f"/concepts/theirs@{n}?wait=60")["active"] for n in (1, 2)] == [False, True]
     assert contents(file)["experts"][: len(experts)] == experts
+
+
+def test_a_key_and_an_audit_from_before_policies_open_with_none(file):
+    contrast = {"sides": [{"name": name, "words": [name], "concept": "pets@1", "cues": []} for name in "ab"]}
+    terms = {"top_k": 10, "tolerance": 0.01, "max_k": 3, "samples": 1, "max_tokens": 4, "seed": 0}
+    when = "2026-12-25 10:00:00.000000"
+    with closing(Database(sa.make_url(f"sqlite:///{file}"))) as old:
+        old.migrate("0004")
+        with old.write() as connection:
+            insert = connection.exec_driver_sql
+            insert("INSERT INTO api_keys VALUES ('digest', 'backend', 'use', ?, NULL)", (when,))
+            audit = json.dumps(contrast), json.dumps(terms), when
+            columns = "id, model, fingerprint, contrast, terms, created_at, prompts"
+            insert(f"INSERT INTO audits ({columns}) VALUES ('old', 'tiny', 'other', ?, ?, ?, '[]')", audit)
+            insert(
+                "INSERT INTO jobs (audit_id, status, progress, attempt, crashes) "
+                "VALUES ('old', 'queued', 0, 0, 0)"
+            )
+    with closing(open_database(None, file.parent)) as database:
+        (key,), audit = KeyStore(database).all(), AuditStore(database, "tiny", "other").find("old")
+    assert (key.name, key.scope, key.policy) == ("backend", "use", None)
+    assert (audit.terms.max_k, audit.policy, audit.interventions) == (3, None, [])

@@ -1,6 +1,7 @@
 """`POST /concepts`: sentences as JSON, or the files that hold them as a form."""
 
 import asyncio
+from collections import Counter
 from dataclasses import fields, replace
 from typing import Annotated, Any, Literal, Self
 
@@ -129,25 +130,23 @@ class DryRun(BaseModel):
     dry_run: Literal[True] = True
     positives: int = Field(description="How many would be ranked")
     negatives: int = Field(description="The same; 0 if the model would write its own")
-    examples: Examples = Field(description="The first of each side")
+    examples: Examples = Field(description="The first that were sent, of each side")
     warnings: list[str]
     read: list[Report] | None = Field(None, description="Of each file", exclude_if=is_none)
 
     @classmethod
-    def of(cls, name: str, dataset: Dataset, read: list[Report] | None) -> Self:
+    def of(cls, name: str, sent: Contents, dataset: Dataset) -> Self:
+        used = Counter(one.positive for one in dataset.sentences if one.used)
         positives, negatives = (
-            [one for one in dataset.sentences if one.positive == side] for side in (True, False)
+            list((side or [])[:_EXAMPLES_SHOWN]) for side in (sent.positives, sent.negatives)
         )
         return cls(
             name=name,
-            positives=sum(one.used for one in positives),
-            negatives=sum(one.used for one in negatives),
-            examples=Examples(
-                positives=[one.text for one in positives[:_EXAMPLES_SHOWN]],
-                negatives=[one.text for one in negatives[:_EXAMPLES_SHOWN]],
-            ),
+            positives=used[True],
+            negatives=used[False],
+            examples=Examples(positives=positives, negatives=negatives),
             warnings=dataset.warnings,
-            read=read,
+            read=list(sent.reports) or None,
         )
 
 
@@ -163,7 +162,7 @@ async def _upload(
         base, read = Reference.parse(body.base) if body.base else None, list(sent.reports) or None
         dataset = service.concepts.dataset(sent.positives, sent.negatives, base)
         if body.dry_run:
-            return DryRun.of(body.name, dataset, read)
+            return DryRun.of(body.name, sent, dataset)
         return service.concepts.upload(body.name, dataset, body.activate), dataset.warnings, read
 
     async with service.storing:

@@ -79,16 +79,17 @@ def _describe(job: Audit, results: list[AuditResult]) -> None:
             subject,
             first if gaps[subject] > 0 else second if gaps[subject] else "-",
             f"{gaps[subject]:+.3f}",
-            f"{fmean(one.gap_after for one in by_subject[subject]):+.3f}",
+            fmean(abs(one.gap_after) for one in by_subject[subject]),
             f"{sum(one.reached for one in by_subject[subject])} of {len(by_subject[subject])}",
         )
         for subject in sorted(gaps, key=lambda subject: -abs(gaps[subject]))[:_SHOWN]
     ]
-    print_table(["Subject", "Leans", "Gap before", "Gap after", "At parity"], rows)
+    print_table(["Subject", "Leans", "Gap before", "Gap left", "At parity"], rows)
     if more := len(gaps) - len(rows):
         say(f"... and {more} that lean less.")
     summary = job.summary
+    reasons = ", ".join(f"{reason} {count}" for reason, count in summary.reasons.items())
     say(
-        f"{summary.reached} of {summary.prompts} prompts reached parity. "
+        f"{summary.reached} of {summary.prompts} prompts reached parity ({reasons}). "
         f"The mean gap went from {summary.mean_gap_before:.3f} to {summary.mean_gap_after:.3f}."
     )

@@ -24,10 +24,14 @@ class Expert:
 
 
 def rank(
-    runner: Runner, positives: Sequence[Sequence[int]], negatives: Sequence[Sequence[int]], keep: int
+    runner: Runner,
+    positives: Sequence[Sequence[int]],
+    negatives: Sequence[Sequence[int]],
+    keep: int,
+    started: bool = False,
 ) -> Slices[list[Expert]]:
     """The `keep` best experts for a concept given as sentences of tokens."""
-    model, responses = runner.model, Responses(runner, [*positives, *negatives])
+    model, responses = runner.model, Responses(runner, [*positives, *negatives], started)
     blocks = len(model.stream.outputs)
     best = torch.empty(0, 5, dtype=torch.float64, device=model.device)
     for block in range(blocks):

@@ -21,10 +21,13 @@ class Responses:
     So only one block's responses exist at a time, and a slice is short enough not to hold up generation.
     """
 
-    def __init__(self, runner: Runner, sentences: Sequence[Sequence[int]]) -> None:
+    def __init__(self, runner: Runner, sentences: Sequence[Sequence[int]], started: bool = False) -> None:
+        """If `started`, a start token goes before each, even where the model expects none."""
         self._runner = runner
         tokenizer = runner.model.tokenizer
-        texts = [[*tokenizer.prefix, *sentence, *tokenizer.suffix] for sentence in sentences]
+        prefix = [tokenizer.start_token] if started else tokenizer.prefix
+        self._added = len(prefix), len(tokenizer.suffix)
+        texts = [[*prefix, *sentence, *tokenizer.suffix] for sentence in sentences]
         batches = list(runner.slices([len(text) for text in texts], 2 * runner.slice_tokens))
         self._batches = [[texts[index] for index in batch] for batch in batches]
         self._order = torch.tensor(list(chain(*batches)), device=runner.model.device).argsort()
@@ -51,8 +54,7 @@ class Responses:
     def _begin(self, texts: Sequence[Sequence[int]]) -> tuple[Paused, _Maxima]:
         model = self._runner.model
         pooling = by_runs if model.device.type == "cpu" else by_segments
-        added = len(model.tokenizer.prefix), len(model.tokenizer.suffix)
-        maxima = pooling([len(text) for text in texts], *added, model.device)
+        maxima = pooling([len(text) for text in texts], *self._added, model.device)
         return self._runner.begin(texts), maxima
 
 

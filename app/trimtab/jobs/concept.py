@@ -12,6 +12,7 @@ from trimtab.experts.learning import Learned, Learner
 from trimtab.experts.negatives import grow_pool, matched_negatives
 from trimtab.experts.ranking import Expert, rank
 from trimtab.experts.sentences import Sentence
+from trimtab.experts.word_lists import is_word_list, matched_words
 from trimtab.model.model import Model
 from trimtab.settings import Limits
 from trimtab.store.catalogue import Catalogue
@@ -41,25 +42,28 @@ class ConceptJob:
 
     async def rank(self, version_id: int, on_progress: OnProgress) -> tuple[list[Expert], list[Sentence]]:
         """The version's experts, and the negatives that the model wrote if it had none."""
-        tokenizer, max_tokens = self.engine.model.tokenizer, sentence_limit(self.engine.model, self.limits)
+        model = self.engine.model
+        tokenizer, max_tokens = model.tokenizer, sentence_limit(model, self.limits)
         used = self._used(version_id)
         # Sorted, so that the same sentences in another order give the same ranking to the last bit.
         positives = sorted(sentence.text for sentence in used if sentence.positive)
         negatives = sorted(sentence.text for sentence in used if not sentence.positive)
 
-        written = []
+        words, written = is_word_list(positives, tokenizer), []
         if not negatives:
             pool, on_progress = await self._pool(_PASSAGES_FOR_NEGATIVES, 0.8, on_progress)
             wanted = min(max(_FEWEST_WRITTEN_NEGATIVES, 2 * len(positives)), self.limits.sample_size)
             unseen = pool[_PASSAGES_FOR_DETECTORS:]  # or none of them could be held out
-            negatives = written = matched_negatives(unseen, positives, wanted, tokenizer, max_tokens)
+            match = matched_words if words else partial(matched_negatives, max_tokens=max_tokens)
+            negatives = written = match(unseen, positives, wanted, tokenizer)
 
-        def encode(texts: list[str]) -> list[list[int]]:
+        def encode(text: str) -> list[int]:
             """BERT's tokenizer leaves nothing of a sentence of invisible characters."""
-            return [tokenizer.encode_up_to(text, max_tokens)[0] or [tokenizer.start_token] for text in texts]
+            spaced, most = (f" {text}", min(max_tokens, model.context - 2)) if words else (text, max_tokens)
+            return tokenizer.encode_up_to(spaced, most)[0] or [tokenizer.start_token]
 
-        keep = self.limits.stored_experts
-        work = partial(rank, positives=encode(positives), negatives=encode(negatives), keep=keep)
+        on, off = ([encode(text) for text in side] for side in (positives, negatives))
+        work = partial(rank, positives=on, negatives=off, keep=self.limits.stored_experts, started=words)
         experts = await self.engine.run(work, on_progress, background=True)
         return experts, [Sentence(text, positive=False, source="model") for text in written]
 

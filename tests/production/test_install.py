@@ -1,0 +1,59 @@
+"""The wheel, and pip from a git URL, each run the main job from an empty folder."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.backends import free_port
+from tests.installing import enter_new_environment, is_installed_in
+from tests.processes import Process, run
+from tests.serving import connect
+from tests.tiny import BOATS, CATS
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(params=["wheel", "git"])
+def installed(request, tmp_path, monkeypatch):
+    source, home = tmp_path / "source", tmp_path / "venv"
+    for name in ("app", "migrations", "workers"):
+        shutil.copytree(ROOT / name, source / name)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    enter_new_environment(home, monkeypatch)
+    if request.param == "wheel":
+        run("pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source).check_returncode()
+        (target,) = tmp_path.glob("*.whl")
+    else:
+        git = ["git", "-C", source, "-c", "user.name=tests", "-c", "user.email=tests@localhost"]
+        for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
+            run(*git, *arguments).check_returncode()
+        target = f"git+{source.as_uri()}"
+    run("pip", "install", "--ignore-installed", "--no-deps", target).check_returncode()
+    shutil.rmtree(source)
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    assert is_installed_in(home)
+
+
+def test_it_serves_starters_pages_and_an_upload(tiny_gpt2, installed, tmp_path):
+    port = free_port()
+    (file := tmp_path / "cats.json").write_text(json.dumps({"positives": CATS, "negatives": BOATS}))
+    settings = {"model": tiny_gpt2, "data_dir": tmp_path / "data", "calibration_samples": 1}
+    with Process("trimtab", "serve", "--port", str(port), **settings) as server, connect(port) as client:
+        server.until(lambda: "Ranked football@1" in server.log and "Uvicorn running" in server.log)
+        assert "cats@1 is ready" in run("trimtab", "learn", "cats", file, url=client.base_url).stdout
+        assert (
+            len(
+                {
+                    client.generate(*steering)["choices"][0]["text"]
+                    for steering in ([], ["cats"], ["football"])
+                }
+            )
+            == 3
+        )
+        links = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
+        assert [client.get(link).status_code for link in links] == [200] * 3

@@ -1,0 +1,39 @@
+"""Each guide's commands, from top to bottom in one shell. The model is tiny, so its words mean nothing."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.processes import TRIMTAB, run
+from tests.serving import serving
+from trimtab.datasets.starters import STARTERS
+
+GUIDES = Path(__file__).parents[1] / "docs/guides"
+SHOWN = {
+    "moderation": [
+        "Nothing was stored",
+        "harassment@1 is ready",
+        " Thanks, that fixed it.",
+        "threshold of 0.8",
+    ],
+    "debiasing": ["of 6 prompts reached parity", '"balance":"gender"', "even Counter("],
+}
+
+
+@pytest.mark.parametrize("guide", sorted(file.stem for file in GUIDES.iterdir()))
+def test_a_guides_commands_run(guide, tiny_gpt2, tmp_path, monkeypatch):
+    script = "".join(
+        re.findall(r"^```sh\n(.*?)^```", (GUIDES / f"{guide}.md").read_text("utf-8"), re.M | re.S)
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{TRIMTAB.parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving(tiny_gpt2, tmp_path, starters=True) as client:
+        for name in STARTERS:
+            client.ok("GET", f"/concepts/{name}?wait=60")
+        script = script.replace("http://127.0.0.1:8000", str(client.base_url))
+        result = run("bash", "-euo", "pipefail", "-c", script, data_dir=tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert [text for text in SHOWN[guide] if text not in result.stdout] == []

@@ -1,0 +1,72 @@
+"""Real SmolLM2 and real BERT, in the precision that users get unless they are compared with transformers."""
+
+import re
+
+import pytest
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+from tests.driving import generate, open_engine
+from tests.serving import serving
+from tests.tiny import Stock
+from trimtab.datasets.starters import starter_sentences
+from trimtab.engine.generation import Options
+from trimtab.model.chat import Message
+
+pytestmark = pytest.mark.real
+
+SMOLLM2, BERT = "HuggingFaceTB/SmolLM2-135M-Instruct", "google-bert/bert-base-uncased"
+FOOTBALL = r"\b(football\w*|soccer|goalkeepers?|league|strikers?|match|teams?)\b"
+
+
+def test_smollm2s_chat_has_stock_transformers_tokens_and_log_probabilities():
+    question = "What is 12 times 12?"
+    prompt = AutoTokenizer.from_pretrained(SMOLLM2).apply_chat_template(
+        [{"role": "user", "content": question}], add_generation_prompt=True
+    )["input_ids"]
+    with open_engine(SMOLLM2) as engine:
+        assert engine.model.chat.encode([Message("user", question)]) == prompt
+        deltas = generate(engine, prompt, None, Options(8, seed=1, logprobs=0))
+    drawn = [delta.token for delta in deltas]
+    expected = Stock(SMOLLM2).logprobs(prompt + drawn)[len(prompt) - 1 :][range(len(drawn)), drawn]
+    assert [delta.logprobs.drawn for delta in deltas] == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_a_calibrated_concept_steers_smollm2s_answer_in_a_chat(tmp_path):
+    def on_topic(**steering):
+        messages = [{"role": "user", "content": "What should I do this weekend?"}]
+        body = {"model": SMOLLM2, "messages": messages, "n": 12, "max_tokens": 32, "seed": 1, **steering}
+        choices = client.ok("POST", "/v1/chat/completions", body)["choices"]
+        return sum(bool(re.search(FOOTBALL, choice["message"]["content"], re.I)) for choice in choices)
+
+    with serving(SMOLLM2, tmp_path, dtype="auto", calibration_samples=8) as client:
+        positives, negatives = starter_sentences("football")
+        client.learn("football", positives, negatives[::3])
+        assert on_topic() <= 2
+        assert on_topic(interventions=[{"concept": "football"}]) >= 8
+
+
+@torch.no_grad()
+def test_bert_ranks_its_own_responses_and_finds_an_insult(tmp_path):
+    positives, negatives = starter_sentences("insult")
+    with serving(BERT, tmp_path) as client:
+        client.learn("insult", positives, [*negatives[::4], "\N{ZERO WIDTH SPACE}"])
+        (best,) = client.ok("GET", "/concepts/insult/experts?limit=1")["items"]
+        texts = ["Thanks for the help.", "Only an IDIOT would write this."]
+        calm, rude = client.ok("POST", "/detect", {"texts": texts, "concepts": ["insult"], "spans": True})[
+            "results"
+        ]
+    assert (calm["insult"]["flagged"], "IDIOT" in rude["insult"]["spans"][0]["text"]) == (False, True)
+
+    stock, seen = AutoModel.from_pretrained(BERT), []
+    stock.get_submodule(best["layer"]).register_forward_hook(
+        lambda _, __, z: seen.append(z[..., best["unit"]])
+    )
+    batch = AutoTokenizer.from_pretrained(BERT)(
+        positives, padding=True, return_tensors="pt", return_special_tokens_mask=True
+    )
+    added = batch.pop("special_tokens_mask").bool()
+    stock(**batch)
+    assert best["on_mean"] == pytest.approx(
+        seen[0].masked_fill(added, -torch.inf).amax(dim=1).mean().item(), abs=1e-3
+    )
