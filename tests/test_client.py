@@ -191,7 +191,7 @@ def test_generate_prints_the_continuation_and_with_json_the_apis_answer(command,
 
 
 def test_detect_marks_spans_and_can_fail_a_script(command):
-    shown = command("detect", "-c", "cats", input=f"{CATS[0]}\r\n{BOATS[0]}\n")
+    shown = command("detect", "-", "-c", "cats", input=f"{CATS[0]}\r\n{BOATS[0]}\n")
     flagged, clean = shown.stdout.splitlines()
     assert (shown.exit_code, flagged[:7], "[[" in flagged, clean[:2], clean.endswith(BOATS[0])) == (
         0,
@@ -232,6 +232,7 @@ def test_each_kind_of_failure_has_its_exit_code(command, pets, client, monkeypat
         (["concepts", "--key", "wrong"], 1),
         (["learn", "a", "no-such-file.csv"], 2),
         (["detect", "a", "-c", "cats:high"], 2),
+        (["detect", "-c", "cats", "--check"], 2),
         (["concepts", "--url", f"http://127.0.0.1:{free_port()}"], 3),
         (["learn", "doomed", pets, "--positive-label", "cat"], 4),
     ):

@@ -102,7 +102,7 @@ def test_a_model_with_a_template_has_stock_transformers_log_probabilities(tmp_pa
     prompt = AutoTokenizer.from_pretrained(folder).apply_chat_template(HELLO)["input_ids"]
     with serving(folder, tmp_path) as client, official(client) as api:
         answer = api.chat.completions.create(
-            model=folder, messages=HELLO, max_tokens=1, logprobs=True, top_logprobs=5
+            model=folder, messages=HELLO, max_tokens=1, seed=1, logprobs=True, top_logprobs=5
         )
     ours = [one.logprob for one in answer.choices[0].logprobs.content[0].top_logprobs]
     assert ours == pytest.approx(Stock(folder).logprobs(prompt)[-1].topk(5).values.tolist(), abs=1e-3)

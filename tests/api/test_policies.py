@@ -1,11 +1,17 @@
 """Policies, and keys that are pinned to one."""
 
+from contextlib import closing
+
 import pytest
 import sqlalchemy as sa
 
 from tests.serving import connect, problem, request, serving
 from tests.tiny import BOATS, CATS, RAIN
-from trimtab.errors import PolicyNotFound
+from trimtab.errors import ConceptNotFound, PolicyNotFound
+from trimtab.experts.detection.watch import Watch
+from trimtab.experts.references import Reference
+from trimtab.store.policies import PolicyStore
+from trimtab.store.records import Policy
 from trimtab.store.tables import policies
 
 CONTRAST = {
@@ -174,6 +180,22 @@ def test_a_pinned_key_has_its_policy_on_every_route_that_writes(admin, shut, ste
 def test_nothing_gets_a_pinned_key_round_its_policy(shut, method, path, body):
     response = shut.request(method, path, json=body)
     assert (response.status_code, "key_is_pinned" in response.text) == (403, True)
+
+
+@pytest.mark.parametrize("narrow", [{"top_k": 1}, {"top_p": 0.01}, {"temperature": 0.01}])
+def test_a_pinned_key_cannot_sample_so_narrowly_that_balance_has_no_choice(admin, narrow):
+    admin.ok("PUT", f"/policies/{(name := next(iter(narrow)))}", {"balance": CONTRAST})
+    with closing(pinned_to(admin, name)) as client:
+        assert client.generate(temperature=0.7, top_p=0.9, top_k=0)["choices"][0]["balance"]
+        problem(client.post("/generate", json=request(**narrow)), 403, "key_is_pinned")
+
+
+def test_a_policy_is_not_stored_once_the_active_version_has_gone(admin):
+    admin.learn("brief", CATS)
+    admin.learn("brief", RAIN, activate=False)
+    admin.delete("/concepts/brief@1")
+    with pytest.raises(ConceptNotFound):
+        PolicyStore(admin.keys.database).put("late", Policy(guards=(Watch(Reference("brief"), None),)))
 
 
 def test_a_pinned_key_cannot_replace_its_concept_by_a_file_or_see_unguarded_tokens(shut):

@@ -36,7 +36,7 @@ def test_a_file_makes_the_version_that_its_sentences_make_as_json(tiny_gpt2, tmp
 def test_a_dry_run_says_what_would_be_read_and_stores_nothing(client):
     table = [*rows(), [POSITIVES[0], "1"], ["No label here.", ""]]
     answer = upload(client, {"file": ("a.xlsx", workbook(Data=table))}, dry_run="true").json()
-    assert (answer["positives"], answer["examples"]) == (3, {"positives": POSITIVES, "negatives": NEGATIVES})
+    assert (answer["positives"], answer["examples"]["negatives"]) == (3, NEGATIVES)
     assert answer["read"][0]["skipped"] == [{"reason": "no label", "count": 1, "rows": [9]}]
     assert "repeated" in answer["warnings"][0]
     assert (

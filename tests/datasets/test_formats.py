@@ -34,12 +34,14 @@ def lines(records, **options):
         json.dumps(RECORDS),
         json.dumps({"version": 2, "data": RECORDS}),
         json.dumps({field: [record[field] for record in RECORDS] for field in ("text", "label")}),
+        json.dumps({"labels": ["negative", "positive"], "data": RECORDS}),
+        lines(record | {"label": [record["label"]]} for record in RECORDS),
         lines(RECORDS),
         lines(RECORDS, indent=1),
         lines({"id": at, "post": record, "tags": ["x"]} for at, record in enumerate(RECORDS)),
         lines(record | {"label": float(record["label"])} for record in RECORDS),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_json_of_any_usual_shape_gives_the_same_sentences(name, text):
     assert sides(name, text.encode("utf-8-sig")) == (POSITIVES, NEGATIVES)
@@ -47,7 +49,7 @@ def test_json_of_any_usual_shape_gives_the_same_sentences(name, text):
 
 @pytest.mark.parametrize("value", [POSITIVES, {"positives": POSITIVES, "negatives": None}])
 def test_json_with_one_side_leaves_the_negatives_to_the_model(value):
-    assert sides("a.json", json.dumps(value)) == (POSITIVES, None)
+    assert sides("a.json", json.dumps(value)) == sides("a.txt", json.dumps(value)) == (POSITIVES, None)
 
 
 def test_a_misspelled_side_is_not_dropped_in_silence():
@@ -103,6 +105,19 @@ def test_a_line_of_text_is_one_sentence_whatever_it_holds():
 )
 def test_a_list_of_words_gives_each_as_a_positive(name, text):
     assert sides(name, text) == (["cat", "kitten", "tabby cat", "purr"], None)
+
+
+def test_a_word_that_could_name_a_column_does_not_make_text_a_table():
+    assert sides("a.txt", "team, goal, target\nball, text, class")[0] == [
+        "team",
+        "goal",
+        "target",
+        "ball",
+        "text",
+        "class",
+    ]
+    sentences = ["Good morning, class", "Open your books, please.", "Well, that is all."]
+    assert sides("a.txt", "\n".join(sentences))[0] == sentences
 
 
 def test_a_name_that_tells_no_format_is_asked_about():

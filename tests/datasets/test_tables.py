@@ -68,6 +68,8 @@ def test_any_mix_of_habits_gives_the_sentences_of_a_clean_file(seed):
         ("a.csv", "sep=;\n" + delimited(rows(), delimiter=";")),
         ("a.txt", delimited(rows(), delimiter="\t").encode("utf-16")),
         ("a.txt", delimited(rows())),
+        ("a.txt", delimited(rows(header=("review", "sentiment")))),
+        ("a.csv", "Comments, March 2024\n" + delimited(rows())),
         ("a.csv", delimited(rows()[:3] + rows()[:1] + rows()[3:])),
         ("a.csv", delimited([["Exported by", "Ann"], ["On", "Friday"], *rows()])),
         ("a.csv", delimited(rows("TRUE", "no")[:3] + rows("1.0", "false")[3:])),
@@ -76,7 +78,7 @@ def test_any_mix_of_habits_gives_the_sentences_of_a_clean_file(seed):
         ("a.csv", workbook(Data=rows(True, False))),
         ("a.xlsx", workbook(Data=[[None, *row] for row in [[], *rows(1.0, 0)]])),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_rarer_habits_do_too(name, content):
     assert sides(name, content) == BOTH
@@ -85,7 +87,10 @@ def test_rarer_habits_do_too(name, content):
 def test_a_tsv_without_quoting_keeps_its_quotes_and_its_rows():
     text = 'text\tlabel\n"Go away, he said\t1\nIt is 6"\t0\n"Hi" there\t0\n'
     assert sides("a.tsv", text) == (['"Go away, he said'], ['It is 6"', '"Hi" there'])
-    assert sides("a.tsv", text.replace('"Hi" there', "Hi")) == (['"Go away, he said'], ['It is 6"', "Hi"])
+    assert sides("a.tsv", text.replace('"Hi" there', "No label\nHi")) == (
+        ['"Go away, he said'],
+        ['It is 6"', "Hi"],
+    )
 
 
 @pytest.mark.parametrize("header", ["", "text\n", "Beitrag\n", "My notes\n\nSentences\n"])
@@ -94,9 +99,31 @@ def test_one_column_is_all_positive_even_with_bare_commas(header):
     assert sides("a.csv", header + "\n".join(lines)) == (lines, None)
 
 
+@pytest.mark.parametrize("first", ["Idiot!", "Thanks for your message", "你好世界"])
+def test_a_short_first_sentence_is_not_taken_for_a_header(first):
+    assert sides("a.csv", f"{first}\nThe cat sat on the mat.\nIt slept there all day.")[0][0] == first
+
+
+@pytest.mark.parametrize("first", ["idiot", "I got your message"])
+def test_a_first_row_whose_label_comes_again_is_data(first):
+    text = delimited([[first, "cat"], *rows("cat", "other", header=None)])
+    assert sides("a.csv", text, positive_label=["cat"]) == ([first, *POSITIVES], NEGATIVES)
+
+
+def test_a_flag_that_may_mean_something_else_is_asked_about():
+    assert unclear("a.csv", delimited(rows("yes", "no", ("text", "negative"))))[0] == "positive_label"
+    text = "text,score,verified\nA cat.,0.9,TRUE\nA boat.,0.1,TRUE\nA dog.,0.2,TRUE"
+    assert unclear("a.csv", text) == ("label_column", {"score", "verified"})
+
+
+def test_a_sheet_for_each_side_is_not_taken_for_notes():
+    data = workbook(Positive=[["id", "text"], *enumerate(POSITIVES)], Negative=[[text] for text in NEGATIVES])
+    assert unclear("a.xlsx", data)[0] == "sheet"
+
+
 def test_a_word_among_words_is_not_taken_for_a_header():
-    words = ["letter", "stamp", "message", "post"]
-    assert sides("a.csv", "\n".join(words)) == (words, None)
+    for words in (["letter", "stamp", "message", "post"], ["goal", "free kick", "penalty kick"]):
+        assert sides("a.csv", "\n".join(words)) == (words, None)
 
 
 def test_the_report_says_what_was_read_and_each_row_that_was_not():

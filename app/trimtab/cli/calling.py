@@ -1,5 +1,7 @@
 """What the commands that call a server share: its address, their exit codes, and waiting for a job."""
 
+import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -38,6 +40,8 @@ def calling(url: str, key: str | None, as_json: bool) -> Iterator[Client]:
             print_json(problem)
         raise typer.Exit(code) from None
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe has few characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with Client(url, key) as client:
             yield client

@@ -28,9 +28,11 @@ def detect(
     results = []
     with calling(url, key, as_json) as client:
         watched = [guard(text) for text in concepts]
-        for batch in _batches(
-            texts or [line.decode("utf-8-sig") for line in sys.stdin.buffer.read().splitlines()]
-        ):
+        if not texts or texts == ["-"]:
+            texts = [line.decode("utf-8-sig") for line in sys.stdin.buffer.read().splitlines()]
+        if not texts:
+            raise ValueError("There is no text to check: give some, or pipe in a text a line.")
+        for batch in _batches(texts):
             results += (found := client.detect(batch, watched, spans=True))
             if not as_json:
                 typer.echo("\n".join(map(_line, batch, found)))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal, Self, TypeAlias, TypeVar, Unpack
 
@@ -170,6 +169,5 @@ class Client:
         self, kind: type[T], file: FilePath, negatives: FilePath | None, fields: dict[str, object]
     ) -> T:
         paths = {"positives": Path(file), "negatives": Path(negatives)} if negatives else {"file": Path(file)}
-        with ExitStack() as stack:
-            files = {part: (path.name, stack.enter_context(path.open("rb"))) for part, path in paths.items()}
-            return self._ask(kind, "POST", "/concepts", data=fields, files=files)
+        files = {part: (path.name, path.read_bytes()) for part, path in paths.items()}  # a pipe has no size
+        return self._ask(kind, "POST", "/concepts", data=fields, files=files)

@@ -50,9 +50,9 @@ class Template:
     names in messages are split by a NUL, and those whole after rendering become aliases that no text holds.
     """
 
-    stop = ()
-
     def __init__(self, stock: TokenizersBackend, tokenizer: Tokenizer) -> None:
+        self.stop = () if stock.eos_token_id in (None, *tokenizer.end_tokens) else (str(stock.eos_token),)
+        """The end of a turn, where the model's settings for generation leave it out."""
         self._stock = stock
         self._backend = tokenizer.backend
         self._special = {
@@ -71,11 +71,13 @@ class Template:
         ]
         try:
             rendered = self._stock.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
-        except TemplateError as error:
+        except (TemplateError, TypeError, ValueError) as error:
             raise InvalidRequest(f"The model's chat template refuses these messages: {error}") from error
         text = self._name_or_split.sub(lambda found: self._alias(found[0]), str(rendered))
         backend, numbers = self._aliased
-        return [numbers.get(token, token) for token in backend.encode(text, add_special_tokens=False).ids]
+        if not (tokens := backend.encode(text, add_special_tokens=False).ids):
+            raise InvalidRequest("The model's chat template makes nothing of these messages. Add a user's.")
+        return [numbers.get(token, token) for token in tokens]
 
     def _alias(self, name: str) -> str:
         return f"\0{self._special[name][0]}\0" if name in self._special else ""

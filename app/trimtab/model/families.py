@@ -104,7 +104,11 @@ def objections(config: PreTrainedConfig) -> Iterator[str]:
         yield f"it has capped logits ({cap})"
     if rope_type(config) == "longrope":
         yield "with longrope, one long text would change the positions of all in its batch"
-    if (positions := setting("position_embedding_type")) not in (None, "absolute") and family:
+    if (
+        (positions := setting("position_embedding_type")) not in (None, "absolute")
+        and family
+        and not family.writes
+    ):
         yield f"its position_embedding_type is {positions}"
     if setting("quantization_config"):
         yield "its weights are quantized (quantization_config)"

@@ -12,7 +12,7 @@ from trimtab.experts.detection.quality import operating_points
 from trimtab.experts.ranking import Expert
 from trimtab.experts.references import Reference
 from trimtab.experts.sentences import Sentence
-from trimtab.service.lookup import check_ready, check_usable, find
+from trimtab.service.references import check_ready, check_usable, find
 from trimtab.service.waiting import Waiting
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.records import Page, Version, Window

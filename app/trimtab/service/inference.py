@@ -28,6 +28,8 @@ from trimtab.service.steering import Steering
 from trimtab.settings import Limits
 from trimtab.store.records import Policy
 
+_NARROWEST, _FEWEST_CANDIDATES = 0.5, 10
+
 
 @dataclass(frozen=True)
 class _Prepared:
@@ -166,7 +168,16 @@ def _check_options(policy: Policy, options: Options, pinned: str | None) -> None
             f"This key is pinned to the policy {pinned}, and cannot have both logprobs and stop: no guard "
             "checks the part of a token that a stop string cuts off."
         )
-    if policy.balance is not None and options.sampling.temperature == 0:
+    sampling = options.sampling
+    narrow = (
+        0 < min(sampling.temperature, sampling.top_p) < _NARROWEST or 0 < sampling.top_k < _FEWEST_CANDIDATES
+    )
+    if policy.balance is not None and pinned and narrow:
+        raise KeyIsPinned(
+            f"This key is pinned to the policy {pinned}, whose balance needs room to draw: a temperature and "
+            f"top_p of at least {_NARROWEST}, and a top_k of 0 or at least {_FEWEST_CANDIDATES}."
+        )
+    if policy.balance is not None and sampling.temperature == 0:
         raise InvalidRequest(
             "balance needs a temperature above 0: a greedy choice draws nothing.", field="temperature"
         )

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from trimtab.errors import ConceptNotFound, NoActiveVersion
 from trimtab.experts.references import Reference
-from trimtab.service.lookup import Need, check_usable, find
+from trimtab.service.references import Need, check_usable, find
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.records import Version, Window
 

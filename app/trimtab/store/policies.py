@@ -21,8 +21,9 @@ class PolicyStore:
         stored = POLICY.dump_python(policy)
         with self.database.write() as connection:
             for used in set(policy.concepts):
-                query = sa.select(versions.c.id).filter_by(name=used.name)
-                if not connection.scalar(query.filter_by(number=used.number) if used.number else query):
+                meant = versions.c.activation.is_not(None) | versions.c.activate_when_ready
+                which = versions.c.number == used.number if used.number else meant
+                if not connection.scalar(sa.select(versions.c.id).where(versions.c.name == used.name, which)):
                     raise ConceptNotFound(f"{used} has just been deleted.")
             if not connection.execute(
                 sa.update(policies).filter_by(name=name).values(policy=stored)

@@ -52,6 +52,8 @@ class _Choice:
             data = self._tokenizer.bytes_of(delta.token)
             if self._trim_token:
                 data, self._trim_token = data.removeprefix(b" "), False
+            if data[:1] and not 0x80 <= data[0] < 0xC0:  # it does not go on with a character that was begun
+                self._spelled += len(self._decoder.decode(b"", final=True))
             self._waiting.append(Token(data, self._spelled, delta.logprobs))
             self._spelled += len(self._decoder.decode(data))
         if (text := delta.text) and self._trim_text:

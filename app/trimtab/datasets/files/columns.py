@@ -10,6 +10,7 @@ from trimtab.datasets.files.table import (
     SAMPLE,
     SIDE_NAMES,
     TEXT_NAMES,
+    TRUTHS,
     Column,
     Table,
     name_key,
@@ -86,6 +87,8 @@ def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
     labelled = hints.positive_label or hints.negative_label
     if not found:
         found = [column for column in others if _could_be_labels(column)]
+        if len(others) > 1:  # a flag that is always set may be about anything
+            found = [column for column in found if not all(map(TRUTHS.get, column.labels))]
         if not labelled and any(
             len(column.labels) > 1 for column in found
         ):  # a flag beside scores is no label

@@ -7,17 +7,17 @@ from contextlib import suppress
 from itertools import dropwhile, islice
 
 from trimtab.datasets.files.header import names_columns
-from trimtab.datasets.files.table import SAMPLE, Rows
+from trimtab.datasets.files.table import SAMPLE, TRUTHS, Rows, is_sentence, label_key
 from trimtab.datasets.files.text import lines
 from trimtab.errors import UnreadableFile
 
 _DELIMITERS = "\t;|,"  # the rarer in prose goes first, and wins a tie
 _ONE_COLUMN = "\x1f"
-_LONGEST_CELL = 2**31 - 1
+
+csv.field_size_limit(2**31 - 1)  # the upload has a limit of its own
 
 
 def read_delimited(text: str) -> Rows:
-    csv.field_size_limit(_LONGEST_CELL)
     if declared := re.match(r'"?sep=(.)"?[,;]*(?=\n)', text, re.IGNORECASE):  # as Excel reads it
         text = text[declared.end() :]
     delimiter = declared[1] if declared and declared[1] in _DELIMITERS else _delimiter(text)
@@ -42,15 +42,28 @@ def read_delimited(text: str) -> Rows:
 
 
 def is_table(text: str) -> bool:
-    """For a .txt file, which is how spreadsheets save tabs: most rows have some, or a row names columns."""
+    """For a .txt file: most rows have tabs, as spreadsheets save them, or there is a header or a label."""
     rows = _sample(text, "\t")
     if 2 * sum(sum(map(bool, row)) > 1 for row in rows) > len(rows):
         return True
-    return any(_has_header(_sample(text, delimiter)[:5]) for delimiter in _DELIMITERS)
+    for delimiter in _DELIMITERS:
+        rows = _sample(text, delimiter)
+        body = list(dropwhile(lambda row: len(row) == 1, rows))
+        if len(body) > max(len(rows) / 2, 1) and sum(len(row) > 1 for row in body) >= 0.8 * len(body):
+            if names_columns(body[0]) and not any(map(is_sentence, body[0])):
+                return True
+            if any(_are_labels([row[end] for row in body[1:]]) for end in (0, -1)):
+                return True
+    return False
+
+
+def _are_labels(cells: list[str]) -> bool:
+    kinds = set(map(label_key, cells))
+    few = len(kinds) <= len(cells) / 4 and not any(map(is_sentence, kinds))
+    return len(kinds) > 1 and (few or kinds <= TRUTHS.keys())
 
 
 def _sample(text: str, delimiter: str) -> list[list[str]]:
-    csv.field_size_limit(_LONGEST_CELL)
     reader = csv.reader(islice(lines(text), 50 * SAMPLE), delimiter=delimiter, skipinitialspace=True)
     return list(islice((row for row in reader if "".join(row).strip()), SAMPLE))
 
@@ -75,11 +88,14 @@ def _delimiter(text: str) -> str:
 
 
 def _quotes_are_text(text: str) -> bool:
-    """Much TSV has no quoting. Then each line is a whole row, and a reading with quoting would deny that."""
-    counts = (line.count("\t") for line in lines(text) if not line.isspace())
-    if len(set(dropwhile(lambda count: not count, counts))) > 1:
+    """Much TSV has no quoting. Then lines are even, and a reading with quoting fails or swallows rows."""
+    body = dropwhile(lambda line: "\t" not in line, (line for line in lines(text) if not line.isspace()))
+    header = next(body, "")
+    short = Counter(header.count("\t") - line.count("\t") for line in body)
+    uneven = short.total() - short[0]
+    if re.match(r'"[^"]*"\t', header) or min(short, default=0) < 0 or uneven > max(short.total() / 10, 1):
         return False
     reader = csv.reader(lines(text), delimiter="\t", skipinitialspace=True, strict=True)
     with suppress(csv.Error):
-        return sum(1 for _ in reader) < reader.line_num
+        return any("\t" in cell and "\n" in cell for row in reader for cell in row)
     return True

@@ -85,12 +85,20 @@ def _find(head: Sequence[tuple[int, Sequence[str]]], hints: Hints) -> tuple[int,
     usual = median_low(widths[len(widths) // 2 :])
     asked = [hints.text_column, hints.label_column, *hints.positive_column, *hints.negative_column]
     hinted = {name_key(name) for name in asked if name and not name.isdigit()}
-    for index, row in enumerate(rows[:_TITLE_ROWS]):
-        if widths[index] >= min(usual, 2) and names_columns(row, hinted):
-            # Among rows like itself, it may be a word such as "message" in the data.
-            apart = index == 0 or widths[index - 1] < widths[index] or numbers[index - 1] < numbers[index] - 1
-            if (apart and not any(map(is_sentence, row))) or not _is_data(row, rows[index + 1 :]):
-                return index, True
+    named = [
+        index
+        for index, row in enumerate(rows[:_TITLE_ROWS])
+        if widths[index] >= min(usual, 2) and names_columns(row, hinted)
+    ]
+    for index in named:
+        # Among rows like itself, one word such as "message" may be data.
+        apart = index == 0 or widths[index - 1] < widths[index] or numbers[index - 1] < numbers[index] - 1
+        known = sum(name_key(cell) in _KNOWN | hinted for cell in rows[index])
+        if known > 1 or (apart and not any(map(is_sentence, rows[index]))):
+            return index, True
+    for index in named:
+        if not _is_data(rows[index], rows[index + 1 :]):
+            return index, True
     # A column of row numbers often has no name.
     start = next(at for at, row in enumerate(rows) if widths[at] + (not row[0] and widths[at] > 1) >= usual)
     return start, not _is_data(rows[start], rows[start + 1 :])
@@ -106,13 +114,23 @@ def _is_data(row: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
         label_key(cell) in TRUTHS.keys() - {"y"} or re.fullmatch(r"[-+\d.,]+", cell) for cell, _ in columns
     ):
         return True
-    names = (not is_sentence(cell) or name_key(cell).split()[-1] in _KNOWN for cell, _ in columns)
-    if any(named and is_prose(cells) for named, (_, cells) in zip(names, columns, strict=True)):
-        return False
     labels = [
         (cell, cells) for cell, cells in columns if not is_prose(cells) and len(set(cells)) < len(cells)
     ]
-    return not labels or any(label_key(cell) in map(label_key, cells) for cell, cells in labels)
+    if labels:
+        return any(label_key(cell) in map(label_key, cells) for cell, cells in labels)
+    return not any(_is_name(cell) and _are_long(cells) for cell, cells in columns)
+
+
+def _is_name(cell: str) -> bool:
+    """One word of a script with case, or two such as "Customer comments"."""
+    words = name_key(cell).split() or [""]
+    bare = re.fullmatch(r"\w+(\.\w+)*", cell) and cell.lower() != cell.upper()
+    return bool(bare) or (len(words) == 2 and words[1] in _KNOWN)
+
+
+def _are_long(cells: Sequence[str]) -> bool:
+    return is_prose(cells) and median_low(map(len, cells)) >= 16
 
 
 def _column_names(header: Sequence[str]) -> Callable[[int], str]:

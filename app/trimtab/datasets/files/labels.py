@@ -1,5 +1,6 @@
 """Which labels are positive. Only those that say so themselves, such as TRUE, yes and 1, need no hint."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -32,7 +33,10 @@ def sides_of_labels(column: Column, hints: Hints) -> dict[str, bool]:
     if positive & negative:
         raise UnclearFile("A label is both a positive_label and a negative_label.", field="negative_label")
     if not positive:
-        if not (yes_or_no and True in truths and True not in negative):
+        denies = re.match(
+            r"(is )?(neg|negative|no|non|not)\b", column.key
+        )  # so its yes may be the concept's no
+        if denies or not (yes_or_no and True in truths and True not in negative):
             raise _which_is_positive(column, found)
         positive = {True}
     if not negative:

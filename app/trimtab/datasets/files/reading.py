@@ -127,13 +127,17 @@ def _format(file: File, hints: Hints) -> Format:
 
 def _by_content(text: str, by_name: Format, hints: Hints) -> Format:
     """People save anything as .txt, and type a list of words on one line of a .csv."""
-    if by_name == "text":
-        if re.match(r'\s*(\[\s*)?\{\s*"', text):
-            return "jsonl"
-        if hints.label_column or hints.positive_label or hints.negative_column or is_table(text):
-            return "tsv" if "\t" in text[:10_000] else "csv"
-    if by_name == "text" or (by_name == "csv" and "\n" not in text.strip() and not is_table(text)):
-        return "words" if is_word_list(text) else by_name
+    if by_name == "text" and re.match(r'\s*[\[{][\s{]*"', text):
+        return "jsonl"
+    labelled = hints.label_column or hints.positive_label or hints.negative_column
+    if (
+        (by_name == "text" or (by_name == "csv" and "\n" not in text.strip()))
+        and not labelled
+        and is_word_list(text)
+    ):
+        return "words"
+    if by_name == "text" and (labelled or is_table(text)):
+        return "tsv" if "\t" in text[:10_000] else "csv"
     return by_name
 
 

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
 
 from trimtab.datasets.files.report import Report
-from trimtab.datasets.files.table import TEXT_NAMES, Table, name_key
+from trimtab.datasets.files.table import SIDE_NAMES, TEXT_NAMES, Table, name_key
 from trimtab.errors import UnreadableFile
 
 _PATH = 256
@@ -18,12 +18,12 @@ def read_records(text: str, table: Table, report: Report) -> None:
     try:
         values = _values(text)
         first = list(islice(values, 2))
-        records = _unwrap(*first[0], table, report) if len(first) == 1 else chain(first, values)
-        for number, record in records:
+        if len(first) == 1 and (lists := _lists(first[0][1], report)):
+            _read_lists(lists, table)
+            return
+        for number, record in chain(first, values):
             table.begin_row(number)
-            for name, value in _leaves(dict(enumerate(record, 1)) if isinstance(record, list) else record):
-                if isinstance(value, str | bool):
-                    table.column(name or "text").add(number, str(value))
+            _add(record, "", number, table)
     except json.JSONDecodeError as error:
         raise UnreadableFile(
             f"It is not JSON: {error.msg}, at line {error.lineno}, column {error.colno}."
@@ -53,22 +53,41 @@ def _without_repeats(pairs: Sequence[tuple[str, object]]) -> dict[str, object]:
     return fields
 
 
-def _unwrap(line: int, value: object, table: Table, report: Report) -> Iterator[tuple[int, object]]:
-    """The records of a file that is one value: a list of them, or an object whose lists are columns."""
-    if isinstance(value, list):
-        return enumerate(value, start=1)
+def _lists(value: object, report: Report) -> dict[str, list[object]]:
+    """Those of a file that is one value, by their paths. There are none if that value is itself a record."""
     leaves = dict(_leaves(value))
     lists = {name: items for name, items in leaves.items() if isinstance(items, list)}
     if not lists or any(name_key(name) in TEXT_NAMES for name in leaves.keys() - lists.keys()):
-        return iter([(line, value)])
+        return {}
+    # Beside records, a plain list such as the names of the labels has nothing to do with their rows.
+    if records := {name for name, items in lists.items() if items and isinstance(items[0], dict)}:
+        sides = {name for name in lists if name_key(name.rpartition(".")[2]) in SIDE_NAMES}
+        lists = {name: items for name, items in lists.items() if name in records or name in sides}
     report.unused_columns += [name for name in leaves if name not in lists][:100]
+    return lists
+
+
+def _read_lists(lists: Mapping[str, Sequence[object]], table: Table) -> None:
+    """Side by side, as columns."""
+    for number in range(max(map(len, lists.values()))):
+        table.begin_row(number + 1)
     for name, items in lists.items():
-        if any(isinstance(item, list) for item in items):
-            raise UnreadableFile(f"Its list {name!r} holds lists, where sentences or objects are expected.")
-        if not (items and isinstance(items[0], dict)):
-            table.column(name)  # even if it is empty
-    rows = (dict(zip(lists, row, strict=True)) for row in zip_longest(*lists.values()))
-    return enumerate(rows, start=1)
+        if not items:
+            table.column(name or "text")
+        for number, item in enumerate(items, start=1):
+            if name and isinstance(item, list):
+                raise UnreadableFile(
+                    f"Its list {name!r} holds lists, where sentences or objects are expected."
+                )
+            _add(item, name, number, table)
+
+
+def _add(record: object, path: str, number: int, table: Table) -> None:
+    for name, value in _leaves(dict(enumerate(record, 1)) if isinstance(record, list) else record, path):
+        if isinstance(value, list):  # as labelling tools write labels
+            value = value[0] if len(value) == 1 and isinstance(value[0], str | bool) else json.dumps(value)
+        if value is not None:
+            table.column(name or "text").add(number, str(value))
 
 
 def _leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:

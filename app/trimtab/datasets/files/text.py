@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import webencodings
 
 from trimtab.datasets.files.report import Report
-from trimtab.datasets.files.table import Table
+from trimtab.datasets.files.table import TEXT_NAMES, TRUTHS, Table, name_key
 from trimtab.errors import UnclearFile, UnreadableFile
 
 _WORD = re.compile(r"[^,;\t\n]+")
@@ -44,13 +44,16 @@ def lines(text: str) -> Iterator[str]:
 
 
 def is_word_list(text: str) -> bool:
-    """Some line has three items, none ends as a sentence does, and most are one word."""
+    """Some line has three items, most are one word, and none is a number, a sentence or a table's header."""
     start = text[:10_000]
     items = [item.split() for item in _WORD.findall(start) if item.strip()]
+    opening = set(map(name_key, _WORD.findall(start.lstrip().partition("\n")[0])))
     return (
         any(len(_WORD.findall(line)) >= 3 for line in start.split("\n"))
         and all(len(words) <= 3 and words[-1][-1] not in ".!?" for words in items[:-1])
         and 2 * sum(len(words) == 1 for words in items) > len(items)
+        and 4 * sum(words[0].isdigit() or words[0].lower() in TRUTHS for words in items) < len(items)
+        and not (opening & TEXT_NAMES and opening & {"label", "labels"})
     )
 
 

@@ -10,10 +10,9 @@ from typing import Any, TypeAlias
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from trimtab.datasets.files.header import names_columns
 from trimtab.datasets.files.hints import question
 from trimtab.datasets.files.report import Report
-from trimtab.datasets.files.table import Rows, name_key
+from trimtab.datasets.files.table import LABEL_NAMES, Rows, name_key
 from trimtab.errors import LimitExceeded, TrimtabError, UnreadableFile
 
 Sheet: TypeAlias = Any  # openpyxl keeps the class of a read-only one private
@@ -63,8 +62,8 @@ def _choose(sheets: list[Sheet], wanted: str | None, max_cells: int) -> Sheet:
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
     heads = {sheet: head for sheet in visible if (head := _head(sheet, max_cells))}
     tables = [sheet for sheet, head in heads.items() if sum(len(row) > 1 for row in head) > 1]
-    if len(tables) == 1 and any(len(row) > 1 and names_columns(row) for row in heads[tables[0]]):
-        return tables[0]  # and the others are notes
+    if len(tables) == 1 and any(LABEL_NAMES & set(map(name_key, row)) for row in heads[tables[0]]):
+        return tables[0]  # which has both sides, so the others are notes
     if len(heads) > 1:
         notes = {sheet.title: f"begins {', '.join(head[0])[:40]!r}" for sheet, head in heads.items()}
         raise question("Several of its sheets hold something.", "sheet", notes)
