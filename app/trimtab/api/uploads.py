@@ -26,7 +26,7 @@ from trimtab.api.schemas import (
     Text,
     is_none,
 )
-from trimtab.datasets.dataset import Dataset
+from trimtab.datasets.dataset import Dataset, tidy
 from trimtab.datasets.files.hints import Format, Hints
 from trimtab.datasets.files.reading import Contents, File, FileReader
 from trimtab.datasets.files.report import Report
@@ -138,7 +138,7 @@ class DryRun(BaseModel):
     def of(cls, name: str, sent: Contents, dataset: Dataset) -> Self:
         used = Counter(one.positive for one in dataset.sentences if one.used)
         positives, negatives = (
-            list((side or [])[:_EXAMPLES_SHOWN]) for side in (sent.positives, sent.negatives)
+            [tidy(text) for text in (side or [])[:_EXAMPLES_SHOWN]] for side in (sent.positives, sent.negatives)
         )
         return cls(
             name=name,

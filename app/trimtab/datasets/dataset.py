@@ -43,8 +43,8 @@ class DatasetBuilder:
     ) -> Dataset:
         """`negatives` is None where the model is to write them. A new label wins over one in `base`."""
         self._check_count(len(positives) + len(negatives or ()))
-        given = [(_tidy(text), True) for text in positives] + [
-            (_tidy(text), False) for text in negatives or ()
+        given = [(tidy(text), True) for text in positives] + [
+            (tidy(text), False) for text in negatives or ()
         ]
         new, warnings = _distinct(given, source)
         sent = {text for text, _ in given}
@@ -88,7 +88,7 @@ class DatasetBuilder:
         return {sentence.text for sentence in first}
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     """Text that looks the same becomes the same tokens, or how one side was typed could be the concept."""
     if text.isascii():
         return text.strip()
