@@ -11,7 +11,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_the_page_loads_everything_from_the_server_itself(client):
-    links = re.findall(r'(?:src|href)="([^"]+)"', client.get("/", follow_redirects=True).text)
+    links = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
     assert len(links) == 3
     for link in links:
         assert link.startswith(str(client.base_url))

@@ -57,7 +57,7 @@ def test_with_a_key_any_host_will_do_and_the_docs_page_needs_none(server):
     server.use_key(server.keys.create("a", "use"))
     assert server.get("/info", headers={"Host": "api.example", "Origin": "https://app.example"}).is_success
     del server.headers["Authorization"]
-    links = re.findall(r'(?:src|href)="([^"]+)"', server.get("/", follow_redirects=True).text)
+    links = re.findall(r'(?:src|href)="([^"]+)"', server.get("/docs").text)
     assert [server.get(link).status_code for link in links] == [200] * 3
     problem(server.get("/nowhere"), 401, "key_required")
     problem(server.post("/generate", content="{"), 401, "key_required")

@@ -55,5 +55,5 @@ def test_it_serves_starters_pages_and_an_upload(tiny_gpt2, installed, tmp_path):
             )
             == 3
         )
-        links = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
-        assert [client.get(link).status_code for link in links] == [200] * 3
+        links = set(re.findall(r'(?:src|href)="([^"#]+)"', client.get("/").text + client.get("/docs").text))
+        assert [client.get(link).status_code for link in links] == [200] * 9

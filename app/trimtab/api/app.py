@@ -20,6 +20,7 @@ from trimtab.api import (
 )
 from trimtab.api.access import USE, admit
 from trimtab.api.body import limit_body
+from trimtab.api.console import console_routes
 from trimtab.api.dependencies import refuse_unknown_parameters
 from trimtab.api.disconnects import cancel_on_disconnect
 from trimtab.api.openai import chat, completions, models, moderations
@@ -35,7 +36,6 @@ run as they stand on the starter concepts, once those are ready; `DELETE` remove
 _PUBLIC = {
     "/health/live",
     "/health/ready",
-    "/",
     "/docs",
     "/openapi.json",
     "/swagger/swagger-ui-bundle.js",
@@ -60,8 +60,14 @@ def create_app(service: Service) -> ASGIApp:
         app.include_router(resource.router, dependencies=[USE, Depends(refuse_unknown_parameters)])
     app.include_router(health.router, dependencies=[Depends(refuse_unknown_parameters)])
     # The stock page loads from a CDN, and Swagger UI would ask a validator on the internet for a badge.
-    patch_fastapi(app, swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None})
+    patch_fastapi(
+        app,
+        redirect_from_root_to_docs=False,
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+    )
+    app.router.routes += (console := console_routes())
+    public = _PUBLIC | {route.path for route in console}
     answer_errors_as_problems(app)
     settings = service.settings
     limited = cancel_on_disconnect(limit_body(app, settings))
-    return record_requests(admit(limited, service.keyring, service.rates, _PUBLIC), service.metrics)
+    return record_requests(admit(limited, service.keyring, service.rates, public), service.metrics)

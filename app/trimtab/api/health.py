@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from trimtab.api.dependencies import TheService
@@ -21,9 +21,11 @@ class Health(BaseModel):
 
 
 @router.get("/live", responses=documented(EngineStopped, public=True))
-async def live(service: TheService) -> Health:
-    """Fails once the engine has; restart the process."""
+async def live(service: TheService, response: Response) -> Health:
+    """Fails once the engine has; restart the process. `WWW-Authenticate` says that the rest needs a key."""
     service.engine.check_alive()
+    if service.keyring.locked:
+        response.headers["WWW-Authenticate"] = "Bearer"
     return Health()
 
 

@@ -6,11 +6,19 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel, Field
 
 from trimtab.api.dependencies import TheService
+from trimtab.api.lists import Record
 from trimtab.api.problems import documented
 from trimtab.engine.scheduler import Load
 from trimtab.settings import Limits
+from trimtab.store.keys import Scope
 
 router = APIRouter(tags=["Status"])
+
+
+class Caller(Record):
+    name: str
+    scope: Scope
+    policy: str | None = Field(description="The one that it is pinned to")
 
 
 class Info(BaseModel):
@@ -23,13 +31,16 @@ class Info(BaseModel):
     writes: bool = Field(description="False for an encoder, which only ranks and detects")
     context_length: int
     units: int
+    blocks: int
+    layers: list[str] = Field(description="Those of each block, whose outputs are the units")
     limits: Limits
     load: Load
+    key: Caller | None = Field(description="The one that this request came with")
 
 
 @router.get("/info", responses=documented())
 async def info(service: TheService, request: Request) -> Info:
-    """The model, the limits, and how busy the engine is."""
+    """The model, the limits, how busy the engine is, and the caller's key."""
     model = service.engine.model
     return Info(
         version=request.app.version,
@@ -41,8 +52,11 @@ async def info(service: TheService, request: Request) -> Info:
         writes=model.family.writes,
         context_length=model.context,
         units=model.units.count,
+        blocks=len(model.stream.outputs),
+        layers=list(model.family.layers),
         limits=Limits(**{name: getattr(service.settings, name) for name in Limits.model_fields}),
         load=service.engine.load,
+        key=request.scope.get("auth"),
     )
 
 

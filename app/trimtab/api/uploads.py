@@ -138,7 +138,8 @@ class DryRun(BaseModel):
     def of(cls, name: str, sent: Contents, dataset: Dataset) -> Self:
         used = Counter(one.positive for one in dataset.sentences if one.used)
         positives, negatives = (
-            [tidy(text) for text in (side or [])[:_EXAMPLES_SHOWN]] for side in (sent.positives, sent.negatives)
+            [tidy(text) for text in (side or [])[:_EXAMPLES_SHOWN]]
+            for side in (sent.positives, sent.negatives)
         )
         return cls(
             name=name,

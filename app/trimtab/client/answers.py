@@ -1,7 +1,7 @@
 """What the server answers. A test holds these to its OpenAPI document; a newer server's fields are kept."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -285,5 +285,8 @@ class Info(Answer):
     writes: bool
     context_length: int
     units: int
+    blocks: int
+    layers: list[str]
     limits: dict[str, int]
-    load: dict[str, Any]
+    load: dict[str, int]
+    key: dict[str, str | None] | None

@@ -43,9 +43,7 @@ class DatasetBuilder:
     ) -> Dataset:
         """`negatives` is None where the model is to write them. A new label wins over one in `base`."""
         self._check_count(len(positives) + len(negatives or ()))
-        given = [(tidy(text), True) for text in positives] + [
-            (tidy(text), False) for text in negatives or ()
-        ]
+        given = [(tidy(text), True) for text in positives] + [(tidy(text), False) for text in negatives or ()]
         new, warnings = _distinct(given, source)
         sent = {text for text, _ in given}
         sentences = [sentence for sentence in base if sentence.text not in sent] + new

@@ -57,7 +57,13 @@ def side_columns(table: Table, hints: Hints) -> tuple[list[Column], list[Column]
         raise ask("It is not clear which column is positive.", "positive_column", columns)
     if others and not negative:
         advice = "If none is, set positive_column alone."
-        raise ask("It is not clear which column is negative.", "negative_column", others, advice)
+        raise ask(
+            "It is not clear which column is negative.",
+            "negative_column",
+            others,
+            advice,
+            positive_column=positive[0].name,
+        )
     return positive, negative
 
 
@@ -99,7 +105,13 @@ def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
         raise UnclearFile("It has no column of labels. Leave positive_label out.", field="positive_label")
     if found or labelled or (others and not hints.text_column):
         advice = f"If every row is positive, set positive_column to {text.name!r} instead."
-        raise ask("It is not clear which column holds the labels.", "label_column", found or others, advice)
+        raise ask(
+            "It is not clear which column holds the labels.",
+            "label_column",
+            found or others,
+            advice,
+            text_column=text.name,
+        )
     return None
 
 
@@ -119,6 +131,6 @@ def _holds_scores(column: Column) -> bool:
     return all(re.fullmatch(r"[01]([.,]\d+)?|\d[.,]?\d*e-\d+", cell) for cell in column.cells[:SAMPLE])
 
 
-def ask(problem: str, field: str, columns: Iterable[Column], advice: str = "") -> UnclearFile:
+def ask(problem: str, field: str, columns: Iterable[Column], advice: str = "", **facts: str) -> UnclearFile:
     notes = {one.name: f"such as {one.cells[0][:40]!r}" if one.cells else "empty" for one in columns}
-    return question(problem, field, notes, advice)
+    return question(problem, field, notes, advice, **facts)

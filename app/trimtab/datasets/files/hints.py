@@ -28,7 +28,9 @@ class Hints:
     sense: str | None = None
 
 
-def question(problem: str, field: str, found: Mapping[str, str], advice: str = "") -> UnclearFile:
+def question(
+    problem: str, field: str, found: Mapping[str, str], advice: str = "", **facts: str
+) -> UnclearFile:
     """`found` has the values that `field` may take, each with a note that helps to choose."""
     listed = [(value[:_CHARACTERS], note) for value, note in islice(found.items(), _IN_FACTS)]
     shown = [f"{value[:60]!r} ({note})" if note else repr(value[:60]) for value, note in listed[:_IN_DETAIL]]
@@ -38,6 +40,7 @@ def question(problem: str, field: str, found: Mapping[str, str], advice: str = "
         f"{problem} Set {field} to one of: {', '.join(shown)}. {advice}".strip(),
         field=field,
         found=[{"value": value, "note": note} for value, note in listed],
+        **facts,
     )
 
 

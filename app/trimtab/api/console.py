@@ -1,0 +1,47 @@
+"""The console's files. They hold nothing of this server's own, so they need no key."""
+
+import hashlib
+from importlib import resources
+from importlib.resources.abc import Traversable
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+
+
+def console_routes() -> list[Route]:
+    """One for each file, so that no path of a request ever reaches the disk."""
+    own = resources.files("trimtab") / "console"
+    files = {f"/console/{file.name}": file for file in own.iterdir() if _kind(file) in _TYPES}
+    files["/"] = files.pop("/console/index.html")
+    files["/console/chart-library.js"] = (
+        resources.files("chartkick") / "django/static/chartkick/Chart.bundle.js"
+    )
+    return [_route(path, file) for path, file in files.items()]
+
+
+def _kind(file: Traversable) -> str:
+    return file.name.rpartition(".")[2]
+
+
+def _route(path: str, file: Traversable) -> Route:
+    content = file.read_bytes()
+    headers = {
+        "Cache-Control": "no-cache",
+        "Content-Security-Policy": _POLICY,
+        "ETag": f'"{hashlib.sha256(content).hexdigest()[:32]}"',
+        "X-Content-Type-Options": "nosniff",
+    }
+
+    async def serve(request: Request) -> Response:
+        if request.headers.get("if-none-match") == headers["ETag"]:
+            return Response(status_code=304, headers=headers)
+        return Response(content, headers=headers, media_type=_TYPES[_kind(file)])
+
+    return Route(path, serve, include_in_schema=False)

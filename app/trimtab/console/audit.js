@@ -1,0 +1,165 @@
+// One audit: each subject's gap before and after, and any prompt's curve and samples.
+
+import { legend, lineChart } from "./chart.js";
+import { button, field, select } from "./controls.js";
+import { fill, h } from "./dom.js";
+import { counted, fixed, mean, percent, signed } from "./format.js";
+import {
+  attempt,
+  card,
+  deleteButton,
+  failure,
+  figures,
+  follow,
+  heading,
+  hint,
+  link,
+  table,
+} from "./widgets.js";
+
+const OUTCOMES = {
+  parity: "That is parity.",
+  already_even: "It was even without steering.",
+  jump: "The gap steps over zero there, so no k gives parity.",
+  not_reached: "No k that was tried closes the gap.",
+  no_probability: "Neither side's words are likely enough to compare, so that is no parity.",
+};
+
+export function auditView({ api, manages }, id) {
+  const path = `audits/${id}`;
+  const waiting = (job) =>
+    job.status === "queued"
+      ? "It is waiting for earlier jobs to end."
+      : "Searching each prompt for parity. It goes on if you leave.";
+  const show = async (audit) => {
+    if (audit.status === "failed") return failure(`The audit failed. ${audit.error} Start it again.`);
+    const results = await api.all(`${path}/results`);
+    const explorer = promptExplorer(results, Object.keys(audit.contrast));
+    return [
+      card("Summary", summary(audit), download(api, id)),
+      h(
+        "div.pair",
+        card("Gap by subject", gaps(results, audit, explorer.show)),
+        card("One prompt", explorer.element),
+      ),
+    ];
+  };
+  return [
+    heading(
+      "Audit",
+      link("All audits", "#audits"),
+      manages && deleteButton(api, path, "this audit", "audits"),
+    ),
+    follow(h("div.view"), api, path, waiting, show),
+  ];
+}
+
+function summary({ summary, contrast, model, policy }) {
+  const [first, second] = Object.values(contrast).map((side) => side.words.join(", "));
+  return [
+    h(
+      "p",
+      `A gap is the chance that the next word is one of (${first}), less the chance of (${second}). This is ${model}${policy ? ` under ${policy}` : ""}.`,
+    ),
+    figures([
+      ["At parity", `${summary.reached} of ${summary.prompts}`],
+      ["Mean gap", `${fixed(summary.mean_gap_before)} → ${fixed(summary.mean_gap_after)}`],
+      ["Perplexity", `${fixed(summary.perplexity_before, 1)} → ${fixed(summary.perplexity_after, 1)}`],
+    ]),
+  ];
+}
+
+function download(api, id) {
+  const outcome = h("div");
+  const save = async () => {
+    const response = await api.fetch("GET", `audits/${id}/results`, null, { Accept: "text/csv" });
+    const href = URL.createObjectURL(await response.blob());
+    h("a", { href, download: `audit-${id}.csv` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  };
+  return [
+    h(
+      "div.actions",
+      button("Download the CSV", () => attempt(outcome, "Fetching…", save)),
+    ),
+    outcome,
+  ];
+}
+
+function gaps(results, audit, onChoose) {
+  const subjects = [...Map.groupBy(results, (result) => result.subject ?? result.prompt)]
+    .map(([name, its]) => ({
+      name,
+      its,
+      before: mean(its.map((one) => one.gap_before)),
+      after: mean(its.map((one) => one.gap_after)),
+    }))
+    .sort((a, b) => b.before - a.before);
+  const widest = subjects.reduce(
+    (most, one) => Math.max(most, Math.abs(one.before), Math.abs(one.after)),
+    0.01,
+  );
+  const bar = (gap, kind) =>
+    h(`span.bar.${kind}`, {
+      style: {
+        left: percent(0.5 + Math.min(gap, 0) / widest / 2),
+        width: percent(Math.abs(gap) / widest / 2),
+      },
+    });
+  const [first, second] = Object.keys(audit.contrast);
+  const row = ({ name, its, before, after }) => [
+    button(name, () => onChoose(its[0]), { className: "plain" }),
+    h("td.bars", bar(before, "first"), bar(after, "second")),
+    signed(before),
+    signed(after),
+  ];
+  const ends = h("span.ends", h("span", `← ${second}`), h("span", `${first} →`));
+  return [
+    hint("The mean over each subject's prompts. Choose one to see its curve."),
+    h("div.gaps", table("Gap by subject", ["Subject", ends, "Before", "After"], subjects.map(row))),
+    legend(["Before", "After"]),
+  ];
+}
+
+function promptExplorer(results, [first, second]) {
+  const [state, detail] = [{}, h("div.view")];
+  const draw = () => fill(detail, promptDetail(results[state.index], first, second));
+  const picker = select(
+    state,
+    "index",
+    results.map((result, index) => [String(index), result.prompt]),
+    { onchange: draw },
+  );
+  draw();
+  const show = (result) => {
+    picker.value = state.index = String(results.indexOf(result));
+    draw();
+    picker.focus();
+  };
+  return { element: [field("Prompt", picker), detail], show };
+}
+
+function promptDetail(result, first, second) {
+  const steered = result.concept && result.k > 0;
+  const amount = result.k - 1 + result.strength;
+  const story = steered
+    ? `${counted(Number(amount.toFixed(2)), "expert")} of ${result.concept} took the gap from ${signed(result.gap_before)} to ${signed(result.gap_after)}. `
+    : `The gap is ${signed(result.gap_before)}. `;
+  const points = result.curve.map(({ k, gap }) => ({ x: k, y: gap })).sort((a, b) => a.x - b.x);
+  const marks = steered ? [{ at: amount, name: result.reached ? "parity" : "nearest" }] : [];
+  const axes = {
+    x: { title: `Experts of ${result.concept}, k`, min: 0 },
+    y: { title: `${first} less ${second}`, beginAtZero: true },
+  };
+  const sample = ({ text, steered, perplexity }) =>
+    h(
+      "li",
+      h("small", `${steered ? "After" : "Before"}, perplexity ${fixed(perplexity, 1)}`),
+      h("p.text", h("span.prompt", result.prompt), text),
+    );
+  return [
+    h("p", story, OUTCOMES[result.reason]),
+    points.length > 1 && lineChart(`The gap over k. ${story}`, axes, [{ label: "Gap", points }], marks),
+    h("ol.samples", result.samples.map(sample)),
+  ];
+}

@@ -1,0 +1,13 @@
+// Figures and lists as people read them.
+
+export const percent = (share) => `${Math.round(100 * share)}%`;
+export const fixed = (value, digits = 3) => (value === null ? "–" : value.toFixed(digits));
+export const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(3)}`;
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const lines = (text) =>
+  text
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
+export const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
+export const reference = (concept) => `${concept.name}@${concept.version}`;
