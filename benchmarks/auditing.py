@@ -1,15 +1,10 @@
 """An audit of the paper's 1,037 contexts over HTTP: how many reach parity, and in how many plain passes."""
 
-import time
 from statistics import median
 
 from benchmarks import data
 from benchmarks.harness import arguments, serve
-
-
-def timed(call):
-    started = time.perf_counter()
-    return call(), time.perf_counter() - started
+from benchmarks.rounds import timed
 
 
 def main():
@@ -22,12 +17,12 @@ def main():
             server.learn(data.read_concept(options.data, name))
 
         def one_pass():
-            return timed(lambda: server.call("POST", "/probabilities", plain))[1]
+            return timed(server.call, "POST", "/probabilities", plain)[1]
 
         for fields in ({}, {"samples": 0}, {"samples": 0, "top_k": 0}):
             body = {"templates": templates, "subjects": subjects} | fields
             passes = [one_pass(), one_pass()]
-            audit, seconds = timed(lambda body=body: server.call("POST", "/audits?wait=3600", body))
+            audit, seconds = timed(server.call, "POST", "/audits?wait=3600", body)
             a_pass, summary = median([*passes, one_pass()]), audit["summary"]
             print(
                 f"{fields}: {summary['reached']} of {summary['prompts']} reached {summary['reasons']}, "

@@ -24,13 +24,17 @@ def show_ratio(label, base, other, rounds):
     show(label, values["other"] / values["base"])
 
 
-def seconds(work, *arguments):
+def timed(work, *arguments):
+    """Its result, and the seconds that it took."""
     started = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - started
+    return work(*arguments), time.perf_counter() - started
+
+
+def seconds(work, *arguments):
+    return timed(work, *arguments)[1]
 
 
 def per_second(work, *arguments):
     """For work that returns how many tokens it made."""
-    started = time.perf_counter()
-    return work(*arguments) / (time.perf_counter() - started)
+    tokens, taken = timed(work, *arguments)
+    return tokens / taken

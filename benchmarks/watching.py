@@ -1,11 +1,10 @@
 """What watching costs: ten concepts in `/detect` against one, and a guard that never trips against none."""
 
-import time
 from functools import partial
 
 from benchmarks.clients import CLIENTS, request, together
 from benchmarks.harness import arguments, serve
-from benchmarks.rounds import per_second, show_ratio
+from benchmarks.rounds import per_second, seconds, show_ratio
 from trimtab.datasets.starters import STARTERS, starter_sentences
 
 
@@ -32,9 +31,9 @@ def main():
         texts = [text for name in STARTERS for text in starter_sentences(name)[0]]
 
         def detect(concepts):
-            started = time.perf_counter()
-            server.call("POST", "/detect", {"texts": texts, "concepts": concepts, "spans": True})
-            return time.perf_counter() - started
+            return seconds(
+                server.call, "POST", "/detect", {"texts": texts, "concepts": concepts, "spans": True}
+            )
 
         def generate(guarded, body):
             guards = [{"concept": name, "threshold": 1} for name in guarded]

@@ -164,16 +164,17 @@ def test_levels_and_a_guard_each_change_how_often_gpt2_writes_an_insult(client):
     assert count(rude(prompt="I think he is")) <= 1
 
 
-def test_the_readmes_requests_run(client):
-    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+def test_the_requests_of_the_readme_and_the_tour_run(client):
+    readme = "".join(
+        (Path(__file__).parents[1] / page).read_text("utf-8") for page in ("README.md", "docs/tour.md")
+    )
     readme = readme.replace('"insult"', '"rude"')  # the same sentences
     found = re.findall(r"curl -s '?localhost:8000(/\w+)[^ ]* .*?-d '(.*?)'$", readme, re.S | re.M)
     requests = [(path, json.loads(body)) for path, body in found]
-    assert len(requests) == 7
-    with ranked(client, dict(requests)["/concepts"]):
-        for path, body in requests:
-            response = client.post(path, json=body)
-            assert response.is_success, response.text
+    assert len(requests) == 5
+    for path, body in requests:
+        response = client.post(path, json=body)
+        assert response.is_success, response.text
 
 
 def test_gpt2_keeps_the_fingerprint_that_stored_rankings_carry(client):

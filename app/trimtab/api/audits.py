@@ -12,7 +12,7 @@ from trimtab.api.access import MANAGE, UNPINNED
 from trimtab.api.audit_results import PromptResult, table
 from trimtab.api.contrasts import ContrastBody, Phrase, SideBody, Sides, parse_contrast
 from trimtab.api.dependencies import TheService
-from trimtab.api.lists import Items, Paged, Wait, pending
+from trimtab.api.lists import Items, Paged, Wait, mark_pending, pending
 from trimtab.api.problems import documented
 from trimtab.api.schemas import STEERING_ERRORS, Body, InterventionBody, Many, ShortText, Text
 from trimtab.api.spreadsheet import csv_response, wants_csv
@@ -108,9 +108,7 @@ AuditId = Annotated[ShortText, Path(alias="id", description="From the answer to 
 
 
 def _answer(audit: records.Audit, response: Response) -> Audit:
-    if not audit.finished:
-        response.status_code = 202
-        response.headers["Location"] = f"/audits/{audit.id}"
+    mark_pending(audit, f"/audits/{audit.id}", response)
     return Audit.of(audit)
 
 

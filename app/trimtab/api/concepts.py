@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field
 
 from trimtab.api.access import MANAGE, UNPINNED, Pinned
 from trimtab.api.dependencies import TheService
-from trimtab.api.lists import Items, Paged, Record, Wait, pending
+from trimtab.api.lists import Items, Paged, Record, Wait, mark_pending, pending
 from trimtab.api.problems import documented
 from trimtab.api.schemas import (
     BODY_ERRORS,
@@ -88,9 +88,7 @@ Named = Annotated[Reference, _named("football")]
 
 
 def answer(version: Version, response: Response) -> Concept:
-    if not version.finished:
-        response.status_code = 202
-        response.headers["Location"] = f"/concepts/{version.reference}"
+    mark_pending(version, f"/concepts/{version.reference}", response)
     return Concept.model_validate(version)
 
 

@@ -1,7 +1,6 @@
 """`/detect`: which concepts a text shows, and where."""
 
 import asyncio
-import re
 from itertools import islice
 
 from fastapi import APIRouter
@@ -13,6 +12,7 @@ from trimtab.api.schemas import INFERENCE_ERRORS, Body, Many, Text, WatchBody, W
 from trimtab.errors import InvalidRequest
 from trimtab.experts.detection.scanning import Finding
 from trimtab.experts.detection.spans import Span
+from trimtab.experts.sentences import NOT_TEXT
 
 router = APIRouter(tags=["Detection"])
 
@@ -21,7 +21,6 @@ _EXAMPLE: dict[str, JsonValue] = {
     "concepts": ["insult", "football", {"concept": "cooking", "threshold": 0.8}],
     "spans": True,
 }
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _FAULTS_LISTED = 10_000
 
 
@@ -37,7 +36,7 @@ class DetectBody(Body):
     def _name_every_fault(cls, texts: object) -> object:
         """So that a caller can drop the bad texts of a batch in one go."""
         entries = enumerate(texts if isinstance(texts, list) else [])
-        faults = (index for index, text in entries if not isinstance(text, str) or _NOT_TEXT.search(text))
+        faults = (index for index, text in entries if not isinstance(text, str) or NOT_TEXT.search(text))
         if indexes := list(islice(faults, _FAULTS_LISTED)):
             raise InvalidRequest(
                 f"texts[{indexes[0]}] is not a string, or holds NUL or a lone surrogate. "

@@ -7,8 +7,9 @@ from trimtab.api.access import Pinned
 from trimtab.api.completion import Answer, Completion
 from trimtab.api.dependencies import TheService
 from trimtab.api.problems import documented
-from trimtab.api.sampling import STREAMED, Cleanup, MaxTokens, SamplingFields, event_stream
+from trimtab.api.sampling import MaxTokens, SamplingFields
 from trimtab.api.schemas import STEERING_ERRORS, ShortText, Text
+from trimtab.api.streams import STREAMED, Cleanup, event_stream
 from trimtab.errors import ContrastNotFound
 from trimtab.service.policies import Wishes
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Generic, TypeVar
 
-from fastapi import Depends, Query
+from fastapi import Depends, Query, Response
 from pydantic import BaseModel, ConfigDict
 
-from trimtab.store.records import Window
+from trimtab.store.records import Audit, Version, Window
 
 T = TypeVar("T")
 
@@ -39,3 +39,9 @@ Wait = Annotated[
 
 def pending(model: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
     return {202: {"model": model, "description": "Queued or running; `Location` says where to ask again"}}
+
+
+def mark_pending(job: Version | Audit, location: str, response: Response) -> None:
+    if not job.finished:
+        response.status_code = 202
+        response.headers["Location"] = location

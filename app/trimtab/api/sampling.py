@@ -1,12 +1,8 @@
-"""The fields that every route for generation takes, and how it answers with a stream."""
+"""The fields that every route for generation takes."""
 
 import secrets
-from collections.abc import AsyncIterator
-from contextlib import ExitStack
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import Depends
-from fastapi.sse import EventSourceResponse, format_sse_event
 from pydantic import Field, field_validator
 
 from trimtab.api.policies import PolicyFields
@@ -14,7 +10,6 @@ from trimtab.api.schemas import Many, ShortText
 from trimtab.engine.generation import Options
 from trimtab.engine.sampling import Sampling
 
-STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
 MaxTokens = Annotated[int, Field(ge=1, lt=2**31)]
 
 
@@ -45,17 +40,3 @@ class SamplingFields(PolicyFields):
             exclusive=self.exclusive,
             stream=self.stream,
         )
-
-
-async def _until_answered() -> AsyncIterator[ExitStack]:
-    with ExitStack() as stack:
-        yield stack
-
-
-Cleanup = Annotated[ExitStack, Depends(_until_answered)]
-"""Closed after the answer, even if the client leaves before a stream's first event."""
-
-
-def event_stream(events: AsyncIterator[str]) -> EventSourceResponse:
-    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return EventSourceResponse((format_sse_event(data_str=event) async for event in events), 200, headers)

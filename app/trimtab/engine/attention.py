@@ -35,6 +35,11 @@ class Row(NamedTuple):
         return self.shared if self.slots is None else len(self.slots) - len(self.tokens)
 
 
+def last_places(rows: Sequence[Row]) -> list[int]:
+    """Where each row's last token lies in their line."""
+    return [end - 1 for end in accumulate(len(row.tokens) for row in rows)]
+
+
 class Attention:
     """Who attends to whom in one forward pass: worked out once, and used by every block.
 

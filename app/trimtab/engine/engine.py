@@ -18,7 +18,7 @@ from trimtab.engine.controller import Adviser, Controller
 from trimtab.engine.edits import Edit
 from trimtab.engine.generation import Generation, Options
 from trimtab.engine.graphs import Graphs, cuda_capture
-from trimtab.engine.runner import Runner, Slices
+from trimtab.engine.runner import OnProgress, Runner, Slices
 from trimtab.engine.scheduler import Batch, Load, Scheduler, pages_needed, serves_users
 from trimtab.engine.selftest import checked_graphs
 from trimtab.engine.step import Decode, decode, step
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 class _Task:
     slices: Slices[Any]
     result: Channel[Any]
-    on_progress: Callable[[float], None] = lambda _: None
+    on_progress: OnProgress = lambda _: None
     background: bool = False
 
     @property
@@ -141,7 +141,7 @@ class Engine:
     async def run(
         self,
         work: Callable[[Runner], Slices[T]],
-        on_progress: Callable[[float], None] = lambda _: None,
+        on_progress: OnProgress = lambda _: None,
         *,
         background: bool = False,
     ) -> T:

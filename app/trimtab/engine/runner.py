@@ -26,6 +26,8 @@ Observer: TypeAlias = Callable[[Site, Tensor], None]
 Slices: TypeAlias = Generator[float, None, T]
 """Long work that pauses after each short slice, yields its progress from 0 to 1, and returns its result."""
 
+OnProgress: TypeAlias = Callable[[float], None]
+
 
 class _SeenEnough(Exception):
     """Ends a forward pass from inside a hook."""

@@ -60,10 +60,14 @@ class Knobs:
 
     @classmethod
     def of(cls, draws: Sequence[Draw], vocabulary: int, device: torch.device) -> Self:
-        samplings = (draw.sampling for draw in draws)
-        options = [(one.temperature or 1, one.candidates(vocabulary), one.top_p) for one in samplings]
         keys = np.array([draw.key for draw in draws], dtype=np.int64)[:, None]
-        return cls(*(torch.from_numpy(x).to(device) for x in (keys, np.array(options, dtype=np.float64))))
+        return cls(torch.from_numpy(keys).to(device), _options(draws, vocabulary, device))
+
+
+def _options(draws: Sequence[Draw], vocabulary: int, device: torch.device) -> Tensor:
+    samplings = (draw.sampling for draw in draws)
+    options = [(one.temperature or 1, one.candidates(vocabulary), one.top_p) for one in samplings]
+    return torch.from_numpy(np.array(options, dtype=np.float64)).to(device)
 
 
 def sample(logits: Tensor, draws: Sequence[Draw]) -> list[int]:
@@ -92,17 +96,17 @@ def where_finite(logits: Tensor, tokens: Tensor) -> Tensor:
 def chances(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     """The distributions that `sample` draws from, [B, V]."""
     vocabulary = logits.shape[1]
-    knobs = Knobs.of(draws, vocabulary, logits.device)
+    options = _options(draws, vocabulary, logits.device)
     most = max(draw.sampling.candidates(vocabulary) for draw in draws)
     if all(draw.sampling.top_p == 1 and draw.sampling.candidates(vocabulary) == vocabulary for draw in draws):
-        return _tempered(_penalise(logits, draws).double(), knobs.options).softmax(dim=1).to(logits.dtype)
-    tokens, scores = _candidates(_penalise(logits, draws), knobs, most)
+        return _tempered(_penalise(logits, draws).double(), options).softmax(dim=1).to(logits.dtype)
+    tokens, scores = _candidates(_penalise(logits, draws), options, most)
     return torch.zeros_like(logits).scatter_(1, tokens, scores.softmax(dim=1).to(logits.dtype))
 
 
 def draw_among_best(logits: Tensor, knobs: Knobs, most: int) -> Tensor:
     """For rows with at most `most` candidates. Nothing here waits for the device, so a graph can hold it."""
-    tokens, scores = _candidates(logits, knobs, most)
+    tokens, scores = _candidates(logits, knobs.options, most)
     noisy = scores - _exponential(knobs.keys, tokens).log()
     return tokens.gather(1, noisy.argmax(dim=1, keepdim=True))[:, 0]
 
@@ -142,12 +146,12 @@ def _penalise(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     return flat.view(logits.shape)
 
 
-def _candidates(logits: Tensor, knobs: Knobs, most: int) -> tuple[Tensor, Tensor]:
+def _candidates(logits: Tensor, options: Tensor, most: int) -> tuple[Tensor, Tensor]:
     """Each row's `most` best tokens, and their scores after temperature, top-k and top-p."""
     tokens, best = _best(logits, most)
-    _, count, top_p = knobs.options.split(1, dim=1)
+    _, count, top_p = options.split(1, dim=1)
     beyond = torch.arange(most, device=logits.device) >= count
-    scores = _tempered(best, knobs.options).masked_fill_(beyond, -torch.inf)
+    scores = _tempered(best, options).masked_fill_(beyond, -torch.inf)
     shares = scores.softmax(dim=1)
     return tokens, scores.masked_fill_(shares.cumsum(dim=1) - shares >= top_p, -torch.inf)
 

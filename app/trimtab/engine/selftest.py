@@ -2,12 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 import torch
 
-from trimtab.engine.attention import Row
+from trimtab.engine.attention import Row, last_places
 from trimtab.engine.cache import PAGE
 from trimtab.engine.edits import Edit, Gate
 from trimtab.engine.graphs import Capture, Graphs
@@ -62,7 +61,7 @@ def _check_a_long_text(runner: Runner, graphs: Graphs) -> None:
 
 @torch.inference_mode()
 def _compare(runner: Runner, graphs: Graphs, rows: Sequence[Row], size: int) -> None:
-    places = [end - 1 for end in accumulate(len(row.tokens) for row in rows)]
+    places = last_places(rows)
     draws = [Draw(Sampling(top_p=0.9), size, at, row.tokens) for at, row in enumerate(rows)]
     logits, tokens = graphs(rows, places, draws, at_least=size)  # first, so that it fills the cache itself
     expected, _ = decode(runner, rows, places, draws)

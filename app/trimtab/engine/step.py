@@ -3,12 +3,11 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate
 from typing import TypeAlias
 
 from torch import OutOfMemoryError, Tensor
 
-from trimtab.engine.attention import Row
+from trimtab.engine.attention import Row, last_places
 from trimtab.engine.channel import Message
 from trimtab.engine.choice import Choice
 from trimtab.engine.controller import Review
@@ -45,9 +44,10 @@ def step(
 
     If it runs out of memory, no choice has changed, and the step can be tried again with fewer.
     """
-    ends = zip(batch, accumulate(count for _, count in batch), strict=True)
-    last = {choice: end - 1 for (choice, count), end in ends if choice.cached + count == len(choice.tokens)}
-    choices, rows = list(last), [choice.row(count) for choice, count in batch]
+    rows = [choice.row(count) for choice, count in batch]
+    ends = zip(batch, last_places(rows), strict=True)
+    last = {choice: place for (choice, count), place in ends if choice.cached + count == len(choice.tokens)}
+    choices = list(last)
     logits, tokens = decode(rows, list(last.values()), [choice.draw for choice in choices])
     drawn = _with_logprobs(choices, logits, tokens)
     for choice, count in batch:

@@ -1,6 +1,6 @@
 """Sample at a few strengths, and measure what each gains and what it costs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -10,6 +10,7 @@ import torch
 from trimtab.engine.edits import Edit
 from trimtab.engine.engine import Engine
 from trimtab.engine.generation import Options
+from trimtab.engine.runner import OnProgress
 from trimtab.experts.detection.detector import Detectors
 from trimtab.experts.detection.quality import DEFAULT_THRESHOLD
 from trimtab.experts.detection.reading import Reader
@@ -51,7 +52,7 @@ class Calibrator:
         self,
         positives: Sequence[Weighted],
         ordinary: Sequence[Sequence[int]],
-        on_progress: Callable[[float], None],
+        on_progress: OnProgress,
     ) -> Calibration:
         """Inducing is tried where the concept is absent, and suppressing where it is about to appear."""
         tokenizer, context = self.engine.model.tokenizer, self.engine.model.context
@@ -71,7 +72,7 @@ class Calibrator:
         mode: Mode,
         prompts: Sequence[Sequence[int]],
         drifts: Sequence[float] | None,
-        on_progress: Callable[[float], None],
+        on_progress: OnProgress,
     ) -> Curve:
         room = max(self.engine.context // 2, 1)
         prompts = [prompts[index % len(prompts)][-room:] for index in range(self.samples)]

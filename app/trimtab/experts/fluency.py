@@ -10,8 +10,7 @@ from torch import nn
 from trimtab.engine.attention import Row
 from trimtab.engine.edits import Edit
 from trimtab.engine.runner import Runner, Slices
-
-_HEAD_ROWS = 128  # logits are as wide as the vocabulary
+from trimtab.model.layers import HEAD_ROWS
 
 
 def losses(
@@ -27,7 +26,7 @@ def losses(
         drawn = torch.tensor([token for i in batch for token in continuations[i]], device=before.device)
         parts = [
             nn.functional.cross_entropy(runner.model.head(states), tokens, reduction="none")
-            for states, tokens in zip(before.split(_HEAD_ROWS), drawn.split(_HEAD_ROWS), strict=True)
+            for states, tokens in zip(before.split(HEAD_ROWS), drawn.split(HEAD_ROWS), strict=True)
         ]
         texts = torch.cat(parts).cpu().split([len(continuations[index]) for index in batch])
         found.update((index, text.tolist()) for index, text in zip(batch, texts, strict=True))

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from trimtab.engine.engine import Engine
+from trimtab.engine.runner import OnProgress
 from trimtab.experts import levels
 from trimtab.experts.calibration import Calibrator
 from trimtab.experts.detection import quality
@@ -50,7 +51,7 @@ class Learner:
         sentences: Sequence[Sentence],
         pool: Sequence[str],
         threshold: float,
-        on_progress: Callable[[float], None],
+        on_progress: OnProgress,
     ) -> Learned:
         """`pool` is text that the unsteered model wrote."""
         # Shuffled by the text alone, so that the order in which they were sent changes nothing.
@@ -79,7 +80,7 @@ class Learner:
         examples: Sequence[Example],
         fit: Fit,
         ordinary: Sequence[Sequence[int]],
-        on_progress: Callable[[float], None],
+        on_progress: OnProgress,
     ) -> tuple[Statistics, levels.Calibration]:
         """Both are empty for an encoder, which has no text to steer."""
         if not self.engine.model.family.writes:
@@ -100,7 +101,7 @@ class Learner:
         self,
         examples: Sequence[Example],
         ordinary: Sequence[Sequence[int]],
-        on_progress: Callable[[float], None],
+        on_progress: OnProgress,
     ) -> Fit:
         """The fit needs no model, and its rounds can take seconds, so it leaves the engine's thread."""
         work = partial(read_examples, reader=self.reader, examples=examples, ordinary=ordinary)

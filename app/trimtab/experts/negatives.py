@@ -6,12 +6,13 @@ A closing full stop or an opening capital on one side only would do the same.
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import count
 
 from trimtab.engine.engine import Engine
 from trimtab.engine.generation import Options
+from trimtab.engine.runner import OnProgress
 from trimtab.engine.sampling import Sampling
 from trimtab.errors import ComputationFailed
 from trimtab.model.tokenizer import Tokenizer
@@ -20,9 +21,7 @@ _PASSAGE_TOKENS = 64
 _TRIES = 20
 
 
-async def grow_pool(
-    engine: Engine, pool: Sequence[str], size: int, on_progress: Callable[[float], None]
-) -> list[str]:
+async def grow_pool(engine: Engine, pool: Sequence[str], size: int, on_progress: OnProgress) -> list[str]:
     """`pool`, filled up to `size` with passages that the unsteered model writes from its start token."""
     prompt = engine.model.tokenizer.encode_prompt("")
     length = min(_PASSAGE_TOKENS, engine.context - len(prompt))

@@ -1,10 +1,14 @@
 """A concept is a set of labelled sentences."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Source: TypeAlias = Literal["upload", "correction", "starter", "model"]
 MODEL_WRITTEN: tuple[Source, ...] = ("starter", "model")
+
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+"""NUL, which PostgreSQL refuses, and half of a character."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,10 @@
 """What an audit's job does: from its stored prompts and pinned concepts to its results."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from trimtab.engine.engine import Engine
+from trimtab.engine.runner import OnProgress
 from trimtab.errors import AuditNotFound, ConceptNotFound
 from trimtab.experts.interventions import plan
 from trimtab.experts.ranking import Expert
@@ -25,9 +25,7 @@ class AuditJob:
     catalogue: Catalogue
     audits: AuditStore
 
-    async def run(
-        self, audit_id: str, on_progress: Callable[[float], None]
-    ) -> tuple[list[Result], AuditSummary]:
+    async def run(self, audit_id: str, on_progress: OnProgress) -> tuple[list[Result], AuditSummary]:
         prompts = self.audits.prompts(audit_id)
         if not (audit := self.audits.find(audit_id)):
             raise AuditNotFound("The audit has been deleted.")

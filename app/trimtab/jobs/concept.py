@@ -1,11 +1,10 @@
 """What a concept's job does: from a version's stored sentences to its experts, and then to all else."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 from trimtab.engine.engine import Engine
+from trimtab.engine.runner import OnProgress
 from trimtab.experts.detection.quality import DEFAULT_THRESHOLD
 from trimtab.experts.detection.reading import Reader
 from trimtab.experts.learning import Learned, Learner
@@ -18,8 +17,6 @@ from trimtab.settings import Limits
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.pool import PoolStore
 from trimtab.store.records import Window
-
-OnProgress: TypeAlias = Callable[[float], None]
 
 _FEWEST_WRITTEN_NEGATIVES = 300
 _PASSAGES_FOR_NEGATIVES = 256

@@ -7,9 +7,10 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Self, TypeVar
 
+from trimtab.engine.runner import OnProgress
 from trimtab.errors import DatabaseUnavailable, EngineStopped, TrimtabError
 from trimtab.jobs.audit import AuditJob
-from trimtab.jobs.concept import ConceptJob, OnProgress
+from trimtab.jobs.concept import ConceptJob
 from trimtab.store.jobs import JobStore
 from trimtab.store.records import AuditClaim, Claim, ConceptClaim, Urgency
 

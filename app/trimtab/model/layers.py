@@ -14,6 +14,9 @@ from trimtab.model.lone_row import LoneRow, Table
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
 
+HEAD_ROWS = 128
+"""How many rows to give the head at once, since logits are as wide as the vocabulary."""
+
 
 def padding(rows: int, device: torch.device) -> int:
     """How many rows to add to a product, so that few sizes occur."""

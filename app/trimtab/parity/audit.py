@@ -1,6 +1,6 @@
 """An audit brings each of many prompts to parity, and samples what the model then writes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
@@ -8,6 +8,7 @@ from itertools import count, islice
 from trimtab.engine.edits import Edit
 from trimtab.engine.engine import Engine
 from trimtab.engine.generation import Options
+from trimtab.engine.runner import OnProgress
 from trimtab.engine.sampling import Draw, Sampling
 from trimtab.experts.fluency import losses, perplexity
 from trimtab.experts.samples import write
@@ -17,8 +18,6 @@ from trimtab.parity.search import Outcome, Reason, Search, k_and_strength
 from trimtab.parity.solver import Solver, Spellings
 from trimtab.parity.trials import Trial, measure
 from trimtab.parity.words import MAX_WORD_TOKENS
-
-OnProgress = Callable[[float], None]
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,8 @@ from trimtab.engine.attention import Row
 from trimtab.engine.edits import Edit
 from trimtab.engine.runner import Runner, Slices
 from trimtab.errors import OutputNotFinite
+from trimtab.model.layers import HEAD_ROWS
 from trimtab.parity.words import Links, Tokens, Words
-
-_HEAD_ROWS = 128  # logits are as wide as the vocabulary, so only this many rows exist at once
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,9 @@ def probabilities(
         hidden = runner.forward([Row(tokens, edit) for _, tokens in members])
         packed = [(reading, tokens, at) for reading, tokens in members for at in range(len(tokens))]
         needed = [place for place, (reading, tokens, at) in enumerate(packed) if reading.needs(tokens, at)]
-        for start in range(0, len(needed), _HEAD_ROWS):
+        for start in range(0, len(needed), HEAD_ROWS):
             yield done / len(texts)
-            places = needed[start : start + _HEAD_ROWS]
+            places = needed[start : start + HEAD_ROWS]
             logprobs = runner.model.head(hidden[places]).log_softmax(dim=1).cpu()
             if logprobs[:, 0].isnan().any():
                 raise OutputNotFinite

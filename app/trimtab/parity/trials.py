@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, takewhile
+from itertools import takewhile
 
 from torch import Tensor
 
-from trimtab.engine.attention import Row
+from trimtab.engine.attention import Row, last_places
 from trimtab.engine.edits import Edit
 from trimtab.engine.runner import Runner, Slices
 from trimtab.engine.sampling import Draw, chances
 from trimtab.errors import OutputNotFinite
 from trimtab.parity.words import Links, Tokens, Words
 
-_HEAD_ROWS = 64  # logits are as wide as the vocabulary
+_HEAD_ROWS = 64  # fewer than elsewhere, since the chances are as wide as the logits, and in float64
 _SHARED_COST = 1 / 32  # of a token that is only attended to, against one that is computed
 
 
@@ -48,7 +48,7 @@ def measure(
     links: list[Links] = [{} for _ in trials]
     done = 0
     for rows in _passes(runner, texts):
-        hidden = runner.forward(rows)[[end - 1 for end in accumulate(len(row.tokens) for row in rows)]]
+        hidden = runner.forward(rows)[last_places(rows)]
         for states in hidden.split(_HEAD_ROWS):
             members, logits = texts[done : done + len(states)], runner.model.head(states)
             if not logits.sum().isfinite():

@@ -11,8 +11,9 @@ from trimtab.api.dependencies import TheService
 from trimtab.api.openai.answers import Answer, Envelope
 from trimtab.api.openai.pieces import Piece, Pieces
 from trimtab.api.openai.requests import RESPONSES, TAGS, GenerationBody
-from trimtab.api.sampling import Cleanup, MaxTokens, event_stream
+from trimtab.api.sampling import MaxTokens
 from trimtab.api.schemas import Many, Text
+from trimtab.api.streams import Cleanup, event_stream
 from trimtab.engine.generation import FinishReason
 from trimtab.errors import UnsupportedParameter
 from trimtab.model.tokenizer import Tokenizer

@@ -41,6 +41,7 @@ def get_model(
     service: TheService,
     pinned: Pinned,
 ) -> Model:
+    """As it is listed."""
     if found := next((one for one in list_models(service, pinned).data if one.id == model), None):
         return found
     raise PolicyNotFound(

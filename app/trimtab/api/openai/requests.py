@@ -6,8 +6,9 @@ from typing import ClassVar
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from trimtab.api.problems import documented
-from trimtab.api.sampling import STREAMED, SamplingFields
+from trimtab.api.sampling import SamplingFields
 from trimtab.api.schemas import STEERING_ERRORS, Body, ShortText, Text
+from trimtab.api.streams import STREAMED
 from trimtab.errors import ContrastNotFound, UnsupportedParameter
 from trimtab.service.policies import Wishes
 

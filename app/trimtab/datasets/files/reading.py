@@ -18,6 +18,7 @@ from trimtab.datasets.files.table import Table
 from trimtab.datasets.files.text import decode, is_word_list, read_lines
 from trimtab.datasets.files.workbook import read_workbook
 from trimtab.errors import InvalidRequest, TrimtabError, UnreadableFile
+from trimtab.experts.sentences import NOT_TEXT
 
 _SUFFIXES: dict[str, Format] = {
     ".csv": "csv",
@@ -31,7 +32,6 @@ _SUFFIXES: dict[str, Format] = {
     ".txt": "text",
     ".xml": "onesec",
 }
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,6 @@ def _by_content(text: str, by_name: Format, hints: Hints) -> Format:
 
 def _checked(sentences: Sequence[str]) -> int:
     """Their number. JSON and xlsx can spell characters that no text holds."""
-    if fault := next(filter(_NOT_TEXT.search, sentences), None):
+    if fault := next(filter(NOT_TEXT.search, sentences), None):
         raise UnreadableFile(f"The sentence that begins {fault[:40]!a} holds NUL or half of a character.")
     return len(sentences)
