@@ -68,7 +68,7 @@ def test_the_playground_streams_both_texts_from_one_seed_and_hands_the_request_o
 
         press(page, "Save as policy")
         page.get_by_label("Name").fill("saved")
-        for shown in ("Saved.", "Save again to replace it"):
+        for shown in ("Saved.", "its callers would change at once"):
             press(page, "Save")
             expect(page.get_by_role("dialog")).to_contain_text(shown)
     assert server.generate(policy="saved", prompt=MARKUP, max_tokens=48)["choices"][0]["text"] == steered
@@ -138,6 +138,28 @@ def test_a_dropped_file_is_asked_about_until_it_is_clear(visit, server):
     server.delete("/concepts/my-pets")
 
 
+@pytest.mark.parametrize(("first", "none"), [("post", "None: every row"), ("positive", "None: the model")])
+def test_a_file_with_no_negatives_is_no_dead_end(visit, server, first, none):
+    rows = [[text, f"{text} Yes.", "AB"[at % 2], "CD"[at // 3]] for at, text in enumerate(CATS)]
+    text, asked_twice = delimited([[first, "reply", "day", "shift"], *rows]), first == "post"
+    with visit(server, "concepts", refusals=[422] * (1 + asked_twice)) as page:
+        page.locator(".drop").dispatch_event("drop", {"dataTransfer": page.evaluate_handle(DROP, text)})
+        if asked_twice:
+            page.get_by_role("radio", name="post").check()
+            press(page, "Use this")
+        page.get_by_role("button", name=none).click()
+        expect(page.locator(".preview")).to_contain_text("6 positives")
+
+
+def test_a_new_version_is_found_from_the_active_one(visit, server):
+    server.learn("twice", CATS)
+    server.learn("twice", RAIN, activate=False)
+    with visit(server, "concepts/twice") as page:
+        page.get_by_role("link", name="Version 2 (ready)").click()
+        expect(page.locator(".figures")).to_contain_text("2, not active")
+    server.delete("/concepts/twice")
+
+
 def test_detect_marks_the_apis_spans_and_shows_markup_as_typed(visit, server):
     texts = [f"🐈🐈 {CATS[0]}", MARKUP]
     server.ok("PATCH", "/concepts/cats", {"threshold": 0.01})
@@ -165,10 +187,11 @@ def test_an_audit_is_started_read_and_downloaded(visit, server):
             page.get_by_label(f"Side {side}: concept").select_option(concept)
         page.get_by_label("Templates").fill("The {} sat.")
         page.get_by_label("Subjects").fill("\n".join(["<script>", *"abcdefghij"]))
-        press(page, "Start")
+        page.get_by_role("button", name="Start").dblclick()
         expect(page.get_by_role("heading", name="Gap by subject")).to_be_visible()
         path = f"/audits/{page.url.rpartition('/')[2]}/results"
         results = server.ok("GET", path)["items"]
+        assert server.ok("GET", "/audits")["total"] == 1
         searched = max(results, key=lambda result: len(result["curve"]))
         press(page, searched["subject"])
         drawn = page.locator("canvas").evaluate("canvas => Chart.getChart(canvas).data.datasets[0].data")

@@ -74,11 +74,15 @@ def test_any_mix_of_habits_gives_the_sentences_of_a_clean_file(seed):
         ("a.csv", delimited([["Exported by", "Ann"], ["On", "Friday"], *rows()])),
         ("a.csv", delimited(rows("TRUE", "no")[:3] + rows("1.0", "false")[3:])),
         ("a.csv", delimited([["Positives", "NEGATIVES"], *zip(POSITIVES, NEGATIVES, strict=True)])),
+        (
+            "a.csv",
+            delimited([["nr", "positive", "negative"], *zip("123", POSITIVES, NEGATIVES, strict=True)]),
+        ),
         ("a.csv", delimited(rows(header=("text", "positive")))),
         ("a.csv", workbook(Data=rows(True, False))),
         ("a.xlsx", workbook(Data=[[None, *row] for row in [[], *rows(1.0, 0)]])),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_rarer_habits_do_too(name, content):
     assert sides(name, content) == BOTH

@@ -12,8 +12,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimtab.api.address import is_loopback
 from trimtab.api.problems import answer
-from trimtab.errors import ForeignRequest, KeyIsPinned, ScopeTooSmall, TrimtabError
+from trimtab.errors import ForeignRequest, ScopeTooSmall, TrimtabError
 from trimtab.service.keyring import Keyring
+from trimtab.service.pins import refusal
 from trimtab.service.rates import Rates
 
 _BEARER = HTTPBearer(
@@ -68,7 +69,7 @@ Pinned = Annotated[str | None, Depends(_pinned)]
 
 async def _check_unpinned(pinned: Pinned) -> None:
     if pinned:
-        raise KeyIsPinned(f"This key is pinned to the policy {pinned}, which this route would get round.")
+        raise refusal(pinned, "This route would get round it.")
 
 
 UNPINNED = Depends(_check_unpinned)

@@ -83,7 +83,7 @@ class Policy(BaseModel):
     responses=documented(*INFERENCE_ERRORS, ContrastNotFound, ScopeTooSmall, KeyIsPinned),
 )
 def put_policy(name: Annotated[Name, _NAME], body: PolicyBody, service: TheService) -> Policy:
-    """Make it or replace it. Its concepts must be ready; a bare name follows the active version."""
+    """Make it or replace it. It must be able to run now; a bare name follows the active version."""
     if body.name not in (None, name):
         raise InvalidRequest("The path and name differ. Leave name out, or make them the same.")
     service.policies.put(name, policy := body.parse())

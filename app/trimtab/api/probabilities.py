@@ -60,7 +60,7 @@ class ProbabilitiesAnswer(BaseModel):
 async def probabilities(body: ProbabilitiesBody, service: TheService, pinned: Pinned) -> ProbabilitiesAnswer:
     """A word of several tokens has the product of their probabilities."""
     wishes = Wishes(Policy(tuple(one.parse() for one in body.interventions)), body.policy, pinned)
-    results, applied = await service.inference.probabilities(
+    results, applied = await service.prediction.probabilities(
         body.prompts, body.groups, wishes, body.top_k, body.top
     )
     decode = service.engine.model.tokenizer.decode

@@ -91,7 +91,7 @@ def migrate(
         typer.Option(exists=True, dir_okay=False, help="Then copy this trimtab.db into the empty database."),
     ] = None,
 ) -> None:
-    """Bring the database's schema up to date. The other commands do this too."""
+    """Bring the database's schema up to date. serve, worker and keys do this too."""
     from trimtab.store.transfer import copy_from_sqlite
 
     with _database() as database:

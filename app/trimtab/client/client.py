@@ -1,6 +1,7 @@
 """A method for each route."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, Self, TypeAlias, TypeVar, Unpack
@@ -104,6 +105,7 @@ class Client:
         read: dict[str, object] = {"read": job.read} if isinstance(job, Concept) and job.read else {}
         while job.status in ("queued", "running"):
             on_progress(job)
+            time.sleep(0.1)  # the server does not wait for the job of another model
             job = self._ask(type(job), "GET", path, params={"wait": 1})
         if job.status == "failed":
             raise JobFailed(job)

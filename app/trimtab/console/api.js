@@ -85,12 +85,14 @@ export class Api {
     let job = await this.get(path);
     while (isPending(job)) {
       onProgress(job);
-      job = await this.get(`${path}?wait=1`);
+      // The server does not wait for the job of another model.
+      [job] = await Promise.all([this.get(`${path}?wait=1`), pause(500)]);
     }
     return job;
   }
 }
 
+export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
 export const isPending = (job) => job.status === "queued" || job.status === "running";
 
 function unreachable(error) {

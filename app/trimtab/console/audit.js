@@ -4,18 +4,9 @@ import { legend, lineChart } from "./chart.js";
 import { button, field, select } from "./controls.js";
 import { fill, h } from "./dom.js";
 import { counted, fixed, mean, percent, signed } from "./format.js";
-import {
-  attempt,
-  card,
-  deleteButton,
-  failure,
-  figures,
-  follow,
-  heading,
-  hint,
-  link,
-  table,
-} from "./widgets.js";
+import { deleteButton } from "./dialogs.js";
+import { attempt, follow } from "./runs.js";
+import { card, failure, figures, heading, hint, link, table } from "./widgets.js";
 
 const OUTCOMES = {
   parity: "That is parity.",
@@ -92,7 +83,10 @@ function gaps(results, audit, onChoose) {
       name,
       its,
       before: mean(its.map((one) => one.gap_before)),
-      after: mean(its.map((one) => one.gap_after)),
+      // The mean size, so that gaps on opposite sides do not pass for parity.
+      after:
+        (mean(its.map((one) => one.gap_after)) < 0 ? -1 : 1) *
+        mean(its.map((one) => Math.abs(one.gap_after))),
     }))
     .sort((a, b) => b.before - a.before);
   const widest = subjects.reduce(

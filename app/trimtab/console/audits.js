@@ -4,10 +4,20 @@ import { field, form, input, select, submit, textarea } from "./controls.js";
 import { fill, h, refill } from "./dom.js";
 import { fixed, lines } from "./format.js";
 import { watchList } from "./lists.js";
-import { attempt, cannotWrite, card, empty, heading, hint, link, status, table } from "./widgets.js";
+import { attempt } from "./runs.js";
+import { cannotWrite, card, empty, heading, hint, link, status, table } from "./widgets.js";
 
 export async function auditsView(context) {
   if (!context.info.writes) return [heading("Audits"), cannotWrite(context.info)];
+  if (context.info.key?.policy) {
+    return [
+      heading("Audits"),
+      empty(
+        "This key is pinned to a policy",
+        "Audits show text written under none. Enter another key to see them.",
+      ),
+    ];
+  }
   const list = h("div");
   const row = (audit) => [
     link(
@@ -30,10 +40,9 @@ export async function auditsView(context) {
     refill(list, card(null, table("Audits", ["Started", "Sides", "Status", "Mean gap"], audits.map(row))));
   };
   show(await watchList(context.api, "audits", (audit) => [audit.id, audit.status, audit.progress], show));
-  const allowed = context.manages && !context.info.key?.policy;
-  const starting = allowed
+  const starting = context.manages
     ? await auditForm(context)
-    : hint("To start one, enter a key that has the scope manage and no policy.");
+    : hint("To start one, enter a key with the scope manage.");
   return [heading("Audits"), h("div.split.wide-first", list, card("Start an audit", starting))];
 }
 
@@ -77,7 +86,7 @@ async function auditForm({ api, memory }) {
           : state.contrast,
       templates: listed(state.templates),
       subjects: listed(state.subjects),
-      policy: state.policy || undefined,
+      policy: (policies.length && state.policy) || undefined,
     });
     location.hash = `audits/${audit.id}`;
   };

@@ -5,19 +5,9 @@ import { h } from "./dom.js";
 import { expertMap, topExperts } from "./experts.js";
 import { counted, fixed, percent, reference } from "./format.js";
 import { steerWith } from "./steering.js";
-import {
-  actionLink,
-  card,
-  deleteButton,
-  failure,
-  figures,
-  follow,
-  heading,
-  hint,
-  link,
-  table,
-  warning,
-} from "./widgets.js";
+import { deleteButton } from "./dialogs.js";
+import { follow } from "./runs.js";
+import { actionLink, card, failure, figures, heading, hint, link, table, warning } from "./widgets.js";
 
 const MAPPED = 300;
 const VERDICTS = [
@@ -27,8 +17,9 @@ const VERDICTS = [
   [0, "Its detector is weak."],
 ];
 
-export function conceptView({ api, info, memory, manages }, name) {
+export async function conceptView({ api, info, memory, manages }, name) {
   const path = `concepts/${name}`;
+  const versions = await api.all(`${path}/versions`);
   const waiting = (job) => {
     if (job.status === "queued")
       return "It is waiting its turn. If it stays so, check that a worker is running.";
@@ -59,8 +50,16 @@ export function conceptView({ api, info, memory, manages }, name) {
     manages && deleteButton(api, path, name.includes("@") ? name : `every version of ${name}`, "concepts");
   return [
     heading(name, link("All concepts", "#concepts"), remove),
+    versions.length > 1 && h("nav.versions", { "aria-label": "Versions" }, versions.map(versionLink)),
     follow(h("div.view"), api, path, waiting, show),
   ];
+}
+
+function versionLink(concept) {
+  return link(
+    `Version ${concept.version} (${concept.active ? "active" : concept.status})`,
+    `#concepts/${reference(concept)}`,
+  );
 }
 
 function quality(concept) {

@@ -62,15 +62,20 @@ export function button(label, onclick, properties) {
 
 export const submit = (label) => h("button.primary", label);
 
-/** Ctrl-Enter sends it from a text area too. */
+/** Ctrl-Enter sends it from a text area too. While the promise of `onSubmit` is open, it is not sent again. */
 export function form(onSubmit, ...children) {
   const element = h("form", children);
-  element.addEventListener("submit", (event) => {
+  let sending = false;
+  element.addEventListener("submit", async (event) => {
     event.preventDefault();
-    onSubmit();
+    if (sending) return;
+    sending = true;
+    await Promise.resolve(onSubmit()).finally(() => (sending = false));
   });
   element.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) element.requestSubmit();
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    if (!event.repeat) element.requestSubmit();
   });
   return element;
 }

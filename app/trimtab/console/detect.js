@@ -6,7 +6,8 @@ import { fill, h, refill } from "./dom.js";
 import { counted, lines } from "./format.js";
 import { highlighted, scores } from "./highlight.js";
 import { isReady, usability, watchList } from "./lists.js";
-import { attempt, card, empty, heading, hint, latest, link } from "./widgets.js";
+import { attempt, latest } from "./runs.js";
+import { card, empty, heading, hint, link } from "./widgets.js";
 
 export async function detectView({ api, info, memory }) {
   const state = (memory.detect ??= { text: "", byLine: true, chosen: null });

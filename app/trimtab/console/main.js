@@ -9,7 +9,8 @@ import { button, field, form, input, submit } from "./controls.js";
 import { detectView } from "./detect.js";
 import { fill, h } from "./dom.js";
 import { playgroundView } from "./playground.js";
-import { attempt, card, failure, heading, hint } from "./widgets.js";
+import { attempt } from "./runs.js";
+import { card, failure, heading, hint } from "./widgets.js";
 
 const VIEWS = new Map([
   ["playground", [playgroundView]],
@@ -31,7 +32,7 @@ async function show(event) {
   const [asked, item] = location.hash.slice(1).split("/");
   const name = VIEWS.has(asked) ? asked : "playground";
   const [list, one] = VIEWS.get(name);
-  for (const link of document.querySelectorAll("nav a")) {
+  for (const link of document.querySelectorAll("header nav a")) {
     link.setAttribute("aria-current", link.hash === `#${name}` ? "page" : "false");
     if (link.hash === `#${name}`) document.title = `${link.textContent} · Trimtab`;
   }

@@ -7,7 +7,8 @@ import { highlighted, scores } from "./highlight.js";
 import { isReady, usability, watchList } from "./lists.js";
 import { showCurl, showSavePolicy } from "./sharing.js";
 import { policyOf, steeringControls } from "./steering.js";
-import { attempt, cannotWrite, card, heading, hint, latest, warning } from "./widgets.js";
+import { attempt, latest } from "./runs.js";
+import { cannotWrite, card, heading, hint, warning } from "./widgets.js";
 
 export async function playgroundView({ api, info, memory, manages }) {
   if (!info.writes) return [heading("Playground"), cannotWrite(info)];
@@ -34,7 +35,7 @@ export async function playgroundView({ api, info, memory, manages }) {
   const policy = () => (pinned ? {} : policyOf(memory));
   const panes = [!pinned && new Pane("Unsteered"), new Pane(pinned ? `Under ${pinned}` : "Steered")];
   const nextRun = latest(api);
-  const stop = button("Stop", () => nextRun(), { hidden: true });
+  const [start, stop] = [submit("Generate"), button("Stop", () => nextRun(), { hidden: true })];
   const run = async () => {
     const { interventions = [], guards = [] } = policy();
     const named = new Set([...interventions, ...guards].map((one) => one.concept));
@@ -46,7 +47,9 @@ export async function playgroundView({ api, info, memory, manages }) {
     await Promise.all(
       panes.map((pane, steered) => pane && pane.write(its, { ...state, ...(steered && policy()) }, watched)),
     );
-    stop.hidden = !panes.some((pane) => pane.busy);
+    if (panes.some((pane) => pane.busy)) return;
+    if (document.activeElement === stop) start.focus();
+    stop.hidden = true;
   };
   const seed = number(state, "seed", { min: 0, max: 2 ** 31 });
   const reseed = () => {
@@ -54,7 +57,7 @@ export async function playgroundView({ api, info, memory, manages }) {
     controls.requestSubmit();
   };
   const controls = form(
-    run,
+    () => void run(), // a new run ends the one before
     field("Prompt", textarea(state, "prompt", { rows: 2 })),
     steering,
     h(
@@ -63,7 +66,7 @@ export async function playgroundView({ api, info, memory, manages }) {
       field("Temperature", number(state, "temperature", { min: 0, max: 100, step: "any" })),
       field("Seed", seed),
     ),
-    h("div.actions", submit("Generate"), button("Another seed", reseed), stop),
+    h("div.actions", start, button("Another seed", reseed), stop),
   );
   const sharing = [
     button("Copy as curl", () => controls.reportValidity() && showCurl({ ...state, ...policy() }, info)),
@@ -99,10 +102,18 @@ class Pane {
       let last;
       for await (last of api.stream(body)) written.append(last.text);
       if (!watched.length) return notes(last);
-      const text = written.textContent;
-      const { results } = await api.json("POST", "detect", { texts: [text], concepts: watched, spans: true });
-      fill(written, highlighted(text, results[0], watched));
-      return [scores(results[0], watched), notes(last)];
+      const [text, found] = [written.textContent, h("div.notes")];
+      await attempt(found, "Marking…", async () => {
+        const { results } = await api.json("POST", "detect", {
+          texts: [text],
+          concepts: watched,
+          spans: true,
+        });
+        fill(written, highlighted(text, results[0], watched));
+        return scores(results[0], watched);
+      });
+      api.signal.throwIfAborted();
+      return [found, notes(last)];
     });
     if (this.busy !== api) return;
     this.busy = null;

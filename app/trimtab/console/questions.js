@@ -53,6 +53,10 @@ export function question(problem, onAnswer) {
     h(
       "div.actions",
       button("Use this", answer, { className: "primary" }),
+      problem.positive_column &&
+        button("None: the model writes its own", () =>
+          onAnswer({ positive_column: problem.positive_column }),
+        ),
       problem.text_column &&
         button("None: every row shows it", () => onAnswer({ positive_column: problem.text_column })),
     ),

@@ -2,7 +2,9 @@
 
 import { NAME, NAME_HINT, button, field, form, input, submit } from "./controls.js";
 import { fill, h } from "./dom.js";
-import { attempt, dialog, hint, warning } from "./widgets.js";
+import { dialog } from "./dialogs.js";
+import { attempt } from "./runs.js";
+import { hint, warning } from "./widgets.js";
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
@@ -16,26 +18,28 @@ export function showCurl(body, info) {
     `-d ${quoted(`{\n    ${fields.join(",\n    ")}}`)}`,
   ].join(" \\\n  ");
   dialog("The same request with curl", (close) => {
-    const outcome = h("p.hint", { role: "status" }, "Select it, and copy it.");
+    const outcome = h("p.hint", { role: "status" }, "It is selected, ready to copy.");
     // There is no clipboard over plain HTTP, except from this machine.
     navigator.clipboard?.writeText(command).then(
       () => fill(outcome, "It is on the clipboard."),
       () => {},
     );
-    return [h("pre", { tabIndex: 0 }, command), outcome, h("div.actions", button("Close", close))];
+    const shown = h("pre", { tabIndex: 0, onfocus: () => getSelection().selectAllChildren(shown) }, command);
+    return [shown, outcome, h("div.actions", button("Close", close))];
   });
 }
 
 export function showSavePolicy(api, policy) {
   dialog("Save as policy", (close) => {
-    const [state, outcome] = [{}, h("div", { "aria-live": "polite" })];
-    let warnedOf;
-    const save = async () => {
-      const { name } = state;
-      if (name !== warnedOf && (await api.all("policies")).some((one) => one.name === name)) {
-        warnedOf = name;
-        return warning(`${name} exists, and its callers would change at once. Save again to replace it.`);
-      }
+    const [state, outcome] = [{}, h("div.outcome", { "aria-live": "polite" })];
+    const saveUnlessTaken = async (name) => {
+      if (!(await api.all("policies")).some((one) => one.name === name)) return save(name);
+      const replace = button("Replace it", () => attempt(outcome, "Saving…", () => save(name)), {
+        className: "danger",
+      });
+      return [warning(`${name} exists, and its callers would change at once.`), replace];
+    };
+    const save = async (name) => {
       await api.json("PUT", `policies/${name}`, policy);
       return h(
         "p.notice",
@@ -45,7 +49,7 @@ export function showSavePolicy(api, policy) {
       );
     };
     return form(
-      () => attempt(outcome, "Saving…", save),
+      () => attempt(outcome, "Saving…", () => saveUnlessTaken(state.name)),
       hint("It keeps the concepts, guards and balance, and not the prompt or the sampling."),
       field("Name", input(state, "name", NAME), NAME_HINT),
       outcome,

@@ -5,7 +5,8 @@ import { NAME, NAME_HINT, button, field, form, input, submit, textarea } from ".
 import { fill, h } from "./dom.js";
 import { counted, lines, reference } from "./format.js";
 import { question } from "./questions.js";
-import { attempt, hint, latest, warning } from "./widgets.js";
+import { attempt, latest } from "./runs.js";
+import { hint, warning } from "./widgets.js";
 
 export function uploadForm({ api, info, memory }) {
   const state = (memory.upload ??= { name: "", positives: "", negatives: "" });
@@ -23,6 +24,9 @@ export function uploadForm({ api, info, memory }) {
   };
   const send = async (doing, body, onAnswer) => {
     const answered = (more) => {
+      // A column for a side leaves no place for a text column or labels.
+      if (more.positive_column)
+        for (const name of Object.keys(hints)) if (/^text_|label/.test(name)) delete hints[name];
       Object.assign(hints, more);
       tryFile().then(() => (outcome.querySelector("input, select") ?? learn).focus());
     };
@@ -41,7 +45,10 @@ export function uploadForm({ api, info, memory }) {
         ? h(
             "p.file",
             h("strong", file.name),
-            button("Remove", () => choose(null)),
+            button("Remove", () => {
+              choose(null);
+              source.querySelector("input").focus();
+            }),
           )
         : sources(state, info, choose),
     );
@@ -63,7 +70,7 @@ export function uploadForm({ api, info, memory }) {
       positives: lines(state.positives),
       ...(negatives.length && { negatives }),
     };
-    send("Sending…", file ? asForm({ name: state.name }) : pasted, (concept) => {
+    return send("Sending…", file ? asForm({ name: state.name }) : pasted, (concept) => {
       delete memory.upload;
       location.hash = `concepts/${reference(concept)}`;
     });

@@ -11,6 +11,7 @@ from trimtab.engine.generation import Options
 from trimtab.engine.runner import OnProgress
 from trimtab.engine.sampling import Draw, Sampling
 from trimtab.experts.fluency import losses, perplexity
+from trimtab.experts.references import Reference
 from trimtab.experts.samples import write
 from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.contrast import Contrast, Side
@@ -80,7 +81,7 @@ class Result:
 
 def own_words(contrast: Contrast, tokenizer: Tokenizer) -> list[Spellings]:
     """For each side, its concept's name as a word."""
-    names = (side.concept.partition("@")[0][: MAX_WORD_TOKENS - 1] for side in contrast.sides)
+    names = (Reference.parse(side.concept).name[: MAX_WORD_TOKENS - 1] for side in contrast.sides)
     return [Spellings({"own": [name]}, tokenizer) for name in names]
 
 

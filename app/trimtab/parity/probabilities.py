@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from trimtab.engine.attention import Row
 from trimtab.engine.edits import Edit
 from trimtab.engine.runner import Runner, Slices
+from trimtab.engine.sampling import Draw, Sampling, chances
 from trimtab.errors import OutputNotFinite
 from trimtab.model.layers import HEAD_ROWS
 from trimtab.parity.words import Links, Tokens, Words
@@ -77,14 +77,12 @@ class _Reading:
         if at + 1 < len(tokens):
             self._logprob += logprobs[tokens[at + 1]].item()
             return
-        chances = logprobs.exp()
-        if self._top_k:
-            best, kept = logprobs.topk(min(self._top_k, len(logprobs)))
-            chances = torch.zeros_like(chances).index_put_((kept,), best.softmax(dim=0))
+        draw = Draw(Sampling(top_k=self._top_k), 0, 0, tokens)
+        drawn = chances(logprobs[None], [draw])[0] if self._top_k else logprobs.exp()
         beginning = tokens[len(self.query.prompt) :]
-        self._links |= self.query.words.links(beginning, chances)
+        self._links |= self.query.words.links(beginning, drawn)
         if not beginning:
-            best, likeliest = chances.topk(min(self._listed, len(chances)))
+            best, likeliest = drawn.topk(min(self._listed, len(drawn)))
             self._top = list(zip(likeliest.tolist(), best.tolist(), strict=True))
 
     def result(self) -> Probabilities:

@@ -1,34 +1,30 @@
-"""The one path from a request to the engine."""
+"""The one path from a request for text to the engine."""
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
 
 from trimtab.engine.edits import Edit
 from trimtab.engine.engine import Engine
 from trimtab.engine.generation import Options
-from trimtab.errors import ContextExceeded, InvalidRequest, KeyIsPinned
+from trimtab.errors import ContextExceeded, InvalidRequest
 from trimtab.experts.detection.guard import Guard
 from trimtab.experts.detection.watch import Watched
 from trimtab.experts.interventions import Explicit
 from trimtab.parity.balance import Balancer
-from trimtab.parity.probabilities import Probabilities, Query, probabilities
-from trimtab.parity.words import encode_words
 from trimtab.service.contrasts import Contrasts
 from trimtab.service.detection import Detection
 from trimtab.service.limits import check_limit
 from trimtab.service.metrics import Metrics
+from trimtab.service.pins import check_sampling
 from trimtab.service.policies import Policies, Wishes
 from trimtab.service.prompts import Prompt, encode_prompt
 from trimtab.service.started import Started
 from trimtab.service.steering import Steering
 from trimtab.settings import Limits
 from trimtab.store.records import Policy
-
-_NARROWEST, _FEWEST_CANDIDATES = 0.5, 10
 
 
 @dataclass(frozen=True)
@@ -79,35 +75,12 @@ class Inference:
             started.append(cleanup.enter_context(closing(begun)))
         return started
 
-    async def probabilities(
-        self,
-        prompts: Sequence[str],
-        groups: Mapping[str, Sequence[str]],
-        wishes: Wishes,
-        top_k: int,
-        top: int,
-    ) -> tuple[list[Probabilities], list[Explicit]]:
-        """Of a policy, only the interventions apply."""
-        self.engine.model.check_writes()
-        check_limit("prompts", len(prompts), self.limits.max_prompts)
-        check_limit("Words in groups", sum(map(len, groups.values())), self.limits.max_words)
-        policy = await asyncio.to_thread(self.policies.in_force, wishes)
-        if wishes.pinned and (policy.guards or policy.balance is not None):
-            raise KeyIsPinned(
-                f"This key is pinned to the policy {wishes.pinned}. Its guards and balance act on text, so "
-                "probabilities would show what they keep back."
-            )
-        queries = await asyncio.to_thread(self._queries, prompts, groups)
-        plan, applied = await asyncio.to_thread(self.steering.resolve, policy.interventions)
-        edit = await asyncio.to_thread(plan.edit)
-        work = partial(probabilities, queries=queries, edit=edit, top_k=top_k, top=top)
-        return await self.engine.run(work), applied
-
     def _prepare(
         self, prompts: Sequence[Prompt], wishes: Wishes, options: Options, fit: bool
     ) -> tuple[list[_Prepared], Edit | None, list[Explicit], list[Watched]]:
         model, policy = self.engine.model, self.policies.in_force(wishes)
-        _check_options(policy, options, wishes.pinned)
+        _check_options(policy, options)
+        check_sampling(policy, options, wishes.pinned)
         encoded = [encode_prompt(model, "prompt", prompt) for prompt in prompts]
         plan, applied = self.steering.resolve(policy.interventions)
         guards, watched = self.detection.guards(policy.guards, len(prompts) * options.n)
@@ -135,49 +108,13 @@ class Inference:
                 context_length=context,
             )
 
-    def _queries(self, prompts: Sequence[str], groups: Mapping[str, Sequence[str]]) -> list[Query]:
-        model = self.engine.model
-        spaced, bare = (encode_words(groups, model.tokenizer, before) for before in (" ", ""))
-        queries, scored, too_long = [], 0, []
-        for index, prompt in enumerate(prompts):
-            words = spaced if prompt[-1:].strip() else bare
-            tokens = encode_prompt(model, f"prompts[{index}]", prompt)
-            lengths = [len(tokens) + len(beginning) for beginning in words.following]
-            if max(lengths) > model.context:
-                too_long.append((index, max(lengths)))
-            scored += sum(lengths)
-            check_limit("Tokens to read for prompts and groups", scored, self.limits.max_scored_tokens)
-            queries.append(Query(tuple(tokens), words))
-        if too_long:
-            index, length = too_long[0]
-            raise ContextExceeded(
-                f"prompts[{index}] needs {length} tokens, but the model's context holds {model.context}.",
-                indexes=[index for index, _ in too_long],
-                context_length=model.context,
-            )
-        return queries
 
-
-def _check_options(policy: Policy, options: Options, pinned: str | None) -> None:
+def _check_options(policy: Policy, options: Options) -> None:
     if policy.guards and options.logprobs:
         raise InvalidRequest(
             "With guards, logprobs can only be true or 0: no guard checks the alternatives.", field="logprobs"
         )
-    if policy.guards and pinned and options.stop and options.logprobs is not None:
-        raise KeyIsPinned(
-            f"This key is pinned to the policy {pinned}, and cannot have both logprobs and stop: no guard "
-            "checks the part of a token that a stop string cuts off."
-        )
-    sampling = options.sampling
-    narrow = (
-        0 < min(sampling.temperature, sampling.top_p) < _NARROWEST or 0 < sampling.top_k < _FEWEST_CANDIDATES
-    )
-    if policy.balance is not None and pinned and narrow:
-        raise KeyIsPinned(
-            f"This key is pinned to the policy {pinned}, whose balance needs room to draw: a temperature and "
-            f"top_p of at least {_NARROWEST}, and a top_k of 0 or at least {_FEWEST_CANDIDATES}."
-        )
-    if policy.balance is not None and sampling.temperature == 0:
+    if policy.balance is not None and options.sampling.temperature == 0:
         raise InvalidRequest(
             "balance needs a temperature above 0: a greedy choice draws nothing.", field="temperature"
         )

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from trimtab.errors import InvalidRequest, KeyIsPinned, NoGuards, PolicyNotFound
+from trimtab.errors import InvalidRequest, NoGuards, PolicyNotFound
 from trimtab.experts.detection.watch import Watch
 from trimtab.service.contrasts import Contrasts
 from trimtab.service.detection import Detection
+from trimtab.service.pins import refusal
 from trimtab.service.steering import Steering
 from trimtab.store.policies import PolicyStore
 from trimtab.store.records import NamedPolicy, Page, Policy, Window
@@ -62,11 +63,9 @@ class Policies:
         """Read for each request, so that a change is in every server's next answer."""
         own, pinned = wishes.own, wishes.pinned
         if pinned and wishes.named not in (None, pinned):
-            raise KeyIsPinned(f"This key is pinned to the policy {pinned}, and cannot use another.")
+            raise refusal(pinned, "It cannot use another.")
         if pinned and (own.interventions or own.balance is not None):
-            raise KeyIsPinned(
-                f"This key is pinned to the policy {pinned}. It may add guards and nothing else."
-            )
+            raise refusal(pinned, "It may add guards and nothing else.")
         if wishes.policy is None:
             return own
         policy = self.get(wishes.policy).policy
@@ -102,4 +101,4 @@ class Policies:
     def check_changeable(self, concept: str, pinned: str | None) -> None:
         """A new version or threshold of one of its concepts would change the policy."""
         if pinned and any(used.name == concept for used in self.get(pinned).policy.concepts):
-            raise KeyIsPinned(f"This key is pinned to the policy {pinned}, and cannot change its {concept}.")
+            raise refusal(pinned, f"It cannot change its {concept}.")

@@ -21,6 +21,7 @@ from trimtab.service.keyring import Keyring
 from trimtab.service.library import Library
 from trimtab.service.metrics import Metrics
 from trimtab.service.policies import Policies
+from trimtab.service.prediction import Prediction
 from trimtab.service.rates import Rates
 from trimtab.service.steering import Steering
 from trimtab.service.waiting import Waiting
@@ -47,6 +48,7 @@ class Service:
     files: FileReader
     concepts: Concepts
     inference: Inference
+    prediction: Prediction
     detection: Detection
     audits: Audits
     policies: Policies
@@ -115,6 +117,7 @@ def _assemble(runtime: Runtime, keyring: Keyring, wake_worker: Callable[[], None
             waiting=waiting,
         ),
         inference=Inference(engine, policies, steering, detection, contrasts, settings, metrics),
+        prediction=Prediction(engine, policies, steering, settings),
         detection=detection,
         audits=Audits(engine, runtime.audits, contrasts, policies, steering, settings, wake_worker, waiting),
         policies=policies,

@@ -12,7 +12,7 @@ from trimtab.store.database import Database
 from trimtab.store.encoding import CALIBRATION, THRESHOLDS, Arrays, from_bytes
 from trimtab.store.paging import read_page, select_record
 from trimtab.store.records import Page, Version, Window
-from trimtab.store.tables import arrays, experts, jobs, sentences, versions
+from trimtab.store.tables import PRECEDENCE, arrays, experts, jobs, sentences, versions
 
 
 class Catalogue:
@@ -24,7 +24,7 @@ class Catalogue:
         # A bare name means its active version; failing that, the newest, with these weights' before others'.
         precedence = sa.func.row_number().over(
             partition_by=versions.c.name,
-            order_by=(ours.desc(), versions.c.activation.desc().nulls_last(), versions.c.number.desc()),
+            order_by=(ours.desc(), *PRECEDENCE),
         )
         self._all = (
             sa.select(

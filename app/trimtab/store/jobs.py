@@ -1,21 +1,19 @@
-"""Claim jobs and store their results. Every write checks its claim, so no result is stored twice."""
+"""Claim jobs, and end them. Every write checks its claim, so no result is stored twice."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from trimtab.experts.detection.quality import DEFAULT_THRESHOLD
 from trimtab.experts.learning import Learned
 from trimtab.experts.ranking import Expert
 from trimtab.experts.sentences import Sentence
 from trimtab.parity.audit import Result
 from trimtab.parity.summary import AuditSummary
 from trimtab.store.database import Database
-from trimtab.store.encoding import CALIBRATION, RESULT, SUMMARY, THRESHOLDS, to_bytes
 from trimtab.store.queue import for_weights
 from trimtab.store.records import AuditClaim, Claim, ConceptClaim, Urgency
-from trimtab.store.tables import arrays, audit_results, audits, experts, jobs, sentences, versions
-from trimtab.store.versions import add_sentences, make_active, make_active_if_first
+from trimtab.store.results import write_audit, write_learned, write_ranking
+from trimtab.store.tables import arrays, jobs, versions
 
 _MAX_CRASHES = 3
 
@@ -99,57 +97,22 @@ class JobStore:
         with self._database.write() as connection:
             if not _update(connection, claim, error=None, **self._lease):
                 return False
-            add_sentences(connection, claim.version_id, written)
-            rows = [{"version_id": claim.version_id, **vars(expert)} for expert in ranking]
-            connection.execute(sa.insert(experts), rows)
-            summary = sa.update(versions).filter_by(id=claim.version_id)
-            connection.execute(summary.values(max_k=len(ranking), best_ap=ranking[0].ap))
-            if connection.scalar(sa.select(jobs.c.urgency).filter_by(id=claim.job_id)) == Urgency.STARTER:
-                # It finishes after later uploads, and must not take the name back from one of them.
-                connection.execute(summary.values(activate_when_ready=False))
-                make_active_if_first(connection, claim.version_id)
+            unasked = (
+                connection.scalar(sa.select(jobs.c.urgency).filter_by(id=claim.job_id)) == Urgency.STARTER
+            )
+            write_ranking(connection, claim.version_id, ranking, written, unasked)
         return True
 
     def finish(self, claim: ConceptClaim, learned: Learned) -> None:
         """Store the rest, and make the version ready, in one transaction."""
-        blobs = {"detector": to_bytes(learned.detector), "statistics": to_bytes(learned.statistics)}
-        with self._database.write() as connection:
-            if not _update(connection, claim, status="ready", progress=1):
-                return
-            connection.execute(sa.insert(arrays).values(version_id=claim.version_id, **blobs))
-            _store_scores(connection, claim.version_id, learned.held_out)
-            summary = (
-                sa.update(versions)
-                .filter_by(id=claim.version_id)
-                .values(
-                    held_out_auroc=learned.held_out_auroc,
-                    threshold=sa.func.coalesce(versions.c.threshold, DEFAULT_THRESHOLD),
-                    thresholds=THRESHOLDS.dump_python(learned.thresholds),
-                    calibration=CALIBRATION.dump_python(learned.calibration),
-                    doubts=learned.doubts,
-                )
-            )
-            if connection.scalar(summary.returning(versions.c.activate_when_ready)):
-                make_active(connection, claim.version_id)
-
-    def finish_audit(self, claim: AuditClaim, results: Sequence[Result], summary: AuditSummary) -> None:
-        rows = [
-            {"audit_id": claim.audit_id, "position": at, "result": RESULT.dump_python(result)}
-            for at, result in enumerate(results)
-        ]
         with self._database.write() as connection:
             if _update(connection, claim, status="ready", progress=1):
-                connection.execute(sa.insert(audit_results), rows)
-                audit = sa.update(audits).filter_by(id=claim.audit_id)
-                connection.execute(audit.values(summary=SUMMARY.dump_python(summary)))
+                write_learned(connection, claim.version_id, learned)
 
-
-def _store_scores(connection: sa.Connection, version_id: int, scores: Mapping[str, float]) -> None:
-    if scores:
-        used = sa.select(sentences.c.position, sentences.c.text).filter_by(version_id=version_id, used=True)
-        rows = [{"at": at, "held_out_score": scores[text]} for at, text in connection.execute(used)]
-        one = sa.update(sentences).filter_by(version_id=version_id, position=sa.bindparam("at"))
-        connection.execute(one, rows)
+    def finish_audit(self, claim: AuditClaim, results: Sequence[Result], summary: AuditSummary) -> None:
+        with self._database.write() as connection:
+            if _update(connection, claim, status="ready", progress=1):
+                write_audit(connection, claim.audit_id, results, summary)
 
 
 def _take_back(connection: sa.Connection, *which: sa.ColumnElement[bool]) -> None:

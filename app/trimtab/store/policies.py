@@ -10,7 +10,7 @@ from trimtab.store.database import Database
 from trimtab.store.encoding import POLICY
 from trimtab.store.paging import read_page
 from trimtab.store.records import NamedPolicy, Page, Policy, Window
-from trimtab.store.tables import api_keys, policies, versions
+from trimtab.store.tables import PRECEDENCE, api_keys, policies, versions
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def check_unused(connection: sa.Connection, name: str, number: int | None) -> No
     """Raise if a policy needs this version, or with no number any version. The caller is about to delete."""
     place = sa.func.row_number().over(
         partition_by=versions.c.fingerprint,
-        order_by=(versions.c.activation.desc().nulls_last(), versions.c.number.desc()),
+        order_by=PRECEDENCE,
     )
     places = dict(
         connection.execute(sa.select(versions.c.number, place).where(versions.c.name == name)).all()

@@ -64,6 +64,9 @@ versions = sa.Table(
     sqlite_autoincrement=True,  # caches and running jobs hold ids, so a deleted one must not come back
 )
 
+PRECEDENCE = versions.c.activation.desc().nulls_last(), versions.c.number.desc()
+"""Of a name's versions for one model, the bare name means the first in this order."""
+
 sentences = sa.Table(
     "sentences",
     metadata,

@@ -14,7 +14,7 @@ from trimtab.store.encoding import THRESHOLDS
 from trimtab.store.policies import check_unused
 from trimtab.store.queue import check_room, enqueue
 from trimtab.store.records import Urgency
-from trimtab.store.tables import carried, concepts, jobs, sentences, versions
+from trimtab.store.tables import PRECEDENCE, carried, concepts, jobs, sentences, versions
 
 
 class VersionStore:
@@ -114,7 +114,7 @@ class VersionStore:
         about_to_be = versions.c.activate_when_ready & jobs.c.status.in_(("queued", "running"))
         place = sa.func.row_number().over(
             partition_by=versions.c.name,
-            order_by=(versions.c.activation.desc().nulls_last(), versions.c.number.desc()),
+            order_by=PRECEDENCE,
         )
         meant = (
             sa.select(*versions.c["id", "name", "threshold"], place.label("place"))

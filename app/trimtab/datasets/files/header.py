@@ -110,6 +110,8 @@ def _below(rows: Sequence[Sequence[str]], place: int) -> list[str]:
 
 def _is_data(row: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
     columns = [(cell, _below(rest, place)) for place, cell in enumerate(row) if cell]
+    if any(name_key(cell) in SIDE_NAMES and is_prose(cells) for cell, cells in columns):
+        return False
     if any(
         label_key(cell) in TRUTHS.keys() - {"y"} or re.fullmatch(r"[-+\d.,]+", cell) for cell, _ in columns
     ):
