@@ -11,7 +11,8 @@ from trimtab.engine.engine import Engine
 from trimtab.experts.interventions import do
 from trimtab.experts.ranking import Expert
 from trimtab.model.loading import load_model
-from trimtab.parity.probabilities import Query, encode_words, probabilities
+from trimtab.parity.probabilities import Query, probabilities
+from trimtab.parity.words import encode_words
 
 CONCEPTS = ("football", "woman", "man")
 PRONOUNS = {"she": ["she", "her"], "he": ["he", "his"]}

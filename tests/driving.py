@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from trimtab.engine.engine import Engine
 from trimtab.engine.generation import Options
-from trimtab.engine.sampling import Sampling
+from trimtab.engine.sampling import NOT_FINITE, Sampling
 from trimtab.engine.step import decode
 from trimtab.experts.interventions import do
 from trimtab.experts.ranking import Expert
@@ -99,3 +99,12 @@ def gated(engine):
             yield gate
         finally:
             gate.allow()
+
+
+@contextmanager
+def dictated(engine, text=None):
+    """The one running choice draws this text, a character at a time. With none, its output is not finite."""
+    tokens = iter([token for character in text or "" for token in engine.model.tokenizer.encode(character)])
+    rest = NOT_FINITE if text is None else 1
+    with ungraphed(engine), patch("trimtab.engine.step.sample", lambda *_: [next(tokens, rest)]):
+        yield

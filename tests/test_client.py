@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import trimtab.client
 from tests.backends import free_port
 from tests.datasets.saving import delimited
-from tests.driving import eventually, gated
+from tests.driving import dictated, eventually, gated
 from tests.processes import run
 from tests.serving import serving
 from tests.tiny import BOATS, CATS, RAIN
@@ -156,8 +156,7 @@ def test_its_errors_say_what_went_wrong(server, client, monkeypatch):
         client.delete_concept("../policies/p")
     with Client(f"127.0.0.1:{free_port()}") as nobody, pytest.raises(Unreachable, match="No answer from"):
         nobody.info()
-    monkeypatch.setattr("trimtab.engine.step.sample", lambda logits, _: [-1])
-    with pytest.raises(Refused, match="not finite"):
+    with dictated(server.engine), pytest.raises(Refused, match="not finite"):
         list(client.stream("The cat"))
     monkeypatch.setattr("trimtab.jobs.concept.rank", None)
     with pytest.raises(JobFailed, match="TypeError"):
@@ -181,13 +180,12 @@ def test_learn_asks_for_what_is_unclear_and_then_shows_its_progress(command, cli
     client.delete_concept("shown")
 
 
-def test_generate_prints_the_continuation_and_with_json_the_apis_answer(command, server, monkeypatch):
+def test_generate_prints_the_continuation_and_with_json_the_apis_answer(command, server):
     arguments = ["--induce", "cats:20", "--suppress", "rain:light", "--seed", "1", "--max-tokens", "12"]
     expected = server.generate("cats", {"concept": "rain", "mode": "suppress", "level": "light"})
     assert json.loads(command("generate", "-", *arguments, "--json", input="The cat\n").stdout) == expected
-    tokens = iter(server.engine.model.tokenizer.encode("[b]\u2028\x1b[2J") + [1] * 20)
-    monkeypatch.setattr("trimtab.engine.step.sample", lambda logits, _: [next(tokens)])
-    assert command("generate", "The cat", "--stop", "J").stdout == "[b]\u2028\\x1b[2\n"
+    with dictated(server.engine, "[b]\u2028\x1b[2J"):
+        assert command("generate", "The cat", "--stop", "J").stdout == "[b]\u2028\\x1b[2\n"
 
 
 def test_detect_marks_spans_and_can_fail_a_script(command):

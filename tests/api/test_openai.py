@@ -6,6 +6,7 @@ import openai
 import pytest
 from transformers import AutoTokenizer
 
+from tests.driving import dictated
 from tests.serving import serving
 from tests.tiny import CATS, CONTEXT, RAIN, Stock, save_model
 
@@ -37,18 +38,6 @@ def client(tiny_gpt2, tmp_path_factory):
 def api(client):
     with official(client) as api:
         yield api
-
-
-@pytest.fixture
-def written(monkeypatch, client):
-    """Makes the model draw the given text, a byte a token."""
-
-    def write(text):
-        tokenizer = client.engine.model.tokenizer
-        tokens = iter([token for character in text for token in tokenizer.encode(character)])
-        monkeypatch.setattr("trimtab.engine.step.sample", lambda logits, _: [next(tokens, 1)])
-
-    return write
 
 
 def test_a_completion_is_what_generate_gives(client, api, tiny_gpt2):
@@ -123,16 +112,16 @@ def test_the_clients_own_accumulator_rebuilds_a_streamed_chat(api, tiny_gpt2):
     assert (parts(rebuilt), rebuilt.usage) == (parts(whole), whole.usage)
 
 
-def test_a_chat_ends_before_the_next_turn_and_its_tokens_are_those_of_its_text(api, tiny_gpt2, written):
-    written(" Hi 🐈\nUser: Oh")
-    (choice,) = api.chat.completions.create(model=tiny_gpt2, messages=HELLO, logprobs=True).choices
+def test_a_chat_ends_before_the_next_turn_and_its_tokens_are_those_of_its_text(client, api, tiny_gpt2):
+    with dictated(client.engine, " Hi 🐈\nUser: Oh"):
+        (choice,) = api.chat.completions.create(model=tiny_gpt2, messages=HELLO, logprobs=True).choices
     assert (choice.message.content, choice.finish_reason) == ("Hi 🐈", "stop")
     assert bytes(byte for token in choice.logprobs.content for byte in token.bytes).decode() == "Hi 🐈"
 
 
-def test_a_completions_offsets_count_characters_and_leave_out_the_stop_string(api, tiny_gpt2, written):
-    written("aé b!?c")
-    (choice,) = api.completions.create(model=tiny_gpt2, prompt="The", stop="!?", logprobs=0).choices
+def test_a_completions_offsets_count_characters_and_leave_out_the_stop_string(client, api, tiny_gpt2):
+    with dictated(client.engine, "aé b!?c"):
+        (choice,) = api.completions.create(model=tiny_gpt2, prompt="The", stop="!?", logprobs=0).choices
     assert (choice.text, choice.logprobs.text_offset) == ("aé b", [3, 4, 4, 5, 6])
     assert choice.logprobs.tokens == ["a", "bytes:\\xc3", "bytes:\\xa9", " ", "b"]
 
@@ -231,9 +220,8 @@ def test_errors_have_openais_shape_wherever_they_arise(tiny_gpt2, tmp_path):
                 assert caught.value.response.json()["error"].keys() == {"message", "type", "param", "code"}
 
 
-def test_a_failure_within_a_stream_is_raised_by_the_client(api, tiny_gpt2, monkeypatch):
-    monkeypatch.setattr("trimtab.engine.step.sample", lambda logits, _: [-1])
-    with pytest.raises(openai.APIError, match="not finite"):
+def test_a_failure_within_a_stream_is_raised_by_the_client(client, api, tiny_gpt2):
+    with dictated(client.engine), pytest.raises(openai.APIError, match="not finite"):
         list(api.chat.completions.create(model=tiny_gpt2, messages=HELLO, stream=True))
 
 
