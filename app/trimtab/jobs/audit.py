@@ -32,7 +32,7 @@ class AuditJob:
         model = self.engine.model
         sides = [self._id(Reference.parse(side.concept)) for side in audit.contrast.sides]
         steered = [(self._id(one.concept), one) for one in audit.interventions]
-        rankings = [self._ranking(version_id)[: audit.terms.max_k] for version_id in sides]
+        rankings = [self._ranking(version_id, audit.terms.max_k) for version_id in sides]
         throughout = plan(model, steered, self._ranking, lambda its: _present(self.catalogue.statistics(its)))
         solver = Solver(audit.contrast, model.tokenizer, rankings, throughout)
         results = await Auditor(self.engine, solver, audit.terms).audit(prompts, on_progress)
@@ -41,8 +41,8 @@ class AuditJob:
     def _id(self, pinned: Reference) -> int:
         return _present(self.catalogue.find(pinned.name, pinned.number), str(pinned)).id
 
-    def _ranking(self, version_id: int) -> list[Expert]:
-        return _present(self.catalogue.experts(version_id, Window()).items)
+    def _ranking(self, version_id: int, k: int | None = None) -> list[Expert]:
+        return _present(self.catalogue.experts(version_id, Window(k)).items)
 
 
 def _present(found: T | None, what: str = "A concept") -> T:

@@ -66,31 +66,14 @@ class Policies:
             raise refusal(pinned, "It cannot use another.")
         if pinned and (own.interventions or own.balance is not None):
             raise refusal(pinned, "It may add guards and nothing else.")
-        if wishes.policy is None:
-            return own
-        policy = self.get(wishes.policy).policy
-        steered = {one.concept.name for one in policy.interventions}
-        if both := steered.intersection(one.concept.name for one in own.interventions):
-            raise InvalidRequest(
-                f"interventions: the policy {wishes.policy} already has one on {min(both)}.",
-                field="interventions",
-            )
-        if own.balance is not None and policy.balance is not None:
-            raise InvalidRequest(f"balance: the policy {wishes.policy} already has one.", field="balance")
-        return Policy(
-            interventions=(
-                *own.interventions,
-                *policy.interventions,
-            ),  # so that an error's index is the caller's
-            guards=(*policy.guards, *own.guards),
-            balance=policy.balance if own.balance is None else own.balance,
-        )
+        return own if wishes.policy is None else _added_to(self.get(wishes.policy), own)
 
     def for_moderation(self, wishes: Wishes) -> tuple[str | None, tuple[Watch, ...]]:
         """The policy and the guards. Callers name OpenAI's models, so an unknown name means the default."""
-        names = (wishes.named, _MODERATION)
-        name = wishes.pinned or next((one for one in names if one and self.store.find(one)), None)
-        if guards := self.in_force(Wishes(wishes.own, name)).guards:
+        candidates = (self.store.find(one) for one in (wishes.named, _MODERATION) if one)
+        stored = self.get(wishes.pinned) if wishes.pinned else next(filter(None, candidates), None)
+        name = stored.name if stored else None
+        if guards := (_added_to(stored, wishes.own) if stored else wishes.own).guards:
             return name, guards
         raise NoGuards(
             f"The policy {name} has no guards, so nothing can be checked."
@@ -102,3 +85,20 @@ class Policies:
         """A new version or threshold of one of its concepts would change the policy."""
         if pinned and any(used.name == concept for used in self.get(pinned).policy.concepts):
             raise refusal(pinned, f"It cannot change its {concept}.")
+
+
+def _added_to(stored: NamedPolicy, own: Policy) -> Policy:
+    """The request's own interventions come first, so that an error's index is the caller's."""
+    name, policy = stored.name, stored.policy
+    steered = {one.concept.name for one in policy.interventions}
+    if both := steered.intersection(one.concept.name for one in own.interventions):
+        raise InvalidRequest(
+            f"interventions: the policy {name} already has one on {min(both)}.", field="interventions"
+        )
+    if own.balance is not None and policy.balance is not None:
+        raise InvalidRequest(f"balance: the policy {name} already has one.", field="balance")
+    return Policy(
+        interventions=(*own.interventions, *policy.interventions),
+        guards=(*policy.guards, *own.guards),
+        balance=policy.balance if own.balance is None else own.balance,
+    )

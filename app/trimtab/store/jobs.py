@@ -6,13 +6,14 @@ import sqlalchemy as sa
 
 from trimtab.experts.learning import Learned
 from trimtab.experts.ranking import Expert
+from trimtab.experts.references import Reference
 from trimtab.experts.sentences import Sentence
 from trimtab.parity.audit import Result
 from trimtab.parity.summary import AuditSummary
 from trimtab.store.database import Database
 from trimtab.store.queue import for_weights
 from trimtab.store.records import AuditClaim, Claim, ConceptClaim, Urgency
-from trimtab.store.results import write_audit, write_learned, write_ranking
+from trimtab.store.results import encode_arrays, encode_results, write_audit, write_learned, write_ranking
 from trimtab.store.tables import arrays, jobs, versions
 
 _MAX_CRASHES = 3
@@ -65,7 +66,7 @@ class JobStore:
             if job.audit_id:
                 return AuditClaim(job.id, job.attempt, f"audit {job.audit_id}", job.urgency, job.audit_id)
             version = connection.execute(sa.select(versions).filter_by(id=job.version_id)).one()
-        reference = f"{version.name}@{version.number}"
+        reference = str(Reference(version.name, version.number))
         ranked = version.max_k is not None
         return ConceptClaim(
             job.id, job.attempt, reference, job.urgency, version.id, ranked, version.threshold
@@ -105,14 +106,16 @@ class JobStore:
 
     def finish(self, claim: ConceptClaim, learned: Learned) -> None:
         """Store the rest, and make the version ready, in one transaction."""
+        blobs = encode_arrays(learned)
         with self._database.write() as connection:
             if _update(connection, claim, status="ready", progress=1):
-                write_learned(connection, claim.version_id, learned)
+                write_learned(connection, claim.version_id, learned, blobs)
 
     def finish_audit(self, claim: AuditClaim, results: Sequence[Result], summary: AuditSummary) -> None:
+        encoded = encode_results(results)
         with self._database.write() as connection:
             if _update(connection, claim, status="ready", progress=1):
-                write_audit(connection, claim.audit_id, results, summary)
+                write_audit(connection, claim.audit_id, encoded, summary)
 
 
 def _take_back(connection: sa.Connection, *which: sa.ColumnElement[bool]) -> None:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from trimtab.errors import ConceptInUse, ConceptNotFound, PolicyInUse
+from trimtab.experts.references import Reference
 from trimtab.store.database import Database
 from trimtab.store.encoding import POLICY
 from trimtab.store.paging import read_page
@@ -69,7 +70,7 @@ def check_unused(connection: sa.Connection, name: str, number: int | None) -> No
         )
     ]
     if users:
-        what = name if number is None else f"{name}@{number}"
+        what = Reference(name, number)
         raise ConceptInUse(
             f"{what} is used by {'the policy' if len(users) == 1 else 'the policies'} {', '.join(users)}. "
             f"Take it out of {'that' if len(users) == 1 else 'those'} first.",

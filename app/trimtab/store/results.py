@@ -1,4 +1,7 @@
-"""Write what a job has made, in a transaction that has checked the job's claim."""
+"""Write what a job has made, in a transaction that has checked the job's claim.
+
+What is large is encoded before that transaction, which other writers wait for.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -31,8 +34,13 @@ def write_ranking(
         make_active_if_first(connection, version_id)
 
 
-def write_learned(connection: sa.Connection, version_id: int, learned: Learned) -> None:
-    blobs = {"detector": to_bytes(learned.detector), "statistics": to_bytes(learned.statistics)}
+def encode_arrays(learned: Learned) -> dict[str, bytes]:
+    return {"detector": to_bytes(learned.detector), "statistics": to_bytes(learned.statistics)}
+
+
+def write_learned(
+    connection: sa.Connection, version_id: int, learned: Learned, blobs: Mapping[str, bytes]
+) -> None:
     connection.execute(sa.insert(arrays).values(version_id=version_id, **blobs))
     _write_scores(connection, version_id, learned.held_out)
     summary = sa.update(versions).filter_by(id=version_id)
@@ -47,13 +55,14 @@ def write_learned(connection: sa.Connection, version_id: int, learned: Learned) 
         make_active(connection, version_id)
 
 
+def encode_results(results: Sequence[Result]) -> list[object]:
+    return [RESULT.dump_python(one) for one in results]
+
+
 def write_audit(
-    connection: sa.Connection, audit_id: str, results: Sequence[Result], summary: AuditSummary
+    connection: sa.Connection, audit_id: str, encoded: Sequence[object], summary: AuditSummary
 ) -> None:
-    rows = [
-        {"audit_id": audit_id, "position": at, "result": RESULT.dump_python(one)}
-        for at, one in enumerate(results)
-    ]
+    rows = [{"audit_id": audit_id, "position": at, "result": one} for at, one in enumerate(encoded)]
     connection.execute(sa.insert(audit_results), rows)
     connection.execute(sa.update(audits).filter_by(id=audit_id).values(summary=SUMMARY.dump_python(summary)))
 
