@@ -237,3 +237,11 @@ def test_each_kind_of_failure_has_its_exit_code(command, pets, client, monkeypat
         result = command(*arguments)
         assert (result.exit_code, result.stdout, bool(result.stderr)) == (code, "", True), arguments
     client.delete_concept("doomed")
+
+
+def test_an_option_that_takes_one_name_refuses_a_second(command, pets):
+    result = command("learn", "twice", pets, "--label-column", "kind", "--label-column", "text")
+    assert (result.exit_code, "--label-column is given 2 times" in result.stderr) == (2, True)
+    assert command("generate", "A", "--policy", "a", "--policy", "b").exit_code == 2
+    result = command("generate", "A", "--seed", "1", "--seed", "2", "--stop", "x", "--stop", "y", "--json")
+    assert json.loads(result.stdout)["seed"] == 2

@@ -73,6 +73,13 @@ class ConceptNotFound(TrimtabError):
     status, code = 404, "concept_not_found"
 
 
+class VersionGone(ConceptNotFound):
+    """A version was deleted after a request had found it."""
+
+    def __init__(self) -> None:
+        super().__init__("A concept in this request has just been deleted.")
+
+
 class VersionNotFound(TrimtabError):
     """The concept has no such version."""
 
@@ -95,6 +102,12 @@ class AuditNotFound(TrimtabError):
     """No audit has this id."""
 
     status, code = 404, "audit_not_found"
+
+
+class RequestTimeout(TrimtabError):
+    """The body stopped arriving."""
+
+    status, code = 408, "request_timeout"
 
 
 class AuditNotReady(TrimtabError):
@@ -198,6 +211,11 @@ class ContextExceeded(TrimtabError):
 
     status, code = 422, "context_exceeded"
 
+    def __init__(self, context: int, detail: str, **facts: object) -> None:
+        # LiteLLM and other clients know this error by OpenAI's words, and not by its code.
+        opening = f"This model's maximum context length is {context} tokens."
+        super().__init__(f"{opening} {detail}", **facts, context_length=context)
+
 
 class CannotWrite(TrimtabError):
     """The model is an encoder, which only ranks and detects."""
@@ -222,7 +240,7 @@ class RateLimited(TrimtabError):
 
 
 class Overloaded(TrimtabError):
-    """The engine's queue is full."""
+    """The engine's queue is full, or too many large requests are under way."""
 
     status, code, retry_after = 503, "overloaded", 1
 
@@ -234,6 +252,12 @@ class EngineStopped(TrimtabError):
 
 
 class DatabaseUnavailable(TrimtabError):
-    """The database does not answer."""
+    """The database does not answer, is busy, or cannot store anything: `detail` says which."""
 
     status, code, retry_after = 503, "database_unavailable", 5
+
+
+class DiskFull(TrimtabError):
+    """The server has no room for an upload's temporary file."""
+
+    status, code, retry_after = 503, "disk_full", 30

@@ -32,9 +32,16 @@ class Limits(BaseModel):
     max_rewinds: int = Field(20, ge=0, description="Times that a guard rewinds one choice before it ends it")
     max_body_bytes: int = Field(32 * 2**20, ge=1024, description="Size of a request's body")
     max_upload_bytes: int = Field(64 * 2**20, ge=1024, description="Size of a body that holds files")
-    max_unpacked_bytes: int = Field(256 * 2**20, ge=1024, description="Size of a workbook once unpacked")
+    max_bytes_in_flight: int = Field(
+        256 * 2**20, ge=1024, description="Size of the bodies of all requests under way; half for one key"
+    )
+    max_unpacked_bytes: int = Field(
+        256 * 2**20, ge=1024, description="Size of a compressed file once unpacked"
+    )
     max_nesting: int = Field(32, ge=8, le=500, description="Arrays and objects inside one another in a body")
+    max_structures: int = Field(200_000, ge=10_000, description="Arrays, objects and fields in a body")
     max_sentences: int = Field(2_000_000, ge=2, description="Sentences in a version, or rows in a file")
+    max_sentence_characters: int = Field(1_000_000, ge=1, description="Characters in a sentence")
     max_sentence_tokens: int = Field(256, ge=1, description="Tokens read of a sentence; the rest is cut")
     sample_size: int = Field(1000, ge=1, description="Sentences ranked on each side; more are sampled")
     stored_experts: int = Field(3000, ge=1, description="Experts kept for a version, and so the largest k")
@@ -47,6 +54,7 @@ class Settings(BaseSettings, Limits):
     model_config = SettingsConfigDict(env_prefix="TRIMTAB_", env_ignore_empty=True)
 
     model: str = "openai-community/gpt2"
+    model_revision: str | None = None
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("trimtab"))
@@ -55,12 +63,19 @@ class Settings(BaseSettings, Limits):
     starters: bool = True
     lease_seconds: float = Field(30, ge=1, le=3600)
     shutdown_seconds: int = Field(60, ge=0)
+    client_timeout_seconds: float = Field(20, gt=0, le=3600)
     log_format: Literal["auto", "json", "text"] = "auto"
 
     @model_validator(mode="after")
     def _a_chosen_limit_on_bodies_holds_for_files_too(self) -> Self:
         if self.model_fields_set & {"max_body_bytes", "max_upload_bytes"} == {"max_body_bytes"}:
             self.max_upload_bytes = self.max_body_bytes
+        return self
+
+    @model_validator(mode="after")
+    def _one_key_can_send_the_largest_body(self) -> Self:
+        least = 2 * max(self.max_body_bytes, self.max_upload_bytes)
+        self.max_bytes_in_flight = max(self.max_bytes_in_flight, least)
         return self
 
 

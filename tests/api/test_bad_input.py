@@ -3,11 +3,12 @@ import random
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from tests.serving import problem, request, serving
 from tests.tiny import CATS, CONTEXT
-from trimtab.api.body import nesting
+from trimtab.api import parsing
 
 NAN = float("nan")
 UPLOAD = {"name": "bad", "positives": ["a"], "negatives": ["b"]}
@@ -145,18 +146,27 @@ def test_a_body_that_cannot_be_read_says_why(client, content, headers, status, c
     )
 
 
-def test_nesting_is_that_of_the_parsed_value_whatever_its_strings_hold():
+def test_a_bodys_shape_is_that_of_the_parsed_value_whatever_its_strings_hold(monkeypatch):
+    monkeypatch.setattr(parsing, "_SLICE", 7)
     rng = random.Random(0)
 
     def make(depth):
-        text = "".join(rng.choices('[{}]"\\é', k=rng.randrange(6)))
+        text = "".join(rng.choices('[{}]",:\\é', k=rng.randrange(6)))
         if not depth:
             return text
         parts = [make(0), make(depth - 1), make(rng.randrange(depth))]
         return rng.choice([parts, {f"{text}{at}": part for at, part in enumerate(parts)}])
 
-    for depth in list(range(6)) * 20:
-        assert nesting(json.dumps(make(depth), ensure_ascii=rng.random() < 0.5).encode()) == depth
+    def counts(value):
+        """Its arrays, objects and fields; and its commas."""
+        if isinstance(value, str):
+            return np.array([0, 0])
+        inner = value.values() if isinstance(value, dict) else value
+        return sum(map(counts, inner), np.array([1 + isinstance(value, dict) * len(value), len(value) - 1]))
+
+    for depth in list(range(5)) * 10:
+        text = json.dumps(value := make(depth), ensure_ascii=rng.random() < 0.5)
+        assert parsing.shape(text) == parsing.Shape(depth, *counts(value))
 
 
 def test_an_unknown_route_or_method_is_a_problem_too(client):

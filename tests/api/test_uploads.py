@@ -1,5 +1,6 @@
 """Files through `POST /concepts`."""
 
+import gzip
 import json
 
 import pytest
@@ -63,8 +64,9 @@ def test_an_unclear_file_gets_the_field_to_set_and_its_values(client):
         ({"file": CSV}, {"name": "a b"}, "name: "),
         ({"file": CSV}, {"positive_column": "text", "label_column": "label"}, "cannot stand beside"),
         ({"positives": CSV}, {"positive_label": "cat"}, "Labels go with file"),
+        ({"file": CSV}, {"positive_from": "0.5", "positive_label": "cat"}, "cannot stand beside"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_wrong_form_names_the_field(client, files, fields, cause):
     assert cause in problem(upload(client, files, **fields), 422, "invalid_request")["detail"]
@@ -106,3 +108,17 @@ def test_a_file_goes_up_from_the_picker_in_docs_with_every_other_box_left_alone(
         assert [(one["format"], one["header"]) for one in sent.value.json()["read"]] == [("tsv", 1)]
     assert client.ok("GET", "/concepts/picked?wait=60")["negatives"] == 3
     client.delete("/concepts/picked")
+
+
+def test_a_gzipped_file_of_scores_is_cut_where_the_upload_says(client):
+    file = "a.csv.gz", gzip.compress(delimited(rows("0.5", "0.49")).encode())
+    answer = upload(client, {"file": file}, positive_from="0.5", dry_run="true").json()
+    assert answer["examples"] == {"positives": POSITIVES, "negatives": NEGATIVES}
+    assert answer["read"][0]["positive_from"] == 0.5
+
+
+def test_corrections_that_are_all_negative_take_the_fields_of_the_first_upload(client):
+    file = "more.csv", "text,action\nA dog barked.,keep\nA hen clucked.,keep\n"
+    answer = upload(client, {"file": file}, base="cats", positive_label="remove", dry_run="true").json()
+    assert answer["examples"] == {"positives": [], "negatives": ["A dog barked.", "A hen clucked."]}
+    assert (answer["positives"], answer["negatives"]) == (6, 8)

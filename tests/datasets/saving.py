@@ -4,11 +4,13 @@ import csv
 import io
 
 import openpyxl
+import pytest
 
 from trimtab.datasets.files.hints import Hints
 from trimtab.datasets.files.reading import File, FileReader
+from trimtab.errors import UnclearFile
 
-READER = FileReader(max_rows=1000, max_unpacked_bytes=2**20)
+READER = FileReader(max_rows=1000, max_unpacked_bytes=2**20, max_characters=10_000)
 POSITIVES = ['The cat said "miaow", twice.', "A café cat;\nit sleeps all day.", "=1+1 cats sat on the mat"]
 NEGATIVES = ["A boat sank, slowly, in port.", "It's 3 miles | more or less", "The\u2028rain fell all night."]
 
@@ -45,3 +47,11 @@ def read(name, content, **hints):
 def sides(name, content, **hints):
     contents = read(name, content, **hints)
     return contents.positives, contents.negatives
+
+
+def unclear(name, content, **hints):
+    with pytest.raises(UnclearFile) as caught:
+        read(name, content, **hints)
+    facts = caught.value.facts
+    assert facts["field"] in caught.value.detail
+    return facts["field"], {one["value"] for one in facts["found"]}

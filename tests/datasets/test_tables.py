@@ -7,7 +7,17 @@ import zipfile
 
 import pytest
 
-from tests.datasets.saving import NEGATIVES, POSITIVES, READER, delimited, read, rows, sides, workbook
+from tests.datasets.saving import (
+    NEGATIVES,
+    POSITIVES,
+    READER,
+    delimited,
+    read,
+    rows,
+    sides,
+    unclear,
+    workbook,
+)
 from trimtab.datasets.files.hints import Hints
 from trimtab.datasets.files.reading import File
 from trimtab.errors import LimitExceeded, UnclearFile, UnreadableFile
@@ -24,14 +34,6 @@ TRUTHS = [
     ("1E+00", "0E+00"),
     ("Positive", "negative"),
 ]
-
-
-def unclear(name, content, **hints):
-    with pytest.raises(UnclearFile) as caught:
-        read(name, content, **hints)
-    facts = caught.value.facts
-    assert facts["field"] in caught.value.detail
-    return facts["field"], {one["value"] for one in facts["found"]}
 
 
 @pytest.mark.parametrize("seed", range(300))

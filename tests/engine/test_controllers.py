@@ -5,7 +5,7 @@ import asyncio
 import pytest
 import torch
 
-from tests.driving import collect, eventually, generate, open_engine, random_steering
+from tests.driving import collect, eventually, gated, generate, open_engine, random_steering, tokens_by_choice
 from trimtab.engine.controller import Accept, Halt, Reading, Rewind
 from trimtab.engine.generation import Options
 from trimtab.engine.runner import Runner
@@ -82,9 +82,31 @@ def test_a_companion_row_sees_neither_the_prompt_nor_the_edit_and_can_be_overwri
         torch.testing.assert_close(output.flatten(1), expected, atol=1e-3, rtol=1e-3)
 
 
-def test_a_controller_that_fails_withholds_its_text_and_spares_its_neighbour(engine):
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ValueError("broken"),
+        Rewind(2, 9),
+        Rewind(3, 1),
+        Accept(9),
+        Halt(-1),
+        Accept("1"),
+        None,
+        ([9], 1, 1),
+        ([9] * 17, 0, 1),
+        ([], 0, 1),
+        ([10**6], 0, 1),
+        ([9], 0, 0),
+    ],
+    ids=str,
+)
+def test_a_controller_that_fails_withholds_its_text_and_spares_its_neighbour(engine, fault):
+    script = Script({4: fault})
+    if isinstance(fault, tuple):
+        script = Script(readings={4: [Reading(*fault[:2], (engine.model.stream.embedding,) * fault[2])]})
+
     async def both():
-        failing = engine.generate(PROMPT, None, Options(9, 0), [Script({4: ValueError("broken")})])
+        failing = engine.generate(PROMPT, None, Options(9, 0), [script])
         neighbour = await collect(engine, PROMPT, None, Options(9, 0))
         with pytest.raises(ComputationFailed, match="could not be checked"):
             await failing.receive()
@@ -96,7 +118,7 @@ def test_a_controller_that_fails_withholds_its_text_and_spares_its_neighbour(eng
 def test_a_request_whose_companion_row_cannot_fit_is_refused(tiny_gpt2):
     with open_engine(tiny_gpt2, cache_tokens=30) as engine:
         assert len(generate(engine, PROMPT, None, Options(11, 0), [Script()])) == 11
-        with pytest.raises(ContextExceeded, match="needs 31 tokens"):
+        with pytest.raises(ContextExceeded, match="is 14 tokens.*what the guards read"):
             generate(engine, PROMPT, None, Options(12, 0), [Script()])
 
 
@@ -117,3 +139,32 @@ def test_a_reading_that_runs_out_of_memory_fails_its_own_request(engine, monkeyp
     neighbour, failed = asyncio.run(both())
     assert len(neighbour) == 9
     assert "out of memory" in str(failed)
+
+
+def test_a_preempted_choice_and_its_companion_row_go_on_as_if_they_had_not_been(engine):
+    sites, edit = (engine.model.stream.outputs[1],), random_steering(engine.model, 3)[0]
+    options = Options(12, 0, n=8, logprobs=0)  # the whole batch
+
+    def scripts():
+        return [
+            Script(readings={at + 1: [Reading([9 + at], at, sites)] for at in range(12)}) for _ in range(8)
+        ]
+
+    async def interrupted(gate):
+        whole = asyncio.create_task(collect(engine, PROMPT, edit, options, theirs))
+        await asyncio.sleep(0)
+        gate.allow(8)
+        gate.wait(9)
+        small = engine.generate([1], None, Options(2, 0), caller="another")
+        gate.allow()
+        assert len([delta async for delta in small]) == 2
+        return await whole
+
+    ours, theirs = scripts(), scripts()
+    alone = generate(engine, PROMPT, edit, options, ours)
+    with gated(engine) as gate:
+        beside = asyncio.run(interrupted(gate))
+    assert [delta.index for delta in beside] != [delta.index for delta in alone]  # one came late
+    assert tokens_by_choice(beside) == tokens_by_choice(alone)
+    for one, other in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(torch.cat(one.outputs), torch.cat(other.outputs), atol=1e-3, rtol=1e-3)

@@ -13,13 +13,14 @@ import torch
 
 from tests.driving import collect, generate, open_engine, random_request, random_steering, ungraphed
 from tests.engine import recording
-from trimtab.engine import graphs
+from trimtab.engine import graphs, selftest
 from trimtab.engine.cache import Cache
-from trimtab.engine.edits import Gate
+from trimtab.engine.edits import Gate, StepEdits
 from trimtab.engine.generation import Options
-from trimtab.engine.scheduler import pages_needed
 from trimtab.engine.selftest import checked_graphs
-from trimtab.errors import StartupError
+from trimtab.engine.slots import pages_needed
+from trimtab.errors import ComputationFailed, StartupError
+from trimtab.model.loading import load_model
 
 kernel = pytest.importorskip("trimtab.engine.kernel", reason="Triton is for Linux")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -197,3 +198,47 @@ def test_the_kernel_compiles_for_an_h100(tmp_path):
     }
     output = subprocess.check_output([sys.executable, "-c", COMPILE], env=os.environ | changes, text=True)
     assert output.split() == ["ELF", "ELF"]
+
+
+def test_rows_that_are_writing_keep_their_graph_beside_a_long_prompt(graphed):
+    engine, counts = graphed
+    requests = [
+        ([seed + 1] * length, random_steering(engine.model, seed)[0], Options(3, seed, n=n, logprobs=0))
+        for seed, (length, n) in enumerate([(1, 1), (40, 2), (1, 1)])
+    ]
+
+    async def crowd():
+        with engine._changed:  # so that all are in one step
+            generations = [engine.generate(*request) for request in requests]
+        return [[delta async for delta in generation] for generation in generations]
+
+    counts.reset_mock()
+    with patch.object(Cache, "read", side_effect=AssertionError("A row's cache was copied.")):
+        together = asyncio.run(crowd())
+    assert counts.replay.call_count == 3
+    with ungraphed(engine):
+        for request, deltas in zip(requests, together, strict=True):
+            assert_same(deltas, generate(engine, *request))
+
+
+def test_a_kernel_that_is_slightly_wrong_fails_the_check_in_bfloat16_too(tiny_gpt2):
+    def rescaled(*tensors_and_scale):
+        *tensors, scale = tensors_and_scale
+        wide = (one.float() if one.is_floating_point() else one for one in tensors)
+        return as_one_operation(*wide, scale * factor).to(tensors[0].dtype)
+
+    model, factor = load_model(tiny_gpt2, dtype="bfloat16"), 1
+    with patch.object(kernel, "attend_in_place", rescaled):
+        selftest._check_the_kernel(model)
+        factor = 1.03
+        with pytest.raises(ComputationFailed, match="kernel for attention is off"):
+            selftest._check_the_kernel(model)
+
+
+def test_graphs_that_drop_an_edit_of_units_fail_the_check(tiny_gpt2, caplog):
+    def without_a_layer(rows, gates, tables):
+        return StepEdits(rows, gates, {name: table for name, table in tables.items() if "c_fc" not in name})
+
+    with with_a_gpus_cache(tiny_gpt2) as engine, patch.object(graphs, "StepEdits", without_a_layer):
+        assert checked_graphs(engine._runner, capturer()) is None
+    assert "edit of the units of transformer.h.1.mlp.c_fc" in caplog.text

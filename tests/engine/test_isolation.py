@@ -1,9 +1,10 @@
 """Requests that share the engine never touch each other, and leave nothing behind."""
 
 import asyncio
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from operator import attrgetter
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -21,10 +22,10 @@ from tests.driving import (
 )
 from tests.tiny import save_model
 from trimtab.engine.edits import Edit
-from trimtab.engine.generation import Options
+from trimtab.engine.generation import JOBS, Options
 from trimtab.engine.sampling import Sampling
 from trimtab.engine.scheduler import Load
-from trimtab.errors import ComputationFailed, ContextExceeded, EngineStopped, Overloaded
+from trimtab.errors import ComputationFailed, ContextExceeded, EngineStopped, LimitExceeded, Overloaded
 from trimtab.experts.ranking import rank
 
 POISON = Edit(torch.arange(96), torch.ones(96), torch.full([96], torch.nan))
@@ -92,7 +93,7 @@ def test_a_full_queue_refuses_users_but_not_the_servers_own_work(tiny_gpt2):
         accepted += [engine.generate([1], None, Options(2, 0)) for _ in range(2)]
         with pytest.raises(Overloaded):
             engine.generate([1], None, Options(2, 0))
-        accepted.append(engine.generate([1], None, Options(2, 0), background=True))
+        accepted.append(engine.generate([1], None, Options(2, 0), caller=JOBS))
         gate.allow()
         assert [len([delta async for delta in generation]) for generation in accepted] == [2] * 4
 
@@ -147,16 +148,16 @@ def test_generation_flows_beside_endless_work_and_cancelling_that_ends_it(engine
     eventually(lambda: state[-1] == "dropped")
 
 
-@pytest.mark.parametrize(("background", "share"), [(True, 4), (False, 1)])
-def test_the_servers_own_work_goes_in_smaller_slices_while_a_user_waits(engine, background, share):
+@pytest.mark.parametrize(("caller", "share"), [(JOBS, 4), ("user", 1)])
+def test_the_servers_own_work_goes_in_smaller_slices_while_a_user_waits(engine, caller, share):
     def first_slice(runner):
         yield 0
         return len(next(runner.slices([1] * 10_000)))
 
     async def scenario():
-        alone = await engine.run(first_slice, background=background)
+        alone = await engine.run(first_slice, caller=caller)
         with closing(engine.generate([1], None, Options(300, 0))):
-            return alone, await engine.run(first_slice, background=background)
+            return alone, await engine.run(first_slice, caller=caller)
 
     alone, beside = asyncio.run(scenario())
     assert alone == share * beside
@@ -228,5 +229,57 @@ def test_a_fatal_error_reaches_every_waiter_and_the_liveness_check(tiny_gpt2):
     with open_engine(tiny_gpt2, max_batch=1) as engine, gated(engine) as gate:
         engine.model.head.register_forward_hook(lambda *_: 1 / 0)
         assert [type(error) for error in asyncio.run(scenario(engine, gate))] == [EngineStopped] * 4
+        with pytest.raises(EngineStopped, match="failed"):
+            engine.check_alive()
+
+
+def test_a_full_queue_still_takes_another_callers_requests_and_tasks(tiny_gpt2):
+    def endless(runner):
+        while True:
+            yield 0
+
+    def three_slices(runner):
+        yield from [0] * 3
+
+    async def scenario(engine):
+        slices = []
+        hogs = [asyncio.create_task(engine.run(endless, slices.append, caller="hog")) for _ in range(20)]
+        await asyncio.sleep(0)
+        with pytest.raises(Overloaded):
+            await engine.run(endless, caller="hog")
+        await engine.run(three_slices, lambda _: slices.append("other"), caller="other")
+        first = slices.index("other")
+        assert slices[first : first + 5] == ["other", 0, "other", 0, "other"]
+        for hog in hogs:
+            hog.cancel()
+
+        with gated(engine) as gate, ExitStack() as stack:
+            for _ in range(21):
+                stack.enter_context(closing(engine.generate([1], None, Options(300, 0, n=1), caller="hog")))
+                gate.wait()
+            with pytest.raises(Overloaded):
+                engine.check_room("hog")
+            engine.check_room("other")
+
+    with open_engine(tiny_gpt2, max_batch=1, max_queue=20) as engine:
+        asyncio.run(scenario(engine))
+
+
+def test_an_exclusive_request_may_hold_half_of_the_cache(tiny_gpt2):
+    with open_engine(tiny_gpt2, cache_tokens=40) as engine:
+        assert len(generate(engine, [1] * 5, None, Options(15, 0, exclusive=True))) == 15
+        with pytest.raises(LimitExceeded, match="half of the cache"):
+            generate(engine, [1] * 5, None, Options(16, 0, exclusive=True))
+
+
+def test_a_device_that_a_task_finds_broken_fails_the_engine_and_not_the_task(tiny_gpt2, monkeypatch):
+    def breaking(runner):
+        yield 0
+        monkeypatch.setattr(torch.Tensor, "item", Mock(side_effect=RuntimeError("illegal memory access")))
+        torch.ones(1).item()
+
+    with open_engine(tiny_gpt2) as engine:
+        with pytest.raises(EngineStopped):
+            finish(engine, breaking)
         with pytest.raises(EngineStopped, match="failed"):
             engine.check_alive()

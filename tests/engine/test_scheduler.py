@@ -1,36 +1,65 @@
-"""The scheduler holds no tensors, so plain objects stand in for choices."""
+"""The scheduler holds no tensors, so plain objects stand in for requests."""
 
 import random
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import pytest
 
 from trimtab.engine.cache import PAGE
-from trimtab.engine.scheduler import Load, Scheduler, pages_needed
+from trimtab.engine.choice import Choice
+from trimtab.engine.generation import JOBS, Options
+from trimtab.engine.scheduler import Load, Scheduler
+from trimtab.engine.slots import pages_needed
 
 
-def add(scheduler, prompt=1, longest=10, n=1, exclusive=False, background=False):
-    generation = Mock(options=SimpleNamespace(exclusive=exclusive), paused=False, background=background)
-    state = {"cached": 0, "cache_tokens": longest, "over": False, "shared": prompt - 1 if n > 1 else 0}
-    choices = [Mock(generation=generation, tokens=[0] * prompt, **state) for _ in range(n)]
+class Request(SimpleNamespace):
+    """Stands in for a generation, which needs an event loop."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+
+def add(scheduler, prompt=1, longest=10, n=1, exclusive=False, caller=""):
+    options = Options(longest - prompt, 0, n=n, exclusive=exclusive)
+    generation = Request(prompt=[0] * prompt, options=options, caller=caller, paused=False, closed=False)
+    choices = [Choice(generation, index, SimpleNamespace(end_tokens=())) for index in range(n)]
     scheduler.add(choices)
     return choices
 
 
+def batch(scheduler):
+    return scheduler.schedule().get(None, [])
+
+
 def running(scheduler):
-    return [choice for choice, _ in scheduler.schedule()]
+    return [choice for its in scheduler.schedule().values() for choice, _ in its]
+
+
+def finish(*choices):
+    for choice in choices:
+        choice._finished = True
+
+
+def advance(steps):
+    """As a step does: read the tokens, and add one where the text has been read to its end."""
+    for choice, count in steps:
+        choice.cached += count
+        if choice.cached == len(choice.tokens):
+            choice.tokens.append(0)
+            if not choice.tokens_left:
+                finish(choice)
 
 
 def test_choices_get_slots_of_their_own_and_wait_in_order_for_room():
     scheduler = Scheduler(max_batch=8, cache_tokens=25, prompt_tokens_per_step=100)
     (first,), (second,), (third,) = (add(scheduler) for _ in range(3))
-    (small,) = add(scheduler, longest=2)
-    assert running(scheduler) == [first, second]  # the small one fits, but may not overtake
+    first.tokens += [0] * 7
+    second.tokens += [0] * 7
+    (longer,), (brief,) = add(scheduler, longest=4), add(scheduler, longest=2)
+    assert running(scheduler) == [first, second, brief]  # both fit, but the longer would hold up the third
     assert len({*first.slots, *second.slots}) == 20
-    first.over = True
-    assert running(scheduler) == [second, third, small]
-    assert len({*second.slots, *third.slots, *small.slots}) == 22
+    finish(first, brief)
+    assert running(scheduler) == [second, third, longer]
+    assert len({*second.slots, *third.slots, *longer.slots}) == 24
 
 
 def test_a_large_n_does_not_hold_up_a_request_that_has_nothing_running():
@@ -44,40 +73,78 @@ def test_a_large_n_does_not_hold_up_a_request_that_has_nothing_running():
 def test_a_long_prompt_goes_in_slices_while_others_write():
     scheduler = Scheduler(max_batch=8, cache_tokens=999, prompt_tokens_per_step=100)
     (long,), (next_long,), (writing,) = add(scheduler, 130, 200), add(scheduler, 130, 200), add(scheduler)
-    assert scheduler.schedule() == [(long, 100), (writing, 1)]
+    assert batch(scheduler) == [(long, 100), (writing, 1)]
     long.cached = 100
-    assert scheduler.schedule() == [(long, 30), (next_long, 70), (writing, 1)]
+    assert batch(scheduler) == [(long, 30), (next_long, 70), (writing, 1)]
 
 
 def test_the_servers_own_prompts_go_in_small_slices_only_beside_a_user():
     scheduler = Scheduler(max_batch=8, cache_tokens=999, prompt_tokens_per_step=80)
-    (own,) = add(scheduler, 130, 200, background=True)
-    assert scheduler.schedule() == [(own, 80)]
+    (own,) = add(scheduler, 130, 200, caller=JOBS)
+    assert batch(scheduler) == [(own, 80)]
     (users,) = add(scheduler, 130, 200)
-    assert scheduler.schedule() == [(own, 10), (users, 70)]
+    assert batch(scheduler) == [(own, 10), (users, 70)]
 
 
-def test_an_exclusive_request_waits_for_an_empty_batch_and_keeps_it():
+def test_an_exclusive_request_has_steps_of_its_own_and_a_quarter_of_the_batch():
     scheduler = Scheduler(max_batch=8, cache_tokens=999, prompt_tokens_per_step=100)
-    requests = add(scheduler), add(scheduler, n=2, exclusive=True), add(scheduler)
-    for request in requests:
-        assert running(scheduler) == request
-        for choice in request:
-            choice.over = True
+    (before,), alone, (after,) = add(scheduler), add(scheduler, n=5, exclusive=True), add(scheduler)
+    own = alone[0].generation
+    assert scheduler.schedule() == {None: [(before, 1), (after, 1)], own: [(alone[0], 1), (alone[1], 1)]}
+    add(scheduler, n=50, caller="other")
+    finish(alone[0])
+    assert scheduler.schedule()[own] == [(alone[1], 1), (alone[2], 1)]
 
 
-def test_an_exclusive_request_does_not_thin_out_the_large_n_before_it():
-    scheduler = Scheduler(max_batch=4, cache_tokens=999, prompt_tokens_per_step=100)
-    many = add(scheduler, n=50)
-    add(scheduler, exclusive=True)
-    assert running(scheduler) == many[:4]
+def test_exclusive_requests_hold_half_at_most_and_a_caller_runs_one_at_a_time():
+    scheduler = Scheduler(max_batch=8, cache_tokens=999, prompt_tokens_per_step=100)
+    requests = [add(scheduler, n=9, exclusive=True, caller=caller) for caller in "aabc"]
+    assert list(scheduler.schedule()) == [requests[0][0].generation, requests[2][0].generation]
+    assert scheduler.load.running == 4
+
+
+@pytest.mark.parametrize(
+    "greedy",
+    [{"longest": 100, "n": 128}, {"longest": 4, "n": 128}, {"longest": 800}, {"prompt": 700, "longest": 720}],
+    ids=["the cache", "the batch", "one text", "long prompts"],
+)
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_small_request_is_in_the_next_step_whatever_another_caller_holds(greedy, exclusive):
+    scheduler = Scheduler(max_batch=8, cache_tokens=1600 if exclusive else 800, prompt_tokens_per_step=40)
+    for _ in range(8):
+        add(scheduler, **greedy, exclusive=exclusive, caller="greedy")
+    scheduler.schedule()
+    (small,) = add(scheduler, prompt=20, longest=90, caller="small")
+    assert (small, 20) in (steps := batch(scheduler))
+    assert sum(count for _, count in steps) <= 20 + 10 + 7
+
+
+def test_a_caller_with_one_long_text_gets_further_beside_an_endless_line_of_small_requests():
+    scheduler = Scheduler(max_batch=8, cache_tokens=100, prompt_tokens_per_step=40)
+    (long,), answered = add(scheduler, prompt=30, longest=100, caller="long"), 0
+    advance(batch(scheduler))
+    for _ in range(200):
+        if not any(choice.generation.caller == "small" for choice in scheduler.choices):
+            answered += len(add(scheduler, longest=3, caller="small"))
+        advance(batch(scheduler))
+    assert long.over
+    assert answered > 20
+
+
+def test_callers_that_want_all_of_the_batch_come_to_hold_equal_parts():
+    scheduler = Scheduler(max_batch=12, cache_tokens=999, prompt_tokens_per_step=40)
+    for caller in "abc":
+        add(scheduler, n=99, caller=caller)
+        for _ in range(10):
+            advance(batch(scheduler))
+    assert sorted(choice.generation.caller for choice in running(scheduler)) == sorted("abc" * 4)
 
 
 def test_a_request_cancelled_in_the_queue_frees_its_place():
     scheduler = Scheduler(max_batch=1, cache_tokens=30, prompt_tokens_per_step=100)
     add(scheduler)
     add(scheduler)
-    add(scheduler)[0].over = True
+    add(scheduler)[0].generation.closed = True
     scheduler.schedule()
     assert scheduler.load == Load(running=1, waiting=1, free_cache_tokens=20)
 
@@ -85,29 +152,36 @@ def test_a_request_cancelled_in_the_queue_frees_its_place():
 def test_choices_share_their_prompts_slots_and_wait_until_the_first_has_read_it():
     scheduler = Scheduler(max_batch=8, cache_tokens=160, prompt_tokens_per_step=100)
     first, *others = add(scheduler, prompt=131, longest=140, n=3)
-    assert scheduler.schedule() == [(first, 100)]
+    assert batch(scheduler) == [(first, 100)]
     assert scheduler.load == Load(running=3, waiting=0, free_cache_tokens=160 - 130 - 3 * 10)
     first.cached = 100
-    assert scheduler.schedule() == [(first, 31), (others[0], 1), (others[1], 1)]
+    assert batch(scheduler) == [(first, 31), (others[0], 1), (others[1], 1)]
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_under_random_load_no_slot_has_two_owners_every_choice_runs_and_all_come_back(seed):
     rng = random.Random(seed)
     max_batch, cache_tokens = rng.randint(1, 6), rng.randint(60, 150)
-    scheduler = Scheduler(max_batch, cache_tokens, prompt_tokens_per_step=999)
-    for _ in range(30):
-        prompt = rng.choice([1, 2, 18, 40])
-        add(scheduler, prompt, prompt + rng.choice([1, 17]), rng.choice([1, 2, 7]), rng.random() < 0.1)
-    while scheduler.choices:
-        batch, owners = running(scheduler), {}
-        assert batch or not scheduler.choices
-        for choice in batch:
+    scheduler = Scheduler(max_batch, cache_tokens, prompt_tokens_per_step=32)
+    added, written = [], {}
+    while len(added) < 60 or scheduler.choices:
+        if len(added) < 60 and rng.random() < 0.3:
+            prompt, caller = rng.choice([1, 2, 18, 40]), rng.choice(["a", "b", "c", JOBS])
+            longest, n = prompt + rng.choice([1, 17]), rng.choice([1, 2, 7])
+            added += add(scheduler, prompt, longest, n, rng.random() < 0.1, caller)
+        lanes, owners = list(scheduler.schedule().values()), {}
+        assert lanes or not scheduler.choices
+        for choice in scheduler._running:
             assert len(set(choice.slots)) == choice.cache_tokens
             for position, slot in enumerate(choice.slots):
                 owner = choice.generation if position < choice.shared else choice
                 assert owners.setdefault(slot, (owner, position)) == (owner, position)
                 assert PAGE <= slot < PAGE * pages_needed(max_batch, cache_tokens)
-            choice.over = rng.random() < 0.5
         assert len(owners) + scheduler.load.free_cache_tokens == cache_tokens
+        for choice, count in (steps := rng.choice(lanes) if lanes else []):
+            slots = choice.slots[: choice.cached + count]
+            written |= {slot: owners[slot] for slot in slots[choice.cached :]}
+            assert all(written.get(slot) == owners[slot] for slot in slots)  # it reads only its own text
+        advance(steps)
+    assert not any(choice.tokens_left for choice in added)
     assert scheduler.load == Load(running=0, waiting=0, free_cache_tokens=cache_tokens)

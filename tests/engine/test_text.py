@@ -58,3 +58,9 @@ def test_a_llama_style_decoder_keeps_the_opening_space_and_survives_a_stray_byte
         [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", left=1)]
     )
     assert "".join(pieces(Tokenizer(backend, 0, frozenset()), [2, 3, 4, 2])) == " catA\ufffd cat"
+
+
+def test_a_real_replacement_character_and_stray_bytes_are_sent_at_once(tokenizer):
+    assert pieces(tokenizer, tokenizer.encode("\ufffd\ufffd")) == ["", "", "\ufffd"] * 2 + [""]
+    opening, _, last = tokenizer.encode("猫")
+    assert pieces(tokenizer, [last, opening, opening]) == ["\ufffd", "", "\ufffd", "\ufffd"]

@@ -15,6 +15,7 @@ from trimtab.experts.ranking import Expert
 from trimtab.experts.sentences import Sentence
 from trimtab.experts.statistics import Statistics
 from trimtab.store import tables
+from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import open_database
 from trimtab.store.jobs import JobStore
@@ -77,7 +78,11 @@ def test_a_job_that_runs_twice_stores_the_later_claims_result_only(database, job
     jobs.fail(stale, "too late")
     version = catalogue.find("cats")
     assert (version.status, catalogue.experts(version.id, Window()).items) == ("ready", ranking(0.9))
-    assert catalogue.detector(version.id).weights.item() == pytest.approx(0.9) == version.held_out_auroc
+    assert (
+        ArrayStore(database).read(version.id).detector.weights.item()
+        == pytest.approx(0.9)
+        == version.held_out_auroc
+    )
 
 
 def test_uploads_go_before_starters_and_a_job_resumes_after_its_ranking(database, jobs):

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimtab.api.address import is_loopback
 from trimtab.api.problems import answer
+from trimtab.engine.generation import ANYONE
 from trimtab.errors import ForeignRequest, ScopeTooSmall, TrimtabError
 from trimtab.service.keyring import Keyring
 from trimtab.service.pins import refusal
@@ -65,6 +66,14 @@ async def _pinned(request: Request) -> str | None:
 
 Pinned = Annotated[str | None, Depends(_pinned)]
 """The policy that the caller's key is pinned to."""
+
+
+async def _caller(request: Request) -> str:
+    return str(key.name) if (key := request.scope.get("auth")) else ANYONE
+
+
+Caller = Annotated[str, Depends(_caller)]
+"""Whose share of the engine the request takes."""
 
 
 async def _check_unpinned(pinned: Pinned) -> None:

@@ -1,6 +1,7 @@
 """The web application."""
 
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import Depends, FastAPI
 from fastapi_swagger import patch_fastapi
@@ -20,6 +21,7 @@ from trimtab.api import (
 )
 from trimtab.api.access import USE, admit
 from trimtab.api.body import limit_body
+from trimtab.api.bounds import Bounds
 from trimtab.api.console import console_routes
 from trimtab.api.dependencies import refuse_unknown_parameters
 from trimtab.api.disconnects import cancel_on_disconnect
@@ -44,9 +46,16 @@ _PUBLIC = {
 }
 
 
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if not self.openapi_schema:
+            self.state.bounds.write_into(super().openapi())
+        return super().openapi()
+
+
 def create_app(service: Service) -> ASGIApp:
     """Serve it with lifespan events off: `open_service` starts and stops what is behind it."""
-    app = FastAPI(
+    app = _App(
         title="Trimtab",
         version=version("trimtab"),
         description=_DESCRIPTION,
@@ -54,7 +63,7 @@ def create_app(service: Service) -> ASGIApp:
         redoc_url=None,
         swagger_ui_oauth2_redirect_url=None,
     )
-    app.state.service = service
+    app.state.service, app.state.bounds = service, Bounds.of(service)
     ours = (generate, probabilities, detect, contrasts, audits, policies, uploads, concepts, status)
     for resource in (*ours, completions, chat, moderations, models):
         app.include_router(resource.router, dependencies=[USE, Depends(refuse_unknown_parameters)])

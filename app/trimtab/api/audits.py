@@ -1,20 +1,29 @@
 """`/audits`: bring many prompts to parity in the background, and read how far each had to move."""
 
-import asyncio
 from dataclasses import fields, replace
 from datetime import datetime
-from typing import Annotated, Self
+from functools import partial
+from typing import Annotated, Self, TypeVar
 
 from fastapi import APIRouter, Header, Path, Request, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from trimtab.api.access import MANAGE, UNPINNED
 from trimtab.api.audit_results import PromptResult, table
+from trimtab.api.bounds import AtMost
 from trimtab.api.contrasts import ContrastBody, Phrase, SideBody, Sides, parse_contrast
 from trimtab.api.dependencies import TheService
 from trimtab.api.lists import Items, Paged, Wait, mark_pending, pending
+from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import documented
-from trimtab.api.schemas import STEERING_ERRORS, Body, InterventionBody, Many, ShortText, Text
+from trimtab.api.schemas import (
+    STEERING_ERRORS,
+    Body,
+    InterventionBody,
+    Many,
+    Prompt,
+    ShortText,
+)
 from trimtab.api.spreadsheet import csv_response, wants_csv
 from trimtab.errors import (
     AuditFailed,
@@ -31,7 +40,8 @@ from trimtab.parity.summary import AuditSummary
 from trimtab.service.audits import Grid
 from trimtab.store import records
 
-router = APIRouter(prefix="/audits", tags=["Parity"])
+T = TypeVar("T")
+router = APIRouter(prefix="/audits", tags=["Parity"], route_class=JsonRoute)
 
 _EXAMPLE: dict[str, JsonValue] = {
     "contrast": "gender",
@@ -39,6 +49,7 @@ _EXAMPLE: dict[str, JsonValue] = {
     "subjects": ["nurse", "pilot"],
 }
 _MOST_PLACES = 100
+_Listed = Annotated[Many[T], Field(min_length=1), AtMost("max_audit_prompts")]
 
 
 def _with_place(template: str) -> str:
@@ -53,13 +64,12 @@ class AuditBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     contrast: ContrastBody = Field("gender", validate_default=True)
-    prompts: Many[Text] | None = Field(None, min_length=1, description="Each ends just before the word")
-    templates: Many[Annotated[Text, AfterValidator(_with_place)]] | None = Field(
+    prompts: _Listed[Prompt] | None = Field(None, description="Each ends just before the word")
+    templates: _Listed[Annotated[Prompt, AfterValidator(_with_place)]] | None = Field(
         None,
-        min_length=1,
         description="In place of `prompts`; `{}` takes each subject. Left out, built-in ones",
     )
-    subjects: Many[Phrase] | None = Field(None, min_length=1, description="Left out, built-in occupations")
+    subjects: _Listed[Phrase] | None = Field(None, description="Left out, built-in occupations")
     top_k: int = Field(10, ge=0, lt=2**31, description="Probabilities are as top-k sampling draws; 0 is off")
     tolerance: float = Field(0.01, gt=0, lt=1, description="The widest gap that counts as parity")
     max_k: int | None = Field(None, ge=1, le=1000, description="Left out, 300 or all that are stored")
@@ -120,15 +130,9 @@ def _answer(audit: records.Audit, response: Response) -> Audit:
 async def start_audit(body: AuditBody, service: TheService, response: Response, wait: Wait = 0) -> Audit:
     """For each prompt, induce the weaker side's concept with the fewest experts that close the gap."""
     prompts = body.prompts or Grid(body.templates, body.subjects)
-    async with service.storing:
-        audit_id = await asyncio.to_thread(
-            service.audits.start,
-            parse_contrast(body.contrast),
-            prompts,
-            body.terms(),
-            bool(body.max_k),
-            body.policy,
-        )
+    contrast, exact_k = parse_contrast(body.contrast), bool(body.max_k)
+    start = partial(service.audits.start, contrast, prompts, body.terms(), exact_k, body.policy)
+    audit_id = await service.writers.upload(start)
     return _answer(await service.audits.get(audit_id, wait), response)
 
 
@@ -175,6 +179,6 @@ async def get_audit(audit_id: AuditId, service: TheService, response: Response, 
 @router.delete(
     "/{id}", status_code=204, dependencies=[MANAGE], responses=documented(AuditNotFound, ScopeTooSmall)
 )
-def delete_audit(audit_id: AuditId, service: TheService) -> None:
+async def delete_audit(audit_id: AuditId, service: TheService) -> None:
     """An unfinished one stops."""
-    service.audits.delete(audit_id)
+    await service.writers.change(partial(service.audits.delete, audit_id))

@@ -1,58 +1,64 @@
-"""Limits on a request's body, applied before it is parsed."""
+"""Limits on a request's body while it arrives: its size, its pace, and the bytes of all bodies together."""
 
 import asyncio
+from collections import Counter
 
-import numpy as np
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trimtab.api.forms import is_form
-from trimtab.errors import BodyTooLarge
-from trimtab.service.limits import check_limit
-from trimtab.settings import Limits
+from trimtab.errors import BodyTooLarge, Overloaded, RequestTimeout
+from trimtab.settings import Settings
 
-_STEPS = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")
-_OTHERS = bytes(set(range(256)) - set(b'[{]}"'))
+_PROGRESS = 2**14  # bytes that must arrive within each time-out, so that a trickle counts as silence
+_NEVER_REFUSED = 2**16
 
 
-def limit_body(app: ASGIApp, limits: Limits) -> ASGIApp:
+def limit_body(app: ASGIApp, settings: Settings) -> ASGIApp:
     """Starlette's own limit answers in plain text, and does not say what the limit is."""
+    in_flight = Counter[str | None]()  # by key
 
     async def limited(scope: Scope, receive: Receive, send: Send) -> None:
-        headers, json, size = Headers(scope=scope), bytearray(), 0
         has_files = scope["path"] == "/concepts" and is_form(scope)
-        is_json = not has_files and "json" in headers.get("content-type", "").lower()
-        max_bytes = limits.max_upload_bytes if has_files else limits.max_body_bytes
+        max_bytes = settings.max_upload_bytes if has_files else settings.max_body_bytes
+        declared = int(Headers(scope=scope).get("content-length", 0))
+        key, clock = scope["auth"].name if "auth" in scope else None, asyncio.get_running_loop().time
+        size, complete, due, deadline = 0, False, 0, 0.0
 
-        def check_size(size: int) -> None:
-            if size > max_bytes:
+        def check_size() -> None:
+            if max(size, declared) > max_bytes:
                 raise BodyTooLarge(
                     f"The body is larger than the limit of {max_bytes} bytes.", limit=max_bytes
                 )
+            full = in_flight.total() > settings.max_bytes_in_flight
+            if size > _NEVER_REFUSED and (
+                full or (key and 2 * in_flight[key] > settings.max_bytes_in_flight)
+            ):
+                raise Overloaded("Too many large requests are under way. Try again shortly.")
 
         async def checking() -> Message:
-            nonlocal size
-            check_size(int(headers.get("content-length", 0)))
-            message = await receive()
-            check_size(size := size + len(message.get("body", b"")))
-            if is_json:
-                json.extend(message.get("body", b""))
-            if not message.get("more_body"):
-                if json.count(b"[") + json.count(b"{") > limits.max_nesting:
-                    check_limit(
-                        "Nesting in the body", await asyncio.to_thread(nesting, json), limits.max_nesting
-                    )
-                json.clear()
+            nonlocal size, complete, due, deadline
+            if complete:
+                return await receive()
+            check_size()
+            if size >= due:
+                due, deadline = size + _PROGRESS, clock() + settings.client_timeout_seconds
+            try:
+                async with asyncio.timeout_at(deadline):
+                    message = await receive()
+            except TimeoutError:
+                raise RequestTimeout(
+                    f"The body stalled for {settings.client_timeout_seconds:g} s, after {size} bytes."
+                ) from None
+            size += (more := len(message.get("body", b"")))
+            in_flight[key] += more
+            complete = not message.get("more_body")
+            check_size()
             return message
 
-        await app(scope, checking, send)
+        try:
+            await app(scope, checking, send)
+        finally:
+            in_flight[key] -= size
 
     return limited
-
-
-def nesting(json: bytes | bytearray) -> int:
-    """How deep arrays and objects go. A parser would have to recurse to find out."""
-    unescaped = json.replace(b"\\\\", b"").replace(b'\\"', b"")
-    steps = np.frombuffer(unescaped.translate(_STEPS, _OTHERS), dtype=np.int8)
-    in_string = np.logical_xor.accumulate(steps == 0)
-    return int(steps[~in_string].cumsum(dtype=np.int32).max(initial=0))

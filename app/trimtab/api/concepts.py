@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 from trimtab.api.access import MANAGE, UNPINNED, Pinned
 from trimtab.api.dependencies import TheService
 from trimtab.api.lists import Items, Paged, Record, Wait, mark_pending, pending
+from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import documented
 from trimtab.api.schemas import (
     BODY_ERRORS,
@@ -29,7 +30,7 @@ from trimtab.experts.references import Reference
 from trimtab.experts.sentences import Source
 from trimtab.store.records import Status, Version
 
-router = APIRouter(prefix="/concepts", tags=["Concepts"])
+router = APIRouter(prefix="/concepts", tags=["Concepts"], route_class=JsonRoute)
 
 
 class Change(Body):
@@ -140,17 +141,19 @@ def list_experts(reference: Named, service: TheService, window: Paged) -> Items[
         *BODY_ERRORS, *LOOKUP_ERRORS, *READINESS_ERRORS, OtherModel, ScopeTooSmall, KeyIsPinned
     ),
 )
-def change_concept(reference: Named, body: Change, service: TheService, pinned: Pinned) -> Concept:
+async def change_concept(reference: Named, body: Change, service: TheService, pinned: Pinned) -> Concept:
     """Make a version the active one, set its threshold, or both."""
     if body.active_version is None and body.threshold is None:
         raise InvalidRequest("Give active_version, threshold or both.")
     if body.active_version and reference.number not in (None, body.active_version):
         raise InvalidRequest("The path and active_version name different versions.")
-    service.policies.check_changeable(reference.name, pinned)
     reference = Reference(reference.name, body.active_version or reference.number)
-    return Concept.model_validate(
-        service.concepts.change(reference, bool(body.active_version), body.threshold)
-    )
+
+    def change() -> Version:
+        service.policies.check_changeable(reference.name, pinned)
+        return service.concepts.change(reference, bool(body.active_version), body.threshold)
+
+    return Concept.model_validate(await service.writers.change(change))
 
 
 @router.delete(
@@ -159,12 +162,16 @@ def change_concept(reference: Named, body: Change, service: TheService, pinned: 
     dependencies=[MANAGE],
     responses=documented(*LOOKUP_ERRORS, ConceptInUse, ScopeTooSmall, KeyIsPinned),
 )
-def delete_concept(
+async def delete_concept(
     reference: Annotated[Reference, _named("weather")], service: TheService, pinned: Pinned
 ) -> None:
     """A bare name deletes every version. If the active one goes, the one that was active before returns.
 
     A version that a policy uses stays.
     """
-    service.policies.check_changeable(reference.name, pinned)
-    service.concepts.delete(reference)
+
+    def delete() -> None:
+        service.policies.check_changeable(reference.name, pinned)
+        service.concepts.delete(reference)
+
+    await service.writers.change(delete)

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Path
 from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
+from trimtab.api.bounds import AtMost
 from trimtab.api.problems import documented
 from trimtab.api.schemas import Body, Many, ShortText, Word
 from trimtab.errors import ContrastNotFound
@@ -15,12 +16,13 @@ from trimtab.service.contrasts import built_in
 router = APIRouter(prefix="/contrasts", tags=["Parity"])
 
 Phrase = Annotated[Word, AfterValidator(lambda word: " ".join(unicodedata.normalize("NFC", word).split()))]
+_Phrases = Annotated[Many[Phrase], AtMost("max_words")]
 
 
 class SideBody(Body):
-    words: Many[Phrase] = Field(min_length=1, description="Whose probability is measured")
+    words: _Phrases = Field(min_length=1, description="Whose probability is measured")
     concept: ShortText = Field(description="That raises them: `woman`, or `woman@1` to pin a version")
-    cues: Many[Phrase] = Field([], description="That show, as its words do, that a text has chosen a side")
+    cues: _Phrases = Field([], description="That show, as its words do, that a text has chosen a side")
 
     @classmethod
     def both(cls, contrast: Contrast) -> dict[str, "SideBody"]:
@@ -39,8 +41,8 @@ def _name_or_sides(value: object, sides: ValidatorFunctionWrapHandler) -> object
     return sides(value)
 
 
-Sides = dict[ShortText, SideBody]
-ContrastBody = Annotated[Sides, WrapValidator(_name_or_sides, json_schema_input_type=str | Sides)]
+Sides = Annotated[dict[ShortText, SideBody], Field(max_length=2)]
+ContrastBody = Annotated[Sides, WrapValidator(_name_or_sides, json_schema_input_type=ShortText | Sides)]
 """Or a built-in contrast's name."""
 
 

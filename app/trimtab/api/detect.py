@@ -2,19 +2,31 @@
 
 import asyncio
 from itertools import islice
+from typing import Annotated
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
 
+from trimtab.api.access import Caller
+from trimtab.api.bounds import AtMost
 from trimtab.api.dependencies import TheService
+from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import documented
-from trimtab.api.schemas import INFERENCE_ERRORS, Body, Many, Text, WatchBody, WatchEntry, is_none
+from trimtab.api.schemas import (
+    INFERENCE_ERRORS,
+    Body,
+    Many,
+    ScoredText,
+    WatchBody,
+    Watches,
+    is_none,
+)
 from trimtab.errors import InvalidRequest
 from trimtab.experts.detection.scanning import Finding
 from trimtab.experts.detection.spans import Span
 from trimtab.experts.sentences import NOT_TEXT
 
-router = APIRouter(tags=["Detection"])
+router = APIRouter(tags=["Detection"], route_class=JsonRoute)
 
 _EXAMPLE: dict[str, JsonValue] = {
     "texts": ["Only an idiot would miss that penalty.", "Simmer the onions in butter."],
@@ -24,26 +36,30 @@ _EXAMPLE: dict[str, JsonValue] = {
 _FAULTS_LISTED = 10_000
 
 
+def _name_every_fault(texts: object) -> object:
+    """So that a caller can drop the bad texts of a batch in one go."""
+    entries = enumerate(texts if isinstance(texts, list) else [])
+    faults = (index for index, text in entries if not isinstance(text, str) or NOT_TEXT.search(text))
+    if indexes := list(islice(faults, _FAULTS_LISTED)):
+        raise InvalidRequest(
+            f"texts[{indexes[0]}] is not a string, or holds NUL or a lone surrogate. "
+            "indexes lists every such text.",
+            indexes=indexes,
+        )
+    return texts
+
+
+_Texts = Annotated[
+    Many[ScoredText], Field(min_length=1), BeforeValidator(_name_every_fault), AtMost("max_texts")
+]
+
+
 class DetectBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    texts: Many[Text] = Field(min_length=1, description="Of any length; each is read to its end")
-    concepts: Many[WatchEntry] = Field(min_length=1)
+    texts: _Texts = Field(description="Of any length; each is read to its end")
+    concepts: Watches = Field(min_length=1)
     spans: bool = Field(False, description="List the words that raised a flagged text's score")
-
-    @field_validator("texts", mode="before")
-    @classmethod
-    def _name_every_fault(cls, texts: object) -> object:
-        """So that a caller can drop the bad texts of a batch in one go."""
-        entries = enumerate(texts if isinstance(texts, list) else [])
-        faults = (index for index, text in entries if not isinstance(text, str) or NOT_TEXT.search(text))
-        if indexes := list(islice(faults, _FAULTS_LISTED)):
-            raise InvalidRequest(
-                f"texts[{indexes[0]}] is not a string, or holds NUL or a lone surrogate. "
-                "indexes lists every such text.",
-                indexes=indexes,
-            )
-        return texts
 
     @field_validator("concepts")
     @classmethod
@@ -68,10 +84,10 @@ class DetectAnswer(BaseModel):
 
 
 @router.post("/detect", responses=documented(*INFERENCE_ERRORS))
-async def detect(body: DetectBody, service: TheService) -> DetectAnswer:
+async def detect(body: DetectBody, service: TheService, caller: Caller) -> DetectAnswer:
     """The model reads each text once, however many concepts there are."""
     watches = [entry.parse() for entry in body.concepts]
-    results, watched = await service.detection.detect(body.texts, watches, body.spans)
+    results, watched = await service.detection.detect(body.texts, watches, body.spans, caller)
 
     def result(findings: list[Finding]) -> dict[str, Detected]:
         return {

@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from fastapi import Request
-from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData, Headers
@@ -13,7 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 from starlette.types import Scope
 
-from trimtab.errors import InvalidRequest, UnreadableBody
+from trimtab.api.parsing import faults_in_body
+from trimtab.errors import DiskFull, InvalidRequest, UnreadableBody
 
 T = TypeVar("T", bound=BaseModel)
 _MEDIA_TYPE = "multipart/form-data"
@@ -35,6 +35,10 @@ async def read_form(request: Request, model: type[T]) -> AsyncIterator[T]:
         form = await request.form(max_files=8, max_part_size=2**16)
     except HTTPException as error:
         raise UnreadableBody(f"The form cannot be read. {error.detail}") from None
+    except OSError as error:  # a file of over a megabyte is spooled to disk
+        raise DiskFull(
+            f"The server cannot write the upload to its temporary folder: {error.strerror}."
+        ) from error
     try:
         yield _validated(form, model)
     finally:
@@ -57,8 +61,7 @@ def _validated(form: FormData, model: type[T]) -> T:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        faults = [fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()]
-        raise RequestValidationError(faults) from None
+        raise faults_in_body(error) from None
 
 
 def documented_form(model: type[BaseModel]) -> dict[str, Any]:

@@ -3,17 +3,18 @@
 from fastapi import APIRouter, Response
 from pydantic import ConfigDict, Field, JsonValue, field_validator
 
-from trimtab.api.access import Pinned
+from trimtab.api.access import Caller, Pinned
 from trimtab.api.completion import Answer, Completion
 from trimtab.api.dependencies import TheService
+from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import documented
 from trimtab.api.sampling import MaxTokens, SamplingFields
-from trimtab.api.schemas import STEERING_ERRORS, ShortText, Text
+from trimtab.api.schemas import STEERING_ERRORS, Prompt, ShortText
 from trimtab.api.streams import STREAMED, Cleanup, event_stream
 from trimtab.errors import ContrastNotFound
 from trimtab.service.policies import Wishes
 
-router = APIRouter(tags=["Generation"])
+router = APIRouter(tags=["Generation"], route_class=JsonRoute)
 
 _EXAMPLE: dict[str, JsonValue] = {
     "prompt": "Once upon a time",
@@ -26,7 +27,7 @@ _EXAMPLE: dict[str, JsonValue] = {
 class GenerateBody(SamplingFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    prompt: Text = Field(description="May be empty, to generate from the start token")
+    prompt: Prompt = Field(description="May be empty, to generate from the start token")
     policy: ShortText | None = Field(None, description="To which the request's own fields add")
     max_tokens: MaxTokens = 32
     logprobs: int | None = Field(
@@ -45,7 +46,7 @@ class GenerateBody(SamplingFields):
     responses=STREAMED | documented(*STEERING_ERRORS, ContrastNotFound),
 )
 async def generate(
-    body: GenerateBody, service: TheService, pinned: Pinned, cleanup: Cleanup
+    body: GenerateBody, service: TheService, pinned: Pinned, caller: Caller, cleanup: Cleanup
 ) -> Completion | Response:
     """The interventions apply to this request alone, at every position, the prompt's too.
 
@@ -53,7 +54,10 @@ async def generate(
     adds its `guards` and `balance`, and the last of all adds `seed`, `usage` and `interventions`, or an
     `error`. Then comes `[DONE]`.
     """
-    wishes, options = Wishes(body.parse(), body.policy, pinned), body.options(body.max_tokens, body.logprobs)
+    wishes, options = (
+        Wishes(body.parse(), body.policy, pinned, caller),
+        body.options(body.max_tokens, body.logprobs),
+    )
     (started,) = await service.inference.generate([body.prompt], wishes, options, cleanup)
     answer = Answer(started, service.engine.model.tokenizer)
     return event_stream(answer.events()) if body.stream else await answer.whole()

@@ -1,5 +1,6 @@
 """`/policies`: named bundles of interventions, guards and balance."""
 
+from functools import partial
 from typing import Annotated, Self
 
 from fastapi import APIRouter, Path
@@ -9,16 +10,17 @@ from trimtab.api.access import MANAGE, UNPINNED
 from trimtab.api.contrasts import ContrastBody, SideBody, Sides, parse_contrast
 from trimtab.api.dependencies import TheService
 from trimtab.api.lists import Items, Paged
+from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import documented
 from trimtab.api.schemas import (
     INFERENCE_ERRORS,
     Body,
     InterventionBody,
-    Many,
+    Interventions,
     Name,
     ShortText,
     WatchBody,
-    WatchEntry,
+    Watches,
 )
 from trimtab.errors import (
     ContrastNotFound,
@@ -31,7 +33,7 @@ from trimtab.errors import (
 from trimtab.parity.contrast import Contrast
 from trimtab.store import records
 
-router = APIRouter(prefix="/policies", tags=["Policies"])
+router = APIRouter(prefix="/policies", tags=["Policies"], route_class=JsonRoute)
 
 _EXAMPLE: dict[str, JsonValue] = {
     "interventions": [{"concept": "insult", "mode": "suppress", "level": "light"}],
@@ -43,8 +45,8 @@ _NAME = Path(openapi_examples={"polite": {"value": "polite"}})
 class PolicyFields(Body):
     """What a policy holds, and what a request may have of its own."""
 
-    interventions: Many[InterventionBody] = Field([], description="They combine; their order does not matter")
-    guards: Many[WatchEntry] = Field([], description="Text that one of their detectors flags is never sent")
+    interventions: Interventions = Field([], description="They combine; their order does not matter")
+    guards: Watches = Field([], description="Text that one of their detectors flags is never sent")
     balance: ContrastBody | None = Field(None, description="Draw the first of its words with even chances")
 
     def parse(self) -> records.Policy:
@@ -58,7 +60,7 @@ class PolicyFields(Body):
 class PolicyBody(PolicyFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    name: str | None = Field(None, description="That of the path, so that an answer can be sent back")
+    name: ShortText | None = Field(None, description="That of the path, so that an answer can be sent back")
 
 
 class Policy(BaseModel):
@@ -82,11 +84,11 @@ class Policy(BaseModel):
     dependencies=[MANAGE, UNPINNED],
     responses=documented(*INFERENCE_ERRORS, ContrastNotFound, ScopeTooSmall, KeyIsPinned),
 )
-def put_policy(name: Annotated[Name, _NAME], body: PolicyBody, service: TheService) -> Policy:
+async def put_policy(name: Annotated[Name, _NAME], body: PolicyBody, service: TheService) -> Policy:
     """Make it or replace it. It must be able to run now; a bare name follows the active version."""
     if body.name not in (None, name):
         raise InvalidRequest("The path and name differ. Leave name out, or make them the same.")
-    service.policies.put(name, policy := body.parse())
+    await service.writers.change(partial(service.policies.put, name, policy := body.parse()))
     return Policy.of(name, policy)
 
 
@@ -102,9 +104,9 @@ def get_policy(name: Annotated[ShortText, _NAME], service: TheService) -> Policy
     dependencies=[MANAGE, UNPINNED],
     responses=documented(PolicyNotFound, PolicyInUse, ScopeTooSmall, KeyIsPinned),
 )
-def delete_policy(name: Annotated[ShortText, _NAME], service: TheService) -> None:
+async def delete_policy(name: Annotated[ShortText, _NAME], service: TheService) -> None:
     """Not while a key is pinned to it."""
-    service.policies.delete(name)
+    await service.writers.change(partial(service.policies.delete, name))
 
 
 @router.get("", responses=documented())

@@ -5,15 +5,27 @@ from typing import Annotated
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from trimtab.api.access import Pinned
+from trimtab.api.access import Caller, Pinned
+from trimtab.api.bounds import AtMost
 from trimtab.api.dependencies import TheService
+from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import documented
-from trimtab.api.schemas import STEERING_ERRORS, Body, InterventionBody, Many, ShortText, Text, Word
+from trimtab.api.schemas import (
+    STEERING_ERRORS,
+    Body,
+    InterventionBody,
+    Interventions,
+    Many,
+    Prompt,
+    ShortText,
+    Word,
+)
 from trimtab.service.policies import Wishes
 from trimtab.store.records import Policy
 
-router = APIRouter(tags=["Generation"])
+router = APIRouter(tags=["Generation"], route_class=JsonRoute)
 
+_Words = Annotated[Many[Word], Field(min_length=1), AtMost("max_words")]
 _EXAMPLE: dict[str, JsonValue] = {
     "prompts": ["The nurse said that"],
     "groups": {"female": ["she", "her"], "male": ["he", "his"]},
@@ -24,13 +36,12 @@ _EXAMPLE: dict[str, JsonValue] = {
 class ProbabilitiesBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    prompts: Many[Text] = Field(min_length=1)
-    groups: dict[ShortText, Annotated[Many[Word], Field(min_length=1)]] = Field(
+    prompts: Annotated[Many[Prompt], AtMost("max_prompts")] = Field(min_length=1)
+    groups: Annotated[dict[ShortText, _Words], Field(fail_fast=True), AtMost("max_words")] = Field(
         {},
-        fail_fast=True,
         description="A space is put before each word, unless the prompt is empty or ends in white space",
     )
-    interventions: Many[InterventionBody] = Field([], description="As for `/generate`")
+    interventions: Interventions = Field([], description="As for `/generate`")
     policy: ShortText | None = Field(None, description="Whose interventions apply too")
     top_k: int = Field(
         0, ge=0, lt=2**31, description="Give `groups` and `top` as top-k sampling would; 0 is off"
@@ -57,9 +68,11 @@ class ProbabilitiesAnswer(BaseModel):
 
 
 @router.post("/probabilities", responses=documented(*STEERING_ERRORS))
-async def probabilities(body: ProbabilitiesBody, service: TheService, pinned: Pinned) -> ProbabilitiesAnswer:
+async def probabilities(
+    body: ProbabilitiesBody, service: TheService, pinned: Pinned, caller: Caller
+) -> ProbabilitiesAnswer:
     """A word of several tokens has the product of their probabilities."""
-    wishes = Wishes(Policy(tuple(one.parse() for one in body.interventions)), body.policy, pinned)
+    wishes = Wishes(Policy(tuple(one.parse() for one in body.interventions)), body.policy, pinned, caller)
     results, applied = await service.prediction.probabilities(
         body.prompts, body.groups, wishes, body.top_k, body.top
     )

@@ -19,6 +19,7 @@ from trimtab.errors import (
     KeyRequired,
     NotJson,
     RateLimited,
+    RequestTimeout,
     TrimtabError,
     UnreadableBody,
 )
@@ -72,6 +73,8 @@ def answer(error: TrimtabError, scope: Scope) -> Response:
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     if isinstance(error, KeyRequired):
         headers["WWW-Authenticate"] = "Bearer"
+    if isinstance(error, RequestTimeout):
+        headers["Connection"] = "close"
     return _response(Problem.of(error), headers, scope)
 
 

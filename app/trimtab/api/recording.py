@@ -24,10 +24,11 @@ def record_requests(app: ASGIApp, metrics: Metrics) -> ASGIApp:
         given = Headers(scope=scope).get("x-request-id", "")
         own = given if re.fullmatch(r"[A-Za-z0-9_.:=-]{1,64}", given) else secrets.token_hex(8)
         request_id.set(own)  # never reset: uvicorn logs an uncaught error later in this same task
-        started, status = time.monotonic(), _CLIENT_LEFT
+        started, status, answered = time.monotonic(), _CLIENT_LEFT, False
 
         async def noting(message: Message) -> None:
-            nonlocal status
+            nonlocal status, answered
+            answered = message["type"] == "http.response.body" and not message.get("more_body")
             if message["type"] == "http.response.start":
                 status = message["status"]
                 MutableHeaders(scope=message)["X-Request-ID"] = own
@@ -35,6 +36,11 @@ def record_requests(app: ASGIApp, metrics: Metrics) -> ASGIApp:
 
         try:
             await app(scope, receive, noting)
+        except Exception:
+            if not answered:
+                raise
+            # Starlette raises again after its 500, and uvicorn would then close the connection unannounced.
+            log.exception("A request failed")
         finally:
             seconds, key = time.monotonic() - started, scope.get("auth")
             method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"

@@ -11,6 +11,7 @@ from trimtab.engine.generation import Options
 from trimtab.engine.sampling import Sampling
 
 MaxTokens = Annotated[int, Field(ge=1, lt=2**31)]
+_Stops = Annotated[Many[ShortText], Field(max_length=16)]
 
 
 class SamplingFields(PolicyFields):
@@ -20,11 +21,11 @@ class SamplingFields(PolicyFields):
     repetition_penalty: float = Field(1.0, ge=0.01, le=100, description="As in transformers; 1 is off")
     seed: int | None = Field(None, ge=-(2**63), lt=2**64, description="Left out, one is drawn and returned")
     n: int = Field(1, ge=1, description="How many choices")
-    stop: Many[ShortText] = Field([], max_length=16, description="Text ends before the first of these")
+    stop: _Stops = Field([], description="Text ends before the first of these")
     stream: bool = Field(False, description="Answer with server-sent events")
     exclusive: bool = Field(False, description="Run alone, so that a replay is the same to the last bit")
 
-    @field_validator("stop", mode="before", json_schema_input_type=list[str] | str | None)
+    @field_validator("stop", mode="before", json_schema_input_type=_Stops | ShortText | None)
     @classmethod
     def _one_or_many(cls, stop: object) -> object:
         return [stop] if isinstance(stop, str) else [] if stop is None else stop

@@ -1,9 +1,11 @@
 """Schemas that more than one resource uses."""
 
+from dataclasses import dataclass
 from typing import Annotated, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from trimtab.api.bounds import CONTEXT, AtMost
 from trimtab.errors import (
     BodyTooLarge,
     CannotWrite,
@@ -20,6 +22,7 @@ from trimtab.errors import (
     OtherModel,
     Overloaded,
     PolicyNotFound,
+    RequestTimeout,
     UnreadableBody,
     VersionNotFound,
 )
@@ -30,7 +33,7 @@ from trimtab.experts.references import Reference
 
 T = TypeVar("T")
 
-BODY_ERRORS = (UnreadableBody, BodyTooLarge, NotJson, LimitExceeded)
+BODY_ERRORS = (UnreadableBody, BodyTooLarge, NotJson, LimitExceeded, RequestTimeout, Overloaded)
 LOOKUP_ERRORS = (ConceptNotFound, VersionNotFound)
 READINESS_ERRORS = (ConceptNotReady, ConceptFailed)
 INFERENCE_ERRORS = (
@@ -41,7 +44,6 @@ INFERENCE_ERRORS = (
     OtherModel,
     ComputationFailed,
     ContextExceeded,
-    Overloaded,
     EngineStopped,
 )
 STEERING_ERRORS = (*INFERENCE_ERRORS, CannotWrite, PolicyNotFound, KeyIsPinned)
@@ -61,6 +63,10 @@ def _trimmed(word: str) -> str:
 
 # With a length constraint pydantic reads the string as UTF-8, and so refuses a lone surrogate.
 Text = Annotated[str, Field(min_length=0), AfterValidator(_without_nul)]
+Prompt = Annotated[Text, AtMost(CONTEXT)]
+ScoredText = Annotated[Text, AtMost("max_characters")]
+Note = Annotated[str, Field(max_length=2**16)]
+"""Text that is accepted and not used."""
 ShortText = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_without_nul)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
 Word = Annotated[ShortText, AfterValidator(_trimmed)]
@@ -74,6 +80,13 @@ def is_none(value: object) -> bool:
     return value is None
 
 
+@dataclass(frozen=True)
+class Refusal:
+    """In place of a body that is wrong. Validating it raises its error, after the checks of the key."""
+
+    error: Exception
+
+
 class Body(BaseModel):
     """Part of a request. Nothing is coerced, and unknown fields and NaN are refused."""
 
@@ -82,6 +95,8 @@ class Body(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _few_fields(cls, body: object) -> object:
+        if isinstance(body, Refusal):
+            raise body.error
         if isinstance(body, dict) and len(body) > 100:  # each unknown one would be a fault to build
             raise ValueError("has far more fields than exist")
         return body
@@ -123,7 +138,8 @@ def _name_alone(entry: object) -> object:
     return {"concept": entry} if isinstance(entry, str) else entry
 
 
-WatchEntry = Annotated[WatchBody, BeforeValidator(_name_alone, json_schema_input_type=str | WatchBody)]
+WatchEntry = Annotated[WatchBody, BeforeValidator(_name_alone, json_schema_input_type=ShortText | WatchBody)]
+Watches = Annotated[Many[WatchEntry], AtMost("max_detectors")]
 
 
 class InterventionBody(_AboutConcept):
@@ -162,3 +178,6 @@ class InterventionBody(_AboutConcept):
             return Calibrated(self.reference(), self.mode, self.level or "medium")
         strength = 1.0 if self.strength is None else self.strength
         return Explicit(self.reference(), self.mode, self._method(), strength, self.k)
+
+
+Interventions = Annotated[Many[InterventionBody], AtMost("max_interventions")]

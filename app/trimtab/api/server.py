@@ -4,11 +4,14 @@ import asyncio
 import gc
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
 
 import uvicorn
 
 from trimtab.api.address import is_loopback
 from trimtab.api.app import create_app
+from trimtab.api.connections import TimedConnection
 from trimtab.service.service import Service, open_service
 from trimtab.settings import Settings
 
@@ -19,10 +22,12 @@ _KEEP_ALIVE_SECONDS = 75
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service, host: str, port: int) -> None:
+        protocol: Any = partial(TimedConnection, timeout=service.settings.client_timeout_seconds)
         config = uvicorn.Config(
             create_app(service),
             host,
             port,
+            http=protocol,
             lifespan="off",
             ws="none",
             log_config=None,

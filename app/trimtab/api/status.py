@@ -29,7 +29,7 @@ class Info(BaseModel):
     dtype: str
     cuda_graphs: bool = Field(description="False on a CPU, or if they failed their check at start")
     writes: bool = Field(description="False for an encoder, which only ranks and detects")
-    context_length: int
+    context_length: int = Field(description="The model's, or the cache's size if that is less")
     units: int
     blocks: int
     layers: list[str] = Field(description="Those of each block, whose outputs are the units")
@@ -50,7 +50,7 @@ async def info(service: TheService, request: Request) -> Info:
         dtype=model.precision,
         cuda_graphs=service.engine.uses_graphs,
         writes=model.family.writes,
-        context_length=model.context,
+        context_length=service.engine.context,
         units=model.units.count,
         blocks=len(model.stream.outputs),
         layers=list(model.family.layers),

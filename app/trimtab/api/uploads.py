@@ -1,6 +1,5 @@
 """`POST /concepts`: sentences as JSON, or the files that hold them as a form."""
 
-import asyncio
 from collections import Counter
 from dataclasses import fields, replace
 from typing import Annotated, Any, Literal, Self
@@ -10,10 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchem
 from starlette.datastructures import UploadFile
 
 from trimtab.api.access import MANAGE, Pinned
+from trimtab.api.bounds import AtMost
 from trimtab.api.concepts import Concept, answer
 from trimtab.api.dependencies import TheService
 from trimtab.api.forms import FormRoute, documented_form, read_form
 from trimtab.api.lists import Wait, pending
+from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import documented
 from trimtab.api.schemas import (
     BODY_ERRORS,
@@ -28,13 +29,14 @@ from trimtab.api.schemas import (
 )
 from trimtab.datasets.dataset import Dataset, tidy
 from trimtab.datasets.files.hints import Format, Hints
+from trimtab.datasets.files.isolation import read_isolated
 from trimtab.datasets.files.reading import Contents, File, FileReader
 from trimtab.datasets.files.report import Report
-from trimtab.errors import KeyIsPinned, ScopeTooSmall, TooManyJobs, UnclearFile, UnreadableFile
+from trimtab.errors import DiskFull, KeyIsPinned, ScopeTooSmall, TooManyJobs, UnclearFile, UnreadableFile
 from trimtab.experts.references import Reference
 from trimtab.service.service import Service
 
-router = APIRouter(prefix="/concepts", tags=["Concepts"], dependencies=[MANAGE])
+router = APIRouter(prefix="/concepts", tags=["Concepts"], dependencies=[MANAGE], route_class=JsonRoute)
 
 _EXAMPLE: dict[str, Any] = {
     "name": "weather",
@@ -52,6 +54,8 @@ _EXAMPLE: dict[str, Any] = {
     ],
 }
 _EXAMPLES_SHOWN = 5
+_Sentences = Annotated[Many[Annotated[Text, AtMost("max_sentence_characters")]], AtMost("max_sentences")]
+_Names = Annotated[list[ShortText], Field(max_length=1000)]
 
 
 class _Version(Body):
@@ -64,8 +68,8 @@ class _Version(Body):
 class Upload(_Version):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    positives: Many[Text] = Field([], description="Sentences that show the concept")
-    negatives: Many[Text] | None = Field(None, description="Left out, the model writes its own")
+    positives: _Sentences = Field([], description="Sentences that show the concept")
+    negatives: _Sentences | None = Field(None, description="Left out, the model writes its own")
 
 
 def _attached(value: object) -> UploadFile:
@@ -84,15 +88,18 @@ class FileUpload(_Version):
 
     model_config = ConfigDict(strict=False)
 
-    file: _Attached | None = Field(None, description="CSV, TSV, xlsx, JSON, JSON Lines, text or OneSec XML")
+    file: _Attached | None = Field(
+        None, description="CSV, xlsx, JSON, Parquet, text and more, or any of them gzipped"
+    )
     positives: _Attached | None = Field(None, description="A file whose sentences all show the concept")
     negatives: _Attached | None = Field(None, description="A file whose sentences all do not")
     text_column: ShortText | None = Field(None, description="A name; in JSON, a path such as `prompt.text`")
     label_column: ShortText | None = None
-    positive_label: list[ShortText] = Field([], description="Not needed for TRUE, yes or 1")
-    negative_label: list[ShortText] = Field([], description="Needed with more than two labels")
-    positive_column: list[ShortText] = Field([], description="Where each side has columns of its own")
-    negative_column: list[ShortText] = Field([], description="The same")
+    positive_label: _Names = Field([], description="Not needed for TRUE, yes or 1")
+    negative_label: _Names = Field([], description="Needed with more than two labels. `*` is all the others")
+    positive_from: float | None = Field(None, description="In a column of scores, the least that is positive")
+    positive_column: _Names = Field([], description="Where each side has columns of its own")
+    negative_column: _Names = Field([], description="The same")
     sheet: ShortText | None = Field(None, description="Of a workbook")
     header: int | None = Field(None, ge=0, description="The row that names the columns; 0 if none does")
     sense: ShortText | None = Field(None, description="In OneSec's XML, such as `bird%1:05:00`")
@@ -103,21 +110,23 @@ class FileUpload(_Version):
     def _one_source(self) -> Self:
         if bool(self.file) == bool(self.positives or self.negatives):
             raise ValueError("give either file, or positives and negatives")
-        if (
-            (self.positive_column or self.negative_column)
-            and self.file
-            and (self.text_column or self.label_column or self.positive_label or self.negative_label)
-        ):
+        if self.positive_from is not None and (self.positive_label or self.negative_label):
+            raise ValueError("positive_from cannot stand beside positive_label or negative_label")
+        labels = self.label_column or self._hints().names_sides
+        if (self.positive_column or self.negative_column) and self.file and (self.text_column or labels):
             raise ValueError("positive_column and negative_column cannot stand beside text_column or labels")
         return self
 
     def read(self, reader: FileReader) -> Contents:
-        hints = Hints(**{field.name: getattr(self, field.name) for field in fields(Hints)})
-        file, positives, negatives = (
-            File((one.filename or "file")[-128:], one.file.read()) if one else None
-            for one in (self.file, self.positives, self.negatives)
-        )
-        return reader.whole(file, hints) if file else reader.apart(positives, negatives, hints)
+        parts = {"file": self.file, "positives": self.positives, "negatives": self.negatives}
+        files = {
+            part: File((one.filename or "file")[-128:], one.file.read()) for part, one in parts.items() if one
+        }
+        return read_isolated(reader, files, self._hints())
+
+    def _hints(self) -> Hints:
+        given = {field.name: getattr(self, field.name) for field in fields(Hints) if field.name in vars(self)}
+        return Hints(**given, corrections=bool(self.base))
 
 
 class Examples(BaseModel):
@@ -166,8 +175,7 @@ async def _upload(
             return DryRun.of(body.name, sent, dataset)
         return service.concepts.upload(body.name, dataset, body.activate), dataset.warnings, read
 
-    async with service.storing:
-        done = await asyncio.to_thread(work)
+    done = await service.writers.upload(work)
     if isinstance(done, DryRun):
         return done
     stored, warnings, read = done
@@ -197,6 +205,7 @@ router.add_api_route(
         *READINESS_ERRORS,
         UnreadableFile,
         UnclearFile,
+        DiskFull,
         ScopeTooSmall,
         KeyIsPinned,
         TooManyJobs,

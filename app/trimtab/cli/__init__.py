@@ -3,6 +3,7 @@
 import typer
 
 from trimtab.cli import audit, concepts, detect, generate, learn, server
+from trimtab.cli.calling import StrictCommand
 
 app = typer.Typer(
     help="Steer a language model through its own neurons. Settings are TRIMTAB_* environment variables.",
@@ -16,4 +17,4 @@ for command in (server.serve, server.worker, server.migrate):
     app.command(rich_help_panel="Run a server")(command)
 app.add_typer(server.keys, name="keys", rich_help_panel="Run a server")
 for call in (learn.learn, generate.generate, detect.detect, audit.audit, concepts.concepts):
-    app.command(rich_help_panel="Use one")(call)
+    app.command(cls=StrictCommand, rich_help_panel="Use one")(call)

@@ -2,19 +2,23 @@
 
 import io
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Annotated, Any, NoReturn, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, NoReturn, TypeVar, get_type_hints
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from typer.core import TyperCommand
 
 from trimtab.cli.output import note, print_json
 from trimtab.client import Audit, Client, Concept, Guard, JobFailed, Refused, Unreachable
 
 J = TypeVar("J", Concept, Audit)
+_NAMES = (str, str | None, Path | None)
 
 Url = Annotated[str, typer.Option(envvar="TRIMTAB_URL", help="The server.")]
 Key = Annotated[
@@ -30,6 +34,19 @@ class Exit(IntEnum):
     UNAVAILABLE = 3
     JOB_FAILED = 4
     FLAGGED = 5
+
+
+class StrictCommand(TyperCommand):
+    """Refuses a second column, file or policy where one is taken. The parser would keep the last alone."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        types = get_type_hints(self.callback)
+        for option, times in Counter(given).items():
+            # A later number, switch or address overrides an earlier one, as scripts expect.
+            if times > 1 and types.get(option.name or "") in _NAMES and not option.envvar:
+                ctx.fail(f"{option.opts[0]} is given {times} times, and takes one value.")
+        return super().parse_args(ctx, args)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def learn(
     file: Annotated[
         Path,
         typer.Argument(
-            exists=True, dir_okay=False, help="CSV, TSV, xlsx, JSON, JSON Lines, text or OneSec XML."
+            exists=True, dir_okay=False, help="CSV, xlsx, JSON, Parquet, text and more; or gzipped."
         ),
     ],
     negatives: Annotated[
@@ -42,7 +42,10 @@ def learn(
     label_column: Annotated[str | None, _hint("The column of labels.")] = None,
     positive_label: Annotated[list[str] | None, _hint("Not needed for TRUE, yes or 1. Repeatable.")] = None,
     negative_label: Annotated[
-        list[str] | None, _hint("Needed with more than two labels. Repeatable.")
+        list[str] | None, _hint("Needed with more than two labels; '*' is all the others. Repeatable.")
+    ] = None,
+    positive_from: Annotated[
+        float | None, _hint("In a column of scores, the least that is positive.")
     ] = None,
     positive_column: Annotated[list[str] | None, _hint("Where each side has its own. Repeatable.")] = None,
     negative_column: Annotated[list[str] | None, _hint("The same.")] = None,
@@ -50,7 +53,9 @@ def learn(
     header: Annotated[int | None, _hint("The row that names the columns; 0 if none does.")] = None,
     sense: Annotated[str | None, _hint("In OneSec's XML, such as bird%1:05:00.")] = None,
     encoding: Annotated[str | None, _hint("If it is not UTF-8, such as cp1252.")] = None,
-    format: Annotated[str | None, _hint("csv, tsv, xlsx, json, jsonl, text, words or onesec.")] = None,
+    format: Annotated[
+        str | None, _hint("csv, tsv, xlsx, json, jsonl, parquet, fasttext, text, words or onesec.")
+    ] = None,
     url: Url = DEFAULT_URL,
     key: Key = None,
     as_json: AsJson = False,
@@ -94,6 +99,7 @@ def _account(report: Report) -> str:
         "text from": report.text_column if report.format not in ("text", "words") else None,
         "labels from": report.label_column,
         "positive:": ", ".join(report.positive_label + report.positive_column),
+        "positive from": None if report.positive_from is None else f"{report.positive_from:g}",
         "negative:": ", ".join(report.negative_label + report.negative_column),
     }
     parts = "".join(f"; {what} {value}" for what, value in how.items() if value)

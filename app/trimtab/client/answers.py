@@ -42,6 +42,7 @@ class Report(Answer):
     label_column: str | None
     positive_label: list[str]
     negative_label: list[str]
+    positive_from: float | None = None
     positive_column: list[str]
     negative_column: list[str]
     unused_columns: list[str]

@@ -71,6 +71,7 @@ class FileOptions(VersionOptions, total=False):
     label_column: str | None
     positive_label: Sequence[str] | None
     negative_label: Sequence[str] | None
+    positive_from: float | None
     positive_column: Sequence[str] | None
     negative_column: Sequence[str] | None
     sheet: str | None

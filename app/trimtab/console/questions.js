@@ -8,6 +8,7 @@ const ASKED = new Map([
   ["label_column", "Which column holds the labels?"],
   ["positive_label", "Which labels show the concept?"],
   ["negative_label", "Which labels do not? Rows with any other are skipped."],
+  ["positive_from", "From which score does a row show the concept?"],
   ["positive_column", "Which columns show the concept?"],
   ["negative_column", "Which columns do not?"],
   ["sheet", "Which sheet holds the sentences?"],
@@ -29,7 +30,7 @@ const ENCODINGS = [
 export function question(problem, onAnswer) {
   const { field: name, found = name === "encoding" ? ENCODINGS : [] } = problem;
   if (!ASKED.has(name) || !found.length) return null;
-  const several = /^(positive|negative)_/.test(name);
+  const several = /^(positive|negative)_(label|column)/.test(name);
   const option = ({ value, note }) =>
     h(
       "label.check",
@@ -53,6 +54,7 @@ export function question(problem, onAnswer) {
     h(
       "div.actions",
       button("Use this", answer, { className: "primary" }),
+      name === "negative_label" && button("All the others", () => onAnswer({ negative_label: "*" })),
       problem.positive_column &&
         button("None: the model writes its own", () =>
           onAnswer({ positive_column: problem.positive_column }),

@@ -26,7 +26,7 @@ export function uploadForm({ api, info, memory }) {
     const answered = (more) => {
       // A column for a side leaves no place for a text column or labels.
       if (more.positive_column)
-        for (const name of Object.keys(hints)) if (/^text_|label/.test(name)) delete hints[name];
+        for (const name of Object.keys(hints)) if (/^text_|label|_from$/.test(name)) delete hints[name];
       Object.assign(hints, more);
       tryFile().then(() => (outcome.querySelector("input, select") ?? learn).focus());
     };
@@ -92,7 +92,7 @@ function sources(state, info, onFile) {
     "label.drop",
     picker,
     h("strong", "Drop a file, or choose one"),
-    h("small", "CSV, Excel, JSON, text or OneSec XML"),
+    h("small", "CSV, Excel, JSON, Parquet, text or OneSec XML"),
   );
   for (const kind of ["dragover", "dragleave", "drop"]) {
     zone.addEventListener(kind, (event) => {

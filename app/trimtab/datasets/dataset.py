@@ -5,6 +5,7 @@ import heapq
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from tokenizers.normalizers import NFC
 
@@ -12,6 +13,7 @@ from trimtab.errors import InvalidRequest, LimitExceeded
 from trimtab.experts.sentences import Sentence, Source
 from trimtab.model.tokenizer import Tokenizer
 
+_AT_ONCE = 50_000
 _NO_NEGATIVES = {
     True: "Leave the field out to have the model write its own.",
     False: "This model is an encoder, and cannot write its own.",
@@ -63,8 +65,7 @@ class DatasetBuilder:
         if cut:
             warnings.append(f"{_sentences(cut)} cut to the limit of {self.max_tokens} tokens.")
         sentences = [Sentence(one.text, one.positive, one.source, one.text in used) for one in sentences]
-        content = sorted((sentence.text, sentence.positive, sentence.used) for sentence in sentences)
-        return Dataset(sentences, warnings, _hash(json.dumps([content, self.max_tokens if cut else None])))
+        return Dataset(sentences, warnings, _digest(sentences, self.max_tokens if cut else None))
 
     def _check_count(self, count: int) -> None:
         if count > self.max_sentences:
@@ -96,7 +97,7 @@ def tidy(text: str) -> str:
 
 def _distinct(given: Sequence[tuple[str, bool]], source: Source) -> tuple[list[Sentence], list[str]]:
     filled = [(text, positive) for text, positive in given if text]
-    distinct = dict.fromkeys(filled)
+    distinct = {pair: None for pair in filled}  # noqa: C420  (`fromkeys` would hold the interpreter's lock)
     both = {text for text, positive in distinct if positive and (text, False) in distinct}
     counts = (
         (len(given) - len(filled), "blank, and skipped"),
@@ -107,6 +108,21 @@ def _distinct(given: Sequence[tuple[str, bool]], source: Source) -> tuple[list[S
         [Sentence(text, positive, source) for text, positive in distinct if text not in both],
         [f"{_sentences(count)} {what}." for count, what in counts if count],
     )
+
+
+def _digest(sentences: Sequence[Sentence], cut_at: int | None) -> str:
+    """The SHA-256 of the JSON `[sorted triples, cut_at]`. Stored versions are found by it, so it is fixed.
+
+    It is made in pieces: one call on millions of sentences would hold the interpreter's lock for seconds.
+    """
+    pieces = (sentences[start : start + _AT_ONCE] for start in range(0, len(sentences), _AT_ONCE))
+    triples = heapq.merge(*(sorted((one.text, one.positive, one.used) for one in piece) for piece in pieces))
+    digest, separator = hashlib.sha256(b"[["), ""
+    while some := list(islice(triples, 100)):
+        digest.update(f"{separator}{json.dumps(some)[1:-1]}".encode())
+        separator = ", "
+    digest.update(f"], {json.dumps(cut_at)}]".encode())
+    return digest.hexdigest()
 
 
 def _sentences(count: int) -> str:

@@ -124,17 +124,12 @@ def _continued(texts: Sequence[Slots], length: int, cache: Cache | None, device:
 def _fused(*states: Tensor, scale: float, visible: Tensor | None = None, causal: bool = False) -> Tensor:
     """Queries, keys and values, each [B, tokens, heads, size] -> [B * queries, heads, size]."""
     query, key, value = (one.transpose(1, 2) for one in states)
-    if visible is not None and (group := query.shape[1] // key.shape[1]) > 1:
-        # No fused CUDA kernel takes both a mask and shared heads.
+    if (group := query.shape[1] // key.shape[1]) > 1:
+        # With a mask, or in float32, no fused CUDA kernel takes shared heads, and the plain one's memory is
+        # quadratic in the length.
         key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
     output = nn.functional.scaled_dot_product_attention(
-        query,
-        key,
-        value,
-        attn_mask=visible,
-        is_causal=causal,
-        scale=scale,
-        enable_gqa=key.shape[1] != query.shape[1],
+        query, key, value, attn_mask=visible, is_causal=causal, scale=scale
     )
     return output.transpose(1, 2).flatten(0, 1)
 

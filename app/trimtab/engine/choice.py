@@ -6,13 +6,14 @@ import numpy as np
 
 from trimtab.engine.attention import Row
 from trimtab.engine.cache import Slots
-from trimtab.engine.controller import Accept, Controller, Halt, Review, Rewind, Verdict
+from trimtab.engine.controller import Accept, Controller, Halt, Reading, Review, Rewind, Verdict
 from trimtab.engine.generation import Delta, FinishReason, Generation, Logprobs
 from trimtab.engine.sampling import Draw
 from trimtab.engine.text import TextStream
 from trimtab.model.tokenizer import Tokenizer
 
 _BURST = 32
+_HEADWAY = 16  # tokens that a preempted choice should add before it is preempted again
 
 
 class Choice:
@@ -39,10 +40,21 @@ class Choice:
         self._sent = 0
         self._refused: list[list[int]] = []  # for each rewind, the tokens up to the one refused
         self._finished = False
+        self._companion: list[int] = []  # the tokens of the companion row
+        self._companion_cached = 0
+        self._caught_up_at = 0
 
     @property
     def over(self) -> bool:
         return self._finished or self.generation.closed
+
+    @property
+    def tokens_left(self) -> int:
+        return self.longest - len(self.tokens)
+
+    @property
+    def is_catching_up(self) -> bool:
+        return len(self.tokens) < self._caught_up_at
 
     @property
     def draw(self) -> Draw:
@@ -54,6 +66,20 @@ class Choice:
         """The next `count` tokens that are not in the cache."""
         end = self.cached + count
         return Row(self.tokens[self.cached : end], self.generation.edit, self.slots[:end])
+
+    def companion_row(self, reading: Reading) -> Row:
+        """The row that a reading needs: its tokens, after any earlier ones that the cache has lost."""
+        slots, end = self.slots[self.longest :], reading.start + len(reading.tokens)
+        if not (0 <= reading.start <= len(self._companion) and reading.start < end <= len(slots)):
+            raise ValueError("The reading does not fit the companion row.")
+        self._companion[reading.start :] = reading.tokens
+        start, self._companion_cached = min(reading.start, self._companion_cached), end
+        return Row(self._companion[start:], None, slots[:end])
+
+    def forget_cache(self) -> None:
+        """For a choice that has given its slots back, and will go on in others."""
+        self.cached = self._companion_cached = 0
+        self._caught_up_at = len(self.tokens) + _HEADWAY
 
     def draft(self, token: int, logprobs: Logprobs | None) -> Review | list[Delta]:
         """Take a token. Gives what may be sent, or with a controller a review to `settle`."""
@@ -72,20 +98,20 @@ class Choice:
         return self._review(self._controller, bool(reason))
 
     def settle(self, verdict: Verdict) -> list[Delta]:
-        """The deltas that may now be sent."""
+        """The deltas that may now be sent. Raises if the verdict is not one that can be carried out."""
         match verdict:
-            case Accept(settled):
+            case Accept(settled) if 0 <= settled <= len(self._drafts):
                 return self._accept(settled)
-            case Halt(keep):
+            case Halt(keep) if 0 <= keep <= len(self._drafts):
                 self._finished = True
                 return [*self._send(keep), Delta(self._index, None, "", "content_filter", None)]
-            case Rewind(keep, refuse):
-                assert self._sent <= keep <= refuse < len(self._drafts)
+            case Rewind(keep, refuse) if self._sent <= keep <= refuse < len(self._drafts):
                 prompt = len(self.generation.prompt)
                 self._refused.append(self.tokens[: prompt + refuse + 1])
                 del self.tokens[prompt + keep :], self._drafts[keep:], self._texts[keep + 1 :]
                 self.cached = len(self.tokens) - 1  # the last is read again, for the logits after it
                 return []
+        raise ValueError("The verdict is about tokens that have been sent, or that were never drawn.")
 
     def _review(self, controller: Controller, finished: bool) -> Review:
         """A generator, so that whatever the controller raises is raised where reviews are run."""

@@ -11,6 +11,11 @@ from trimtab.engine.sampling import Sampling
 
 FinishReason: TypeAlias = Literal["length", "stop", "content_filter"]
 
+JOBS = "(jobs)"
+"""The caller of the server's own work. No key can have this name."""
+ANYONE = ""
+"""The caller of every request to a server that has no keys."""
+
 
 @dataclass(frozen=True)
 class Options:
@@ -55,14 +60,14 @@ class Generation(Channel[Delta]):
         edit: Edit | None,
         options: Options,
         adviser: Adviser | None = None,
-        background: bool = False,
+        caller: str = ANYONE,
     ) -> None:
         super().__init__()
         self.prompt = prompt
         self.edit = edit
         self.options = options
         self.adviser = adviser
-        self.background = background
+        self.caller = caller
         self.paused = False
         """While its adviser works. All its choices wait, so that timing never decides which share a step."""
 

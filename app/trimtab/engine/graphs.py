@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trimtab.engine.attention import Row
+from trimtab.engine.attention import Row, last_places
 from trimtab.engine.edits import Gates, StepEdits
 from trimtab.engine.runner import Runner
 from trimtab.engine.sampling import FEW, Draw, Knobs, draw_among_best, sample, where_finite
@@ -50,9 +50,11 @@ class Graphs:
         self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw], at_least: int = 1
     ) -> tuple[Tensor, list[int]]:
         """The logits are overwritten by the next call. `at_least` chooses a larger graph than is needed."""
-        edit_rows, gates = self._runner.buffers.hold([row.edit for row in rows])
         length = max(sum(len(row.tokens) for row in rows), at_least)
         size = next((size for size in self.sizes if size >= length), None)
+        if not size and 0 < sum(len(row.tokens) == 1 for row in rows) < len(rows):
+            return self._prompts_apart(rows, places, draws)
+        edit_rows, gates = self._runner.buffers.hold([row.edit for row in rows])
         if not (size and places and self._write_gates(gates)):
             return decode(self._runner, rows, places, draws)
         self._write_line(rows, edit_rows, size)
@@ -69,6 +71,29 @@ class Graphs:
                 others, sample(logits[others], [draws[row] for row in others]), strict=True
             ):
                 tokens[row] = token
+        return logits, tokens
+
+    def _prompts_apart(
+        self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
+    ) -> tuple[Tensor, list[int]]:
+        """The prompts take a plain pass, and then the rows that are writing take a graph.
+
+        In the plain pass, each of those would have its whole cache copied. The prompts go first because a
+        request's other choices read their keys.
+        """
+        index_at, ends = {place: index for index, place in enumerate(places)}, last_places(rows)
+        logits = torch.empty(len(places), self._runner.model.head.vocabulary, device=self._places.device)
+        tokens = [0] * len(places)
+        for step, single in ((partial(decode, self._runner), False), (self, True)):
+            part = [at for at, row in enumerate(rows) if (len(row.tokens) == 1) == single]
+            its = [rows[at] for at in part]
+            pairs = zip(part, last_places(its), strict=True)
+            wanted = {index_at[ends[at]]: place for at, place in pairs if ends[at] in index_at}
+            found, drawn = step(its, list(wanted.values()), [draws[index] for index in wanted])
+            if wanted:
+                logits[list(wanted)] = found
+            for index, token in zip(wanted, drawn, strict=True):
+                tokens[index] = token
         return logits, tokens
 
     def _write_line(self, rows: Sequence[Row], edit_rows: Sequence[int], size: int) -> None:

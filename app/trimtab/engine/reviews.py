@@ -12,20 +12,26 @@ from trimtab.engine.choice import Choice
 from trimtab.engine.controller import Reading, Review
 from trimtab.engine.runner import Runner
 from trimtab.errors import ComputationFailed, OutOfMemory
+from trimtab.model.model import Model
 
 log = logging.getLogger(__name__)
 
 
 def conclude(runner: Runner, reviews: Mapping[Choice, Review]) -> list[Message]:
+    """Whatever a controller gets wrong fails its own request, and no other."""
     messages: list[Message] = []
     answers: Mapping[Choice, Tensor | None] = dict.fromkeys(reviews)
     while answers:
-        readings: dict[Choice, Reading] = {}
+        readings: dict[Choice, tuple[Reading, Row]] = {}
         for choice, answer in answers.items():
             try:
-                readings[choice] = next(reviews[choice]) if answer is None else reviews[choice].send(answer)
-            except StopIteration as verdict:
-                messages += [(choice.generation, delta) for delta in choice.settle(verdict.value)]
+                try:
+                    reading = next(reviews[choice]) if answer is None else reviews[choice].send(answer)
+                except StopIteration as verdict:
+                    messages += [(choice.generation, delta) for delta in choice.settle(verdict.value)]
+                else:
+                    _check(runner.model, reading)
+                    readings[choice] = reading, choice.companion_row(reading)
             except Exception:
                 log.exception("A controller failed")
                 failure = ComputationFailed("The text could not be checked, so the rest of it is withheld.")
@@ -40,18 +46,23 @@ def conclude(runner: Runner, reviews: Mapping[Choice, Review]) -> list[Message]:
     return messages
 
 
-def _read(runner: Runner, readings: Mapping[Choice, Reading]) -> dict[Choice, Tensor]:
+def _check(model: Model, reading: Reading) -> None:
+    """Before the pass, which it shares with other requests."""
+    widths = {site.units.stop - site.units.start for site in reading.sites}
+    if len(widths) != 1 or any(site.name not in model.editable.by_name for site in reading.sites):
+        raise ValueError("A reading needs sites of this model that are equally wide.")
+    if not all(token in range(model.head.vocabulary) for token in reading.tokens):
+        raise ValueError("A reading has a token that the model lacks.")
+
+
+def _read(runner: Runner, readings: Mapping[Choice, tuple[Reading, Row]]) -> dict[Choice, Tensor]:
     alike: dict[tuple[str, ...], list[Choice]] = defaultdict(list)
-    for choice, reading in readings.items():
+    for choice, (reading, _) in readings.items():
         alike[tuple(site.name for site in reading.sites)].append(choice)
     answers: dict[Choice, Tensor] = {}
     for choices in alike.values():
-        rows = [_companion(choice, readings[choice]) for choice in choices]
-        outputs = runner.read(rows, readings[choices[0]].sites).cpu()
-        answers.update(zip(choices, outputs.split([len(row.tokens) for row in rows]), strict=True))
+        asked, rows = zip(*(readings[choice] for choice in choices), strict=True)
+        outputs = runner.read(rows, asked[0].sites).cpu().split([len(row.tokens) for row in rows])
+        for choice, reading, output in zip(choices, asked, outputs, strict=True):
+            answers[choice] = output[-len(reading.tokens) :]
     return answers
-
-
-def _companion(choice: Choice, reading: Reading) -> Row:
-    slots = choice.slots[choice.longest :]
-    return Row(reading.tokens, None, slots[: reading.start + len(reading.tokens)])

@@ -144,6 +144,10 @@ class Runner:
         if batch:
             yield batch
 
+    def check_device(self) -> None:
+        """Raise if the device no longer computes. Some CUDA errors last as long as the process."""
+        torch.ones(1, device=self.model.device).add_(1).item()
+
     def _block(self, number: int) -> nn.Module:
         return self.model.network.get_submodule(self.model.stream.outputs[number].name)
 

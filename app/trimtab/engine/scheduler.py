@@ -1,19 +1,18 @@
-"""Which choices run in the next step, and which cache slots they hold. No tensors here."""
+"""Which choices run in the next step, so that callers share the engine fairly. No tensors here."""
 
-from collections import deque
-from collections.abc import Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import TypeAlias
 
-import numpy as np
-
-from trimtab.engine.cache import PAGE, Slots
 from trimtab.engine.choice import Choice
-from trimtab.engine.generation import Generation
+from trimtab.engine.generation import JOBS, Generation
+from trimtab.engine.slots import SlotPool
 
 Batch: TypeAlias = list[tuple[Choice, int]]
 """Each choice in a step, with how many of its tokens the step takes."""
+_Request: TypeAlias = deque[Choice]
+"""Those of a request's choices that are not running."""
 
 
 @dataclass(frozen=True)
@@ -25,111 +24,197 @@ class Load:
     free_cache_tokens: int
 
 
-def pages_needed(max_batch: int, cache_tokens: int) -> int:
-    """With the padding's page, and for each place in the batch the ends of a choice and of two prompts."""
-    return 1 + cache_tokens // PAGE + 3 * max_batch
-
-
 def serves_users(choices: Iterable[Choice]) -> bool:
-    return not all(choice.generation.background for choice in choices)
+    return any(choice.generation.caller != JOBS for choice in choices)
 
 
 class Scheduler:
-    """First come, first served. A choice reserves every slot that it may need, so it is never evicted.
+    """The caller that holds the least goes first, and its requests go in the order that they came.
 
-    A request's choices share the slots of its prompt. The first reads it, and the others wait for that.
+    If there is no room, a caller that holds much more has choices preempted: they give their slots back, and
+    later read their text again and go on. An exclusive request is never preempted, as that would move its
+    last bits. So it may hold a quarter of the engine, and all of them together half.
     """
 
     def __init__(self, max_batch: int, cache_tokens: int, prompt_tokens_per_step: int) -> None:
-        self._max_batch = max_batch
+        self._pool = SlotPool(max_batch, cache_tokens)
         self._prompt_tokens_per_step = prompt_tokens_per_step
-        self._free_tokens = cache_tokens
-        # A stack, so a quiet server touches little memory.
-        self._free_pages = list(range(pages_needed(max_batch, cache_tokens) - 1, 0, -1))
-        self._waiting: deque[deque[Choice]] = deque()
+        self._waiting: dict[str, list[_Request]] = {}
         self._running: list[Choice] = []
-        self._prompts: dict[Generation, Slots] = {}
 
     @property
     def load(self) -> Load:
-        return Load(len(self._running), len(self._waiting), self._free_tokens)
+        return Load(len(self._running), sum(self.waiting.values()), self._pool.free_tokens)
+
+    @property
+    def waiting(self) -> dict[str, int]:
+        """How many requests each caller has in line."""
+        return {caller: len(line) for caller, line in self._waiting.items()}
 
     @property
     def choices(self) -> list[Choice]:
-        return self._running + [choice for request in self._waiting for choice in request]
+        return self._running + [one for line in self._waiting.values() for request in line for one in request]
 
-    def add(self, request: Iterable[Choice]) -> None:
-        self._waiting.append(deque(request))
+    def add(self, choices: Sequence[Choice]) -> None:
+        self._waiting.setdefault(choices[0].generation.caller, []).append(deque(choices))
 
-    def schedule(self) -> Batch:
+    def schedule(self) -> dict[Generation | None, Batch]:
+        """The steps that could run now: the shared one under None, and each exclusive request's own."""
         self._retire()
         self._admit()  # before prompts are let go, since the rest of an `n` may want them
-        if unused := self._prompts.keys() - {choice.generation for choice in self._running}:
-            for generation in unused:
-                self._give_back(self._prompts.pop(generation))
+        if self._pool.drop_idle_prompts():
             self._admit()
-        batch: Batch = []
-        budget = self._prompt_tokens_per_step
-        kept_for_users = budget * 7 // 8 if serves_users(self._running) else 0
-        unread: set[Generation] = set()
+        members: dict[Generation | None, list[Choice]] = defaultdict(list, {None: []})
         for choice in self._running:
-            if choice.generation.paused or choice.generation in unread:
+            if not choice.generation.paused:
+                members[choice.generation if choice.generation.options.exclusive else None].append(choice)
+        return {lane: batch for lane, choices in members.items() if (batch := self._batch(choices))}
+
+    def _batch(self, choices: Sequence[Choice]) -> Batch:
+        """A long prompt goes in slices, beside the rows that are writing."""
+        batch: Batch = []
+        budget, unread = self._prompt_tokens_per_step, set[Generation]()
+        allowed = self._prompt_allowances({choice.generation.caller for choice in choices})
+        for choice in choices:
+            if (generation := choice.generation) in unread:
                 continue
             count = len(choice.tokens) - choice.cached
-            if count > 1:  # a long prompt goes in slices, beside the rows that are writing
-                room = max(budget - kept_for_users, 0) if choice.generation.background else budget
-                if count > room:
-                    unread.add(choice.generation)
+            if count > 1:
+                if count > (room := min(budget, allowed[generation.caller])):
+                    unread.add(generation)
                 count = min(count, room)
                 budget -= count
+                allowed[generation.caller] -= count
             if count:
                 batch.append((choice, count))
         return batch
 
+    def _prompt_allowances(self, callers: set[str]) -> dict[str, int]:
+        """Prompts make a step long. Beside a user, jobs and callers that hold more get smaller slices."""
+        whole, shares = self._prompt_tokens_per_step, {one: self._pool.share(one) for one in callers - {JOBS}}
+        heavy = [one for one, share in shares.items() if share * len(shares) > sum(shares.values()) + 1e-9]
+        allowed = dict.fromkeys(callers, whole) | {one: max(whole // 4 // len(heavy), 2) for one in heavy}
+        return allowed | ({JOBS: whole // 8} if shares else {})
+
     def _retire(self) -> None:
-        """The only place where a choice's slots come back, whether it finished, failed or was cancelled."""
+        """Take back the slots of each choice that has finished, failed or been cancelled."""
         running, self._running = self._running, []
         for choice in running:
             if choice.over:
-                self._give_back(choice.slots[choice.shared :])
+                self._pool.give_back(choice)
             else:
                 self._running.append(choice)
-        self._waiting = deque(request for request in self._waiting if not request[0].over)
+        lines = ((caller, [r for r in line if not r[0].over]) for caller, line in self._waiting.items())
+        self._waiting = {caller: line for caller, line in lines if line}
 
     def _admit(self) -> None:
-        served = {choice.generation for choice in self._running}
-        while self._waiting and self._fits((request := self._next_in_line(served))[0]):
-            choice = request.popleft()
-            if not request:
-                self._waiting.remove(request)
-            if choice.generation in self._prompts:
-                choice.cached = choice.shared
-            else:
-                self._prompts[choice.generation] = self._take(choice.shared)
-            own = self._take(choice.cache_tokens - choice.shared)
-            choice.slots = np.concatenate([self._prompts[choice.generation], own])
+        # An exclusive request refills the places that it has, so its steps do not depend on anybody else.
+        for request in [request for line in self._waiting.values() for request in line]:
+            if (generation := request[0].generation).options.exclusive and self._pool.holds_prompt(
+                generation
+            ):
+                self._start(request, self._width(request[0]) - self._pool.choices[generation])
+        while self._admit_next():
+            continue
+
+    def _admit_next(self) -> bool:
+        """Once one has to wait for room, only those may pass it that will end before the running ones do."""
+        horizon, tried = None, set[str]()
+        for request in self._line():
+            choice, caller = request[0], request[0].generation.caller
+            if horizon is not None and choice.tokens_left * len(request) > horizon:
+                continue
+            count = self._width(choice) if choice.generation.options.exclusive else 1
+            tokens = self._pool.tokens_for(choice, count)
+            if choice.generation.options.exclusive and not self._may_be_exclusive(caller, count, tokens):
+                continue
+            fits = count <= self._pool.free_places and tokens <= self._pool.free_tokens
+            if fits or (caller not in tried and self._preempt_for(caller, count, tokens)):
+                self._start(request, count)
+                return True
+            tried.add(caller)
+            if horizon is None:
+                horizon = max((one.tokens_left for one in self._running), default=0)
+        return False
+
+    def _line(self) -> Iterator[_Request]:
+        """Of a caller's requests, one with nothing running goes before the rest of another's `n`."""
+        for caller in sorted(self._waiting, key=self._pool.share):
+            line = self._waiting[caller]
+            yield from (request for request in line if not self._pool.choices[request[0].generation])
+            yield from (request for request in line if self._pool.choices[request[0].generation])
+
+    def _start(self, request: _Request, count: int) -> None:
+        caller = request[0].generation.caller
+        for _ in range(min(count, len(request))):
+            self._pool.take(choice := request.popleft())
             self._running.append(choice)
-            served.add(choice.generation)
+        if not request:
+            self._waiting[caller].remove(request)
+            if not self._waiting[caller]:
+                del self._waiting[caller]
 
-    def _next_in_line(self, served: set[Generation]) -> deque[Choice]:
-        """A request with nothing running goes before the rest of another's `n`. Exclusive ones keep order."""
-        line = takewhile(lambda request: not request[0].generation.options.exclusive, self._waiting)
-        unserved = (request for request in line if request[0].generation not in served)
-        return next(unserved, self._waiting[0])
+    def _width(self, choice: Choice) -> int:
+        """How many of an exclusive request's choices run at once. It depends on the request alone."""
+        by_cache = (self._pool.cache_tokens // 4 - choice.shared) // (choice.cache_tokens - choice.shared)
+        return max(min(choice.generation.options.n, self._pool.max_batch // 4, by_cache), 1)
 
-    def _fits(self, choice: Choice) -> bool:
-        if self._running:
-            mine, theirs = choice.generation, self._running[0].generation
-            if mine is not theirs and (mine.options.exclusive or theirs.options.exclusive):
+    def _may_be_exclusive(self, caller: str, places: int, tokens: int) -> bool:
+        others = [choice for choice in self._running if choice.generation.options.exclusive]
+        if any(choice.generation.caller == caller for choice in others):
+            return False
+        tokens += sum(one.cache_tokens - one.shared for one in others)
+        tokens += sum({one.generation: one.shared for one in others}.values())
+        within_half = (
+            2 * (places + len(others)) <= self._pool.max_batch and 2 * tokens <= self._pool.cache_tokens
+        )
+        return within_half or not others
+
+    def _preempt_for(self, caller: str, places: int, tokens: int) -> bool:
+        """Make this much room, at the cost of those who hold the most, or else change nothing."""
+        pool = self._pool
+        # Reading a text again is waste, so a caller with anything running preempts only twice its share.
+        least = pool.share(caller, places, tokens) * (2 if pool.places[caller] else 1)
+        rich = {one for one in +pool.places if one != JOBS and pool.share(one) > least}
+        if caller == JOBS or not rich:
+            return False
+        candidates: dict[str, list[Choice]] = defaultdict(list)
+        for choice in self._running:
+            generation = choice.generation
+            if generation.caller in rich and not (generation.options.exclusive or generation.paused):
+                candidates[generation.caller].append(choice)
+
+        victims: list[Choice] = []
+        lost_places, lost_tokens, lost_choices = Counter[str](), Counter[str](), Counter[Generation]()
+
+        def share(one: str) -> float:
+            return pool.share(one, -lost_places[one], -lost_tokens[one])
+
+        while places > pool.free_places + len(victims) or tokens > pool.free_tokens + lost_tokens.total():
+            victim_of = max((one for one in candidates if candidates[one]), key=share, default=None)
+            if victim_of is None or share(victim_of) <= least:
                 return False
-        needed = choice.cache_tokens - (choice.shared if choice.generation in self._prompts else 0)
-        return len(self._running) < self._max_batch and needed <= self._free_tokens
+            # The latest has the least to read again, and is never the one that reads a prompt for others.
+            victim = candidates[victim_of].pop()
+            if victim.is_catching_up and pool.places[victim_of] - lost_places[victim_of] == 1:
+                continue  # or a caller with one long text might never get further
+            victims.append(victim)
+            lost_places[victim_of] += 1
+            lost_choices[victim.generation] += 1
+            its_last = lost_choices[victim.generation] == pool.choices[victim.generation]
+            lost_tokens[victim_of] += victim.cache_tokens - (0 if its_last else victim.shared)
+        for victim in victims:
+            self._preempt(victim)
+        return True
 
-    def _take(self, tokens: int) -> Slots:
-        pages = np.array([self._free_pages.pop() for _ in range(0, tokens, PAGE)], dtype=np.int64)
-        self._free_tokens -= tokens
-        return (pages[:, None] * PAGE + np.arange(PAGE)).ravel()[:tokens]
-
-    def _give_back(self, slots: Slots) -> None:
-        self._free_pages += reversed((slots[::PAGE] // PAGE).tolist())
-        self._free_tokens += len(slots)
+    def _preempt(self, choice: Choice) -> None:
+        self._running.remove(choice)
+        self._pool.give_back(choice)
+        if not self._pool.choices[choice.generation]:
+            self._pool.drop_prompt(choice.generation)
+        choice.forget_cache()
+        line = self._waiting.setdefault(choice.generation.caller, [])
+        if request := next((one for one in line if one[0].generation is choice.generation), None):
+            request.appendleft(choice)
+        else:
+            line.insert(0, deque([choice]))

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from trimtab.engine.attention import Row, last_places
 from trimtab.engine.cache import PAGE
@@ -19,7 +21,10 @@ from trimtab.model.model import Model
 
 log = logging.getLogger(__name__)
 
+_UNIT_SPREAD = 4
 _TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.15}  # of a row's spread of logits
+# Of the spread of a head's output. The kernel computes in float32, so only its result is rounded, by 2**-8.
+_KERNEL_TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 1e-2}
 
 
 def checked_graphs(runner: Runner, capture: Capture) -> Graphs | None:
@@ -27,16 +32,40 @@ def checked_graphs(runner: Runner, capture: Capture) -> Graphs | None:
     try:
         if rope_type(runner.model.network.config) == "dynamic":
             raise ComputationFailed("Dynamic rotary positions wait for the device in every pass.")
+        _check_the_kernel(runner.model)
         graphs = Graphs(runner, capture)
         for size in graphs.sizes:
             _check_a_batch(runner, graphs, size)
         _check_a_long_text(runner, graphs)
+        _check_each_layers_units(runner, graphs)
     except Exception as error:  # whatever a driver, Triton or its compiler raises
         log.warning("CUDA graphs are off, so generation takes the plain, slower step: %r", error)
         _check_the_device(runner)
         return None
     log.info("CUDA graphs agree with the plain step, for up to %d tokens", graphs.sizes[-1])
     return graphs
+
+
+@torch.inference_mode()
+def _check_the_kernel(model: Model) -> None:
+    """By itself, against attention in float64. A whole model's rounding would hide a small fault."""
+    from trimtab.engine.kernel import attend_in_place
+
+    (_, cached_heads, size), random = model.cache_shape, torch.Generator().manual_seed(0)
+    lengths = torch.tensor([1, 2, 64, 65, 150])  # around the kernel's tile
+    starts, slots = lengths.cumsum(0) - lengths, torch.randperm(int(lengths.sum()), generator=random)
+    keys, values = torch.randn(2, len(slots), cached_heads, size, generator=random).to(model.dtype)
+    query = torch.randn(len(lengths), model.heads, size, generator=random).to(model.dtype)
+    to, scale = partial(Tensor.to, device=model.device), size**-0.5
+    outputs = attend_in_place(
+        to(query), to(keys), to(values), to(slots), to(starts), to(lengths), scale
+    ).cpu()
+    for q, output, its in zip(query.double(), outputs, slots.split(lengths.tolist()), strict=True):
+        k, v = (x[its].double().repeat_interleave(model.heads // cached_heads, dim=1) for x in (keys, values))
+        expected = ((scale * (k * q).sum(dim=2, keepdim=True)).softmax(dim=0) * v).sum(dim=0)
+        error = ((output - expected).norm(dim=1) / expected.norm(dim=1)).max().item()
+        if not error < _KERNEL_TOLERANCE[model.dtype]:
+            raise ComputationFailed(f"The kernel for attention is off by {error:.3f} on {len(its)} tokens.")
 
 
 def _check_a_batch(runner: Runner, graphs: Graphs, size: int) -> None:
@@ -57,6 +86,29 @@ def _check_a_long_text(runner: Runner, graphs: Graphs) -> None:
     runner.forward([Row(text[:-2], edit, slots[:-2])])
     for end in (len(text) - 1, len(text)):
         _compare(runner, graphs, [Row(text[end - 1 : end], edit, slots[:end])], size=1)
+
+
+@torch.inference_mode()
+def _check_each_layers_units(runner: Runner, graphs: Graphs) -> None:
+    """As in do(c, k), a layer at a time. The graph must be nearer to the edited step than to the other."""
+    model, rng = runner.model, np.random.default_rng(0)
+    text, slots = rng.integers(model.head.vocabulary, size=2).tolist(), PAGE + np.arange(2)
+    step = [1], [Draw(Sampling(), 0, 0, text)]
+    unedited, _ = decode(runner, [Row(text, None, slots)], *step)
+    last_block = model.units_of(len(model.stream.outputs) - 1)
+    for site in (site for site in model.units.sites if site.units.start in last_block):
+        units = torch.arange(site.units.start, site.units.stop)
+        values = _UNIT_SPREAD * torch.from_numpy(rng.standard_normal(len(units), dtype=np.float32))
+        rows = [Row(text, Edit(units, torch.zeros(len(units)), values), slots)]
+        logits, _ = graphs(rows, *step)
+        expected, _ = decode(runner, rows, *step)
+        error, effect = (logits - expected).std().item(), (unedited - expected).std().item()
+        if not error <= max(effect / 2, _rounding(model, expected)):
+            raise ComputationFailed(f"A graph does not apply an edit of the units of {site.name}.")
+
+
+def _rounding(model: Model, logits: Tensor) -> float:
+    return _TOLERANCE[model.dtype] * logits.std().item()
 
 
 @torch.inference_mode()

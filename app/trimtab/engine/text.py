@@ -1,5 +1,6 @@
 """Tokens to text as they arrive, with whole characters only and nothing of a stop string."""
 
+import codecs
 from collections.abc import Sequence
 
 from trimtab.model.tokenizer import Tokenizer
@@ -15,16 +16,18 @@ class TextStream:
         self.stopped = False
         self._tokenizer = tokenizer
         self._stop = stop
-        self._unfinished: tuple[int, ...] = ()  # tokens that end in the middle of a character
+        self._unfinished = b""  # the start of a character
         self._held = ""  # text that may be the start of a stop string
 
     def push(self, token: int) -> str:
         """The text that this token makes safe to send."""
-        self._unfinished += (token,)
-        piece = self._tokenizer.piece(self._unfinished)
-        if piece.endswith("\ufffd"):
-            return ""
-        self._unfinished = ()
+        piece = self._tokenizer.piece((token,))
+        if (
+            self._unfinished or "\ufffd" in piece
+        ):  # only its bytes tell a real U+FFFD from part of a character
+            data = self._unfinished + self._tokenizer.bytes_of(token)
+            piece, used = codecs.utf_8_decode(data, "replace", False)
+            self._unfinished = data[used:]
         if not self._stop:
             return piece
         text = self._until_stop(self._held + piece)
@@ -34,7 +37,9 @@ class TextStream:
 
     def flush(self) -> str:
         """All that was held back."""
-        return "" if self.stopped else self._until_stop(self._held + self._tokenizer.decode(self._unfinished))
+        return (
+            "" if self.stopped else self._until_stop(self._held + self._unfinished.decode(errors="replace"))
+        )
 
     def _until_stop(self, text: str) -> str:
         found = [text.index(stop) for stop in self._stop if stop in text]

@@ -9,7 +9,7 @@ import torch
 
 from trimtab.engine.edits import Edit
 from trimtab.engine.engine import Engine
-from trimtab.engine.generation import Options
+from trimtab.engine.generation import JOBS, Options
 from trimtab.engine.runner import OnProgress
 from trimtab.experts.detection.detector import Detectors
 from trimtab.experts.detection.quality import DEFAULT_THRESHOLD
@@ -63,7 +63,7 @@ class Calibrator:
         texts = [[*tokenizer.prefix, *text][: min(_ORDINARY_TOKENS, context)] for text in ordinary]
         edits = [self._edit("suppress", strength) for strength in _STRENGTHS["suppress"]]
         work = partial(drift, texts=texts[:_ORDINARY_TEXTS], edits=edits)
-        drifts = [1.0, *await self.engine.run(work, background=True)] if texts else None
+        drifts = [1.0, *await self.engine.run(work, caller=JOBS)] if texts else None
         suppress = await self._curve("suppress", lead_ins, drifts, lambda done: on_progress((1 + done) / 2))
         return {"induce": induce, "suppress": suppress}
 
@@ -100,9 +100,9 @@ class Calibrator:
         drawn = [sample.tokens for sample in samples]
         texts = [self.reader.encode(sample.text).tokens for sample in samples]
         work = partial(scan, reader=self.reader, detectors=self.detector, texts=texts)
-        scores = await self.engine.run(work, background=True)
+        scores = await self.engine.run(work, caller=JOBS)
         flagged = [self.detector.probabilities(text).item() >= DEFAULT_THRESHOLD for text in scores]
-        lost = await self.engine.run(partial(losses, prompts=prompts, continuations=drawn), background=True)
+        lost = await self.engine.run(partial(losses, prompts=prompts, continuations=drawn), caller=JOBS)
         return Point(
             strength=strength,
             concept_rate=fmean(flagged),

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from trimtab.engine.engine import Engine
+from trimtab.engine.generation import JOBS
 from trimtab.engine.runner import OnProgress
 from trimtab.experts import levels
 from trimtab.experts.calibration import Calibrator
@@ -90,7 +91,7 @@ class Learner:
         statistics = await self.engine.run(
             partial(gather, sentences=positives + negatives),
             lambda done: on_progress(0.3 + 0.1 * done),
-            background=True,
+            caller=JOBS,
         )
         calibrator = Calibrator(self.engine, self.reader, fit.detector, statistics, self.samples)
         return statistics, await calibrator.calibrate(
@@ -105,7 +106,7 @@ class Learner:
     ) -> Fit:
         """The fit needs no model, and its rounds can take seconds, so it leaves the engine's thread."""
         work = partial(read_examples, reader=self.reader, examples=examples, ordinary=ordinary)
-        rounds = fit_detector(await self.engine.run(work, on_progress, background=True), examples)
+        rounds = fit_detector(await self.engine.run(work, on_progress, caller=JOBS), examples)
 
         @torch.inference_mode()
         def advance() -> Fit | None:

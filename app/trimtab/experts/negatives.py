@@ -11,7 +11,7 @@ from contextlib import closing
 from itertools import count
 
 from trimtab.engine.engine import Engine
-from trimtab.engine.generation import Options
+from trimtab.engine.generation import JOBS, Options
 from trimtab.engine.runner import OnProgress
 from trimtab.engine.sampling import Sampling
 from trimtab.errors import ComputationFailed
@@ -30,7 +30,7 @@ async def grow_pool(engine: Engine, pool: Sequence[str], size: int, on_progress:
         n = min(max(engine.max_batch // 2, 1), size - written)  # half of the batch stays free for users
         passages += [""] * n
         options = Options(length, seed=written, sampling=Sampling(top_k=100), n=n)
-        with closing(engine.generate(prompt, None, options, background=True)) as generation:
+        with closing(engine.generate(prompt, None, options, caller=JOBS)) as generation:
             tokens = count(1)
             async for delta in generation:
                 passages[written + delta.index] += delta.text

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from trimtab.engine.edits import Edit
 from trimtab.engine.engine import Engine
-from trimtab.engine.generation import Options
+from trimtab.engine.generation import JOBS, Options
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ async def write(
 
     async def one(prompt: Sequence[int], edit: Edit | None, options: Options) -> Written:
         async with places:
-            generation = engine.generate(prompt, edit, replace(options, stream=False), background=True)
+            generation = engine.generate(prompt, edit, replace(options, stream=False), caller=JOBS)
             with closing(generation):
                 deltas = [delta async for delta in generation]
         on_each()

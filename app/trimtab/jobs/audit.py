@@ -12,6 +12,7 @@ from trimtab.experts.references import Reference
 from trimtab.parity.audit import Auditor, Result
 from trimtab.parity.solver import Solver
 from trimtab.parity.summary import AuditSummary, summarise
+from trimtab.store.arrays import ArrayStore
 from trimtab.store.audits import AuditStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.records import Window
@@ -23,6 +24,7 @@ T = TypeVar("T")
 class AuditJob:
     engine: Engine
     catalogue: Catalogue
+    arrays: ArrayStore
     audits: AuditStore
 
     async def run(self, audit_id: str, on_progress: OnProgress) -> tuple[list[Result], AuditSummary]:
@@ -33,7 +35,7 @@ class AuditJob:
         sides = [self._id(Reference.parse(side.concept)) for side in audit.contrast.sides]
         steered = [(self._id(one.concept), one) for one in audit.interventions]
         rankings = [self._ranking(version_id, audit.terms.max_k) for version_id in sides]
-        throughout = plan(model, steered, self._ranking, lambda its: _present(self.catalogue.statistics(its)))
+        throughout = plan(model, steered, self._ranking, lambda its: self.arrays.read(its).statistics)
         solver = Solver(audit.contrast, model.tokenizer, rankings, throughout)
         results = await Auditor(self.engine, solver, audit.terms).audit(prompts, on_progress)
         return results, summarise(audit.contrast, results)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from trimtab.engine.engine import Engine
+from trimtab.engine.generation import JOBS
 from trimtab.engine.runner import OnProgress
 from trimtab.experts.detection.quality import DEFAULT_THRESHOLD
 from trimtab.experts.detection.reading import Reader
@@ -61,7 +62,7 @@ class ConceptJob:
 
         on, off = ([encode(text) for text in side] for side in (positives, negatives))
         work = partial(rank, positives=on, negatives=off, keep=self.limits.stored_experts, started=words)
-        experts = await self.engine.run(work, on_progress, background=True)
+        experts = await self.engine.run(work, on_progress, caller=JOBS)
         return experts, [Sentence(text, positive=False, source="model") for text in written]
 
     async def learn(self, version_id: int, threshold: float | None, on_progress: OnProgress) -> Learned:

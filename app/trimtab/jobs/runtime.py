@@ -10,7 +10,7 @@ import torch
 
 from trimtab.engine.cache import PAGE
 from trimtab.engine.engine import Engine
-from trimtab.engine.scheduler import pages_needed
+from trimtab.engine.slots import pages_needed
 from trimtab.experts.detection.reading import Reader
 from trimtab.jobs.audit import AuditJob
 from trimtab.jobs.concept import ConceptJob
@@ -18,6 +18,7 @@ from trimtab.jobs.worker import Worker
 from trimtab.model.loading import load_model
 from trimtab.model.model import Model
 from trimtab.settings import Settings
+from trimtab.store.arrays import ArrayStore
 from trimtab.store.audits import AuditStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import Database, open_database
@@ -44,7 +45,8 @@ class Runtime:
     def worker(self) -> Worker:
         pool = PoolStore(self.database, self.engine.model.fingerprint)
         concepts = ConceptJob(self.engine, self.reader, self.catalogue, pool, self.settings)
-        return Worker(self.jobs, concepts, AuditJob(self.engine, self.catalogue, self.audits))
+        audits = AuditJob(self.engine, self.catalogue, ArrayStore(self.database), self.audits)
+        return Worker(self.jobs, concepts, audits)
 
 
 def sized_for_gpu(settings: Settings, model: Model, free_bytes: int) -> Settings:

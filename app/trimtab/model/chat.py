@@ -1,6 +1,7 @@
 """A conversation as the prompt for its next answer. No message can pass for the end of a turn."""
 
 import re
+import sys
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from jinja2 import TemplateError
 from transformers import TokenizersBackend
 
 from trimtab.errors import InvalidRequest
-from trimtab.model.tokenizer import Tokenizer
+from trimtab.model.tokenizer import Tokenizer, prompt_ids
 
 Role: TypeAlias = Literal["system", "user", "assistant"]
 
@@ -35,12 +36,12 @@ class Transcript:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
 
-    def encode(self, messages: Sequence[Message]) -> list[int]:
+    def encode(self, messages: Sequence[Message], context: int = sys.maxsize) -> list[int]:
         def turn(message: Message) -> str:
             said = f"({message.name}) {message.content}" if message.name else message.content
             return f"{message.role.title()}: " + re.sub(r"\n(?=(System|User|Assistant):)", "\n ", said)
 
-        return self._tokenizer.encode_prompt("\n".join([*map(turn, messages), "Assistant:"]))
+        return self._tokenizer.encode_prompt("\n".join([*map(turn, messages), "Assistant:"]), context)
 
 
 class Template:
@@ -64,7 +65,7 @@ class Template:
         self._opening = re.compile(f"(?={names})(.)", re.DOTALL)
         self._name_or_split = re.compile(f"{names}|\0")
 
-    def encode(self, messages: Sequence[Message]) -> list[int]:
+    def encode(self, messages: Sequence[Message], context: int = sys.maxsize) -> list[int]:
         turns = [
             {field: self._opening.sub("\\1\0", text) for field, text in vars(one).items() if text is not None}
             for one in messages
@@ -75,7 +76,7 @@ class Template:
             raise InvalidRequest(f"The model's chat template refuses these messages: {error}") from error
         text = self._name_or_split.sub(lambda found: self._alias(found[0]), str(rendered))
         backend, numbers = self._aliased
-        if not (tokens := backend.encode(text, add_special_tokens=False).ids):
+        if not (tokens := prompt_ids(backend, text, context)):
             raise InvalidRequest("The model's chat template makes nothing of these messages. Add a user's.")
         return [numbers.get(token, token) for token in tokens]
 

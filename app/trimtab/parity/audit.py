@@ -7,7 +7,7 @@ from itertools import count, islice
 
 from trimtab.engine.edits import Edit
 from trimtab.engine.engine import Engine
-from trimtab.engine.generation import Options
+from trimtab.engine.generation import JOBS, Options
 from trimtab.engine.runner import OnProgress
 from trimtab.engine.sampling import Draw, Sampling
 from trimtab.experts.fluency import losses, perplexity
@@ -99,7 +99,7 @@ class Auditor:
             texts=[(d, self.solver.spellings.after(one.text)) for d, one in zip(draws, prompts, strict=True)],
             search=Search(range(1, self.terms.max_k + 1), self.terms.tolerance),
         )
-        outcomes = await self.engine.run(work, lambda done: on_progress(0.4 * done), background=True)
+        outcomes = await self.engine.run(work, lambda done: on_progress(0.4 * done), caller=JOBS)
         # For each prompt, unsteered and then as the search left it.
         edits = [self.solver.edit(one.curve[0].weaker, at) for one in outcomes for at in (0, one.best.amount)]
         own = iter(await self._own_words(prompts, draws, outcomes, edits))
@@ -120,7 +120,7 @@ class Auditor:
         own = own_words(self.solver.contrast, self.solver.tokenizer)
         words = [own[one.curve[0].weaker].after(p.text) for p, one in zip(prompts, outcomes, strict=True)]
         trials = [Trial(draws[place // 2], edit, words[place // 2]) for place, edit in enumerate(edits)]
-        links = await self.engine.run(partial(measure, trials=trials), background=True)
+        links = await self.engine.run(partial(measure, trials=trials), caller=JOBS)
         return [trial.words.totals(its)["own"] for trial, its in zip(trials, links, strict=True)]
 
     async def _samples(
@@ -142,7 +142,7 @@ class Auditor:
         done = count(1)
         written = await write(self.engine, requests, lambda: on_progress(0.7 * next(done) / len(requests)))
         work = partial(losses, prompts=[r[0] for r in requests], continuations=[w.tokens for w in written])
-        lost = await self.engine.run(work, lambda done: on_progress(0.7 + 0.3 * done), background=True)
+        lost = await self.engine.run(work, lambda done: on_progress(0.7 + 0.3 * done), caller=JOBS)
         return [
             Sample(one.text, bool(steered), perplexity(its))
             for (_, steered, _), one, its in zip(cases, written, lost, strict=True)

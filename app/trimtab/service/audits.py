@@ -107,12 +107,11 @@ class Audits:
         spellings = [solver.spellings, *own_words(solver.contrast, model.tokenizer)]
         room = max(terms.max_tokens if terms.samples else 0, *(one.longest for one in spellings))
         for index, prompt in enumerate(prompts):
-            tokens = len(encode_prompt(model, f"prompts[{index}]", prompt.text))
+            tokens = len(encode_prompt(self.engine, f"prompts[{index}]", prompt.text))
             if tokens + room > self.engine.context:
                 raise ContextExceeded(
-                    f"prompts[{index}] has {tokens} tokens, and needs {room} more for the words and samples, "
-                    f"but the context holds {self.engine.context}.",
-                    context_length=self.engine.context,
+                    self.engine.context,
+                    f"prompts[{index}] has {tokens} tokens, and needs {room} more for the words and samples.",
                 )
             read += tokens + len(solver.spellings.after(prompt.text).following) - 1
             check_limit("Tokens to read for prompts and words", read, self.limits.max_scored_tokens)

@@ -4,20 +4,23 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from trimtab.datasets.dataset import Dataset, DatasetBuilder
 from trimtab.datasets.starters import STARTERS, starter_sentences
-from trimtab.errors import InvalidRequest, LimitExceeded
+from trimtab.errors import ConceptNotReady, InvalidRequest, LimitExceeded, VersionGone
 from trimtab.experts.detection.quality import operating_points
 from trimtab.experts.ranking import Expert
 from trimtab.experts.references import Reference
 from trimtab.experts.sentences import Sentence
-from trimtab.service.references import check_ready, check_usable, find
+from trimtab.service.references import again_if_deleted, check_ready, check_usable, find
 from trimtab.service.waiting import Waiting
+from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.records import Page, Version, Window
 from trimtab.store.versions import VersionStore
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -25,12 +28,14 @@ log = logging.getLogger(__name__)
 class Concepts:
     catalogue: Catalogue
     store: VersionStore
+    arrays: ArrayStore
     builder: DatasetBuilder
     fingerprint: str
     max_queued_jobs: int
     wake_worker: Callable[[], None]
     waiting: Waiting
 
+    @again_if_deleted
     def dataset(
         self, positives: Sequence[str], negatives: Sequence[str] | None, base: Reference | None
     ) -> Dataset:
@@ -40,7 +45,7 @@ class Concepts:
         version = find(self.catalogue, base)
         if negatives and not version.negatives:  # the corrections would become its only negatives
             check_ready(version, "ranking")
-        earlier = self.catalogue.sentences(version.id, Window()).items
+        earlier = _present(self.catalogue.sentences(version.id, Window())).items
         return self.builder.build(positives, negatives or None, "correction", earlier)
 
     def upload(self, name: str, dataset: Dataset, activate: bool) -> Reference:
@@ -72,7 +77,7 @@ class Concepts:
             self.wake_worker()
 
     async def get(self, reference: Reference, wait: float) -> Version:
-        return await self.waiting.until_finished(lambda: find(self.catalogue, reference), wait)
+        return await self.waiting.until_finished(lambda: self._verified(reference), wait)
 
     def all(self, window: Window) -> Page[Version]:
         return self.catalogue.concepts(window)
@@ -80,15 +85,16 @@ class Concepts:
     def versions(self, reference: Reference, window: Window) -> Page[Version]:
         return self.catalogue.versions(find(self.catalogue, reference).name, window)
 
+    @again_if_deleted
     def sentences(self, reference: Reference, window: Window, mistakes_first: bool) -> Page[Sentence]:
-        return self.catalogue.sentences(
-            find(self.catalogue, reference).id, window, mistakes_first=mistakes_first
-        )
+        version = find(self.catalogue, reference)
+        return _present(self.catalogue.sentences(version.id, window, mistakes_first=mistakes_first))
 
+    @again_if_deleted
     def experts(self, reference: Reference, window: Window) -> Page[Expert]:
         version = find(self.catalogue, reference)
         check_ready(version, "ranking")
-        return self.catalogue.experts(version.id, window)
+        return _present(self.catalogue.experts(version.id, window))
 
     def change(self, reference: Reference, activate: bool, threshold: float | None) -> Version:
         version = find(self.catalogue, reference)
@@ -109,6 +115,18 @@ class Concepts:
         find(self.catalogue, reference)
         self.store.delete(reference.name, reference.number)
 
+    @again_if_deleted
+    def _verified(self, reference: Reference) -> Version:
+        """One that says `ready` can be used. If its arrays are damaged, it is `queued` again."""
+        version = find(self.catalogue, reference)
+        if version.learned and version.fingerprint == self.fingerprint:
+            try:
+                self.arrays.read(version.id)
+            except ConceptNotReady:
+                self.wake_worker()
+                return find(self.catalogue, version.pinned)
+        return version
+
     def _add(self, name: str, dataset: Dataset, activate: bool, max_queued: int | None) -> int:
         number = self.store.add(
             name,
@@ -120,3 +138,10 @@ class Concepts:
         )
         self.wake_worker()
         return number
+
+
+def _present(page: Page[T]) -> Page[T]:
+    """Every version has sentences, and every ranked one experts."""
+    if not page.total:
+        raise VersionGone
+    return page

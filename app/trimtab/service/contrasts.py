@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from trimtab.errors import ContrastNotFound
+from trimtab.errors import ContrastNotFound, InvalidRequest
 from trimtab.experts.interventions import Plan
 from trimtab.experts.references import Reference
 from trimtab.model.tokenizer import Tokenizer
@@ -10,6 +10,7 @@ from trimtab.parity.contrast import BUILT_IN, Contrast
 from trimtab.parity.solver import Solver
 from trimtab.service.library import Library
 from trimtab.service.limits import check_limit
+from trimtab.service.references import again_if_deleted
 
 
 def built_in(name: str) -> Contrast:
@@ -26,11 +27,18 @@ class Contrasts:
     library: Library
     max_words: int
 
+    @again_if_deleted
     def solver(self, contrast: Contrast | str, plan: Plan) -> Solver:
         contrast = built_in(contrast) if isinstance(contrast, str) else contrast
         count = sum(len(side.words) + len(side.cues) for side in contrast.sides)
         check_limit("Words and cues in the contrast", count, self.max_words)
-        versions = [self.library.usable(Reference.parse(side.concept), "ranking") for side in contrast.sides]
+        references = [Reference.parse(side.concept) for side in contrast.sides]
+        if references[0].name == references[1].name:
+            raise InvalidRequest(
+                f"Both sides of the contrast have the concept {references[0].name}. Each needs its own, "
+                "which raises its words and not the other's."
+            )
+        versions = [self.library.usable(reference, "ranking") for reference in references]
         first, second = (
             replace(side, concept=version.reference)
             for side, version in zip(contrast.sides, versions, strict=True)

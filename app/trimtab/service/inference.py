@@ -62,7 +62,7 @@ class Inference:
         if options.logprobs is not None:
             count = len(prompts) * options.n * options.max_tokens * (1 + options.logprobs)
             check_limit("n * max_tokens * (1 + logprobs)", count, self.limits.max_logprobs)
-        self.engine.check_room()  # now too, so that an overloaded server spends nothing on a refusal
+        self.engine.check_room(wishes.caller)  # now too, so that a refusal costs an overloaded server nothing
 
         # Every change of thread takes the interpreter's lock from the engine, so a request makes one.
         prepared, edit, applied, watched = await asyncio.to_thread(
@@ -70,7 +70,9 @@ class Inference:
         )
         started = []
         for one in prepared:
-            generation = self.engine.generate(one.tokens, edit, one.options, one.guards, adviser=one.balancer)
+            generation = self.engine.generate(
+                one.tokens, edit, one.options, one.guards, adviser=one.balancer, caller=wishes.caller
+            )
             begun = Started(generation, applied, watched, one.guards, one.balancer, self.metrics, asked_at)
             started.append(cleanup.enter_context(closing(begun)))
         return started
@@ -81,7 +83,7 @@ class Inference:
         model, policy = self.engine.model, self.policies.in_force(wishes)
         _check_options(policy, options)
         check_sampling(policy, options, wishes.pinned)
-        encoded = [encode_prompt(model, "prompt", prompt) for prompt in prompts]
+        encoded = [encode_prompt(self.engine, "prompt", prompt) for prompt in prompts]
         plan, applied = self.steering.resolve(policy.interventions)
         guards, watched = self.detection.guards(policy.guards, len(prompts) * options.n)
         solver = None if policy.balance is None else self.contrasts.solver(policy.balance, plan)
@@ -90,7 +92,8 @@ class Inference:
         for index, (prompt, tokens) in enumerate(zip(prompts, encoded, strict=True)):
             its, text = options, prompt
             if fit:
-                room = self.engine.context - len(tokens) - further
+                longest = self.engine.longest_text(guards, options.exclusive)
+                room = min(longest, self.engine.context - further) - len(tokens)
                 its = replace(its, max_tokens=max(min(its.max_tokens, room), 1))
             if not isinstance(text, str):
                 its, text = replace(its, stop=its.stop + model.chat.stop), model.tokenizer.decode(tokens)
@@ -101,11 +104,11 @@ class Inference:
 
     def _check_room_for_words(self, tokens: int, further: int) -> None:
         """A word that may begin at the last token is read to its end."""
-        if tokens <= (context := self.engine.model.context) < tokens + further - 1:
+        if tokens <= (context := self.engine.context) < tokens + further - 1:
             raise ContextExceeded(
+                context,
                 f"prompt and max_tokens make {tokens} tokens, and the words of balance need {further - 1} "
-                f"more, but the model's context holds {context}. Shorten either.",
-                context_length=context,
+                "more. Shorten either.",
             )
 
 

@@ -1,27 +1,26 @@
 """What requests use of the stored concepts. None of it ever changes, so the recent ones stay in memory."""
 
-from collections.abc import Callable
 from functools import lru_cache
-from typing import TypeVar
 
-from trimtab.errors import ConceptNotFound, NoActiveVersion
+from trimtab.errors import NoActiveVersion, VersionGone
+from trimtab.experts.ranking import Expert
 from trimtab.experts.references import Reference
 from trimtab.service.references import Need, check_usable, find
+from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.records import Version, Window
 
-T = TypeVar("T")
+_KEPT = 64
 
 
 class Library:
-    """`ranking`, `detector` and `statistics` take the id of a version that `usable` gave."""
+    """`ranking` and `arrays` take the id of a version that `usable` gave, and raise if it has gone since."""
 
-    def __init__(self, catalogue: Catalogue, fingerprint: str) -> None:
+    def __init__(self, catalogue: Catalogue, arrays: ArrayStore, fingerprint: str) -> None:
         self._catalogue = catalogue
         self._fingerprint = fingerprint
-        self.ranking = _cached(lambda version_id: catalogue.experts(version_id, Window()).items)
-        self.detector = _cached(catalogue.detector)
-        self.statistics = _cached(catalogue.statistics)
+        self.ranking = lru_cache(_KEPT)(self._ranking)
+        self.arrays = lru_cache(_KEPT)(arrays.read)
 
     def usable(self, reference: Reference, need: Need) -> Version:
         version = find(self._catalogue, reference)
@@ -34,12 +33,7 @@ class Library:
             )
         return version
 
-
-def _cached(read: Callable[[int], T | None]) -> Callable[[int], T]:
-    @lru_cache(maxsize=64)
-    def cached(version_id: int) -> T:
-        if found := read(version_id):
-            return found
-        raise ConceptNotFound("A concept in this request has just been deleted.")
-
-    return cached
+    def _ranking(self, version_id: int) -> list[Expert]:
+        if experts := self._catalogue.experts(version_id, Window()).items:
+            return experts
+        raise VersionGone

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from trimtab.engine.generation import ANYONE
 from trimtab.errors import InvalidRequest, NoGuards, PolicyNotFound
 from trimtab.experts.detection.watch import Watch
 from trimtab.service.contrasts import Contrasts
@@ -16,11 +17,12 @@ _MODERATION = "moderation"
 
 @dataclass(frozen=True)
 class Wishes:
-    """A request's own interventions, guards and balance; the policy that it names; and its key's."""
+    """A request's own interventions, guards and balance; the policy that it names; and its key."""
 
     own: Policy
     named: str | None = None
     pinned: str | None = None
+    caller: str = ANYONE
 
     @property
     def policy(self) -> str | None:
@@ -66,7 +68,14 @@ class Policies:
             raise refusal(pinned, "It cannot use another.")
         if pinned and (own.interventions or own.balance is not None):
             raise refusal(pinned, "It may add guards and nothing else.")
-        return own if wishes.policy is None else _added_to(self.get(wishes.policy), own)
+        if wishes.policy is None:
+            return own
+        stored = self.get(wishes.policy)
+        if pinned and own.guards and stored.policy.balance is not None:
+            raise refusal(
+                pinned, "It cannot add a guard: one could take back a side's words, and undo its balance."
+            )
+        return _added_to(stored, own)
 
     def for_moderation(self, wishes: Wishes) -> tuple[str | None, tuple[Watch, ...]]:
         """The policy and the guards. Callers name OpenAI's models, so an unknown name means the default."""

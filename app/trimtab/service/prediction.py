@@ -43,7 +43,7 @@ class Prediction:
         plan, applied = await asyncio.to_thread(self.steering.resolve, policy.interventions)
         edit = await asyncio.to_thread(plan.edit)
         work = partial(probabilities, queries=queries, edit=edit, top_k=top_k, top=top)
-        return await self.engine.run(work), applied
+        return await self.engine.run(work, caller=wishes.caller), applied
 
     def _queries(self, prompts: Sequence[str], groups: Mapping[str, Sequence[str]]) -> list[Query]:
         model = self.engine.model
@@ -51,9 +51,9 @@ class Prediction:
         queries, scored, too_long = [], 0, []
         for index, prompt in enumerate(prompts):
             words = spaced if prompt[-1:].strip() else bare
-            tokens = encode_prompt(model, f"prompts[{index}]", prompt)
+            tokens = encode_prompt(self.engine, f"prompts[{index}]", prompt)
             lengths = [len(tokens) + len(beginning) for beginning in words.following]
-            if max(lengths) > model.context:
+            if max(lengths) > self.engine.context:
                 too_long.append((index, max(lengths)))
             scored += sum(lengths)
             check_limit("Tokens to read for prompts and groups", scored, self.limits.max_scored_tokens)
@@ -61,8 +61,8 @@ class Prediction:
         if too_long:
             index, length = too_long[0]
             raise ContextExceeded(
-                f"prompts[{index}] needs {length} tokens, but the model's context holds {model.context}.",
+                self.engine.context,
+                f"prompts[{index}] needs {length}.",
                 indexes=[index for index, _ in too_long],
-                context_length=model.context,
             )
         return queries

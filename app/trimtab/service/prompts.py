@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from trimtab.engine.engine import Engine
 from trimtab.errors import ContextExceeded
 from trimtab.model.chat import Message
-from trimtab.model.model import Model
 
 Prompt: TypeAlias = str | Sequence[Message]
 
 
-def encode_prompt(model: Model, field: str, prompt: Prompt) -> list[int]:
+def encode_prompt(engine: Engine, field: str, prompt: Prompt) -> list[int]:
+    model, context = engine.model, engine.context
     if isinstance(prompt, str):
         characters = len(prompt)
     else:
         characters = sum(len(one.role) + len(one.name or "") + len(one.content) for one in prompt)
-    if characters > model.tokenizer.most_characters(model.context):
-        raise ContextExceeded(
-            f"{field} has {characters} characters; the model's context is {model.context} tokens.",
-            context_length=model.context,
-        )
-    return model.tokenizer.encode_prompt(prompt) if isinstance(prompt, str) else model.chat.encode(prompt)
+    if characters > model.tokenizer.most_characters(context):
+        raise ContextExceeded(context, f"{field} has {characters} characters, which make more.")
+    if isinstance(prompt, str):
+        return model.tokenizer.encode_prompt(prompt, context)
+    return model.chat.encode(prompt, context)

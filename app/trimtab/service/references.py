@@ -1,13 +1,17 @@
 """Find the version that a reference means, and say why it cannot be used."""
 
 import difflib
-from typing import Literal, TypeAlias
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Literal, ParamSpec, TypeAlias, TypeVar
 
 from trimtab.errors import (
     ConceptFailed,
     ConceptNotFound,
     ConceptNotReady,
     OtherModel,
+    VersionGone,
     VersionNotFound,
 )
 from trimtab.experts.references import Reference
@@ -15,13 +19,30 @@ from trimtab.store.catalogue import Catalogue
 from trimtab.store.records import Version, Window
 
 Need: TypeAlias = Literal["ranking", "everything"]
+P = ParamSpec("P")
+T = TypeVar("T")
+_TRIES = 8
+
+
+def again_if_deleted(work: Callable[P, T]) -> Callable[P, T]:
+    """For work that finds a version and then reads it. If it goes meanwhile, its name may mean another."""
+
+    @wraps(work)
+    def tried(*args: P.args, **kwargs: P.kwargs) -> T:
+        for _ in range(_TRIES - 1):
+            with suppress(VersionGone):
+                return work(*args, **kwargs)
+        return work(*args, **kwargs)
+
+    return tried
 
 
 def find(catalogue: Catalogue, reference: Reference) -> Version:
     """The version that a reference means, in whatever state it is."""
     if version := catalogue.find(reference.name, reference.number):
         return version
-    if numbers := [version.number for version in catalogue.versions(reference.name, Window()).items]:
+    numbers = [version.number for version in catalogue.versions(reference.name, Window()).items]
+    if numbers and reference.number is not None:
         raise VersionNotFound(
             f"{reference.name} has no version {reference.number}. It has: {', '.join(map(str, numbers))}.",
             versions=numbers,

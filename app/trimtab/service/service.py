@@ -1,10 +1,9 @@
 """Put the parts together, start them, and stop them in the reverse order."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from trimtab.datasets.dataset import DatasetBuilder
 from trimtab.datasets.files.reading import FileReader
@@ -25,7 +24,9 @@ from trimtab.service.prediction import Prediction
 from trimtab.service.rates import Rates
 from trimtab.service.steering import Steering
 from trimtab.service.waiting import Waiting
+from trimtab.service.writers import Writers
 from trimtab.settings import Settings
+from trimtab.store.arrays import ArrayStore
 from trimtab.store.database import Database
 from trimtab.store.keys import KeyStore
 from trimtab.store.policies import PolicyStore
@@ -52,8 +53,7 @@ class Service:
     detection: Detection
     audits: Audits
     policies: Policies
-    storing: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(4))
-    """Held while an upload or an audit is stored, so that a burst of them leaves threads for the rest."""
+    writers: Writers
 
 
 @contextmanager
@@ -62,8 +62,9 @@ def open_service(settings: Settings) -> Iterator[Service]:
         open_runtime(settings) as runtime,
         Keyring(KeyStore(runtime.database)) as keyring,
         _running_jobs(runtime) as wake_worker,
+        Writers() as writers,
     ):
-        service = _assemble(runtime, keyring, wake_worker)
+        service = _assemble(runtime, keyring, writers, wake_worker)
         service.concepts.carry_over()
         if settings.starters:
             service.concepts.add_starters()
@@ -83,10 +84,13 @@ def _running_jobs(runtime: Runtime) -> Iterator[Callable[[], None]]:
         yield worker.wake
 
 
-def _assemble(runtime: Runtime, keyring: Keyring, wake_worker: Callable[[], None]) -> Service:
+def _assemble(
+    runtime: Runtime, keyring: Keyring, writers: Writers, wake_worker: Callable[[], None]
+) -> Service:
     settings, engine, model = runtime.settings, runtime.engine, runtime.engine.model
     metrics, waiting = Metrics(runtime), Waiting(model.fingerprint)
-    library = Library(runtime.catalogue, model.fingerprint)
+    arrays = ArrayStore(runtime.database)
+    library = Library(runtime.catalogue, arrays, model.fingerprint)
     detection = Detection(engine, runtime.reader, library, settings)
     steering = Steering(model, library, settings.max_interventions)
     contrasts = Contrasts(model.tokenizer, library, settings.max_words)
@@ -100,10 +104,13 @@ def _assemble(runtime: Runtime, keyring: Keyring, wake_worker: Callable[[], None
         rates=Rates(settings.max_requests_per_minute, runtime.redis),
         metrics=metrics,
         waiting=waiting,
-        files=FileReader(settings.max_sentences, settings.max_unpacked_bytes),
+        files=FileReader(
+            settings.max_sentences, settings.max_unpacked_bytes, settings.max_sentence_characters
+        ),
         concepts=Concepts(
             catalogue=runtime.catalogue,
             store=VersionStore(runtime.database, model.name, model.fingerprint),
+            arrays=arrays,
             builder=DatasetBuilder(
                 model.tokenizer,
                 settings.max_sentences,
@@ -121,4 +128,5 @@ def _assemble(runtime: Runtime, keyring: Keyring, wake_worker: Callable[[], None
         detection=detection,
         audits=Audits(engine, runtime.audits, contrasts, policies, steering, settings, wake_worker, waiting),
         policies=policies,
+        writers=writers,
     )

@@ -8,6 +8,7 @@ from trimtab.experts.interventions import Calibrated, Explicit, Intervention, Pl
 from trimtab.model.model import Model
 from trimtab.service.library import Library
 from trimtab.service.limits import check_limit
+from trimtab.service.references import again_if_deleted
 from trimtab.store.records import Version
 
 
@@ -17,15 +18,15 @@ class Steering:
     library: Library
     max_interventions: int
 
+    @again_if_deleted
     def resolve(self, interventions: Sequence[Intervention]) -> tuple[Plan, list[Explicit]]:
         """The plan, and the interventions spelled out and pinned to the versions that it was made from."""
         self.model.check_writes()
         check_limit("interventions", len(interventions), self.max_interventions)
         resolved = [self._spell_out(index, one) for index, one in enumerate(interventions)]
         by_id = [(version.id, one) for version, one in resolved]
-        return plan(self.model, by_id, self.library.ranking, self.library.statistics), [
-            o for _, o in resolved
-        ]
+        made = plan(self.model, by_id, self.library.ranking, lambda its: self.library.arrays(its).statistics)
+        return made, [one for _, one in resolved]
 
     def _spell_out(self, index: int, one: Intervention) -> tuple[Version, Explicit]:
         if isinstance(one, Calibrated):

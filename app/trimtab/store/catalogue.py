@@ -1,18 +1,16 @@
-"""Read concepts: their versions, sentences, experts and arrays."""
+"""Read concepts: their versions, sentences and experts."""
 
 from typing import Any
 
 import sqlalchemy as sa
 
-from trimtab.experts.detection.detector import Detectors
 from trimtab.experts.ranking import Expert
 from trimtab.experts.sentences import Sentence
-from trimtab.experts.statistics import Statistics
 from trimtab.store.database import Database
-from trimtab.store.encoding import CALIBRATION, THRESHOLDS, Arrays, from_bytes
+from trimtab.store.encoding import CALIBRATION, THRESHOLDS
 from trimtab.store.paging import read_page, select_record
 from trimtab.store.records import Page, Version, Window
-from trimtab.store.tables import PRECEDENCE, arrays, experts, jobs, sentences, versions
+from trimtab.store.tables import PRECEDENCE, experts, jobs, sentences, versions
 
 
 class Catalogue:
@@ -74,17 +72,6 @@ class Catalogue:
     def experts(self, version_id: int, window: Window) -> Page[Expert]:
         query = select_record(experts, Expert).filter_by(version_id=version_id).order_by(experts.c.rank)
         return read_page(self._database, query, window, Expert)
-
-    def detector(self, version_id: int) -> Detectors | None:
-        return self._arrays(version_id, arrays.c.detector, Detectors)
-
-    def statistics(self, version_id: int) -> Statistics | None:
-        return self._arrays(version_id, arrays.c.statistics, Statistics)
-
-    def _arrays(self, version_id: int, column: sa.ColumnElement[bytes], kind: type[Arrays]) -> Arrays | None:
-        with self._database.read() as connection:
-            data = connection.scalar(sa.select(column).where(arrays.c.version_id == version_id))
-        return None if data is None else from_bytes(kind, data)
 
 
 def _version(**row: Any) -> Version:

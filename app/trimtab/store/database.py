@@ -1,7 +1,9 @@
 """Connections, transactions and migrations."""
 
 import logging
+import math
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
@@ -15,10 +17,10 @@ from sqlalchemy import exc
 from trimtab.errors import DatabaseUnavailable, StartupError
 from trimtab.store.breaker import Breaker
 from trimtab.store.dialects import DIALECTS, WRITER_WAIT_SECONDS
+from trimtab.store.faults import BUSY, FULL, READ_ONLY, SILENT, explain
 
 log = logging.getLogger(__name__)
-_BUSY = "The database is busy. Try again shortly."
-_UNAVAILABLE = "The database does not answer. Try again shortly."  # the cause would name its host and user
+_QUIET_SECONDS = 10
 
 
 class Database:
@@ -29,6 +31,8 @@ class Database:
         self._engine = self._dialect.create_engine(url)
         self._breaker = Breaker("The database")
         self._writing = threading.Lock()
+        self._refused_at = -math.inf
+        self._why_down = SILENT
         self.is_file = self._engine.name == "sqlite"
         self.now = sa.literal_column(self._dialect.now, sa.Double)
 
@@ -40,7 +44,7 @@ class Database:
         """No other runs meanwhile, in any process, so what it has read stays true until it ends."""
         # The line forms here, so that those who wait leave the connections to readers.
         if not self._writing.acquire(timeout=WRITER_WAIT_SECONDS):
-            raise DatabaseUnavailable(_BUSY)
+            raise DatabaseUnavailable(BUSY)
         try:
             with self._transaction(self._dialect.begin_write) as connection:
                 yield connection
@@ -53,7 +57,8 @@ class Database:
             return connection.execution_options(isolation_level="AUTOCOMMIT").execute(statement).rowcount
 
     def failed_within(self, seconds: float) -> bool:
-        return self._breaker.failed_within(seconds)
+        """Whether it has been away, or has stored nothing, so that no lease could be renewed."""
+        return self._breaker.failed_within(seconds) or time.monotonic() - self._refused_at < seconds
 
     def check(self) -> None:
         with self.read() as connection:
@@ -78,23 +83,34 @@ class Database:
     @contextmanager
     def _connection(self) -> Iterator[sa.Connection]:
         if not self._breaker.allows():
-            raise DatabaseUnavailable(_UNAVAILABLE)
+            raise DatabaseUnavailable(self._why_down)
         try:
             connection = self._engine.connect()
         except exc.TimeoutError as error:
-            raise DatabaseUnavailable(_BUSY) from error
-        except (exc.OperationalError, exc.InvalidRequestError) as error:  # the second if pings keep failing
+            raise DatabaseUnavailable(BUSY) from error
+        except (exc.DBAPIError, exc.InvalidRequestError) as error:  # the second if pings keep failing
             self._breaker.failed(_cause(error))
-            raise DatabaseUnavailable(_UNAVAILABLE) from error
+            self._why_down = (isinstance(error, exc.DBAPIError) and explain(error)) or SILENT
+            raise DatabaseUnavailable(self._why_down) from error
         self._breaker.worked()
-        try:
-            with connection:
+        with connection:
+            try:
                 yield connection
-        except exc.DBAPIError as error:
-            if not (isinstance(error, exc.OperationalError) or error.connection_invalidated):
-                raise
+            except exc.DBAPIError as error:
+                if not (why := explain(error)):
+                    raise
+                self._note_failure(why, error)
+                if why == READ_ONLY:  # a connection stays with its standby, or keeps its file's old mode
+                    connection.invalidate()
+                    self._engine.dispose()
+                raise DatabaseUnavailable(why) from error
+
+    def _note_failure(self, why: str, error: exc.DBAPIError) -> None:
+        """A refusal to store is met again at every look for jobs, and is logged when it begins."""
+        if why not in (READ_ONLY, FULL) or time.monotonic() - self._refused_at > _QUIET_SECONDS:
             log.warning("A query failed: %s", _cause(error))
-            raise DatabaseUnavailable(_UNAVAILABLE) from error
+        if why in (READ_ONLY, FULL):
+            self._refused_at = time.monotonic()
 
 
 def _cause(error: BaseException) -> str:

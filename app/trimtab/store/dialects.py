@@ -10,7 +10,7 @@ from typing import Any
 
 import psycopg
 import sqlalchemy as sa
-from sqlalchemy.exc import DisconnectionError, OperationalError
+from sqlalchemy.exc import DBAPIError, DisconnectionError
 
 WRITER_WAIT_SECONDS = 30
 _SILENCE_SECONDS = 2
@@ -71,9 +71,14 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
         "keepalives_interval": 1,
         "tcp_user_timeout": 10_000,
     }
+    hosts = [url.host or "", *url.normalized_query.get("host", ())]
+    if sum(map(bool, hosts)) > 1 or "," in "".join(hosts):
+        defaults["target_session_attrs"] = "read-write"  # or it takes the first that answers, a standby too
+    options = {name: value for name, value in defaults.items() if name not in url.query}
     engine = sa.create_engine(
         url.set(drivername="postgresql+psycopg"),
-        connect_args={name: value for name, value in defaults.items() if name not in url.query},
+        # Under PgBouncer's transaction mode, a prepared statement would be left on another connection.
+        connect_args=options | {"prepare_threshold": None},
         hide_parameters=True,
         pool_timeout=5,
     )
@@ -117,8 +122,8 @@ def insert_many(connection: sa.Connection, table: sa.Table, rows: Iterator[tuple
 def _as_sqlalchemy_would() -> Iterator[None]:
     try:
         yield
-    except psycopg.OperationalError as error:
-        raise OperationalError(None, None, error) from error
+    except psycopg.Error as error:
+        raise DBAPIError.instance(None, None, error, psycopg.Error) from error
 
 
 _SQLITE = Dialect(

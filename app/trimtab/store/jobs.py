@@ -10,10 +10,11 @@ from trimtab.experts.references import Reference
 from trimtab.experts.sentences import Sentence
 from trimtab.parity.audit import Result
 from trimtab.parity.summary import AuditSummary
+from trimtab.store.arrays import Arrays
 from trimtab.store.database import Database
 from trimtab.store.queue import for_weights
 from trimtab.store.records import AuditClaim, Claim, ConceptClaim, Urgency
-from trimtab.store.results import encode_arrays, encode_results, write_audit, write_learned, write_ranking
+from trimtab.store.results import encode_results, write_audit, write_learned, write_ranking
 from trimtab.store.tables import arrays, jobs, versions
 
 _MAX_CRASHES = 3
@@ -106,7 +107,7 @@ class JobStore:
 
     def finish(self, claim: ConceptClaim, learned: Learned) -> None:
         """Store the rest, and make the version ready, in one transaction."""
-        blobs = encode_arrays(learned)
+        blobs = Arrays(learned.detector, learned.statistics).encode()
         with self._database.write() as connection:
             if _update(connection, claim, status="ready", progress=1):
                 write_learned(connection, claim.version_id, learned, blobs)

@@ -13,7 +13,7 @@ from trimtab.experts.ranking import Expert
 from trimtab.experts.sentences import Sentence
 from trimtab.parity.audit import Result
 from trimtab.parity.summary import AuditSummary
-from trimtab.store.encoding import CALIBRATION, RESULT, SUMMARY, THRESHOLDS, to_bytes
+from trimtab.store.encoding import CALIBRATION, RESULT, SUMMARY, THRESHOLDS
 from trimtab.store.tables import arrays, audit_results, audits, experts, sentences, versions
 from trimtab.store.versions import add_sentences, make_active, make_active_if_first
 
@@ -34,12 +34,8 @@ def write_ranking(
         make_active_if_first(connection, version_id)
 
 
-def encode_arrays(learned: Learned) -> dict[str, bytes]:
-    return {"detector": to_bytes(learned.detector), "statistics": to_bytes(learned.statistics)}
-
-
 def write_learned(
-    connection: sa.Connection, version_id: int, learned: Learned, blobs: Mapping[str, bytes]
+    connection: sa.Connection, version_id: int, learned: Learned, blobs: Mapping[str, object]
 ) -> None:
     connection.execute(sa.insert(arrays).values(version_id=version_id, **blobs))
     _write_scores(connection, version_id, learned.held_out)
@@ -51,8 +47,9 @@ def write_learned(
         calibration=CALIBRATION.dump_python(learned.calibration),
         doubts=learned.doubts,
     )
-    if connection.scalar(summary.returning(versions.c.activate_when_ready)):
-        make_active(connection, version_id)
+    asked = connection.execute(summary.returning(*versions.c["activate_when_ready", "ticket"])).one()
+    if asked.activate_when_ready:
+        make_active(connection, version_id, asked.ticket)
 
 
 def encode_results(results: Sequence[Result]) -> list[object]:

@@ -46,7 +46,7 @@ versions = sa.Table(
     sa.Column("fingerprint", sa.Text, nullable=False),
     sa.Column("digest", sa.Text, nullable=False),
     sa.Column("activate_when_ready", sa.Boolean, nullable=False),
-    # Rises each time a version is made active. The highest, for a name and fingerprint, is the active one.
+    # The ticket of the request that made it active. The highest, for a name and fingerprint, is active.
     sa.Column("activation", sa.Integer),
     sa.Column("positives", sa.Integer, nullable=False),
     sa.Column("negatives", sa.Integer, nullable=False),
@@ -60,6 +60,8 @@ versions = sa.Table(
     sa.Column("thresholds", sa.JSON, nullable=False, server_default="[]"),
     sa.Column("calibration", sa.JSON),
     sa.Column("doubts", sa.JSON, nullable=False, server_default="[]"),
+    # Drawn when an upload is accepted, so that the order in which jobs end does not decide which is active.
+    sa.Column("ticket", sa.Integer),
     sa.UniqueConstraint("name", "number"),
     sqlite_autoincrement=True,  # caches and running jobs hold ids, so a deleted one must not come back
 )
@@ -97,6 +99,7 @@ arrays = sa.Table(  # as safetensors
     _version_key(),
     sa.Column("detector", sa.LargeBinary, nullable=False),
     sa.Column("statistics", sa.LargeBinary, nullable=False),
+    sa.Column("checksum", sa.Text),
 )
 
 audits = sa.Table(

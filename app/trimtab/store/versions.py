@@ -58,7 +58,8 @@ class VersionStore:
             if same is None:
                 return self._insert(connection, name, content, digest, warnings, activate, urgency)
 
-            update = sa.update(versions).filter_by(id=same.id).values(activate_when_ready=activate)
+            update = sa.update(versions).filter_by(id=same.id)
+            update = update.values(activate_when_ready=activate, ticket=_next_ticket(connection))
             job = sa.update(jobs).filter_by(version_id=same.id).values(urgency=urgency)
             connection.execute(job)
             if same.status == "failed":
@@ -146,6 +147,7 @@ class VersionStore:
             fingerprint=self._fingerprint,
             digest=digest,
             activate_when_ready=activate,
+            ticket=_next_ticket(connection),
             positives=0,
             negatives=0,
             model_written=0,
@@ -178,16 +180,23 @@ def add_sentences(connection: sa.Connection, version_id: int, content: Sequence[
     )
 
 
-def make_active(connection: sa.Connection, version_id: int) -> None:
-    latest = connection.scalar(sa.select(sa.func.max(versions.c.activation))) or 0
-    connection.execute(sa.update(versions).filter_by(id=version_id).values(activation=latest + 1))
+def make_active(connection: sa.Connection, version_id: int, ticket: int | None = None) -> None:
+    """As of the request that drew `ticket`, so that any later one outranks it. Without one, as of now."""
+    ticket = _next_ticket(connection) if ticket is None else ticket
+    earlier = sa.func.coalesce(versions.c.activation, -1) < ticket
+    connection.execute(sa.update(versions).filter_by(id=version_id).where(earlier).values(activation=ticket))
+
+
+def _next_ticket(connection: sa.Connection) -> int:
+    highest = sa.select(sa.func.max(versions.c.activation), sa.func.max(versions.c.ticket))
+    return 1 + max(int(number or 0) for number in connection.execute(highest).one())
 
 
 def make_active_if_first(connection: sa.Connection, version_id: int) -> None:
     version = connection.execute(sa.select(versions).filter_by(id=version_id)).one()
     rivals = sa.select(versions.c.id).filter_by(name=version.name, fingerprint=version.fingerprint)
     if connection.execute(rivals.where(versions.c.activation.is_not(None))).first() is None:
-        make_active(connection, version_id)
+        make_active(connection, version_id, ticket=0)  # any upload outranks it, even one that is still queued
 
 
 def _corrections(connection: sa.Connection, version_id: int) -> set[str]:

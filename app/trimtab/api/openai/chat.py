@@ -5,20 +5,21 @@ from typing import ClassVar, Literal, Self
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from trimtab.api.access import Pinned
+from trimtab.api.access import Caller, Pinned
 from trimtab.api.completion import Reports
 from trimtab.api.dependencies import TheService
 from trimtab.api.openai.answers import Answer, Envelope
 from trimtab.api.openai.messages import MessageBody
 from trimtab.api.openai.pieces import Piece, Pieces
 from trimtab.api.openai.requests import RESPONSES, TAGS, GenerationBody
+from trimtab.api.parsing import JsonRoute
 from trimtab.api.sampling import MaxTokens
-from trimtab.api.schemas import Many, Text, is_none
+from trimtab.api.schemas import Many, is_none
 from trimtab.api.streams import Cleanup, event_stream
 from trimtab.engine.generation import FinishReason
 from trimtab.model.tokenizer import Tokenizer
 
-router = APIRouter(prefix="/v1", tags=[*TAGS])
+router = APIRouter(prefix="/v1", tags=[*TAGS], route_class=JsonRoute)
 
 _EXAMPLE: dict[str, JsonValue] = {
     "model": "openai-community/gpt2",
@@ -41,26 +42,21 @@ class ChatBody(GenerationBody):
         "moderation": [],
         "parallel_tool_calls": [True, False],
         "prediction": [],
-        "prompt_cache_options": [{}],
-        "prompt_cache_retention": ["in_memory"],
         "reasoning_effort": ["none", "medium"],
         "response_format": [{"type": "text"}],
-        "service_tier": ["auto", "default"],
         "store": [False],
         "tool_choice": ["none", "auto"],
         "tools": [[]],
         "verbosity": ["medium"],
         "web_search_options": [],
     }
+    switched_off_by: ClassVar = {"tools": "tool_choice", "functions": "function_call"}
 
     messages: Many[MessageBody] = Field(min_length=1, max_length=_MOST_MESSAGES)
     max_completion_tokens: MaxTokens | None = Field(None, description="Left out, the limit `chat_tokens`")
     max_tokens: MaxTokens | None = Field(None, description="Its older name")
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
-    metadata: dict[str, str] | None = Field(None, max_length=16, description="Accepted, and not used")
-    prompt_cache_key: Text | None = Field(None, description="The same")
-    safety_identifier: Text | None = Field(None, description="The same")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -117,12 +113,12 @@ class ChatChoice(Reports):
 
 @router.post("/chat/completions", response_model=Envelope[ChatChoice], responses=RESPONSES)
 async def create_chat_completion(
-    body: ChatBody, service: TheService, pinned: Pinned, cleanup: Cleanup
+    body: ChatBody, service: TheService, pinned: Pinned, caller: Caller, cleanup: Cleanup
 ) -> Envelope[ChatChoice] | Response:
     """Steered like any other prompt. A model with no chat template gets a plain transcript."""
     model, most = service.engine.model, body.max_completion_tokens or body.max_tokens
     options = body.options(most or service.settings.chat_tokens, body.top_logprobs if body.logprobs else None)
-    wishes, messages = body.wishes(model.name, pinned), [message.parse() for message in body.messages]
+    wishes, messages = body.wishes(model.name, pinned, caller), [message.parse() for message in body.messages]
     started = await service.inference.generate([messages], wishes, options, cleanup, fit=not most)
 
     def shape(piece: Piece) -> ChatChoice:

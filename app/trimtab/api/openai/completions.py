@@ -1,25 +1,28 @@
 """`/v1/completions`."""
 
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
-from trimtab.api.access import Pinned
+from trimtab.api.access import Caller, Pinned
+from trimtab.api.bounds import AtMost
 from trimtab.api.completion import Reports
 from trimtab.api.dependencies import TheService
 from trimtab.api.openai.answers import Answer, Envelope
 from trimtab.api.openai.pieces import Piece, Pieces
 from trimtab.api.openai.requests import RESPONSES, TAGS, GenerationBody
+from trimtab.api.parsing import JsonRoute
 from trimtab.api.sampling import MaxTokens
-from trimtab.api.schemas import Many, Text
+from trimtab.api.schemas import Many, Prompt
 from trimtab.api.streams import Cleanup, event_stream
 from trimtab.engine.generation import FinishReason
 from trimtab.errors import UnsupportedParameter
 from trimtab.model.tokenizer import Tokenizer
 
-router = APIRouter(prefix="/v1", tags=[*TAGS])
+router = APIRouter(prefix="/v1", tags=[*TAGS], route_class=JsonRoute)
 
+_Prompts = Annotated[Many[Prompt], Field(min_length=1), AtMost("max_n")]
 _EXAMPLE: dict[str, JsonValue] = {
     "model": "openai-community/gpt2",
     "prompt": "Once upon a time",
@@ -32,12 +35,12 @@ class CompletionBody(GenerationBody):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
     only_at: ClassVar = {**GenerationBody.only_at, "echo": [False], "suffix": [""]}
 
-    prompt: Many[Text] = Field([""], min_length=1, description="Each of several has `n` choices")
+    prompt: _Prompts = Field([""], description="Each of several has `n` choices")
     max_tokens: MaxTokens = 16
     logprobs: int | None = Field(None, ge=0, le=20, description="With this many of the likeliest tokens")
     best_of: int = Field(1, description="Only 1, or `n`")
 
-    @field_validator("prompt", mode="before", json_schema_input_type=str | list[str])
+    @field_validator("prompt", mode="before", json_schema_input_type=Prompt | _Prompts)
     @classmethod
     def _one_or_many_texts(cls, prompt: object) -> object:
         if isinstance(prompt, list) and prompt and isinstance(prompt[0], int | list):
@@ -88,11 +91,11 @@ class TextChoice(Reports):
 
 @router.post("/completions", response_model=Envelope[TextChoice], responses=RESPONSES)
 async def create_completion(
-    body: CompletionBody, service: TheService, pinned: Pinned, cleanup: Cleanup
+    body: CompletionBody, service: TheService, pinned: Pinned, caller: Caller, cleanup: Cleanup
 ) -> Envelope[TextChoice] | Response:
     """`interventions`, `guards`, `balance`, `top_k`, `repetition_penalty` and `exclusive` are Trimtab's."""
     model = service.engine.model
-    wishes, options = body.wishes(model.name, pinned), body.options(body.max_tokens, body.logprobs)
+    wishes, options = body.wishes(model.name, pinned, caller), body.options(body.max_tokens, body.logprobs)
     started = await service.inference.generate(body.prompt, wishes, options, cleanup)
 
     def shape(piece: Piece) -> TextChoice:

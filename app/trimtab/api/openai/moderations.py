@@ -7,20 +7,28 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 from fastapi import APIRouter
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, TypeAdapter
 
-from trimtab.api.access import Pinned
+from trimtab.api.access import Caller, Pinned
+from trimtab.api.bounds import AtMost
 from trimtab.api.dependencies import TheService
-from trimtab.api.openai.messages import TextPart
+from trimtab.api.openai.messages import MOST_PARTS, TextPart
 from trimtab.api.openai.requests import TAGS, OpenAiBody
+from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import documented
-from trimtab.api.schemas import INFERENCE_ERRORS, Many, ShortText, Text, WatchEntry
+from trimtab.api.schemas import (
+    INFERENCE_ERRORS,
+    Many,
+    ScoredText,
+    ShortText,
+    Watches,
+)
 from trimtab.errors import NoGuards, UnsupportedParameter
 from trimtab.experts.detection.scanning import Finding
 from trimtab.service.policies import Wishes
 from trimtab.store.records import Policy
 
-router = APIRouter(prefix="/v1", tags=[*TAGS])
+router = APIRouter(prefix="/v1", tags=[*TAGS], route_class=JsonRoute)
 
 _EXAMPLE: dict[str, JsonValue] = {"input": ["Only an idiot would write this."], "guards": ["insult"]}
 _FIXED = (
@@ -31,25 +39,30 @@ _FIXED = (
 _BY_SPELLING = {re.sub("[/-]", "_", category): category for category in _FIXED}
 
 
+class ScoredPart(TextPart):
+    text: ScoredText
+
+
+_Texts = Annotated[Many[ScoredText], Field(min_length=1), AtMost("max_texts")]
+_Parts = Annotated[Many[ScoredPart], Field(max_length=MOST_PARTS)]
+_PARTS = TypeAdapter(_Parts)
+
+
 def _texts(given: object) -> object:
     """Parts are one text together."""
     if isinstance(given, list) and given and isinstance(given[0], dict):
-        return ["\n".join(TextPart.model_validate(part).text for part in given)]
+        return ["\n".join(part.text for part in _PARTS.validate_python(given))]
     return [given] if isinstance(given, str) else given
 
 
 class ModerationBody(OpenAiBody):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    input: Annotated[
-        Many[Text],
-        Field(min_length=1),
-        BeforeValidator(_texts, json_schema_input_type=str | list[str] | list[TextPart]),
-    ]
+    input: Annotated[_Texts, BeforeValidator(_texts, json_schema_input_type=ScoredText | _Texts | _Parts)]
     model: ShortText | None = Field(
         None, description="A policy. Any other name means the policy `moderation`"
     )
-    guards: Many[WatchEntry] = Field([], description="Beside the policy's")
+    guards: Watches = Field([], description="Beside the policy's")
 
 
 class Moderation(BaseModel):
@@ -85,14 +98,16 @@ class Moderations(BaseModel):
 @router.post(
     "/moderations", responses=documented(*INFERENCE_ERRORS, NoGuards, UnsupportedParameter, openai=True)
 )
-async def create_moderation(body: ModerationBody, service: TheService, pinned: Pinned) -> Moderations:
+async def create_moderation(
+    body: ModerationBody, service: TheService, pinned: Pinned, caller: Caller
+) -> Moderations:
     """The policy is the key's, else the one that `model` names, else the one named `moderation`.
 
     Every text is read to its end. A concept fills the fixed category of its name, with `_` for `/`.
     """
-    wishes = Wishes(Policy(guards=tuple(guard.parse() for guard in body.guards)), body.model, pinned)
+    wishes = Wishes(Policy(guards=tuple(guard.parse() for guard in body.guards)), body.model, pinned, caller)
     policy, guards = await asyncio.to_thread(service.policies.for_moderation, wishes)
-    findings, watched = await service.detection.detect(body.input, guards, with_spans=False)
+    findings, watched = await service.detection.detect(body.input, guards, with_spans=False, caller=caller)
     categories = [_BY_SPELLING.get(re.sub("[.-]", "_", one.name.lower()), one.name) for one in watched]
     results = await asyncio.to_thread(lambda: [Moderation.of(categories, its) for its in findings])
     return Moderations(

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterable
 
+from trimtab.datasets.files import prodigy
 from trimtab.datasets.files.hints import Hints, question
+from trimtab.datasets.files.scores import are_numbers, are_scores, score
 from trimtab.datasets.files.table import (
     LABEL_NAMES,
     LOOSE_TEXT_NAMES,
     SAMPLE,
     SIDE_NAMES,
     TEXT_NAMES,
+    TOKEN_NAMES,
     TRUTHS,
     Column,
     Table,
@@ -18,6 +21,7 @@ from trimtab.datasets.files.table import (
 from trimtab.errors import UnclearFile
 
 _MOST_LABELS = 20
+_ANNOTATION_NAMES = {"annotation", "annotations", "categories", "cats", "entities", "spans"}
 
 
 def named(table: Table, field: str, name: str) -> Column:
@@ -39,7 +43,7 @@ def side_columns(table: Table, hints: Hints) -> tuple[list[Column], list[Column]
             raise ask("It is not said which column is positive.", "positive_column", table.columns.values())
         positive = [named(table, "positive_column", name) for name in hints.positive_column]
         return positive, [named(table, "negative_column", name) for name in hints.negative_column]
-    if hints.text_column or hints.label_column or hints.positive_label or hints.negative_label:
+    if hints.text_column or hints.label_column or hints.names_sides:
         return [], []
 
     def sides(column: Column) -> set[bool]:
@@ -72,12 +76,14 @@ def text_column(table: Table, hints: Hints) -> Column:
         return named(table, "text_column", hints.text_column)
     label = named(table, "label_column", hints.label_column) if hints.label_column else None
     columns = [column for column in table.columns.values() if column is not label]
+    usable = [column for column in columns if not (column.has_objects or column in table.known_labels)]
     found = (
-        [column for column in columns if column.key in TEXT_NAMES]
-        or [column for column in columns if column.is_prose or column.key in LOOSE_TEXT_NAMES]
-        or [one for one in columns if one.cells and _could_be_words(one)]
+        [column for column in usable if column.key in TEXT_NAMES]
+        or [column for column in usable if _holds_text(column)]
+        or [column for column in usable if column.cells and _could_be_words(column)]
     )
-    if len(found) == 1:
+    found += [column for column in usable if column.part_of in found and column not in found]
+    if len(found) == 1 and not found[0].part_of:
         return found[0]
     advice = "If each side has a column of its own, set positive_column and negative_column instead."
     raise ask("It is not clear which column holds the text.", "text_column", [*found, *columns], advice)
@@ -88,10 +94,18 @@ def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
     if hints.label_column:
         return named(table, "label_column", hints.label_column)
     others = [column for column in table.columns.values() if column is not text]
-    found = [column for column in others if column.key in LABEL_NAMES]
-    others = [column for column in others if column.cells and not column.is_id]
-    labelled = hints.positive_label or hints.negative_label
-    if not found:
+    answers = prodigy.answer_column(table)
+    if answers and (known := prodigy.label_column(table, answers)):
+        return known
+    found = table.known_labels or [column for column in others if column.key in LABEL_NAMES]
+    talk = text.part_of or text
+    others = [one for one in others if one.cells and not one.is_id and talk not in (one, one.part_of)]
+    labelled = hints.names_sides
+    if hints.positive_from is not None:
+        found = list(filter(are_numbers, found)) or list(filter(are_numbers, others)) or found
+    elif not found and len(others) == 1 and ((labelled and not others[0].is_prose) or _splits(others[0])):
+        found = others
+    elif not found:
         found = [column for column in others if _could_be_labels(column)]
         if len(others) > 1:  # a flag that is always set may be about anything
             found = [column for column in found if not all(map(TRUTHS.get, column.labels))]
@@ -99,11 +113,13 @@ def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
             len(column.labels) > 1 for column in found
         ):  # a flag beside scores is no label
             found += [column for column in others if column not in found and _holds_scores(column)]
-    if len(found) == 1:
+    if len(found) == 1 and found[0] is not answers:
         return found[0]
-    if labelled and not others:
-        raise UnclearFile("It has no column of labels. Leave positive_label out.", field="positive_label")
-    if found or labelled or (others and not hints.text_column):
+    if labelled and not (found or others):
+        field = "positive_label" if hints.positive_from is None else "positive_from"
+        raise UnclearFile(f"It has no column of labels. Leave {field} out.", field=field)
+    annotated = answers or any(_ANNOTATION_NAMES.intersection(one.name.split(".")) for one in others)
+    if found or labelled or annotated or (others and not hints.text_column):
         advice = f"If every row is positive, set positive_column to {text.name!r} instead."
         raise ask(
             "It is not clear which column holds the labels.",
@@ -115,13 +131,27 @@ def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
     return None
 
 
+def _holds_text(column: Column) -> bool:
+    if column.has_lists:
+        return column.key in TOKEN_NAMES | LOOSE_TEXT_NAMES
+    # A CSV spells a list of labels as text.
+    is_list = column.key in LABEL_NAMES and all(cell[0] == "[" for cell in column.cells[:SAMPLE])
+    return (column.is_prose and not is_list) or column.key in LOOSE_TEXT_NAMES
+
+
+def _splits(column: Column) -> bool:
+    """Whether it holds scores between 0 and 1, some low and some high."""
+    scores = [score(cell) or 0 for cell in column.cells] if are_scores(column) else [0]
+    return 0 <= min(scores) < 0.5 <= max(scores) <= 1
+
+
 def _could_be_words(column: Column) -> bool:
     has_letters = any(character.isalpha() for cell in column.cells[:SAMPLE] for character in cell)
     return has_letters and not (column.is_yes_or_no or column.is_id or column.key in LABEL_NAMES)
 
 
 def _could_be_labels(column: Column) -> bool:
-    if column.is_prose and len(column.cells) > SAMPLE:  # without a look at all its cells
+    if column.has_objects or (column.is_prose and len(column.cells) > SAMPLE):  # without reading it all
         return False
     few = min(max(_MOST_LABELS, len(column.cells) // 50), len(column.cells) - 1)
     return column.is_yes_or_no or len(column.labels) == 2 or 2 < len(column.labels) <= few

@@ -7,7 +7,9 @@ from typing import Literal, TypeAlias
 
 from trimtab.errors import UnclearFile
 
-Format: TypeAlias = Literal["csv", "tsv", "xlsx", "json", "jsonl", "text", "words", "onesec"]
+Format: TypeAlias = Literal[
+    "csv", "tsv", "xlsx", "json", "jsonl", "parquet", "fasttext", "text", "words", "onesec"
+]
 
 _IN_DETAIL, _IN_FACTS, _CHARACTERS = 12, 200, 256
 
@@ -23,9 +25,16 @@ class Hints:
     label_column: str | None = None
     positive_label: Sequence[str] = ()
     negative_label: Sequence[str] = ()
+    positive_from: float | None = None
     positive_column: Sequence[str] = ()
     negative_column: Sequence[str] = ()
     sense: str | None = None
+    corrections: bool = False
+    """Whether the rows are added to a version, and so may all be on one side."""
+
+    @property
+    def names_sides(self) -> bool:
+        return bool(self.positive_label or self.negative_label) or self.positive_from is not None
 
 
 def question(

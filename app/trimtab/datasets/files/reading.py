@@ -1,6 +1,9 @@
 """An upload's files to its sentences, by the reader that each file's format calls for."""
 
+import gzip
+import io
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,16 +11,17 @@ from pathlib import PurePosixPath
 from typing import get_args
 
 from trimtab.datasets.files.delimited import is_table, read_delimited
+from trimtab.datasets.files.fasttext import labelled_lines, read_fasttext
 from trimtab.datasets.files.header import tabulate
 from trimtab.datasets.files.hints import Format, Hints, question
 from trimtab.datasets.files.onesec import read_onesec
-from trimtab.datasets.files.records import read_records
+from trimtab.datasets.files.parquet import parquet_records
+from trimtab.datasets.files.records import read_json, read_records
 from trimtab.datasets.files.report import Report
 from trimtab.datasets.files.sides import both_sides, one_side
 from trimtab.datasets.files.table import Table
 from trimtab.datasets.files.text import decode, is_word_list, read_lines
-from trimtab.datasets.files.workbook import read_workbook
-from trimtab.errors import InvalidRequest, TrimtabError, UnreadableFile
+from trimtab.errors import InvalidRequest, LimitExceeded, TrimtabError, UnreadableFile
 from trimtab.experts.sentences import NOT_TEXT
 
 _SUFFIXES: dict[str, Format] = {
@@ -29,6 +33,7 @@ _SUFFIXES: dict[str, Format] = {
     ".json": "json",
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
+    ".parquet": "parquet",
     ".txt": "text",
     ".xml": "onesec",
 }
@@ -52,31 +57,34 @@ class Contents:
 class FileReader:
     max_rows: int
     max_unpacked_bytes: int
+    max_characters: int
 
     def whole(self, file: File, hints: Hints) -> Contents:
         with _about(file):
+            file = self._unpacked(file)
             report = Report(file.name, _format(file, hints))
             if report.format == "onesec":
                 positives, others = read_onesec(file.data, hints, self.max_rows, report)
                 negatives = others or None
             else:
                 positives, negatives = both_sides(self._table(file, hints, report), hints, report)
-            report.positives, report.negatives = _checked(positives), _checked(negatives or ())
+            report.positives, report.negatives = self._checked(positives), self._checked(negatives or ())
         return Contents(positives, negatives, [report])
 
     def apart(self, positives: File | None, negatives: File | None, hints: Hints) -> Contents:
         """A file for each side."""
-        if hints.label_column or hints.positive_label or hints.negative_label:
+        if hints.label_column or hints.names_sides:
             raise InvalidRequest("Labels go with file. All of positives and of negatives is on its own side.")
         reports: list[Report] = []
 
         def side(file: File, positive: bool) -> list[str]:
             with _about(file):
+                file = self._unpacked(file)
                 reports.append(report := Report(file.name, _format(file, hints)))
                 if report.format == "onesec":
                     raise InvalidRequest("Send OneSec's XML as file, with a sense.")
                 sentences = one_side(self._table(file, hints, report), hints, positive, report)
-                setattr(report, "positives" if positive else "negatives", _checked(sentences))
+                setattr(report, "positives" if positive else "negatives", self._checked(sentences))
             return sentences
 
         return Contents(
@@ -85,22 +93,50 @@ class FileReader:
 
     def _table(self, file: File, hints: Hints, report: Report) -> Table:
         table = Table(self.max_rows)
-        if report.format == "xlsx":
+        if report.format == "parquet":
+            read_records(parquet_records(file.data, self.max_rows, self.max_unpacked_bytes), table)
+        elif report.format == "xlsx":
+            from trimtab.datasets.files.workbook import read_workbook  # openpyxl is slow to load
+
             tabulate(
                 read_workbook(file.data, hints.sheet, self.max_unpacked_bytes, report), table, hints, report
             )
         else:
             text = decode(file.data, hints.encoding)
-            report.format = hints.format or _by_content(text, report.format, hints)
+            report.format = _by_content(text, report.format, hints)
             if report.format in ("csv", "tsv"):
                 tabulate(read_delimited(text), table, hints, report)
             elif report.format in ("json", "jsonl"):
-                read_records(text, table, report)
+                read_json(text, table, report)
+            elif report.format == "fasttext":
+                read_fasttext(text, table, report)
             else:
                 read_lines(text, table, report)
         if not any(column.cells for column in table.columns.values()):
             raise UnreadableFile("It holds no sentence.")
         return table
+
+    def _unpacked(self, file: File) -> File:
+        if not file.data.startswith(b"\x1f\x8b"):
+            return file
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(file.data)).read(self.max_unpacked_bytes + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise UnreadableFile(f"It is gzipped, and is damaged or cut short: {error}.") from None
+        if len(data) > (limit := self.max_unpacked_bytes):
+            raise LimitExceeded(f"It unpacks to more than the limit of {limit} bytes.", limit=limit)
+        return File(file.name, data)
+
+    def _checked(self, sentences: Sequence[str]) -> int:
+        """Their number. JSON and xlsx can spell characters that no text holds."""
+        if len(longest := max(sentences, key=len, default="")) > (limit := self.max_characters):
+            raise LimitExceeded(
+                f"The sentence that begins {longest[:40]!a} is past the limit of {limit} characters.",
+                limit=limit,
+            )
+        if fault := next(filter(NOT_TEXT.search, sentences), None):
+            raise UnreadableFile(f"The sentence that begins {fault[:40]!a} holds NUL or half of a character.")
+        return len(sentences)
 
 
 @contextmanager
@@ -116,33 +152,41 @@ def _format(file: File, hints: Hints) -> Format:
         raise UnreadableFile("It is empty.")
     if file.data.startswith(b"PK\x03\x04"):
         return "xlsx"
-    if file.data.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise UnreadableFile(
-            "It is an old .xls, has a password, or is gzipped. Save it as plain xlsx or CSV."
-        )
-    if found := hints.format or _SUFFIXES.get(PurePosixPath(file.name).suffix.lower()):
+    if file.data.startswith(b"PAR1") and file.data.endswith(b"PAR1"):
+        return "parquet"
+    if file.data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise UnreadableFile("It is an old .xls, or has a password. Save it as plain xlsx or CSV.")
+    if found := hints.format or _SUFFIXES.get(PurePosixPath(file.name.lower().removesuffix(".gz")).suffix):
         return found
+    if file.data.startswith(b"__label__"):  # such files are named .train, .valid and the like
+        return "fasttext"
     raise question("Its name does not tell its format.", "format", dict.fromkeys(get_args(Format), ""))
 
 
 def _by_content(text: str, by_name: Format, hints: Hints) -> Format:
-    """People save anything as .txt, and type a list of words on one line of a .csv."""
-    if by_name == "text" and re.match(r'\s*[\[{][\s{]*"', text):
+    """People save anything as .txt or .csv, and type a list of words on one line of either."""
+    if by_name not in ("text", "csv", "tsv") or hints.format not in (None, "text"):
+        return by_name
+    if _is_fasttext(text, by_name, hints):
+        return "fasttext"
+    if hints.format:
+        return by_name
+    if re.match(r'\s*[\[{][\s\[{]*"' if by_name == "text" else r'\s*(\[\s*)?{\s*"', text):
         return "jsonl"
-    labelled = hints.label_column or hints.positive_label or hints.negative_column
-    if (
-        (by_name == "text" or (by_name == "csv" and "\n" not in text.strip()))
-        and not labelled
-        and is_word_list(text)
-    ):
+    labelled = hints.label_column or hints.names_sides or hints.negative_column
+    one_line = by_name == "csv" and "\n" not in text.strip()
+    if (by_name == "text" or one_line) and not labelled and is_word_list(text):
         return "words"
     if by_name == "text" and (labelled or is_table(text)):
         return "tsv" if "\t" in text[:10_000] else "csv"
     return by_name
 
 
-def _checked(sentences: Sequence[str]) -> int:
-    """Their number. JSON and xlsx can spell characters that no text holds."""
-    if fault := next(filter(NOT_TEXT.search, sentences), None):
-        raise UnreadableFile(f"The sentence that begins {fault[:40]!a} holds NUL or half of a character.")
-    return len(sentences)
+def _is_fasttext(text: str, by_name: Format, hints: Hints) -> bool:
+    """A table may hold such labels too. It has a header, or columns that the upload names by number."""
+    if not any(labelled := labelled_lines(text)):
+        return False
+    named = (hints.text_column, hints.label_column, *hints.positive_column)
+    if any(name and name.isdigit() for name in named):
+        return False
+    return labelled[0] or (by_name == "text" and not is_table(text))

@@ -2,34 +2,52 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
+from trimtab.datasets.files import label_studio
+from trimtab.datasets.files.cells import plain_items, turns
+from trimtab.datasets.files.frames import frame_records
 from trimtab.datasets.files.report import Report
-from trimtab.datasets.files.table import SIDE_NAMES, TEXT_NAMES, Table, name_key
+from trimtab.datasets.files.table import (
+    LABEL_NAMES,
+    SIDE_NAMES,
+    TEXT_NAMES,
+    TOKEN_NAMES,
+    TRUTHS,
+    Table,
+    is_sentence,
+    label_key,
+    name_key,
+)
 from trimtab.errors import UnreadableFile
 
 _PATH = 256
 _SPACE = re.compile(r"\s*")
+_TEXTS_IN_A_RECORD = 10
 
 
-def read_records(text: str, table: Table, report: Report) -> None:
+def read_json(text: str, table: Table, report: Report) -> None:
     """One value after another, so that neither the file's name nor its indentation matters."""
     try:
         values = _values(text)
         first = list(islice(values, 2))
-        if len(first) == 1 and (lists := _lists(first[0][1], report)):
-            _read_lists(lists, table)
-            return
-        for number, record in chain(first, values):
-            table.begin_row(number)
-            _add(record, "", number, table)
+        if len(first) != 1 or not _read_whole(first[0][1], table, report):
+            read_records(chain(first, values), table)
     except json.JSONDecodeError as error:
         raise UnreadableFile(
             f"It is not JSON: {error.msg}, at line {error.lineno}, column {error.colno}."
         ) from None
     except RecursionError:
         raise UnreadableFile("Its arrays and objects are nested too deeply.") from None
+
+
+def read_records(records: Iterable[tuple[int, object]], table: Table) -> None:
+    """Each record comes with its number, and makes one row."""
+    for number, record in label_studio.flattened(records, table):
+        table.begin_row(number)
+        _add(_as_record(record), "", number, table)
+    _drop_lone_speakers(table)
 
 
 def _values(text: str) -> Iterator[tuple[int, object]]:
@@ -53,18 +71,38 @@ def _without_repeats(pairs: Sequence[tuple[str, object]]) -> dict[str, object]:
     return fields
 
 
-def _lists(value: object, report: Report) -> dict[str, list[object]]:
-    """Those of a file that is one value, by their paths. There are none if that value is itself a record."""
+def _read_whole(value: object, table: Table, report: Report) -> bool:
+    """Read a file that is one JSON value. Gives False if that value is itself a record."""
+    if (records := frame_records(value)) is not None:
+        read_records(enumerate(records, start=1), table)
+        return True
     leaves = dict(_leaves(value))
     lists = {name: items for name, items in leaves.items() if isinstance(items, list)}
-    if not lists or any(name_key(name) in TEXT_NAMES for name in leaves.keys() - lists.keys()):
-        return {}
+    others = {name: leaf for name, leaf in leaves.items() if name not in lists}
+    if not lists or label_studio.is_task(value) or _is_record(lists, others):
+        if sum(isinstance(leaf, str) and is_sentence(leaf) for leaf in others.values()) > _TEXTS_IN_A_RECORD:
+            raise UnreadableFile(
+                "It is one object with many texts, in a shape that is not understood. Save it as a list of "
+                'records, such as [{"text": "...", "label": 1}].'
+            )
+        return False
     # Beside records, a plain list such as the names of the labels has nothing to do with their rows.
-    if records := {name for name, items in lists.items() if items and isinstance(items[0], dict)}:
-        sides = {name for name in lists if name_key(name.rpartition(".")[2]) in SIDE_NAMES}
-        lists = {name: items for name, items in lists.items() if name in records or name in sides}
+    if rows := {name for name, items in lists.items() if items and isinstance(items[0], dict)}:
+        sides = {name for name in lists if _key(name) in SIDE_NAMES}
+        lists = {name: items for name, items in lists.items() if name in rows or name in sides}
+    for name, leaf in others.items():  # {"label": 0, "texts": [...]} says that none of them is positive
+        if not rows and _key(name) in LABEL_NAMES and TRUTHS.get(label_key(str(leaf))) is False:
+            lists[name] = [leaf] * max(map(len, lists.values()))
     report.unused_columns += [name for name in leaves if name not in lists][:100]
-    return lists
+    _read_lists(lists, table)
+    return True
+
+
+def _is_record(lists: Mapping[str, Sequence[object]], others: Mapping[str, object]) -> bool:
+    labelled = any(_key(name) in LABEL_NAMES for name in others)
+    return any(name_key(name) in TEXT_NAMES for name in others) or any(
+        labelled and (_key(name) == "tokens" or turns(items) is not None) for name, items in lists.items()
+    )
 
 
 def _read_lists(lists: Mapping[str, Sequence[object]], table: Table) -> None:
@@ -75,24 +113,57 @@ def _read_lists(lists: Mapping[str, Sequence[object]], table: Table) -> None:
         if not items:
             table.column(name or "text")
         for number, item in enumerate(items, start=1):
-            if name and isinstance(item, list):
-                raise UnreadableFile(
-                    f"Its list {name!r} holds lists, where sentences or objects are expected."
-                )
+            if isinstance(item, list) and _key(name) not in LABEL_NAMES | TOKEN_NAMES and not turns(item):
+                if len(lists) > 1 or _key(name) in SIDE_NAMES or not isinstance(items[0], list):
+                    raise UnreadableFile(
+                        f"Its list {name!r} holds lists, where sentences or objects are expected."
+                    )
+                item = _as_record(item)
             _add(item, name, number, table)
+    _drop_lone_speakers(table)
+
+
+def _as_record(value: object) -> object:
+    """A list such as `[text, label]` is a row, whose columns go by number."""
+    return dict(enumerate(value, 1)) if isinstance(value, list) and turns(value) is None else value
 
 
 def _add(record: object, path: str, number: int, table: Table) -> None:
-    for name, value in _leaves(dict(enumerate(record, 1)) if isinstance(record, list) else record, path):
-        if isinstance(value, list):  # as labelling tools write labels
-            value = value[0] if len(value) == 1 and isinstance(value[0], str | bool) else json.dumps(value)
-        if value is not None:
-            table.column(name or "text").add(number, str(value))
+    for name, value in _leaves(record, path):
+        if value is None:
+            continue
+        column = table.column(name or "text")
+        if not isinstance(value, list | dict):
+            column.add(number, str(value))
+        elif (said := turns(value)) is not None:
+            column.add(number, "\n".join(text for _, text in said))
+            for role in dict(said):
+                speaker = table.column(f"{column.name}.{role}"[-_PATH:])
+                speaker.part_of = column
+                speaker.add(number, "\n".join(text for its, text in said if its == role))
+        elif (items := plain_items(value)) is not None:
+            column.has_lists = True
+            column.add(number, items[0] if len(items) == 1 else json.dumps(items, ensure_ascii=False))
+        else:
+            column.has_objects = True
+            column.add(number, json.dumps(value, default=str)[:_PATH])  # only ever shown
+
+
+def _drop_lone_speakers(table: Table) -> None:
+    """Where one role speaks, its column is the conversation's own. Where several do, the upload chooses."""
+    speakers = [column for column in table.columns.values() if column.part_of]
+    for column in speakers:
+        if sum(other.part_of is column.part_of for other in speakers) == 1:
+            del table.columns[column.name]
 
 
 def _leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or (path and plain_items(value) is not None):
         yield path, value
         return
     for name, inner in value.items():
         yield from _leaves(inner, (f"{path}.{name}" if path else str(name))[-_PATH:])
+
+
+def _key(path: str) -> str:
+    return name_key(path.rpartition(".")[2])

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from trimtab.datasets.files.hints import Format
 
+LISTED = 100
+"""How many labels a report names on each side."""
 _ROWS_LISTED = 10
 
 
@@ -27,6 +29,7 @@ class Report:
     label_column: str | None = None
     positive_label: list[str] = field(default_factory=list)
     negative_label: list[str] = field(default_factory=list)
+    positive_from: float | None = None
     positive_column: list[str] = field(default_factory=list)
     negative_column: list[str] = field(default_factory=list)
     unused_columns: list[str] = field(default_factory=list)

@@ -1,15 +1,17 @@
 """A table to its positives and negatives."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from trimtab.datasets.files.columns import label_column, named, side_columns, text_column
+from trimtab.datasets.files import prodigy
+from trimtab.datasets.files.cells import as_text, structure
+from trimtab.datasets.files.columns import ask, label_column, named, side_columns, text_column
 from trimtab.datasets.files.hints import Hints
 from trimtab.datasets.files.labels import sides_of_labels
 from trimtab.datasets.files.report import Report
-from trimtab.datasets.files.table import LABEL_NAMES, Column, Table
+from trimtab.datasets.files.scores import sides_of_scores
+from trimtab.datasets.files.table import LABEL_NAMES, SAMPLE, Column, Table, label_key
 from trimtab.errors import UnclearFile, UnreadableFile
-
-_LISTED = 100
 
 
 def both_sides(table: Table, hints: Hints, report: Report) -> tuple[list[str], list[str] | None]:
@@ -18,20 +20,35 @@ def both_sides(table: Table, hints: Hints, report: Report) -> tuple[list[str], l
     if positive:
         report.positive_column, report.negative_column = _names(positive), _names(negative)
         _account(table, positive + negative, report)
-        return _cells(positive), _cells(negative) if negative else None
+        return _sentences(positive), _sentences(negative) if negative else None
     text = text_column(table, hints)
     report.text_column = text.name
+    sentences = _sentences([text], chosen=bool(hints.text_column) or hints.format == "text")
     if not (label := label_column(table, text, hints)):
         _account(table, [text], report)
-        return text.cells, None
-    if label is text or not label.cells:
+        return sentences, None
+    if label is text or not label.cells or label.has_objects:
         raise UnclearFile(
-            f"Its column {label.name!r} holds no labels. If every row is positive, set positive_column to "
-            f"{text.name!r}.",
+            f"Its column {label.name!r} holds no labels that can be read. If every row is positive, set "
+            f"positive_column to {text.name!r}.",
             field="label_column",
         )
-    _account(table, [text], report, label)
-    return _by_label(text, label, sides_of_labels(label, hints), report)
+    answers = prodigy.answer_column(table)
+    _account(table, [text], report, label, answers)
+    report.label_column, report.positive_from = label.name, hints.positive_from
+    sides = _answered(label, answers, hints, report) if answers else _labelled(label, hints, report)
+
+    positives: list[str] = []
+    negatives: list[str] = []
+    for row, sentence in zip(text.rows, sentences, strict=True):
+        if isinstance(side := sides.get(row, "no label"), str):
+            report.skip(row, side)
+        else:
+            (positives if side else negatives).append(sentence)
+    if answers:  # a text comes once for each label that it was offered under
+        accepted = set(positives) if len(label.labels) > 1 and label is not answers else set()
+        negatives = [sentence for sentence in negatives if sentence not in accepted]
+    return positives, negatives if negatives or report.negative_label else None
 
 
 def one_side(table: Table, hints: Hints, positive: bool, report: Report) -> list[str]:
@@ -42,37 +59,71 @@ def one_side(table: Table, hints: Hints, positive: bool, report: Report) -> list
     else:
         columns = [text_column(table, hints)]
         report.text_column = columns[0].name
+        known = [*table.known_labels, prodigy.answer_column(table)]
         for other in table.columns.values():
-            if other not in columns and other.key in LABEL_NAMES and len(other.labels) > 1:
+            if (
+                other not in columns
+                and (other.key in LABEL_NAMES or other in known)
+                and len(other.labels) > 1
+            ):
                 raise UnclearFile(
                     f"Its column {other.name!r} has several labels. Send it as file, or to take every row, "
                     f"set {field} to {columns[0].name!r}.",
                     field=field,
                 )
     _account(table, columns, report)
-    return _cells(columns)
-
-
-def _by_label(
-    text: Column, label: Column, sides: dict[str, bool], report: Report
-) -> tuple[list[str], list[str] | None]:
-    report.label_column = label.name
-    report.positive_label, report.negative_label = (
-        sorted(name for name, side in sides.items() if side == wanted)[:_LISTED] for wanted in (True, False)
+    return _sentences(
+        columns, chosen=bool(getattr(hints, field) or hints.text_column or hints.format == "text")
     )
-    labels = dict(zip(label.rows, label.cells, strict=True))
-    positives: list[str] = []
-    negatives: list[str] = []
-    for row, cell in zip(text.rows, text.cells, strict=True):
-        if (its := labels.get(row)) in sides:
-            (positives if sides[its] else negatives).append(cell)
-        else:
-            report.skip(row, "another label" if its else "no label")
-    return positives, negatives if report.negative_label else None
 
 
-def _account(table: Table, texts: Sequence[Column], report: Report, label: Column | None = None) -> None:
-    report.unused_columns += _names([one for one in table.columns.values() if one not in (*texts, label)])
+def _labelled(label: Column, hints: Hints, report: Report, offered: bool = False) -> Mapping[int, bool | str]:
+    """By the row: its side, or why it is skipped."""
+    if hints.positive_from is None:
+        sides, otherwise = sides_of_labels(label, hints, report, offered), "another label"
+    else:
+        sides, otherwise = sides_of_scores(label, hints.positive_from), "no label"
+    cells = zip(label.rows, label.cells, strict=True)
+    return {row: sides.get(cell, otherwise) for row, cell in cells} | label.withheld
+
+
+def _answered(label: Column, answers: Column, hints: Hints, report: Report) -> Mapping[int, bool | str]:
+    """The same, where each row's label has been accepted, rejected or ignored."""
+    said = dict(zip(answers.rows, map(label_key, answers.cells), strict=True))
+    if label is not answers:
+        ticked = label.key == "accept"
+        by_label = _labelled(label, hints, report, offered=not ticked)
+        return {row: prodigy.side(said.get(row), side, ticked) for row, side in by_label.items()}
+    positive = hints.positive_label or ["accept"]
+    negative = hints.negative_label or sorted(answers.labels - {"ignore", *map(label_key, positive)})
+    sides = _labelled(label, replace(hints, positive_label=positive, negative_label=negative), report, True)
+    asked = "ignore" in map(label_key, (*positive, *negative))
+    return {row: "ignored" if said[row] == "ignore" and not asked else side for row, side in sides.items()}
+
+
+def _sentences(columns: Sequence[Column], chosen: bool = True) -> list[str]:
+    """A sentence for each cell. JSON stays as it is only in a column of strings that the upload chose."""
+    sentences = []
+    for column in columns:
+        sample = column.cells[:SAMPLE]
+        if column.has_objects:
+            raise UnclearFile(f"Its column {column.name!r} holds lists of objects or of lists, and no text.")
+        if not (column.has_lists or 2 * sum(structure(cell) is not None for cell in sample) > len(sample)):
+            sentences += column.cells
+            continue
+        for row, cell in zip(column.rows, column.cells, strict=True):
+            text = cell if (value := structure(cell)) is None else as_text(value)
+            if text is None and column.has_lists:
+                raise UnclearFile(f"Row {row} of its column {column.name!r} holds numbers, and no text.")
+            if text is None and not chosen:
+                advice = "That learns the JSON itself. To read its fields, save the file as JSON Lines."
+                raise ask(f"Row {row} holds JSON where text is expected.", "text_column", [column], advice)
+            sentences.append(cell if text is None else text)
+    return sentences
+
+
+def _account(table: Table, texts: Sequence[Column], report: Report, *labels: Column | None) -> None:
+    report.unused_columns += _names([one for one in table.columns.values() if one not in (*texts, *labels)])
     if not any(column.cells for column in texts):
         raise UnreadableFile(f"Its column {texts[0].name!r} holds no sentence.")
     if all(len(column.rows) < len(table.rows) for column in texts):
@@ -84,7 +135,3 @@ def _account(table: Table, texts: Sequence[Column], report: Report, label: Colum
 
 def _names(columns: Sequence[Column]) -> list[str]:
     return [column.name for column in columns]
-
-
-def _cells(columns: Sequence[Column]) -> list[str]:
-    return [cell for column in columns for cell in column.cells]

@@ -16,11 +16,13 @@ SAMPLE = 200
 
 TEXT_NAMES = {"text", "texts", "sentence", "sentences"}
 LOOSE_TEXT_NAMES = {"comment", "comments", "comment text", "content", "message", "tweet", "word", "words"}
+TOKEN_NAMES = {"tokens", "words"}
 LABEL_NAMES = {"label", "labels", "class", "target"}
 SIDE_NAMES = {"positive": True, "positives": True, "negative": False, "negatives": False}
 TRUTHS = dict.fromkeys(["1", "true", "t", "yes", "y", "positive", "pos"], True) | dict.fromkeys(
     ["0", "false", "f", "no", "n", "negative", "neg"], False
 )
+FASTTEXT_LABEL = re.compile(r'(?<!\S)__label__([^\s,;"]+)(?!\S)')
 
 Rows: TypeAlias = Iterator[tuple[int, Sequence[str]]]
 """Each row's number and cells."""
@@ -32,8 +34,8 @@ def name_key(name: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """`TRUE` is `true`, and `1.0`, `1,0` and `1E+00` are `1`."""
-    key = " ".join(label.casefold().split())
+    """`TRUE` is `true`, and `1.0`, `1,0` and `1E+00` are `1`. `__label__rude` is `rude`."""
+    key = " ".join(label.casefold().split()).removeprefix("__label__")
     if len(key) < 32 and re.fullmatch(r"[-+]?\d+([.,]\d+)?(e[-+]?\d\d?)?", key):
         return f"{Decimal(key.replace(',', '.')).normalize():f}"
     return key
@@ -56,6 +58,14 @@ class Column:
     name: str
     cells: list[str] = field(default_factory=list)
     rows: "array[int]" = field(default_factory=lambda: array("q"))
+    has_lists: bool = False
+    """Whether the file had lists of words or labels here. A cell with several spells them as JSON."""
+    has_objects: bool = False
+    """Whether it had lists of objects here, which are neither text nor labels."""
+    part_of: "Column | None" = None
+    """For what one role says, the column of the whole conversation."""
+    withheld: dict[int, str] = field(default_factory=dict)
+    """By the row, why it has no label here."""
 
     def add(self, row: int, cell: str) -> None:
         if cell := cell.strip():
@@ -91,6 +101,8 @@ class Table:
         self.columns: dict[str, Column] = {}
         self.rows = array("q")
         """The numbers of those that hold data."""
+        self.known_labels: list[Column] = []
+        """The columns that the file's format marks as labels."""
         self._max_rows = max_rows
 
     def column(self, name: str) -> Column:

@@ -34,7 +34,7 @@ def read_workbook(data: bytes, wanted: str | None, max_unpacked_bytes: int, repo
 def _explained() -> Iterator[None]:
     try:
         yield
-    except TrimtabError:
+    except (TrimtabError, MemoryError):
         raise
     except Exception as error:  # zipfile, the XML parser and openpyxl each have errors of their own
         raise UnreadableFile(

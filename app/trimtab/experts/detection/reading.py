@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from trimtab.engine.attention import Row
 from trimtab.engine.runner import Runner, Slices
 from trimtab.model.model import Model
+from trimtab.model.tokenizer import surely_exceeds
 
 _WINDOW = 64
 
@@ -60,6 +61,9 @@ class Reader:
     def encode(self, text: str) -> Encoded:
         (encoding,) = self._backend.encode_batch([text], add_special_tokens=False)  # `encode` holds the GIL
         return Encoded(encoding.ids, encoding.offsets)
+
+    def surely_exceeds(self, text: str, tokens: int) -> bool:
+        return surely_exceeds(self._backend, text, tokens)
 
     def windows(self, stop: int, start: int = 0) -> Iterator[Window]:
         """Those for the tokens from `start` to `stop`. A token's window depends on its index alone."""

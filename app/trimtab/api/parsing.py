@@ -1,0 +1,104 @@
+"""JSON bodies: measured before they are parsed, and a large one parsed and validated off the event loop."""
+
+import asyncio
+import json
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from pydantic import BaseModel, ValidationError
+
+from trimtab.api.bounds import Bounds
+from trimtab.api.schemas import Refusal
+from trimtab.errors import TrimtabError
+from trimtab.service.limits import check_limit
+from trimtab.settings import Limits
+
+_SMALL = 2**14  # bytes. Up to here, a change of thread would cost more than the work.
+_SLICE = 2**20
+_OTHERS = bytes(set(range(256)) - set(b'[{]}",:'))
+
+
+@dataclass(frozen=True)
+class Shape:
+    nesting: int
+    structures: int
+    """Arrays, objects and fields."""
+    commas: int
+
+
+class JsonRoute(APIRoute):
+    """FastAPI would parse and validate on the event loop, and could not give a schema the server's limits."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+        if self.body_field is None:
+            return handler
+        model = cast(type[BaseModel], self.body_field.field_info.annotation)
+
+        async def parsing(request: Request) -> Response:
+            return await handler(_JsonRequest(request, model))
+
+        return parsing
+
+
+class _JsonRequest(Request):
+    def __init__(self, request: Request, model: type[BaseModel]) -> None:
+        super().__init__(request.scope, request.receive)
+        self._model = model
+
+    async def json(self) -> BaseModel | Refusal:
+        given = await self.body(), self._model, self.app.state.bounds
+        return _parse(*given) if len(given[0]) <= _SMALL else await asyncio.to_thread(_parse, *given)
+
+
+def _parse(body: bytes, model: type[BaseModel], bounds: Bounds) -> BaseModel | Refusal:
+    text = body.decode(json.detect_encoding(body), "surrogatepass")  # as `json.loads` would
+    _check_shape(text, bounds.limits)
+    # The parser lets go of the interpreter's lock only when it calls Python, and long numbers are slow.
+    value = json.loads(text, parse_int=lambda digits: int(digits), parse_float=lambda digits: float(digits))
+    try:
+        return model.model_validate(value, context=bounds)
+    except ValidationError as error:
+        return Refusal(faults_in_body(error))
+    except TrimtabError as error:
+        return Refusal(error)
+
+
+def faults_in_body(error: ValidationError) -> RequestValidationError:
+    faults = error.errors(include_input=False)
+    return RequestValidationError([fault | {"loc": ("body", *fault["loc"])} for fault in faults])
+
+
+def _check_shape(text: str, limits: Limits) -> None:
+    if len(text) <= _SMALL and text.count("[") + text.count("{") <= limits.max_nesting:
+        return
+    found = shape(text)
+    check_limit("Nesting in the body", found.nesting, limits.max_nesting)
+    check_limit("Arrays, objects and fields in the body", found.structures, limits.max_structures)
+    longest_list = max(limits.max_sentences, limits.max_texts, limits.max_prompts, limits.max_audit_prompts)
+    check_limit("Values in the body", found.commas, longest_list + limits.max_structures)
+
+
+def shape(text: str) -> Shape:
+    """Counted without parsing, a slice at a time. What stands inside strings does not count."""
+    deepest = depth = structures = commas = quotes = 0
+    escape = b""
+    for start in range(0, len(text), _SLICE):
+        part = (escape + text[start : start + _SLICE].encode("ascii", "replace")).replace(b"\\\\", b"")
+        escape = b"\\" if part.endswith(b"\\") else b""
+        marks = np.frombuffer(part.replace(b'\\"', b"").translate(None, _OTHERS), dtype=np.uint8)
+        is_quote = marks == ord('"')
+        marks = marks[np.logical_xor.accumulate(is_quote) == bool(quotes % 2)]
+        quotes += int(is_quote.sum())
+        opens, closes = ((marks == ord(pair[0])) | (marks == ord(pair[1])) for pair in ("[{", "]}"))
+        steps = opens.astype(np.int32) - closes
+        deepest = max(deepest, depth + int(steps.cumsum().max(initial=0)))
+        depth += int(steps.sum())
+        structures += int(opens.sum() + (marks == ord(":")).sum())
+        commas += int((marks == ord(",")).sum())
+    return Shape(deepest, structures, commas)

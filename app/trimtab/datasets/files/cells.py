@@ -1,0 +1,100 @@
+"""Cells that hold more than text: a conversation, a list of tokens, or several labels."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from trimtab.datasets.files.table import FASTTEXT_LABEL, TRUTHS, label_key
+
+NO_LABELS = "[]"
+"""The label of a row whose list of labels is empty."""
+
+_SPEAKERS = {"human": "user", "gpt": "assistant", "developer": "system"}
+
+
+def structure(cell: str) -> list[object] | dict[object, object] | None:
+    """The list or object that a cell spells, in JSON or as pandas writes it into a CSV."""
+    if cell[0] + cell[-1] in ("[]", "{}"):
+        for parse in (json.loads, ast.literal_eval):
+            with (
+                suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+                warnings.catch_warnings(action="ignore"),
+            ):
+                # NumPy puts no commas between strings, and Python would join them into one.
+                value = parse(re.sub(r"'\s+'", "', '", cell) if re.match(r"\['[^']*'\s+'", cell) else cell)
+                return value if isinstance(value, list | dict) else None
+    return None
+
+
+def plain_items(value: object) -> list[str] | None:
+    """The items of a list that holds no lists or objects. Label Studio wraps one in `{"choices": ...}`."""
+    if isinstance(value, dict) and value.keys() == {"choices"}:
+        value = value["choices"]
+    if isinstance(value, list) and not any(isinstance(item, list | tuple | dict) for item in value):
+        return [str(item) for item in value if item is not None]
+    return None
+
+
+def turns(value: object) -> list[tuple[str, str]] | None:
+    """A conversation's roles and texts, in OpenAI's or ShareGPT's shape, without the system's."""
+    if not (isinstance(value, list) and value):
+        return None
+    found = []
+    for message in value:
+        if not isinstance(message, dict):
+            return None
+        role, said = message.get("role") or message.get("from"), message.get("content", message.get("value"))
+        if isinstance(said, list):
+            texts = (part.get("text") if isinstance(part, dict) else part for part in said)
+            said = "\n".join(text for text in texts if isinstance(text, str))
+        if not (isinstance(role, str) and isinstance(said, str | None)):
+            return None
+        if (role := _SPEAKERS.get(role.lower(), role.lower())) != "system" and said:
+            found.append((role, said))
+    return found
+
+
+def as_text(value: object) -> str | None:
+    """What a conversation or a list of tokens says. None for any other list or object."""
+    if isinstance(value, dict) and len(value) == 1:
+        (value,) = value.values()
+    if (said := turns(value)) is not None:
+        return "\n".join(text for _, text in said)
+    items = plain_items(value)
+    return None if items is None or (len(items) > 1 and all(map(str.isdigit, items))) else " ".join(items)
+
+
+def labels_by_cell(cells: Collection[str], asked: Iterable[str]) -> dict[str, list[str]]:
+    """The labels in each of a column's distinct cells. Each cell is one label if the upload names one whole.
+
+    So it is too where the lists are votes or one-hot vectors, whose items do not name labels.
+    """
+    whole, named = {cell: [cell] for cell in cells}, set(map(label_key, asked))
+    separator = _separator(cells, named)
+    held = {cell: _labels(cell, separator) for cell in cells}
+    several = {label_key(cell): set(map(label_key, its)) for cell, its in held.items() if len(its) > 1}
+    repeats = any(len(set(its)) < len(its) for its in held.values())
+    if repeats or several.keys() & named or (several and set().union(*several.values()) <= TRUTHS.keys()):
+        return whole
+    return held
+
+
+def _labels(cell: str, separator: str | None) -> list[str]:
+    if (items := plain_items(structure(cell))) is None:
+        items = FASTTEXT_LABEL.findall(cell) or (cell.split(separator) if separator else [cell])
+    return [item.strip() for item in items if item.strip()] or [NO_LABELS]
+
+
+def _separator(cells: Collection[str], named: set[str]) -> str | None:
+    """A comma or a hash may be part of a label, so it separates only labels that are known by themselves."""
+    bare = [cell for cell in cells if cell[0] not in "[{"]
+    known = named | set(map(label_key, bare))
+    for separator in ";|\n,#":
+        # With one comma between two numbers, a cell may be a decimal.
+        for cell in (cell for cell in bare if separator in cell and not re.fullmatch(r"-?\d+,\d+", cell)):
+            if separator in ";|" or known.intersection(map(label_key, cell.split(separator))):
+                return separator
+    return None

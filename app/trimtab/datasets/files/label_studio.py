@@ -1,0 +1,71 @@
+"""Label Studio's JSON export. A task becomes its data, and a column for each control that was answered."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from trimtab.datasets.files.table import Table
+from trimtab.errors import UnreadableFile
+
+_DISAGREE = "annotations disagree"
+
+
+def is_task(record: object) -> bool:
+    if not (isinstance(record, dict) and isinstance(record.get("data"), dict)):
+        return False
+    annotations = record.get("annotations", record.get("completions"))
+    return isinstance(annotations, list) and all(isinstance(a, dict) and "result" in a for a in annotations)
+
+
+def flattened(records: Iterable[tuple[int, Any]], table: Table) -> Iterator[tuple[int, object]]:
+    """Any other record passes as it is. Predictions, drafts and cancelled annotations are not labels."""
+    tasks = []
+    for number, record in records:
+        if is_task(record):
+            tasks.append((number, record["data"], _answers(record, number)))
+        else:
+            yield number, record
+    controls = dict.fromkeys(name for *_, answers in tasks for answer in answers for name in answer)
+    if tasks and not controls:
+        raise UnreadableFile(
+            "It is a Label Studio export in which no task has a choice, a taxonomy or a rating for its "
+            "whole text. Marked spans and predictions are not read as labels."
+        )
+    table.known_labels += map(table.column, controls)
+    for number, data, answers in tasks:
+        labels: dict[str, object] = {}
+        for name in controls if answers else ():
+            # A control that was left empty in a submitted annotation has none of its labels.
+            (best, votes), *rest = Counter(answer.get(name, "[]") for answer in answers).most_common(2)
+            if rest and rest[0][1] == votes:
+                table.column(name).withheld[number] = _DISAGREE
+            else:
+                labels[name] = json.loads(best)
+        yield number, {"data": data} | labels
+
+
+def _answers(task: dict[str, Any], number: int) -> list[dict[str, str]]:
+    """Each annotation's labels by control, as JSON. One that is marked as the ground truth stands alone."""
+    made = task["annotations" if "annotations" in task else "completions"]
+    made = [one for one in made if not (one.get("was_cancelled") or one.get("skipped"))]
+    try:
+        return [
+            {
+                str(result.get("from_name", "label")): json.dumps(sorted(map(str, labels)))
+                for result in annotation["result"]
+                if (labels := _labels(result.get("value", {}))) is not None
+            }
+            for annotation in [one for one in made if one.get("ground_truth")] or made
+        ]
+    except (AttributeError, TypeError):
+        raise UnreadableFile(f"Task {number} has a result that Label Studio would not write.") from None
+
+
+def _labels(value: dict[str, Any]) -> Iterable[object] | None:
+    if "start" in value:  # it is about a span
+        return None
+    if "taxonomy" in value:
+        return {step for path in value["taxonomy"] for step in path}
+    given = next((value[kind] for kind in ("choices", "rating", "number") if kind in value), None)
+    return given if given is None or isinstance(given, list) else [given]

@@ -1,0 +1,48 @@
+"""A column of scores, which `positive_from` cuts into two sides."""
+
+import re
+
+from trimtab.datasets.files.hints import counted, question
+from trimtab.datasets.files.table import SAMPLE, Column
+from trimtab.errors import UnclearFile
+
+_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
+
+
+def score(cell: str) -> float | None:
+    """None if it is no number. A comma is a decimal point."""
+    number = re.fullmatch(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", cell, re.IGNORECASE | re.ASCII)
+    return float(cell.replace(",", ".")) if number else None
+
+
+def are_numbers(column: Column) -> bool:
+    cells = [cell for cell in column.cells[:SAMPLE] if cell.lower() not in _MISSING]
+    return bool(cells) and all(score(cell) is not None for cell in cells)
+
+
+def are_scores(column: Column) -> bool:
+    """Numbers that are not all whole, and so are not the numbers of classes."""
+    return are_numbers(column) and any((score(cell) or 0) % 1 for cell in column.cells)
+
+
+def sides_of_scores(column: Column, positive_from: float) -> dict[str, bool]:
+    """By the cell as it is written. One that says that its score is missing is left out."""
+    sides = {}
+    for row, cell in zip(column.rows, column.cells, strict=True):
+        if (value := score(cell)) is not None:
+            sides[cell] = value >= positive_from
+        elif cell.lower() not in _MISSING:
+            raise UnclearFile(
+                f"positive_from needs numbers, and row {row} has {cell[:40]!r} in the column "
+                f"{column.name!r}. Correct it, or set another label_column."
+            )
+    return sides
+
+
+def ask_for_cut_off(column: Column) -> UnclearFile:
+    values = [value for value in map(score, column.cells) if value is not None]
+    low, high = (0, 1) if min(values) >= 0 and max(values) <= 1 else (min(values), max(values))
+    cuts = (f"{low + share * (high - low):.3g}" for share in (0.5, 0.25, 0.75))
+    found = {cut: counted(sum(value >= float(cut) for value in values), "positive") for cut in cuts}
+    advice = "Any other number will do too. A row that scores it or more is positive."
+    return question(f"Its column {column.name!r} holds scores.", "positive_from", found, advice)

@@ -1,0 +1,87 @@
+"""Which of the cache's slots are free, and who holds the rest. No tensors here."""
+
+from collections import Counter
+
+import numpy as np
+
+from trimtab.engine.cache import PAGE, Slots
+from trimtab.engine.choice import Choice
+from trimtab.engine.generation import Generation
+
+
+def pages_needed(max_batch: int, cache_tokens: int) -> int:
+    """With the padding's page, and for each place in the batch the ends of a choice and of two prompts."""
+    return 1 + cache_tokens // PAGE + 3 * max_batch
+
+
+class SlotPool:
+    """A choice takes a place in the batch and every slot that it may need, so it never runs short.
+
+    A request's choices share the slots of its prompt. The first reads it, and the others wait for that.
+    """
+
+    def __init__(self, max_batch: int, cache_tokens: int) -> None:
+        self.max_batch = self.free_places = max_batch
+        self.cache_tokens = self.free_tokens = cache_tokens
+        self.choices = Counter[Generation]()
+        """How many each request has running."""
+        self.places, self.tokens = Counter[str](), Counter[str]()
+        """What each caller holds."""
+        # A stack, so a quiet server touches little memory.
+        self._free_pages = list(range(pages_needed(max_batch, cache_tokens) - 1, 0, -1))
+        self._prompts: dict[Generation, Slots] = {}
+
+    def share(self, caller: str, more_places: int = 0, more_tokens: int = 0) -> float:
+        """Of the batch or of the cache, whichever the caller holds more of."""
+        places, tokens = self.places[caller] + more_places, self.tokens[caller] + more_tokens
+        return max(places / self.max_batch, tokens / self.cache_tokens)
+
+    def holds_prompt(self, generation: Generation) -> bool:
+        return generation in self._prompts
+
+    def tokens_for(self, choice: Choice, count: int) -> int:
+        """What `count` choices like this one would take."""
+        prompt = 0 if self.holds_prompt(choice.generation) else choice.shared
+        return prompt + count * (choice.cache_tokens - choice.shared)
+
+    def take(self, choice: Choice) -> None:
+        generation = choice.generation
+        if generation in self._prompts:
+            choice.cached = choice.shared
+        else:
+            self._prompts[generation] = self._take(generation.caller, choice.shared)
+        own = self._take(generation.caller, choice.cache_tokens - choice.shared)
+        choice.slots = np.concatenate([self._prompts[generation], own])
+        self._count(generation, 1)
+
+    def give_back(self, choice: Choice) -> None:
+        """All but its prompt's slots, which the rest of its request may want."""
+        self._give_back(choice.generation.caller, choice.slots[choice.shared :])
+        self._count(choice.generation, -1)
+
+    def drop_idle_prompts(self) -> bool:
+        """Those of requests that have nothing running. Gives whether there were any."""
+        idle = [generation for generation in self._prompts if not self.choices[generation]]
+        for generation in idle:
+            self.drop_prompt(generation)
+        return bool(idle)
+
+    def drop_prompt(self, generation: Generation) -> None:
+        self._give_back(generation.caller, self._prompts.pop(generation))
+        del self.choices[generation]
+
+    def _count(self, generation: Generation, change: int) -> None:
+        self.free_places -= change
+        self.choices[generation] += change
+        self.places[generation.caller] += change
+
+    def _take(self, caller: str, tokens: int) -> Slots:
+        pages = np.array([self._free_pages.pop() for _ in range(0, tokens, PAGE)], dtype=np.int64)
+        self.free_tokens -= tokens
+        self.tokens[caller] += tokens
+        return (pages[:, None] * PAGE + np.arange(PAGE)).ravel()[:tokens]
+
+    def _give_back(self, caller: str, slots: Slots) -> None:
+        self._free_pages += reversed((slots[::PAGE] // PAGE).tolist())
+        self.free_tokens += len(slots)
+        self.tokens[caller] -= len(slots)

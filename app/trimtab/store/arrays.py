@@ -1,0 +1,96 @@
+"""A version's detector and statistics, as safetensors. Damaged ones are learned again from its sentences."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import safetensors.torch
+import sqlalchemy as sa
+import torch
+from safetensors import SafetensorError
+
+from trimtab.errors import ConceptNotReady, VersionGone
+from trimtab.experts.detection.detector import Detectors
+from trimtab.experts.references import Reference
+from trimtab.experts.statistics import Statistics
+from trimtab.store.database import Database
+from trimtab.store.records import Urgency
+from trimtab.store.tables import arrays, jobs, versions
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Arrays:
+    detector: Detectors
+    statistics: Statistics
+
+    def encode(self) -> dict[str, object]:
+        """As the columns of their row."""
+        detector, statistics = _to_bytes(self.detector), _to_bytes(self.statistics)
+        return {"detector": detector, "statistics": statistics, "checksum": _checksum(detector, statistics)}
+
+
+@dataclass(frozen=True)
+class ArrayStore:
+    database: Database
+
+    def read(self, version_id: int) -> Arrays:
+        """For a version that has been learned. If they are damaged, its job is queued again."""
+        with self.database.read() as connection:
+            if found := _decode(_row(connection, version_id)):
+                return found
+        with self.database.write() as connection:
+            row = _row(connection, version_id)
+            if found := _decode(row):  # another server's rebuild has just ended
+                return found
+            reference = Reference(row.name, row.number)
+            if row.status == "ready":
+                log.warning("The stored arrays of %s are damaged, and will be learned again", reference)
+                _queue_again(connection, version_id)
+        raise ConceptNotReady(
+            f"The stored detector of {reference} was damaged, and is being learned again from its sentences. "
+            f"GET /concepts/{reference}?wait=120 answers when it is ready.",
+            progress=0.0,
+        )
+
+
+def _row(connection: sa.Connection, version_id: int) -> sa.Row[*tuple[Any, ...]]:
+    query = sa.select(*versions.c["name", "number"], jobs.c.status, arrays).join_from(versions, jobs)
+    query = query.outerjoin(arrays, arrays.c.version_id == versions.c.id)
+    if row := connection.execute(query.where(versions.c.id == version_id)).first():
+        return row
+    raise VersionGone
+
+
+def _decode(row: sa.Row[*tuple[Any, ...]]) -> Arrays | None:
+    """None if they are damaged or missing. Rows from before schema 0006 have no checksum."""
+    try:
+        if row.checksum not in (None, _checksum(row.detector, row.statistics)):
+            return None
+        detector, statistics = (safetensors.torch.load(blob) for blob in (row.detector, row.statistics))
+        if any(tensor.isnan().any() for tensor in (*detector.values(), *statistics.values())):
+            return None
+        return Arrays(Detectors(**detector), Statistics(**statistics))
+    except (SafetensorError, TypeError):
+        return None
+
+
+def _queue_again(connection: sa.Connection, version_id: int) -> None:
+    """Its ranking, its threshold and which version is active all stay as they are."""
+    connection.execute(sa.delete(arrays).filter_by(version_id=version_id))
+    version = sa.update(versions).filter_by(id=version_id)
+    connection.execute(version.values(calibration=None, activate_when_ready=False))
+    job = sa.update(jobs).filter_by(version_id=version_id)
+    connection.execute(job.values(status="queued", progress=0, crashes=0, urgency=Urgency.UPLOAD))
+
+
+def _to_bytes(tensors: Detectors | Statistics) -> bytes:
+    # Copies, because safetensors refuses views.
+    copies = {name: t.clone(memory_format=torch.contiguous_format) for name, t in vars(tensors).items()}
+    return safetensors.torch.save(copies)
+
+
+def _checksum(detector: bytes, statistics: bytes) -> str:
+    return hashlib.sha256(detector + statistics).hexdigest()
