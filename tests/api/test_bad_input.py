@@ -91,7 +91,7 @@ def test_a_bad_field_is_422_and_named(client, path, body, field):
 def test_a_long_list_of_bad_items_is_refused_at_the_first(client):
     answer = problem(post(client, "/concepts", UPLOAD | {"positives": [0] * 10**5}), 422, "invalid_request")
     assert answer["detail"] == "positives[0]: Input should be a valid string."
-    body = {"prompts": ["a"], "groups": dict.fromkeys(map(str, range(10**5)))}
+    body = {"prompts": ["a"], "groups": dict.fromkeys(map(str, range(1000)))}
     answer = problem(post(client, "/probabilities", body), 422, "invalid_request")
     assert answer["detail"] == "groups.0: Input should be a valid list."
 

@@ -184,7 +184,38 @@ def test_every_parameter_of_the_official_client_is_known(route):
     assert theirs.CompletionCreateParamsStreaming.__annotations__.keys() <= {
         *ours.model_fields,
         *ours.only_at,
+        *ours.unused,
     }
+
+
+@pytest.mark.parametrize(
+    ("message", "options"),
+    [
+        ({"id": "msg_1", "metadata": {"turn": [1]}}, {}),
+        ({"reasoning_content": "Let me think.", "annotations": [], "refusal": None, "tool_calls": None}, {}),
+        ({"content": [{"type": "text", "text": "sat", "cache_control": {"type": "ephemeral"}}]}, {}),
+        ({}, {"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "none"}),
+    ],
+)
+def test_what_clients_add_without_changing_the_meaning_gives_the_plain_chat(api, message, options):
+    def chat(message, **options):
+        messages = [*HELLO, {"role": "assistant", "content": "sat"} | message, *HELLO]
+        return api.chat.completions.create(model="open", messages=messages, seed=1, **options).choices
+
+    assert chat(message, **options) == chat({})
+
+
+@pytest.mark.parametrize("key", [{"tool_calls": [{"id": "a"}]}, {"prefix": True}, {"images": ["AAAA"]}])
+def test_a_key_that_would_change_a_messages_meaning_is_refused(api, key):
+    with pytest.raises(openai.BadRequestError, match=next(iter(key))):
+        api.chat.completions.create(model="open", messages=[*HELLO, HELLO[0] | {"role": "assistant"} | key])
+
+
+@pytest.mark.parametrize(("repeats", "max_tokens"), [(1, CONTEXT), (CONTEXT, None), (100 * CONTEXT, 1)])
+def test_a_full_context_is_refused_in_the_words_that_litellm_looks_for(api, repeats, max_tokens):
+    messages = [{"role": "user", "content": "7" * repeats}]
+    with pytest.raises(openai.APIStatusError, match=f"model's maximum context length is {CONTEXT} tokens"):
+        api.chat.completions.create(model="open", messages=messages, max_tokens=max_tokens)
 
 
 def test_errors_have_openais_shape_wherever_they_arise(tiny_gpt2, tmp_path):

@@ -3,6 +3,8 @@
 import json
 import logging
 import socket
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 import sqlalchemy as sa
@@ -99,11 +101,22 @@ def test_a_failure_is_logged_under_its_requests_id_without_the_prompt(client, ev
     )
     own = response.headers["x-request-id"]
     eventually(lambda: len([event for event in events() if event.get("request_id") == own]) == 2)
-    line, failure = (event for event in events() if event.get("request_id") == own)
+    failure, line = (event for event in events() if event.get("request_id") == own)
     assert (line["route"], line["status"], failure["level"]) == ("/generate", 500, "ERROR")
     assert "encode_prompt" in failure["exc_info"]
     assert failure["exc_info"].endswith("ValueError")
     assert "private" not in json.dumps(events())
+
+
+def test_a_connection_serves_the_next_request_after_a_500(client, monkeypatch):
+    monkeypatch.setattr(client.engine.model.tokenizer, "encode_prompt", int)
+    with closing(HTTPConnection("127.0.0.1", client.base_url.port)) as connection:  # it never tries again
+        for _ in range(3):
+            connection.request(
+                "POST", "/generate", json.dumps(request()), {"Content-Type": "application/json"}
+            )
+            with connection.getresponse() as response:
+                assert (response.status, response.will_close, bool(response.read())) == (500, False, True)
 
 
 def test_a_database_error_is_logged_without_the_row_that_it_quotes(events):

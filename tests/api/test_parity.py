@@ -233,3 +233,14 @@ def test_a_word_that_begins_at_the_last_token_must_fit_in_the_context(client):
 def test_greedy_decoding_cannot_be_balanced(client):
     response = client.post("/generate", json=request(balance=LETTERS, temperature=0))
     assert "temperature" in problem(response, 422, "invalid_request")["detail"]
+
+
+@pytest.mark.parametrize("concept", ["cats", "cats@1"])
+def test_one_concept_on_both_sides_is_refused_wherever_a_contrast_goes(client, concept):
+    same = LETTERS | {"late": LETTERS["late"] | {"concept": concept}}
+    for response in (
+        client.post("/audits", json={"contrast": same}),
+        client.post("/generate", json=request(balance=same)),
+        client.put("/policies/same", json={"balance": same}),
+    ):
+        assert "Both sides" in problem(response, 422, "invalid_request")["detail"]

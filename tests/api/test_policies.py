@@ -190,6 +190,14 @@ def test_a_pinned_key_cannot_sample_so_narrowly_that_balance_has_no_choice(admin
         problem(client.post("/generate", json=request(**narrow)), 403, "key_is_pinned")
 
 
+def test_a_pinned_key_cannot_undo_its_balance_with_a_guard(admin):
+    admin.ok("PUT", "/policies/even", {"balance": CONTRAST})
+    assert admin.generate(policy="even", guards=["rain"])["choices"][0]["guards"]
+    with closing(pinned_to(admin, "even")) as client:
+        refusal = problem(client.post("/generate", json=request(guards=["rain"])), 403, "key_is_pinned")
+    assert "undo its balance" in refusal["detail"]
+
+
 def test_a_policy_is_not_stored_once_the_active_version_has_gone(admin):
     admin.learn("brief", CATS)
     admin.learn("brief", RAIN, activate=False)

@@ -1,10 +1,14 @@
+import hashlib
+import json
 import random
 
 import pytest
 
+from trimtab.datasets import dataset
 from trimtab.datasets.dataset import DatasetBuilder
 from trimtab.datasets.starters import STARTERS, starter_sentences
 from trimtab.errors import InvalidRequest, LimitExceeded
+from trimtab.experts.sentences import Sentence
 from trimtab.model.loading import load_model
 
 
@@ -83,3 +87,13 @@ def test_the_starters_are_clean(builder, name):
     dataset = builder.build(*starter_sentences(name))
     assert dataset.warnings == []
     assert 50 <= len(side(dataset, True)) < len(side(dataset, False))
+
+
+@pytest.mark.parametrize("cut_at", [None, 100])
+def test_the_digest_that_stored_versions_are_found_by_stays_the_same(monkeypatch, cut_at):
+    monkeypatch.setattr(dataset, "_AT_ONCE", 64)
+    rng = random.Random(0)
+    triples = [(f'"é😀{rng.random()}', rng.random() < 0.5, rng.random() < 0.5) for _ in range(300)]
+    sentences = [Sentence(text, positive, "upload", used) for text, positive, used in triples]
+    expected = hashlib.sha256(json.dumps([sorted(triples), cut_at]).encode()).hexdigest()
+    assert dataset._digest(sentences, cut_at) == expected

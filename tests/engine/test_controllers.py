@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.driving import collect, eventually, gated, generate, open_engine, random_steering, tokens_by_choice
+from trimtab.engine.choice import Choice
 from trimtab.engine.controller import Accept, Halt, Reading, Rewind
 from trimtab.engine.generation import Options
 from trimtab.engine.runner import Runner
@@ -118,7 +119,7 @@ def test_a_controller_that_fails_withholds_its_text_and_spares_its_neighbour(eng
 def test_a_request_whose_companion_row_cannot_fit_is_refused(tiny_gpt2):
     with open_engine(tiny_gpt2, cache_tokens=30) as engine:
         assert len(generate(engine, PROMPT, None, Options(11, 0), [Script()])) == 11
-        with pytest.raises(ContextExceeded, match="is 14 tokens.*what the guards read"):
+        with pytest.raises(ContextExceeded, match=r"is 14 tokens.*what the guards read"):
             generate(engine, PROMPT, None, Options(12, 0), [Script()])
 
 
@@ -141,7 +142,7 @@ def test_a_reading_that_runs_out_of_memory_fails_its_own_request(engine, monkeyp
     assert "out of memory" in str(failed)
 
 
-def test_a_preempted_choice_and_its_companion_row_go_on_as_if_they_had_not_been(engine):
+def test_a_preempted_choice_and_its_companion_row_go_on_as_if_they_had_not_been(engine, monkeypatch):
     sites, edit = (engine.model.stream.outputs[1],), random_steering(engine.model, 3)[0]
     options = Options(12, 0, n=8, logprobs=0)  # the whole batch
 
@@ -162,9 +163,11 @@ def test_a_preempted_choice_and_its_companion_row_go_on_as_if_they_had_not_been(
 
     ours, theirs = scripts(), scripts()
     alone = generate(engine, PROMPT, edit, options, ours)
+    preempted, forget = [], Choice.forget_cache
+    monkeypatch.setattr(Choice, "forget_cache", lambda choice: preempted.append(choice) or forget(choice))
     with gated(engine) as gate:
         beside = asyncio.run(interrupted(gate))
-    assert [delta.index for delta in beside] != [delta.index for delta in alone]  # one came late
+    assert len(preempted) == 1
     assert tokens_by_choice(beside) == tokens_by_choice(alone)
     for one, other in zip(ours, theirs, strict=True):
         torch.testing.assert_close(torch.cat(one.outputs), torch.cat(other.outputs), atol=1e-3, rtol=1e-3)

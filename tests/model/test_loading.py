@@ -3,6 +3,7 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoTokenizer
 
 from tests.tiny import END, Stock, save_model
 from trimtab.errors import StartupError
@@ -93,3 +94,10 @@ def test_missing_weights_are_refused_and_not_made_up(tiny_gpt2, tmp_path):
     save_file(weights, copy / "model.safetensors")
     with pytest.raises(StartupError, match=r"h\.1\.mlp\.c_fc\.weight"):
         load_model(str(copy))
+
+
+def test_the_start_token_is_the_tokenizers_where_the_configuration_names_another(tmp_path):
+    folder = save_model(tmp_path, "llama", bos_token_id=7)
+    tokenizer = load_model(folder).tokenizer
+    assert tokenizer.encode_prompt("The cat") == AutoTokenizer.from_pretrained(folder).encode("The cat")
+    assert tokenizer.encode_prompt("") == [0]

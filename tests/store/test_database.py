@@ -14,7 +14,7 @@ from tests.driving import eventually
 from tests.processes import TRIMTAB, run
 from trimtab.errors import DatabaseUnavailable, StartupError
 from trimtab.store import tables
-from trimtab.store.database import open_database
+from trimtab.store.database import Database, open_database
 from trimtab.store.dialects import DIALECTS
 from trimtab.store.redis import Redis
 
@@ -154,3 +154,55 @@ def test_those_who_open_an_empty_database_together_migrate_it_once(database_url)
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: run(TRIMTAB, "migrate", database_url=database_url), range(3)))
     assert [(result.returncode, result.stderr) for result in results] == [(0, "")] * 3
+
+
+def store(database, name):
+    with database.write() as connection:
+        connection.execute(sa.insert(tables.concepts).values(name=name, last_version=1))
+
+
+def test_a_read_only_postgresql_is_named_still_reads_and_is_written_once_it_can_be(postgres, tmp_path):
+    """A connection keeps the mode that it began with, as one to a standby does."""
+    url = postgres.new_database()
+
+    def set_mode(read_only):
+        with psycopg.connect(url, autocommit=True, options="-c default_transaction_read_only=off") as admin:
+            admin.execute(f"ALTER DATABASE {admin.info.dbname} SET default_transaction_read_only={read_only}")
+
+    open_database(url, tmp_path).close()
+    set_mode("on")
+    with closing(Database(sa.make_url(url))) as database:
+        with pytest.raises(DatabaseUnavailable, match="read-only"):
+            store(database, "a")
+        assert answers(database)
+        set_mode("off")
+        with suppress(DatabaseUnavailable):  # the reader's connection was made before
+            store(database, "a")
+        store(database, "b")
+
+
+@pytest.mark.parametrize(
+    ("fault", "mend", "cause"),
+    [
+        ("query_only = 1", "query_only = 0", "read-only"),
+        ("max_page_count = 1", "max_page_count = 9999", "full"),
+    ],
+)
+def test_a_file_that_cannot_be_written_says_why_and_recovers(tmp_path, fault, mend, cause):
+    def pragma(text):
+        with database.read() as connection:
+            connection.exec_driver_sql(f"PRAGMA {text}")
+
+    with closing(open_database(None, tmp_path)) as database:
+        pragma(fault)
+        with pytest.raises(DatabaseUnavailable, match=cause):
+            store(database, "a" * 100_000)
+        assert answers(database)
+        pragma(mend)
+        store(database, "a" * 100_000)
+
+
+def test_no_statement_is_prepared_since_a_pooler_may_change_the_connection(postgres, tmp_path):
+    with closing(open_database(postgres.new_database(), tmp_path)) as database, database.read() as connection:
+        for _ in range(20):
+            assert connection.scalar(sa.text("SELECT count(*) FROM pg_prepared_statements")) == 0

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -195,3 +196,32 @@ def test_an_upload_that_was_still_waiting_is_carried_but_not_one_that_failed(dat
     assert len(store.left_behind()) == 1
     jobs.fail(jobs.claim(), "No.")
     assert store.left_behind() == []
+
+
+def finish(jobs, claim):
+    jobs.store_ranking(claim, ranking(0.9), [])
+    jobs.finish(claim, replace(learned(0.9), held_out={}))
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
+def test_the_newest_upload_is_active_in_whatever_order_they_finish(database, jobs, catalogue, order):
+    for text in "abc":
+        add(database, text, max_queued=9)
+    claims = list(iter(jobs.claim, None))
+    for done, index in enumerate(order, start=1):
+        finish(jobs, claims[index])
+        assert catalogue.find("cats").number == max(order[:done]) + 1
+
+
+def test_uploading_again_or_rolling_back_outranks_an_upload_that_still_runs(database, jobs, catalogue):
+    add(database, "a", max_queued=9)
+    add(database, "b", max_queued=9)
+    add(database, "a", max_queued=9)
+    for claim in list(iter(jobs.claim, None)):
+        finish(jobs, claim)
+    assert catalogue.find("cats").number == 1
+
+    add(database, "c", max_queued=9)
+    VersionStore(database, "tiny", "ours").activate(catalogue.find("cats", 2).id)
+    finish(jobs, jobs.claim())
+    assert catalogue.find("cats").number == 2

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 import sqlalchemy as sa
@@ -11,12 +12,16 @@ from alembic.config import Config
 from typer.testing import CliRunner
 
 from tests.serving import problem, request, serving
+from tests.store.test_store import finish, learned
 from tests.tiny import BOATS, CATS, RAIN
 from trimtab.cli import app
 from trimtab.jobs.worker import Worker
 from trimtab.model.loading import load_model
+from trimtab.store.arrays import Arrays, ArrayStore
 from trimtab.store.audits import AuditStore
+from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import Database, open_database
+from trimtab.store.jobs import JobStore
 from trimtab.store.keys import KeyStore
 
 LAYER = "transformer.h.0.mlp.c_fc"
@@ -134,3 +139,39 @@ def test_a_key_and_an_audit_from_before_policies_open_with_none(file):
         (key,), audit = KeyStore(database).all(), AuditStore(database, "tiny", "other").find("old")
     assert (key.name, key.scope, key.policy) == ("backend", "use", None)
     assert (audit.terms.max_k, audit.policy, audit.interventions) == (3, None, [])
+
+
+def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_order(database_url, tmp_path):
+    """Version 2 is active. Versions 1 and 3 were still waiting when the server stopped."""
+    blobs = Arrays(learned(0.5).detector, learned(0.5).statistics).encode()
+    del blobs["checksum"]
+    with closing(Database(sa.make_url(database_url))) as old:
+        old.migrate("0005")
+        with old.write() as connection:
+            (schema := sa.MetaData()).reflect(connection)
+
+            def insert(table, **values):
+                connection.execute(sa.insert(schema.tables[table]).values(values))
+
+            insert("concepts", name="cats", last_version=3)
+            for number, status in enumerate(["queued", "ready", "queued"], start=1):
+                identity = {"id": number, "number": number, "name": "cats", "digest": str(number)}
+                counts = dict.fromkeys(["positives", "negatives", "model_written"], 1)
+                rest = {
+                    "model": "tiny",
+                    "fingerprint": "ours",
+                    "warnings": [],
+                    "created_at": datetime.now(UTC),
+                }
+                active = {"activate_when_ready": True, "activation": 7 if status == "ready" else None}
+                insert("versions", **identity, **counts, **rest, **active)
+                insert("jobs", version_id=number, status=status, progress=0, attempt=0, crashes=0)
+            insert("arrays", version_id=2, **blobs)
+
+    with closing(open_database(database_url, tmp_path)) as database:
+        assert ArrayStore(database).read(2).detector.weights.item() == 0.5
+        jobs, active = JobStore(database, "ours"), []
+        for claim in iter(jobs.claim, None):
+            finish(jobs, claim)
+            active.append(Catalogue(database, "ours").find("cats").number)
+    assert active == [2, 3]

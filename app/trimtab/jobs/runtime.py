@@ -17,6 +17,7 @@ from trimtab.jobs.concept import ConceptJob
 from trimtab.jobs.worker import Worker
 from trimtab.model.loading import load_model
 from trimtab.model.model import Model
+from trimtab.model.neighbours import yielding_to_neighbours
 from trimtab.settings import Settings
 from trimtab.store.arrays import ArrayStore
 from trimtab.store.audits import AuditStore
@@ -65,10 +66,12 @@ def open_runtime(settings: Settings) -> Iterator[Runtime]:
         database = stack.enter_context(closing(open_database(settings.database_url, settings.data_dir)))
         redis = stack.enter_context(closing(Redis(settings.redis_url))) if settings.redis_url else None
         log.info("Loading %s", settings.model)
-        model = load_model(settings.model, settings.device, settings.dtype)
+        model = load_model(settings.model, settings.device, settings.dtype, settings.model_revision)
         log.info("Loaded on %s in %s, with %d units", model.device, model.precision, model.units.count)
         if model.device.type == "cuda":
             settings = sized_for_gpu(settings, model, free_bytes=torch.cuda.mem_get_info(model.device)[0])
+        else:
+            stack.enter_context(yielding_to_neighbours())
         engine = Engine(
             model,
             max_batch=settings.max_batch,

@@ -5,12 +5,19 @@ sleep between operations instead of spinning, and a step of generation takes up 
 """
 
 import ctypes
+import os
 import platform
 from threading import Thread
 
+import joblib
 import torch
 
 _CORES = torch.get_num_threads()
+
+
+def team_size() -> int:
+    """A thread for each core, within a container's CPU quota, unless OMP_NUM_THREADS gives the number."""
+    return _CORES if os.environ.get("OMP_NUM_THREADS") else min(_CORES, int(joblib.cpu_count()))
 
 
 def leave_cores() -> None:
@@ -21,7 +28,7 @@ def leave_cores() -> None:
 def claim_cores() -> None:
     """For the start of a thread. Its team lasts until it ends."""
     default = torch.get_num_threads()
-    torch.set_num_threads(_CORES)
+    torch.set_num_threads(team_size())
     # That set this thread's count, and also the one that later threads begin with.
     restore = Thread(target=torch.set_num_threads, args=[default])
     restore.start()

@@ -2,25 +2,15 @@
 
 import hashlib
 import json
-from typing import Any, cast
 
-import torch
 from torch import nn
-from transformers import (
-    CONFIG_MAPPING,
-    AutoConfig,
-    AutoModel,
-    AutoModelForCausalLM,
-    AutoTokenizer,
-    PreTrainedConfig,
-    PreTrainedModel,
-    TokenizersBackend,
-)
+from transformers import PreTrainedModel, TokenizersBackend
 from transformers.activations import NewGELUActivation
 
 from trimtab.errors import StartupError
 from trimtab.model.chat import Template, Transcript
-from trimtab.model.families import FAMILIES, Family, objections
+from trimtab.model.checkpoint import read_checkpoint
+from trimtab.model.families import FAMILIES, Family
 from trimtab.model.hardware import choose_device, choose_dtype, choose_table
 from trimtab.model.layers import Gelu, Head, Linear, weight_of
 from trimtab.model.lone_row import Table
@@ -28,12 +18,11 @@ from trimtab.model.model import Model, Stream, Units
 from trimtab.model.tokenizer import Tokenizer
 
 
-def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Model:
+def load_model(name: str, device: str = "auto", dtype: str = "auto", revision: str | None = None) -> Model:
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
     try:
-        network = _read_network(name, _read_config(name))
-        stock = cast(TokenizersBackend, AutoTokenizer.from_pretrained(name, trust_remote_code=False))
+        network, stock = read_checkpoint(name, revision)
         tokenizer = _tokenizer(stock, network)
     except Exception as error:  # each reader of a file format has errors of its own
         raise StartupError(f"Cannot load the model {name!r}: {error}") from error
@@ -81,30 +70,6 @@ def load_model(name: str, device: str = "auto", dtype: str = "auto") -> Model:
     )
     _settle(model, table)
     return model
-
-
-def _read_config(name: str) -> PreTrainedConfig:
-    """A model is refused here, before its weights are downloaded."""
-    kind = PreTrainedConfig.get_config_dict(name)[0].get("model_type")
-    if kind and kind not in CONFIG_MAPPING:
-        raise ValueError(f"its family, {kind}, needs code from its own repository, which Trimtab never runs.")
-    config: PreTrainedConfig = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if reasons := list(objections(config)):
-        raise ValueError("; ".join(reasons) + ".")
-    config.chunk_size_feed_forward = 0  # the same result, and a hook sees all of a pass at once
-    return config
-
-
-def _read_network(name: str, config: PreTrainedConfig) -> PreTrainedModel:
-    writes = FAMILIES[config.model_type].writes
-    options: dict[str, Any] = {} if writes else {"add_pooling_layer": False}
-    loaded = (AutoModelForCausalLM if writes else AutoModel).from_pretrained(
-        name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
-    )
-    network, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)
-    if report["missing_keys"]:  # transformers would go on with random values for them
-        raise ValueError(f"its checkpoint lacks weights, such as {min(report['missing_keys'])}.")
-    return network
 
 
 def _tokenizer(stock: TokenizersBackend, network: PreTrainedModel) -> Tokenizer:
