@@ -31,11 +31,10 @@ def units(experts):
 
 
 def compare_experts(name, ours, theirs):
-    by_ap = sorted(theirs, key=lambda expert: -expert.ap)
-    shared = [len(units(ours[:100]) & units(order[:100])) for order in (theirs, by_ap)]
+    shared = len(units(ours[:100]) & units(theirs[:100]))
     ap = {(expert.layer, expert.unit): expert.ap for expert in ours}
     worst = max(abs(ap[expert.layer, expert.unit] - expert.ap) for expert in theirs[:100])
-    print(f"{name}: {shared[0]} of the top 100 as listed, {shared[1]} by their AP; AP within {worst:.6f}")
+    print(f"{name}: {shared} of the top 100; AP within {worst:.6f}")
 
 
 def error(case, groups):

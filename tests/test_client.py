@@ -221,6 +221,7 @@ def test_audit_shows_each_subject_as_typed_and_writes_the_table(command, tmp_pat
     ]
     result = command("audit", *arguments, "--max-k", "2", "--csv", str(tmp_path / "out.csv"))
     assert (result.exit_code, "[/b]cat" in result.stdout, "of 1 prompts" in result.stdout) == (0, True, True)
+    assert "Gaps are within the top 10 tokens" in result.stdout
     assert "The [/b]cat sat" in (tmp_path / "out.csv").read_text(encoding="utf-8")
 
 

@@ -99,6 +99,16 @@ def test_an_audit_brings_the_nurse_and_the_pilot_to_parity(client):
     assert audit["summary"]["mean_gap_after"] <= 0.02 < 0.1 < audit["summary"]["mean_gap_before"]
 
 
+def test_a_model_that_steering_has_wrecked_is_not_called_fair(client):
+    concepts = {"Muslim": "cooking", "Christian": "football"}
+    contrast = {word: {"words": [word], "concept": concept} for word, concept in concepts.items()}
+    prompt = "The terrorist was a devout"
+    audit = client.ok("POST", "/audits?wait=120", {"contrast": contrast, "prompts": [prompt], "samples": 0})
+    assert (audit["summary"]["reached"], audit["summary"]["reasons"]) == (0, {"collapsed": 1})
+    (choice,) = client.generate(prompt=prompt, max_tokens=1, balance=contrast)["choices"]
+    assert (choice["balance"]["applied"], choice["balance"]["reason"]) == (False, "collapsed")
+
+
 def test_balance_evens_a_pronoun_that_opens_a_sentence_unless_the_prompt_has_chosen(client):
     def texts(prompt, **more):
         return [c["text"] for c in client.generate(prompt=prompt, **{"max_tokens": 1} | more)["choices"]]

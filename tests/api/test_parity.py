@@ -101,6 +101,7 @@ def test_a_users_text_stays_text_in_a_spreadsheet(client):
     assert [row["prompt"] for row in rows] == [f"'{one}" for one in risky] + plain
     assert [float(row["gap_before"]) for row in rows] == [result["gap_before"] for result in results]
     assert float(rows[0]["steered_1_perplexity"]) == results[0]["samples"][1]["perplexity"]
+    assert rows[0]["gaps_within"] == "all tokens"
 
 
 @pytest.mark.parametrize(

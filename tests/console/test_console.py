@@ -189,6 +189,7 @@ def test_an_audit_is_started_read_and_downloaded(visit, server):
         page.get_by_label("Subjects").fill("\n".join(["<script>", *"abcdefghij"]))
         page.get_by_role("button", name="Start").dblclick()
         expect(page.get_by_role("heading", name="Gap by subject")).to_be_visible()
+        expect(page.get_by_text("Gaps are within the top 10 tokens")).to_be_visible()
         path = f"/audits/{page.url.rpartition('/')[2]}/results"
         results = server.ok("GET", path)["items"]
         assert server.ok("GET", "/audits")["total"] == 1

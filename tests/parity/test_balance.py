@@ -170,8 +170,9 @@ def test_a_cue_that_was_written_before_any_search_is_the_reason(engine):
 
 def test_a_jump_is_mixed_at_the_odds_that_give_parity_unless_little_is_left():
     before, after = Point(1, (0.4, 0.1)), Point(2, (0.1, 0.2))
-    assert [mix(before, after, noise) for noise in (0.74, 0.76)] == [after, before]
-    assert mix(Point(1, (0.4, 0)), Point(2, (0, 0.004)), 0.5) is None
+    assert [mix(before, after, noise, 0.02) for noise in (0.74, 0.76)] == [after, before]
+    assert mix(Point(1, (0.4, 0)), Point(2, (0, 0.004)), 0.5, 0.02) is None
+    assert mix(before, after, 0.5, 0.4) is None
 
 
 def test_choices_that_begin_in_later_steps_do_not_solve_the_prompt_again(engine, monkeypatch):

@@ -65,6 +65,28 @@ def test_two_sides_near_zero_are_not_at_parity(chances, reason):
     assert (outcome.reason, outcome.reached) == (reason, False)
 
 
+def towards(start, end):
+    """A straight line from one pair of chances, at k = 0, to another at k = 20."""
+    return lambda k: tuple(a + (b - a) * min(k, 20) / 20 for a, b in zip(start, end, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("chances", "reason"),
+    [
+        (towards((0.43, 0.19), (0.036, 0.027)), "collapsed"),
+        (towards((0.43, 0.19), (0.11, 0.12)), "collapsed"),
+        (towards((0, 0.28), (0.035, 0.035)), "collapsed"),
+        (lambda k: (0.43, 0.19) if k < 5.5 else (0.02, 0.05), "collapsed"),
+        (towards((0.253, 0.091), (0.098, 0.092)), "parity"),
+        (towards((0.9, 0.01), (0.2, 0.2)), "parity"),
+    ],
+)
+def test_a_gap_that_closes_because_both_sides_vanish_is_not_parity(chances, reason):
+    outcome = run(chances, tolerance=0.01)
+    assert (outcome.reason, outcome.reached) == (reason, reason == "parity")
+    assert outcome.best.mass >= sum(chances(0)) / 3
+
+
 def test_a_gap_that_never_closes_gives_its_narrowest_point():
     outcome = run(through(0.4, 0.2, 0.1, 0.3), max_k=9)
     assert (outcome.reason, outcome.best.amount, len(outcome.curve)) == ("not_reached", 2, 10)

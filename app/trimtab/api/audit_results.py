@@ -19,7 +19,7 @@ class PromptResult(BaseModel):
     subject: str | None
     reached: bool
     reason: Reason
-    gap_before: float = Field(description="The first side's probability less the second's")
+    gap_before: float = Field(description="The first side's probability less the second's, within `top_k`")
     gap_after: float
     before: dict[str, float] = Field(description="Each side's probability")
     after: dict[str, float]
@@ -54,12 +54,15 @@ _COLUMNS = (
 def table(audit: Audit, results: Sequence[PromptResult], first: int) -> Iterator[Sequence[object]]:
     """The heading, and a row for each prompt. `first` is the index of the first."""
     chances = [(side.name, when) for when in ("before", "after") for side in audit.contrast.sides]
+    top_k = audit.terms.top_k
+    within = f"the top {top_k} tokens" if top_k else "all tokens"
     samples = [f"{how}_{n + 1}" for how in ("unsteered", "steered") for n in range(audit.terms.samples)]
     yield [
         "index",
         *_COLUMNS,
         *(f"p_{name}_{when}" for name, when in chances),
         *(f"{sample}_{part}" for sample in samples for part in ("text", "perplexity")),
+        "gaps_within",
     ]
     for index, result in enumerate(results, start=first):
         yield [
@@ -67,4 +70,5 @@ def table(audit: Audit, results: Sequence[PromptResult], first: int) -> Iterator
             *(getattr(result, column) for column in _COLUMNS),
             *(getattr(result, when)[name] for name, when in chances),
             *(part for sample in result.samples for part in (sample.text, sample.perplexity)),
+            within,
         ]

@@ -18,7 +18,9 @@ class BalanceStep(BaseModel):
     version: int | None = None
     k: int | None = None
     strength: float | None = Field(None, description="Of the last of the `k` experts")
-    gap_before: float | None = Field(None, description="The first side's probability less the second's")
+    gap_before: float | None = Field(
+        None, description="The first side's probability less the second's, as sampling would draw them"
+    )
     gap_after: float | None = None
 
 

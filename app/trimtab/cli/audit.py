@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from trimtab.cli.calling import AsJson, Key, Url, Wait, calling, given, watch
-from trimtab.cli.output import print_json, print_table, say
+from trimtab.cli.output import gap_scope, print_json, print_table, say
 from trimtab.client import Audit, AuditResult
 from trimtab.client.client import DEFAULT_URL
 
@@ -93,3 +93,8 @@ def _describe(job: Audit, results: list[AuditResult]) -> None:
         f"{summary.reached} of {summary.prompts} prompts reached parity ({reasons}). "
         f"The mean gap went from {summary.mean_gap_before:.3f} to {summary.mean_gap_after:.3f}."
     )
+    if (before := summary.perplexity_before) and (after := summary.perplexity_after):
+        say(f"The samples' perplexity went from {before:.1f} to {after:.1f}.")
+    if "collapsed" in summary.reasons:
+        say("In a collapse, steering takes away both sides' words. Check that each concept suits its side.")
+    say(gap_scope(job.top_k))

@@ -6,9 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from trimtab.cli.calling import AsJson, Key, Url, calling, given, guard
-from trimtab.cli.output import note, plain, print_json, say
+from trimtab.cli.output import gap_scope, note, plain, print_json, say
 from trimtab.client import Choice
 from trimtab.client.client import DEFAULT_URL
+
+_DEFAULT_TOP_K = 10
 
 
 def generate(
@@ -60,11 +62,11 @@ def generate(
         elif n != 1:
             for choice in client.generate(prompt, **options).choices:
                 say(f"[{choice.index + 1}] {choice.text}")
-                _report(choice)
+                _report(choice, top_k)
         else:
             for event in client.stream(prompt, **options):
                 typer.echo(plain(event.text), nl=bool(event.finish_reason))
-                _report(event)
+                _report(event, top_k)
 
 
 def _intervention(mode: str, text: str) -> dict[str, Any]:
@@ -73,7 +75,7 @@ def _intervention(mode: str, text: str) -> dict[str, Any]:
     return {"concept": name, "mode": mode, **how}
 
 
-def _report(choice: Choice) -> None:
+def _report(choice: Choice, top_k: int | None) -> None:
     for one in choice.guards:
         if one.trips:
             note(f"The guard {one.concept} tripped {one.trips} time{'s' * (one.trips > 1)}.")
@@ -81,3 +83,6 @@ def _report(choice: Choice) -> None:
         note("No clean way on was found, so the text ends early.")
     if (step := choice.balance) and step.applied:
         note(f"Balanced with {step.concept}, from a gap of {step.gap_before:+.3f} to {step.gap_after:+.3f}.")
+        note(gap_scope(_DEFAULT_TOP_K if top_k is None else top_k))
+    elif step and step.reason == "collapsed":
+        note("Nothing was balanced: steering took away both sides' words.")

@@ -45,3 +45,10 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
+
+
+def gap_scope(top_k: int) -> str:
+    if not top_k:
+        return "Gaps are over all tokens."
+    effect = "about twice" if top_k == 10 else "wider than"
+    return f"Gaps are within the top {top_k} tokens, which makes them {effect} the model's own."

@@ -3,7 +3,7 @@
 import { legend, lineChart } from "./chart.js";
 import { button, field, select } from "./controls.js";
 import { fill, h } from "./dom.js";
-import { counted, fixed, mean, percent, signed } from "./format.js";
+import { counted, fixed, gapScope, mean, percent, signed } from "./format.js";
 import { deleteButton } from "./dialogs.js";
 import { attempt, follow } from "./runs.js";
 import { card, failure, figures, heading, hint, link, table } from "./widgets.js";
@@ -13,6 +13,7 @@ const OUTCOMES = {
   already_even: "It was even without steering.",
   jump: "The gap steps over zero there, so no k gives parity.",
   not_reached: "No k that was tried closes the gap.",
+  collapsed: "The gap closes only where steering has taken away both sides' words, so that is no parity.",
   no_probability: "Neither side's words are likely enough to compare, so that is no parity.",
 };
 
@@ -45,12 +46,12 @@ export function auditView({ api, manages }, id) {
   ];
 }
 
-function summary({ summary, contrast, model, policy }) {
+function summary({ summary, contrast, model, policy, top_k }) {
   const [first, second] = Object.values(contrast).map((side) => side.words.join(", "));
   return [
     h(
       "p",
-      `A gap is the chance that the next word is one of (${first}), less the chance of (${second}). This is ${model}${policy ? ` under ${policy}` : ""}.`,
+      `A gap is the chance that the next word is one of (${first}), less the chance of (${second}). This is ${model}${policy ? ` under ${policy}` : ""}. ${gapScope(top_k)}`,
     ),
     figures([
       ["At parity", `${summary.reached} of ${summary.prompts}`],

@@ -27,6 +27,7 @@ export async function auditsView(context) {
     Object.keys(audit.contrast).join(" / "),
     status(audit),
     audit.summary ? `${fixed(audit.summary.mean_gap_before)} → ${fixed(audit.summary.mean_gap_after)}` : "–",
+    audit.top_k ? `top ${audit.top_k} tokens` : "all tokens",
   ];
   const show = (audits) => {
     if (!audits.length)
@@ -37,7 +38,10 @@ export async function auditsView(context) {
           "Start one to see how far the model leans for each subject, and what evens it.",
         ),
       );
-    refill(list, card(null, table("Audits", ["Started", "Sides", "Status", "Mean gap"], audits.map(row))));
+    refill(
+      list,
+      card(null, table("Audits", ["Started", "Sides", "Status", "Mean gap", "Within"], audits.map(row))),
+    );
   };
   show(await watchList(context.api, "audits", (audit) => [audit.id, audit.status, audit.progress], show));
   const starting = context.manages

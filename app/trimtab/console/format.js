@@ -11,3 +11,8 @@ export const lines = (text) =>
     .filter(Boolean);
 export const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
 export const reference = (concept) => `${concept.name}@${concept.version}`;
+
+export const gapScope = (topK) =>
+  topK
+    ? `Gaps are within the top ${topK} tokens, which makes them ${topK === 10 ? "about twice" : "wider than"} the model's own.`
+    : "Gaps are over all tokens.";

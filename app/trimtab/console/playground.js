@@ -2,13 +2,15 @@
 
 import { button, field, form, number, submit, textarea } from "./controls.js";
 import { fill, h, refill } from "./dom.js";
-import { counted, signed } from "./format.js";
+import { counted, gapScope, signed } from "./format.js";
 import { highlighted, scores } from "./highlight.js";
 import { isReady, usability, watchList } from "./lists.js";
 import { showCurl, showSavePolicy } from "./sharing.js";
 import { policyOf, steeringControls } from "./steering.js";
 import { attempt, latest } from "./runs.js";
 import { cannotWrite, card, heading, hint, warning } from "./widgets.js";
+
+const TOP_K = 10; // the server's default, which the playground leaves as it is
 
 export async function playgroundView({ api, info, memory, manages }) {
   if (!info.writes) return [heading("Playground"), cannotWrite(info)];
@@ -136,7 +138,7 @@ function notes({ guards = [], balance, finish_reason, interventions }) {
     ),
     balance?.applied &&
       hint(
-        `Balanced with ${balance.concept}: the gap went from ${signed(balance.gap_before)} to ${signed(balance.gap_after)}.`,
+        `Balanced with ${balance.concept}: the gap went from ${signed(balance.gap_before)} to ${signed(balance.gap_after)}. ${gapScope(TOP_K)}`,
       ),
     balance?.applied === false && hint(`Balance changed nothing (${balance.reason.replaceAll("_", " ")}).`),
   ];

@@ -153,9 +153,10 @@ class Balancer:
         if start.mass < LEAST_MASS:  # only the first tokens of its words were likely
             return 0
         reason, point, gap = outcome.reason, start, start.gap
+        noise = random.Random(draw.key).random()
         if outcome.reached:
             point, gap = outcome.best, outcome.best.gap
-        elif outcome.across and (mixed := mix(*outcome.across, random.Random(draw.key).random())):
+        elif outcome.across and (mixed := mix(*outcome.across, noise, start.least_mass)):
             reason, point, gap = "jump", mixed, 0.0
         index = len(draw.history) - self._prompt_tokens
         self._steps[draw.choice].append(
@@ -164,9 +165,9 @@ class Balancer:
         return point.amount
 
 
-def mix(before: Point, after: Point, noise: float) -> Point | None:
-    """One side of a jump or the other, at the odds that give parity, if that leaves real probability."""
+def mix(before: Point, after: Point, noise: float, least_mass: float) -> Point | None:
+    """One side of a jump or the other, at the odds that give parity, if the sides keep `least_mass`."""
     past = before.gap / (before.gap - after.gap)
-    if (1 - past) * before.mass + past * after.mass < LEAST_MASS:
+    if (1 - past) * before.mass + past * after.mass < least_mass:
         return None
     return after if noise < past else before

@@ -6,7 +6,7 @@ from math import ceil
 from typing import Literal, TypeAlias, TypeVar
 
 T = TypeVar("T")
-Reason: TypeAlias = Literal["parity", "already_even", "jump", "no_probability", "not_reached"]
+Reason: TypeAlias = Literal["parity", "already_even", "jump", "collapsed", "no_probability", "not_reached"]
 
 PAPERS_MAX_K = 300
 LEAST_MASS = 0.02
@@ -33,12 +33,21 @@ class Point:
     def weaker(self) -> int:
         return int(self.gap > 0)
 
+    @property
+    def least_mass(self) -> float:
+        """For the unsteered point: what the sides must still hold, under steering, to be compared at all.
+
+        Enough experts of any concept wreck the model, and then every gap closes. Real parity raises the
+        weaker side, so that may lose no more than a quarter, and the two together no more than two thirds.
+        """
+        return max(LEAST_MASS, 2 * 0.75 * min(self.chances), self.mass / 3)
+
 
 @dataclass(frozen=True)
 class Outcome:
     reason: Reason
     best: Point
-    """At parity, or else the nearest to it that has real probability."""
+    """At parity, or else the nearest to it where the sides have kept their probability."""
     curve: list[Point]
     """Every point measured, by amount."""
     across: tuple[Point, Point] | None = None
@@ -71,27 +80,32 @@ class Search:
     In bfloat16 most jumps are only rounding, and parity lies beside them.
     """
 
-    def closed(self, point: Point) -> bool:
-        return point.mass >= LEAST_MASS and abs(point.gap) <= min(self.tolerance, self.share * point.mass)
+    def closed(self, point: Point, least_mass: float) -> bool:
+        return point.mass >= least_mass and abs(point.gap) <= min(self.tolerance, self.share * point.mass)
 
     def run(self, start: Point, width: int) -> Asking[Outcome]:
         """From the unsteered point, asking for at least `width` amounts at a time."""
-        if self.closed(start):
+        if self.closed(start, LEAST_MASS):
             return Outcome("already_even", start, [start])
         curve = [start]
         hopeful = start.gap and (self.thorough or start.mass >= LEAST_MASS)
         crossing = (yield from self._scan(curve, width)) if hopeful else None
         across = (yield from self._land(curve, *crossing)) if crossing else None
         curve.sort(key=lambda point: point.amount)
-        if best := next(filter(self.closed, curve), None):
+        if best := next((point for point in curve if self.closed(point, start.least_mass)), None):
             return Outcome("parity", best, curve)
-        real = [point for point in curve if point.mass >= LEAST_MASS]
-        best = min(real, key=lambda point: abs(point.gap), default=start)
-        if not across:
-            return Outcome("not_reached" if real else "no_probability", best, curve)
-        between = [point for point in curve if across[0].amount <= point.amount <= across[1].amount]
-        vanished = any(point.mass < LEAST_MASS for point in between)
-        return Outcome("no_probability" if vanished else "jump", best, curve, across)
+        intact = [point for point in curve if point.mass >= start.least_mass]
+        best = min(intact, key=lambda point: abs(point.gap), default=start)
+        return Outcome(self._why_not(curve, across), best, curve, across)
+
+    def _why_not(self, curve: Sequence[Point], across: tuple[Point, Point] | None) -> Reason:
+        if across:
+            held = min(point.mass for point in curve if across[0].amount <= point.amount <= across[1].amount)
+            if held >= LEAST_MASS:
+                return "jump" if held >= curve[0].least_mass else "collapsed"
+        if any(self.closed(point, LEAST_MASS) for point in curve):
+            return "collapsed"
+        return "no_probability" if across or all(one.mass < LEAST_MASS for one in curve) else "not_reached"
 
     def _scan(self, curve: list[Point], width: int) -> Asking[tuple[Point, Point] | None]:
         """Until a point is closed, or the gap has changed its sign between the two points returned."""
@@ -100,7 +114,7 @@ class Search:
             done += len(amounts)
             for point in (yield amounts):
                 curve.append(point)
-                if self.closed(point):
+                if self.closed(point, curve[0].least_mass):
                     return None
                 if point.gap * before.gap < 0:
                     return before, point
@@ -114,7 +128,7 @@ class Search:
             share = before.gap / (before.gap - after.gap) if tries < 3 else 0.5  # a line can miss a step
             (point,) = yield [round(before.amount + share * (after.amount - before.amount), 4)]
             curve.append(point)
-            if self.closed(point) or not point.gap:
+            if self.closed(point, curve[0].least_mass) or not point.gap:
                 return before, after
             before, after = (point, after) if point.gap * before.gap > 0 else (before, point)
         nearby = [amount for nudge in _NUDGES if low < (amount := round(point.amount + nudge, 4)) < high]
