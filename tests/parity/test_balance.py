@@ -51,7 +51,7 @@ def prompts(count=30):
 def most_biased(engine, solver, sampling=WHOLE):
     """A prompt where the gap is wide, and the search can cross it."""
     outcomes = zip(prompts(), solve(engine, solver, prompts(), sampling), strict=True)
-    crossed = {p: abs(o.curve[0].gap) for p, o in outcomes if o.across or o.reason == "parity"}
+    crossed = {p: abs(o.curve[0].gap) for p, o in outcomes if o.reason in ("parity", "jump")}
     return max(crossed, key=crossed.get)
 
 
