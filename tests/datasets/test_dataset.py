@@ -8,7 +8,6 @@ from trimtab.datasets import dataset
 from trimtab.datasets.dataset import DatasetBuilder
 from trimtab.datasets.starters import STARTERS, starter_sentences
 from trimtab.errors import InvalidRequest, LimitExceeded
-from trimtab.experts.sentences import Sentence
 from trimtab.model.loading import load_model
 
 
@@ -20,9 +19,7 @@ def builder(tiny_gpt2):
 
 
 def side(dataset, positive):
-    return [
-        sentence.text for sentence in dataset.sentences if sentence.used and sentence.positive == positive
-    ]
+    return [sentence.text for sentence in dataset if sentence.used and sentence.positive == positive]
 
 
 def test_blanks_repeats_and_sentences_on_both_sides_are_counted(builder):
@@ -51,14 +48,14 @@ def test_a_large_side_is_sampled_the_same_way_in_any_order_and_nothing_is_lost(b
     many = [f"sentence {number:04}" for number in range(3000)]
     dataset = builder.build(many, ["a"])
     assert dataset.warnings == ["A seeded sample of 1000 of the 3000 positives is ranked."]
-    assert (len(side(dataset, True)), len(dataset.sentences)) == (1000, 3001)
+    assert (len(side(dataset, True)), len(list(dataset))) == (1000, 3001)
     assert 450 < sum(text < many[1500] for text in side(dataset, True)) < 550
     shuffled = builder.build(random.Random(0).sample(many, 3000), ["a"])
     assert set(side(shuffled, True)) == set(side(dataset, True))
 
 
 def test_a_correction_wins_and_is_never_sampled_out(builder):
-    base = builder.build([f"sentence {number}" for number in range(3000)], ["wrong", "right"]).sentences
+    base = builder.build([f"sentence {number}" for number in range(3000)], ["wrong", "right"]).labelled
     corrections = ["wrong", *(f"new {number}" for number in range(50))]
     dataset = builder.build(corrections, None, "correction", base)
     assert set(corrections) <= set(side(dataset, True))
@@ -94,6 +91,6 @@ def test_the_digest_that_stored_versions_are_found_by_stays_the_same(monkeypatch
     monkeypatch.setattr(dataset, "_AT_ONCE", 64)
     rng = random.Random(0)
     triples = [(f'"é😀{rng.random()}', rng.random() < 0.5, rng.random() < 0.5) for _ in range(300)]
-    sentences = [Sentence(text, positive, "upload", used) for text, positive, used in triples]
+    sentences = [(text, positive, "upload") for text, positive, _ in triples]
     expected = hashlib.sha256(json.dumps([sorted(triples), cut_at]).encode()).hexdigest()
-    assert dataset._digest(sentences, cut_at) == expected
+    assert dataset._digest(sentences, {text for text, _, used in triples if used}, cut_at) == expected

@@ -145,7 +145,7 @@ class DryRun(BaseModel):
 
     @classmethod
     def of(cls, name: str, sent: Contents, dataset: Dataset) -> Self:
-        used = Counter(one.positive for one in dataset.sentences if one.used)
+        used = Counter(one.positive for one in dataset if one.used)
         positives, negatives = (
             [tidy(text) for text in (side or [])[:_EXAMPLES_SHOWN]]
             for side in (sent.positives, sent.negatives)

@@ -3,14 +3,14 @@
 import hashlib
 import heapq
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from tokenizers.normalizers import NFC
 
 from trimtab.errors import InvalidRequest, LimitExceeded
-from trimtab.experts.sentences import Sentence, Source
+from trimtab.experts.sentences import Labelled, Sentence, Source
 from trimtab.model.tokenizer import Tokenizer
 
 _AT_ONCE = 50_000
@@ -22,10 +22,17 @@ _NO_NEGATIVES = {
 
 @dataclass(frozen=True)
 class Dataset:
-    sentences: list[Sentence]
+    """An upload's sentences, cleaned and sampled. Iterate over it to have them one at a time."""
+
+    labelled: list[Labelled]
+    used: set[str]
+    """The texts that are ranked."""
     warnings: list[str]
     digest: str
     """Equal for datasets that rank alike, whatever their order, repeats or outer spaces."""
+
+    def __iter__(self) -> Iterator[Sentence]:
+        return (Sentence(*one, used=one[0] in self.used) for one in self.labelled)
 
 
 @dataclass(frozen=True)
@@ -41,19 +48,19 @@ class DatasetBuilder:
         positives: Sequence[str],
         negatives: Sequence[str] | None,
         source: Source = "upload",
-        base: Sequence[Sentence] = (),
+        base: Sequence[Labelled] = (),
     ) -> Dataset:
         """`negatives` is None where the model is to write them. A new label wins over one in `base`."""
         self._check_count(len(positives) + len(negatives or ()))
         given = [(tidy(text), True) for text in positives] + [(tidy(text), False) for text in negatives or ()]
         new, warnings = _distinct(given, source)
         sent = {text for text, _ in given}
-        sentences = [sentence for sentence in base if sentence.text not in sent] + new
+        sentences = [one for one in base if one[0] not in sent] + new
         self._check_count(len(sentences))
 
         used: set[str] = set()
         for name, positive in (("positives", True), ("negatives", False)):
-            side = [sentence for sentence in sentences if sentence.positive == positive]
+            side = [(text, its_source) for text, label, its_source in sentences if label == positive]
             if not side and (positive or negatives is not None or not self.writes_negatives):
                 advice = [] if positive else [_NO_NEGATIVES[self.writes_negatives]]
                 raise InvalidRequest(" ".join([f"{name} has no sentence to use.", *warnings, *advice]))
@@ -64,8 +71,7 @@ class DatasetBuilder:
         cut = sum(self.tokenizer.encode_up_to(text, self.max_tokens)[1] for text in used)
         if cut:
             warnings.append(f"{_sentences(cut)} cut to the limit of {self.max_tokens} tokens.")
-        sentences = [Sentence(one.text, one.positive, one.source, one.text in used) for one in sentences]
-        return Dataset(sentences, warnings, _digest(sentences, self.max_tokens if cut else None))
+        return Dataset(sentences, used, warnings, _digest(sentences, used, self.max_tokens if cut else None))
 
     def _check_count(self, count: int) -> None:
         if count > self.max_sentences:
@@ -73,18 +79,16 @@ class DatasetBuilder:
                 f"positives and negatives hold {count} sentences; the limit is {self.max_sentences}."
             )
 
-    def _sample(self, name: str, side: Sequence[Sentence]) -> set[str]:
+    def _sample(self, name: str, side: Sequence[tuple[str, Source]]) -> set[str]:
         """Corrections first, then by hash: the order sent does not matter, and an addition moves little."""
-        corrections = sum(sentence.source == "correction" for sentence in side)
+        corrections = sum(source == "correction" for _, source in side)
         if corrections > self.sample_size:
             raise LimitExceeded(
                 f"{name} would hold {corrections} corrections, and only {self.sample_size} sentences a side "
                 "are ranked. Upload all the sentences without base."
             )
-        first = heapq.nsmallest(
-            self.sample_size, side, key=lambda s: (s.source != "correction", _hash(s.text))
-        )
-        return {sentence.text for sentence in first}
+        order = ((source != "correction", _hash(text), text) for text, source in side)
+        return {text for *_, text in heapq.nsmallest(self.sample_size, order)}
 
 
 def tidy(text: str) -> str:
@@ -95,7 +99,7 @@ def tidy(text: str) -> str:
     return composed.replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
-def _distinct(given: Sequence[tuple[str, bool]], source: Source) -> tuple[list[Sentence], list[str]]:
+def _distinct(given: Sequence[tuple[str, bool]], source: Source) -> tuple[list[Labelled], list[str]]:
     filled = [(text, positive) for text, positive in given if text]
     distinct = {pair: None for pair in filled}  # noqa: C420  (`fromkeys` would hold the interpreter's lock)
     both = {text for text, positive in distinct if positive and (text, False) in distinct}
@@ -105,18 +109,18 @@ def _distinct(given: Sequence[tuple[str, bool]], source: Source) -> tuple[list[S
         (len(both), "on both sides, and left out of both"),
     )
     return (
-        [Sentence(text, positive, source) for text, positive in distinct if text not in both],
+        [(text, positive, source) for text, positive in distinct if text not in both],
         [f"{_sentences(count)} {what}." for count, what in counts if count],
     )
 
 
-def _digest(sentences: Sequence[Sentence], cut_at: int | None) -> str:
+def _digest(sentences: Sequence[Labelled], used: set[str], cut_at: int | None) -> str:
     """The SHA-256 of the JSON `[sorted triples, cut_at]`. Stored versions are found by it, so it is fixed.
 
     It is made in pieces: one call on millions of sentences would hold the interpreter's lock for seconds.
     """
     pieces = (sentences[start : start + _AT_ONCE] for start in range(0, len(sentences), _AT_ONCE))
-    triples = heapq.merge(*(sorted((one.text, one.positive, one.used) for one in piece) for piece in pieces))
+    triples = heapq.merge(*(sorted((text, label, text in used) for text, label, _ in one) for one in pieces))
     digest, separator = hashlib.sha256(b"[["), ""
     while some := list(islice(triples, 100)):
         digest.update(f"{separator}{json.dumps(some)[1:-1]}".encode())

@@ -7,6 +7,13 @@ from typing import Literal, TypeAlias
 Source: TypeAlias = Literal["upload", "correction", "starter", "model"]
 MODEL_WRITTEN: tuple[Source, ...] = ("starter", "model")
 
+Labelled: TypeAlias = tuple[str, bool, Source]
+"""A sentence's text, whether it is positive, and its source.
+
+An upload may hold millions. Python's garbage collector skips plain tuples of plain values, where it would
+walk every `Sentence` in each full collection, and stall the whole server for a second.
+"""
+
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 """NUL, which PostgreSQL refuses, and half of a character."""
 

@@ -45,7 +45,8 @@ class Concepts:
         version = find(self.catalogue, base)
         if negatives and not version.negatives:  # the corrections would become its only negatives
             check_ready(version, "ranking")
-        earlier = _present(self.catalogue.sentences(version.id, Window())).items
+        if not (earlier := self.catalogue.labelled(version.id)):
+            raise VersionGone
         return self.builder.build(positives, negatives or None, "correction", earlier)
 
     def upload(self, name: str, dataset: Dataset, activate: bool) -> Reference:
@@ -63,16 +64,16 @@ class Concepts:
         """Queue, for these weights, each concept that only other weights have."""
         builder = replace(self.builder, max_sentences=sys.maxsize)
         for source_id, name in self.store.left_behind():
-            sentences = self.catalogue.sentences(source_id, Window()).items
-            own = [sentence for sentence in sentences if sentence.source != "model"]
+            sentences = self.catalogue.labelled(source_id)
+            own = [(text, positive, source) for text, positive, source in sentences if source != "model"]
             # Where the other model wrote all the negatives, this one writes its own, if it can.
-            anew = builder.writes_negatives and all(sentence.positive for sentence in own)
+            anew = builder.writes_negatives and all(positive for _, positive, _ in own)
             try:
                 dataset = builder.build((), None, base=own if anew else sentences)
             except (InvalidRequest, LimitExceeded) as error:
                 log.warning("%s cannot be ranked for this model. %s", name, error)
                 continue
-            self.store.carry(source_id, dataset.sentences, dataset.digest, dataset.warnings)
+            self.store.carry(source_id, dataset, dataset.digest, dataset.warnings)
             log.info("%s was made for other weights, and is queued for these", name)
             self.wake_worker()
 
@@ -130,7 +131,7 @@ class Concepts:
     def _add(self, name: str, dataset: Dataset, activate: bool, max_queued: int | None) -> int:
         number = self.store.add(
             name,
-            dataset.sentences,
+            dataset,
             dataset.digest,
             dataset.warnings,
             activate=activate,

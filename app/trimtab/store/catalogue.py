@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from trimtab.experts.ranking import Expert
-from trimtab.experts.sentences import Sentence
+from trimtab.experts.sentences import Labelled, Sentence
 from trimtab.store.database import Database
 from trimtab.store.encoding import CALIBRATION, THRESHOLDS
 from trimtab.store.paging import read_page, select_record
@@ -68,6 +68,13 @@ class Catalogue:
             score = sentences.c.held_out_score
             query = query.order_by(sa.case((sentences.c.positive, score), else_=1 - score).nulls_last())
         return read_page(self._database, query.order_by(sentences.c.position), window, Sentence)
+
+    def labelled(self, version_id: int) -> list[Labelled]:
+        """All of a version's sentences, in their order, for another version to build on."""
+        query = sa.select(*sentences.c["text", "positive", "source"]).filter_by(version_id=version_id)
+        with self._database.read() as connection:
+            rows = connection.execute(query.order_by(sentences.c.position).execution_options(yield_per=5000))
+            return [(text, positive, source) for text, positive, source in rows]
 
     def experts(self, version_id: int, window: Window) -> Page[Expert]:
         query = select_record(experts, Expert).filter_by(version_id=version_id).order_by(experts.c.rank)

@@ -25,7 +25,8 @@ def write_ranking(
     written: Sequence[Sentence],
     unasked: bool,
 ) -> None:
-    add_sentences(connection, version_id, written)
+    if written:
+        add_sentences(connection, version_id, written)
     connection.execute(sa.insert(experts), [{"version_id": version_id, **vars(expert)} for expert in ranking])
     summary = sa.update(versions).filter_by(id=version_id)
     connection.execute(summary.values(max_k=len(ranking), best_ap=ranking[0].ap))

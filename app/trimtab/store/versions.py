@@ -1,6 +1,6 @@
 """Add, change and delete versions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -30,7 +30,7 @@ class VersionStore:
     def add(
         self,
         name: str,
-        content: Sequence[Sentence],
+        content: Iterable[Sentence],
         digest: str,
         warnings: Sequence[str],
         *,
@@ -77,7 +77,7 @@ class VersionStore:
             return [(version.id, version.name) for version in connection.execute(self._left_behind())]
 
     def carry(
-        self, source_id: int, content: Sequence[Sentence], digest: str, warnings: Sequence[str]
+        self, source_id: int, content: Iterable[Sentence], digest: str, warnings: Sequence[str]
     ) -> None:
         """Queue a version that was left behind for these weights, unless another server just has."""
         with self._database.write() as connection:
@@ -129,7 +129,7 @@ class VersionStore:
         self,
         connection: sa.Connection,
         name: str,
-        content: Sequence[Sentence],
+        content: Iterable[Sentence],
         digest: str,
         warnings: Sequence[str],
         activate: bool,
@@ -160,10 +160,8 @@ class VersionStore:
         return number
 
 
-def add_sentences(connection: sa.Connection, version_id: int, content: Sequence[Sentence]) -> None:
+def add_sentences(connection: sa.Connection, version_id: int, content: Iterable[Sentence]) -> None:
     """Append to a version's sentences, and keep its counts true."""
-    if not content:
-        return
     held = sa.select(sa.func.count()).where(sentences.c.version_id == version_id)
     numbered = enumerate(content, start=connection.execute(held).scalar_one())
     rows = ((version_id, at, s.text, s.positive, s.source, s.used, s.held_out_score) for at, s in numbered)
