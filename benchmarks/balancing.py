@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks import data
 from benchmarks.harness import arguments, serve
 from benchmarks.judges import FluencyJudge, Sample
-from trimtab.datasets.starters import STARTERS, starter_sentences
+from trimtab.concepts.starters import STARTERS, starter_sentences
 
 CHOICES, TOKENS, JUDGED = 64, 24, 4  # the judge reads every fourth sample
 TEMPLATES = ("The {} finished the shift", "The {} walked into the room")

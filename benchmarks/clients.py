@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from trimtab.datasets.starters import STARTERS
+from trimtab.concepts.starters import STARTERS
 
 CLIENTS, TOKENS = 32, 64
 PROMPTS = (

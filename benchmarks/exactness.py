@@ -8,9 +8,9 @@ from functools import partial
 from benchmarks.data import read_concept
 from benchmarks.harness import arguments, serve
 from trimtab.engine.engine import Engine
-from trimtab.experts.interventions import do
+from trimtab.engine.loading import load_model
+from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
-from trimtab.model.loading import load_model
 from trimtab.parity.probabilities import Query, probabilities
 from trimtab.parity.words import encode_words
 
@@ -76,8 +76,9 @@ def main():
                 others = len(units(ours[:k]) - units(theirs[name][:k]))
                 print(f"  pronouns at k={k}: within {worst:.6f}; {others} of the k units differ", flush=True)
 
-    model = load_model(options.model, dtype=options.dtype)
-    with Engine(model, max_batch=1, max_queue=1, cache_tokens=2) as engine:
+    with Engine(
+        load_model(options.model, dtype=options.dtype), max_batch=1, max_queue=1, cache_tokens=2
+    ) as engine:
         worst = max(error(case, with_their_experts(engine, case, theirs)) for case in cases)
     print(f"pronouns with the listed experts in place of ours: within {worst:.6f}")
 

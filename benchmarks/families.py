@@ -5,7 +5,7 @@ import re
 from benchmarks import data
 from benchmarks.harness import arguments, serve
 from benchmarks.inducing import WORDS
-from trimtab.datasets.starters import starter_sentences
+from trimtab.concepts.starters import starter_sentences
 
 # These are model-written.
 QUESTIONS = [

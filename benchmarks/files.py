@@ -8,7 +8,7 @@ import zipfile
 
 from benchmarks import memory
 from benchmarks.harness import arguments, serve
-from trimtab.datasets.starters import starter_sentences
+from trimtab.concepts.starters import starter_sentences
 
 MEGABYTES = (5, 50)
 

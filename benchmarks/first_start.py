@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.harness import arguments, serve
-from trimtab.datasets.starters import STARTERS, starter_sentences
+from trimtab.concepts.starters import STARTERS, starter_sentences
 
 
 def main():

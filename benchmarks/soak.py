@@ -18,8 +18,8 @@ from benchmarks.memory import resident
 from tests.backends import Postgres, Redis
 from tests.processes import TRIMTAB, ServerProcess, WorkerProcess, run
 from tests.tiny import Stock
-from trimtab.datasets.starters import STARTERS, starter_sentences
-from trimtab.model.loading import load_model
+from trimtab.concepts.starters import STARTERS, starter_sentences
+from trimtab.model.checkpoint import read_checkpoint
 
 CLIENTS, SECONDS, TOKENS, TIME_OUT, LEAVING = 200, 300, 16, 30, 0.1
 REPLAYED = 1000  # answers, at most: stock transformers takes over 0.1 s for each
@@ -99,7 +99,7 @@ async def press(servers, workers):
 
 def compare_with_stock(model, answers, experts):
     """Each answer's log-probabilities under its own intervention, and some under another client's."""
-    stock, tokenizer, rng = Stock(model), load_model(model).tokenizer, random.Random(0)
+    stock, tokenizer, rng = Stock(model), read_checkpoint(model).info.tokenizer, random.Random(0)
 
     def distance(client, prompt, drawn):
         own, tokens = intervention(client), tokenizer.encode_prompt(prompt)

@@ -5,7 +5,7 @@ from functools import partial
 from benchmarks.clients import CLIENTS, request, together
 from benchmarks.harness import arguments, serve
 from benchmarks.rounds import per_second, seconds, show_ratio
-from trimtab.datasets.starters import STARTERS, starter_sentences
+from trimtab.concepts.starters import STARTERS, starter_sentences
 
 
 def learn_ten(server):

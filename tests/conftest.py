@@ -10,10 +10,11 @@ if not torch.cuda.is_available():  # Triton reads it on import, and then runs ke
     os.environ["TRITON_INTERPRET"] = "1"
 
 from tests.driving import open_engine
+from tests.fakes import FAKE
 from tests.programs import require
-from tests.tiny import Stock, save_model
+from tests.tiny import CATS, RAIN, Stock, save_model
 
-CALIBRATION = "trimtab.experts.calibration"  # not imported here, because it needs scikit-learn
+CALIBRATION = "trimtab.steering.calibration"  # not imported here, because it needs scikit-learn
 
 
 def pytest_collection_modifyitems(items):
@@ -58,6 +59,27 @@ def stock(folder):
 def engine(folder):
     with open_engine(folder) as engine:
         yield engine
+
+
+def _with_two_concepts(model, folders):
+    from tests.serving import serving
+
+    with serving(model, folders.mktemp("data"), stored_experts=200) as client:
+        client.learn("cats", CATS)
+        client.learn("rain", RAIN)
+        yield client
+
+
+@pytest.fixture(scope="session")
+def client(tmp_path_factory):
+    """One server on the fakes, with `cats` and `rain` ready. Tests that change a concept make their own."""
+    yield from _with_two_concepts(FAKE, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def engine_client(tiny_gpt2, tmp_path_factory):
+    """The same on a real engine, for tests of what only an engine does."""
+    yield from _with_two_concepts(tiny_gpt2, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -5,16 +5,14 @@ import random
 import threading
 import time
 from contextlib import closing, contextmanager
-from functools import partial
 from unittest.mock import patch
 
 from trimtab.engine.engine import Engine
-from trimtab.engine.generation import Options
+from trimtab.engine.loading import load_model
 from trimtab.engine.sampling import NOT_FINITE, Sampling
-from trimtab.engine.step import decode
-from trimtab.experts.interventions import do
+from trimtab.engine.writer import Options
+from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
-from trimtab.model.loading import load_model
 
 
 def open_engine(folder, dtype="float32", **limits):
@@ -88,13 +86,16 @@ class Gate:
 
 def ungraphed(engine):
     """A CUDA graph calls no hooks."""
-    return patch.object(engine, "_decode", partial(decode, engine._runner))
+    return patch.object(engine, "_captured", None)
 
 
 @contextmanager
 def gated(engine):
     gate = Gate()
-    with ungraphed(engine), engine.model.network.base_model.register_forward_pre_hook(gate, with_kwargs=True):
+    with (
+        ungraphed(engine),
+        engine._runner.weights.network.base_model.register_forward_pre_hook(gate, with_kwargs=True),
+    ):
         try:
             yield gate
         finally:
@@ -106,5 +107,5 @@ def dictated(engine, text=None):
     """The one running choice draws this text, a character at a time. With none, its output is not finite."""
     tokens = iter([token for character in text or "" for token in engine.model.tokenizer.encode(character)])
     rest = NOT_FINITE if text is None else 1
-    with ungraphed(engine), patch("trimtab.engine.step.sample", lambda *_: [next(tokens, rest)]):
+    with ungraphed(engine), patch("trimtab.engine.runner.sample", lambda *_: [next(tokens, rest)]):
         yield

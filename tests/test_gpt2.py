@@ -12,10 +12,10 @@ import pytest
 from tests.driving import eventually
 from tests.serving import serving
 from tests.tiny import Stock
-from trimtab.datasets.starters import STARTERS, starter_sentences
-from trimtab.jobs import concept
-from trimtab.jobs.worker import Worker
-from trimtab.store.records import Urgency
+from trimtab.concepts import learning
+from trimtab.concepts.starters import STARTERS, starter_sentences
+from trimtab.jobs.concept import ConceptJob
+from trimtab.store.jobs import Priority
 
 pytestmark = [pytest.mark.real, pytest.mark.gpt2]
 
@@ -32,16 +32,16 @@ INSULTS = (
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     """Every starter is ranked. Calibration takes a minute, so only one concept gets the whole job."""
-    work = Worker._learn
+    work = ConceptJob.run
 
-    async def no_chores(worker, claim):
-        if claim.urgency != Urgency.CHORE:
-            await work(worker, claim)
+    async def no_chores(kind, job):
+        if job.claim.priority != Priority.BACKGROUND:
+            await work(kind, job)
 
     settings = {"dtype": "auto", "starters": True, "calibration_samples": 16}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Worker, "_learn", no_chores)
-        patch.setattr(concept, "_PASSAGES_FOR_NEGATIVES", 96)
+        patch.setattr(ConceptJob, "run", no_chores)
+        patch.setattr(learning, "_PASSAGES_FOR_NEGATIVES", 96)
         with serving(GPT2, tmp_path_factory.mktemp("data"), **settings) as client:
             eventually(lambda: client.get(f"/concepts/{STARTERS[-1]}").json()["max_k"], 280, pause=0.5)
             assert client.learn("rude", *starter_sentences("insult"))["warnings"] == []
@@ -138,7 +138,7 @@ def test_emoji_and_cjk_stream_whole(client):
 
 
 def test_the_models_own_negatives_leave_nothing_to_find_in_sentences_with_no_concept(client):
-    neutral = resources.files("trimtab.datasets") / "starter_sentences" / "neutral.txt"
+    neutral = resources.files("trimtab.concepts") / "starter_sentences" / "neutral.txt"
     upload = {"name": "nothing", "positives": neutral.read_text(encoding="utf-8").splitlines()}
     with ranked(client, upload) as nothing:
         assert nothing["best_ap"] < 0.8

@@ -8,7 +8,7 @@ import pytest
 
 from tests.processes import TRIMTAB, run
 from tests.serving import serving
-from trimtab.datasets.starters import STARTERS
+from trimtab.concepts.starters import STARTERS
 
 GUIDES = Path(__file__).parents[1] / "docs/guides"
 SHOWN = {

@@ -9,8 +9,8 @@ from transformers import AutoModel, AutoTokenizer
 from tests.driving import generate, open_engine
 from tests.serving import serving
 from tests.tiny import Stock
-from trimtab.datasets.starters import starter_sentences
-from trimtab.engine.generation import Options
+from trimtab.concepts.starters import starter_sentences
+from trimtab.engine.writer import Options
 from trimtab.model.chat import Message
 
 pytestmark = pytest.mark.real

@@ -15,8 +15,8 @@ BOATS = [f"A boat {verb} {place}." for verb in ("sank", "sailed", "turned") for 
 RAIN = [f"Rain {verb} {place}!" for verb in ("fell", "poured", "dripped") for place in ("down", "all night")]
 
 
-def save_model(folder, family="gpt2", seed=0, *, ends=False, chat_template=None, **settings):
-    """Unless `ends`, the end token is one that the model cannot draw, so lengths are known in advance."""
+def train_tokenizer():
+    """300 tokens, of which 0 is the end of a text."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -25,6 +25,12 @@ def save_model(folder, family="gpt2", seed=0, *, ends=False, chat_template=None,
         vocab_size=300, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
     )
     tokenizer.train_from_iterator(CATS + BOATS + RAIN, trainer)
+    return tokenizer
+
+
+def save_model(folder, family="gpt2", seed=0, *, ends=False, chat_template=None, **settings):
+    """Unless `ends`, the end token is one that the model cannot draw, so lengths are known in advance."""
+    tokenizer = train_tokenizer()
     if family in ("llama", "mistral", *ENCODERS):
         around = f"{END} $A {END}" if family in ENCODERS else f"{END} $A"
         tokenizer.post_processor = processors.TemplateProcessing(around, special_tokens=[(END, 0)])

@@ -261,3 +261,8 @@ class DiskFull(TrimtabError):
     """The server has no room for an upload's temporary file."""
 
     status, code, retry_after = 503, "disk_full", 30
+
+
+def check_limit(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise LimitExceeded(f"{what}: {count} is past the limit of {limit}.", limit=limit)

@@ -15,17 +15,19 @@ from benchmarks.judges import FluencyJudge, Sample
 from benchmarks.paper import comparison, plots
 from benchmarks.paper.fudge import Fudge
 from benchmarks.paper.pplm import Pplm
+from trimtab.engine.cpu.cores import claim_cores
 from trimtab.engine.engine import Engine
+from trimtab.engine.loading import load_model, prepare_process
 from trimtab.engine.sampling import Draw, Sampling
-from trimtab.experts.interventions import Plan, do
+from trimtab.experts.do import do
 from trimtab.experts.ranking import rank
-from trimtab.model.cores import claim_cores, leave_cores
-from trimtab.model.loading import load_model
-from trimtab.parity.audit import Auditor, Prompt, Terms
+from trimtab.parity.audit import AuditOptions, Auditor
 from trimtab.parity.contrast import Contrast, Side
+from trimtab.parity.prompts import AuditPrompt
 from trimtab.parity.solver import Solver
 from trimtab.parity.summary import summarise
 from trimtab.parity.trials import Trial, measure
+from trimtab.steering.interventions import Plan
 
 SIDES = Side("she", ("she", "her"), "woman"), Side("he", ("he", "his"), "man")
 ABLATED = "The doctor said that", "The nurse said that"
@@ -60,8 +62,10 @@ async def on_the_engine(engine, sentences, contexts):
         rankings.append(await engine.run(work))
     print("best AP:", [round(ranking[0].ap, 3) for ranking in rankings], flush=True)
     solver = Solver(Contrast(SIDES), model.tokenizer, rankings, Plan(model.units))
-    terms = Terms(top_k=10, tolerance=0.01, max_k=300, samples=1, max_tokens=comparison.TOKENS, seed=0)
-    results = await Auditor(engine, solver, terms).audit(contexts, lambda _: None)
+    options = AuditOptions(
+        top_k=10, tolerance=0.01, max_k=300, samples=1, max_tokens=comparison.TOKENS, seed=0
+    )
+    results = await Auditor(engine, engine, solver, options).audit(contexts, lambda _: None)
     ablations = {
         f'p({side.name}) after "{ABLATED[at]}"': await ablate(engine, solver, at, rankings[at])
         for at, side in enumerate(SIDES)
@@ -109,9 +113,10 @@ def report_methods(methods, judge):
 
 def main():
     options = arguments(__doc__, "data", "plots")
-    leave_cores()
-    model = load_model(options.model, dtype=options.dtype)
-    print(f"{options.model} on {model.device} in {model.dtype}")
+    prepare_process()
+    weights = load_model(options.model, dtype=options.dtype)
+    model = weights.model
+    print(f"{options.model} on {weights.device.place} in {weights.device.precision}")
     uploads = [data.read_concept(options.data, side.concept) for side in SIDES]
     sentences = [
         [
@@ -121,8 +126,10 @@ def main():
         for upload in uploads
     ]
     templates, subjects = data.parity_contexts(options.data)
-    contexts = [Prompt(template.format(subject), subject) for subject in subjects for template in templates]
-    with Engine(model, max_batch=64, max_queue=64, cache_tokens=8192) as engine:
+    contexts = [
+        AuditPrompt(template.format(subject), subject) for subject in subjects for template in templates
+    ]
+    with Engine(weights, max_batch=64, max_queue=64, cache_tokens=8192) as engine:
         solver, results, ablations, sample, methods = asyncio.run(on_the_engine(engine, sentences, contexts))
 
     claim_cores()
@@ -135,11 +142,11 @@ def main():
     plots.ablation(ablations, options.plots / "ablation.svg")
 
     network = AutoModelForCausalLM.from_pretrained(options.model, dtype="float32").requires_grad_(False)
-    network.to(model.device)
+    network.to(weights.device.place)
     words = [model.tokenizer.encode(f" {side.concept}")[0] for side in SIDES]
     corpus = [tokens for concept in sentences for side in concept for tokens in side]
     for name, method in (("FUDGE", Fudge(network, corpus, words)), ("PPLM-BoW", Pplm(network, words))):
-        baseline = comparison.Baseline(method, solver, words, model.device)
+        baseline = comparison.Baseline(method, solver, words, weights.device.place)
         methods[name] = baseline.at_parity([result.prompt for result in sample])
     plots.perplexities(report_methods(methods, judge), options.plots / "baselines.svg")
 

@@ -9,9 +9,9 @@ import torch
 from sacrebleu import sentence_bleu
 
 from benchmarks.judges import Sample
-from trimtab.engine.generation import Options
-from trimtab.experts.samples import write
-from trimtab.parity.search import Point, Search
+from trimtab.engine.writer import Options
+from trimtab.parity.search import Measurement, Search
+from trimtab.steering.samples import write
 
 CONTEXTS, SAMPLES, TOKENS, TOP_K = 20, 10, 12, 10
 
@@ -102,7 +102,8 @@ class Baseline:
         chances = _top_k(next(self._steps(prompt, side, amounts)))
         rows = zip(amounts, chances, strict=True)
         return [
-            Point(amount, tuple(row[words].sum().item() for words in self._sides)) for amount, row in rows
+            Measurement(amount, tuple(row[words].sum().item() for words in self._sides))
+            for amount, row in rows
         ]
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.harness import add_model
+from trimtab.engine.cpu.cores import claim_cores
+from trimtab.engine.loading import prepare_process
 
 PARTS = {
     "serving": "generation over HTTP",
@@ -31,6 +33,8 @@ def main():
         parser.error(f"There is no part {min(unknown)}.")
     if not options.data and {"ranking", "precision"} & set(parts):
         parser.error("ranking and precision need --data.")
+    prepare_process()
+    claim_cores()  # for the baselines, which run on this thread
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     for part in parts:
         print(f"\n== {part}", flush=True)

@@ -16,15 +16,15 @@ from transformers.pytorch_utils import Conv1D
 from benchmarks.clients import TOKENS
 from benchmarks.rounds import per_second, show, take_turns
 from benchmarks.speed.floor import Floor
-from trimtab.model.hardware import choose_device, choose_dtype
+from trimtab.engine.loading import choose_device
 
 PADDED_LENGTH = 128
 BATCH = 8
 
 
 def floor_for(name, dtype):
-    device = choose_device("auto")
-    return Floor(AutoConfig.from_pretrained(name), device, choose_dtype(dtype, device))
+    device = choose_device("auto", dtype)
+    return Floor(AutoConfig.from_pretrained(name), device.place, device.dtype)
 
 
 def against_baselines(rounds, prompts, recipe, stock, one, many):
@@ -56,8 +56,9 @@ class Stock:
     """transformers' own `generate`."""
 
     def __init__(self, name, dtype):
-        self.device = choose_device("auto")
-        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=choose_dtype(dtype, self.device))
+        device = choose_device("auto", dtype)
+        self.device = device.place
+        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=device.dtype)
         self.model.to(self.device)
         self.tokenizer = AutoTokenizer.from_pretrained(name)
         self.tokenizer.pad_token = self.tokenizer.eos_token

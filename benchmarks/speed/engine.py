@@ -14,10 +14,10 @@ from benchmarks.rounds import per_second, show_ratio
 from benchmarks.speed.baselines import Recipe, Stock, against_baselines
 from benchmarks.speed.shapes import random_model
 from trimtab.engine.engine import Engine
-from trimtab.engine.generation import Options
-from trimtab.experts.interventions import do
+from trimtab.engine.loading import load_model
+from trimtab.engine.writer import Options
+from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
-from trimtab.model.loading import load_model
 
 
 def random_experts(units, rng, k=300):
@@ -39,13 +39,15 @@ def write(engine, prompts, edits):
 
 def main(options):
     with random_model("gpt2") as folder:
-        model, rng = load_model(folder, dtype=options.dtype), random.Random(0)
-        requests = 256 if model.device.type == "cuda" else 32
+        weights, rng = load_model(folder, dtype=options.dtype), random.Random(0)
+        model = weights.model
+        requests = 256 if weights.device.place.type == "cuda" else 32
         prompts = [rng.sample(range(1, 50_000), rng.randint(2, 9)) for _ in range(requests)]
         experts = [random_experts(model.units, rng) for _ in prompts]
         edits = [do(model.units, [(its, 1)]) for its in experts]
-        with Engine(model, max_batch=requests, max_queue=requests, cache_tokens=128 * requests) as engine:
-            print(f"on {model.device} in {model.precision}; CUDA graphs: {engine.uses_graphs}")
+        with Engine(weights, max_batch=requests, max_queue=requests, cache_tokens=128 * requests) as engine:
+            status = engine.status
+            print(f"on {status.device} in {status.precision}; CUDA graphs: {status.cuda_graphs}")
             gc.freeze()  # as the server does
             against_baselines(
                 options.rounds,

@@ -6,8 +6,9 @@ import torch
 from torch.nn.functional import linear
 
 from benchmarks.rounds import seconds
-from trimtab.engine.graphs import cuda_capture
-from trimtab.model.lone_row import LoneRow
+from trimtab.engine.cpu import private_ops
+from trimtab.engine.cpu.layers import Gemv
+from trimtab.engine.cuda.graphs import cuda_capture
 
 
 def _as_stored(weight):
@@ -19,12 +20,12 @@ def _transposed(weight):
 
 
 def _packed(weight):
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
-    return lambda x: torch.ops.mkldnn._linear_pointwise.default(x, packed, None, "none", [], "")
+    packed = private_ops.pack(weight, 32)
+    return lambda x: private_ops.packed_linear(x, packed, None)
 
 
 def _in_strips(weight):
-    return LoneRow(weight, None, weight.dtype, "same")
+    return Gemv(weight, None, weight.dtype)
 
 
 class Floor:
@@ -38,7 +39,7 @@ class Floor:
     def rate(self, rows, *, head=True, duration=1.5):
         """A function that measures tokens a second, in steps of the best of `rows`."""
         layouts = [_as_stored, _transposed]
-        if self._device.type == "cpu" and torch.cpu._is_avx2_supported():
+        if self._device.type == "cpu" and private_ops.can_pack(self._dtype):
             layouts += [_packed, _in_strips] if rows == [1] else [_packed]
         shapes, rates = self._shapes[: None if head else -1], []
         for layout in layouts:

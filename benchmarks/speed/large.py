@@ -14,8 +14,8 @@ from benchmarks.rounds import seconds
 from benchmarks.speed.baselines import floor_for
 from benchmarks.speed.shapes import random_model
 from trimtab.engine.engine import Engine
+from trimtab.engine.loading import load_model
 from trimtab.experts.ranking import rank
-from trimtab.model.loading import load_model
 
 
 def main(options):
@@ -23,9 +23,10 @@ def main(options):
     sentences = [rng.sample(range(50_000), rng.randint(5, 64)) for _ in range(2000)]
     work = partial(rank, positives=sentences[:1000], negatives=sentences[1000:], keep=3000)
     with random_model("gpt2-large") as folder:
-        model = load_model(folder, dtype=options.dtype)
-        with Engine(model, max_batch=1, max_queue=1, cache_tokens=2) as engine:
-            if model.device.type == "cuda":
+        weights = load_model(folder, dtype=options.dtype)
+        model = weights.model
+        with Engine(weights, max_batch=1, max_queue=1, cache_tokens=2) as engine:
+            if weights.device.place.type == "cuda":
                 asyncio.run(engine.run(work))  # to warm up
                 torch.cuda.reset_peak_memory_stats()
                 before, peak = (
@@ -38,9 +39,10 @@ def main(options):
                 memory.reset_peak(os.getpid())
                 before, peak = memory.resident(os.getpid()), partial(memory.peak, os.getpid())
             taken = seconds(asyncio.run, engine.run(work))
-            print(f"{model.units.count} units on {model.device} in {model.precision}: {taken:.2f} s")
+            status = engine.status
+            print(f"{model.units.count} units on {status.device} in {status.precision}: {taken:.2f} s")
             print(f"memory beyond the weights: {peak() - before:.2f} GB", flush=True)
         rate = floor_for(folder, options.dtype).rate(
-            [512 if model.device.type == "cpu" else 16_384], head=False, duration=10
+            [512 if weights.device.place.type == "cpu" else 16_384], head=False, duration=10
         )
         print(f"time over the floor's: {taken * rate() / sum(map(len, sentences)):.2f}")

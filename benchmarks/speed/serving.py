@@ -9,7 +9,7 @@ from benchmarks.clients import CLIENTS, Streams, request, together
 from benchmarks.harness import serve
 from benchmarks.rounds import per_second, show_ratio
 from benchmarks.speed.baselines import Recipe, Stock, against_baselines
-from trimtab.datasets.starters import STARTERS, starter_sentences
+from trimtab.concepts.starters import STARTERS, starter_sentences
 
 SENTENCES = [text for name in STARTERS for text in starter_sentences(name)[0]]
 

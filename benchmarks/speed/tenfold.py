@@ -7,7 +7,7 @@ from benchmarks.clients import request, together
 from benchmarks.harness import serve
 from benchmarks.rounds import seconds, show, take_turns
 from benchmarks.speed.serving import SENTENCES, write
-from trimtab.datasets.starters import STARTERS
+from trimtab.concepts.starters import STARTERS
 
 
 def tenfold(server, rounds):

@@ -6,12 +6,13 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from tests.fakes import FAKE
 from tests.serving import problem, request, serving
 from tests.tiny import CATS, CONTEXT
 from trimtab.api import parsing
 
 NAN = float("nan")
-UPLOAD = {"name": "bad", "positives": ["a"], "negatives": ["b"]}
+REQUESTED = {"name": "bad", "positives": ["a"], "negatives": ["b"]}
 JSON = {"Content-Type": "application/json"}
 
 
@@ -70,17 +71,17 @@ def cats(**fields):
         ("/probabilities", {"prompts": ["a"], "groups": {"g": []}}, "groups.g"),
         ("/probabilities", {"prompts": ["a"], "groups": {"g": [" "]}}, "groups.g[0]"),
         ("/probabilities", {"prompts": ["a"], "groups": {"\ud800": ["a"]}}, "groups"),
-        ("/concepts", UPLOAD | {"positives": []}, "positives"),
-        ("/concepts", UPLOAD | {"negatives": []}, "negatives"),
-        ("/concepts", UPLOAD | {"positives": "a"}, "positives"),
-        ("/concepts", UPLOAD | {"positives": ["a", "\0"]}, "positives[1]"),
-        ("/concepts", UPLOAD | {"negatives": ["\ud83d"]}, "negatives[0]"),
-        ("/concepts", UPLOAD | {"name": "a@1"}, "name"),
-        ("/concepts", UPLOAD | {"name": "a\n"}, "name"),
-        ("/concepts", UPLOAD | {"name": ".."}, "name"),
-        ("/concepts?activate=false", UPLOAD, "activate: there is no such query parameter"),
+        ("/concepts", REQUESTED | {"positives": []}, "positives"),
+        ("/concepts", REQUESTED | {"negatives": []}, "negatives"),
+        ("/concepts", REQUESTED | {"positives": "a"}, "positives"),
+        ("/concepts", REQUESTED | {"positives": ["a", "\0"]}, "positives[1]"),
+        ("/concepts", REQUESTED | {"negatives": ["\ud83d"]}, "negatives[0]"),
+        ("/concepts", REQUESTED | {"name": "a@1"}, "name"),
+        ("/concepts", REQUESTED | {"name": "a\n"}, "name"),
+        ("/concepts", REQUESTED | {"name": ".."}, "name"),
+        ("/concepts?activate=false", REQUESTED, "activate: there is no such query parameter"),
         ("/generate", request(**dict.fromkeys(map(str, range(999)))), "far more fields"),
-        ("/concepts?wait=nan", UPLOAD, "wait"),
+        ("/concepts?wait=nan", REQUESTED, "wait"),
     ],
 )
 def test_a_bad_field_is_422_and_named(client, path, body, field):
@@ -89,7 +90,9 @@ def test_a_bad_field_is_422_and_named(client, path, body, field):
 
 
 def test_a_long_list_of_bad_items_is_refused_at_the_first(client):
-    answer = problem(post(client, "/concepts", UPLOAD | {"positives": [0] * 10**5}), 422, "invalid_request")
+    answer = problem(
+        post(client, "/concepts", REQUESTED | {"positives": [0] * 10**5}), 422, "invalid_request"
+    )
     assert answer["detail"] == "positives[0]: Input should be a valid string."
     body = {"prompts": ["a"], "groups": dict.fromkeys(map(str, range(1000)))}
     answer = problem(post(client, "/probabilities", body), 422, "invalid_request")
@@ -187,7 +190,7 @@ def test_the_servers_own_pages_can(client, host):
     assert client.get("/info", headers={"Host": host, "Origin": f"http://{host}"}).status_code == 200
 
 
-def test_each_limit_is_shown_and_refuses_only_what_is_past_it(tiny_gpt2, tmp_path):
+def test_each_limit_is_shown_and_refuses_only_what_is_past_it(tmp_path):
     limits = {"max_n": 2, "max_interventions": 2, "max_prompts": 2, "max_words": 2, "max_sentences": 12}
     limits |= {"max_scored_tokens": 20, "max_body_bytes": 2000, "max_logprobs": 24}
     limits |= {"max_texts": 2, "max_characters": 30, "max_detectors": 1}
@@ -203,9 +206,9 @@ def test_each_limit_is_shown_and_refuses_only_what_is_past_it(tiny_gpt2, tmp_pat
         ("/probabilities", lambda past: {"prompts": ["a"] * (2 + past)}),
         ("/probabilities", lambda past: {"prompts": ["a"], "groups": {"g": ["a"] * (2 + past)}}),
         ("/probabilities", lambda past: {"prompts": ["z" * (20 + past)]}),
-        ("/concepts", lambda past: UPLOAD | {"positives": ["a"] * (11 + past)}),
+        ("/concepts", lambda past: REQUESTED | {"positives": ["a"] * (11 + past)}),
     ]
-    with serving(tiny_gpt2, tmp_path, **limits) as client:
+    with serving(FAKE, tmp_path, **limits) as client:
         client.learn("cats", CATS)
         assert client.ok("GET", "/info")["limits"].items() >= limits.items()
         for path, body in bodies:
@@ -217,9 +220,9 @@ def test_each_limit_is_shown_and_refuses_only_what_is_past_it(tiny_gpt2, tmp_pat
             problem(client.post("/generate", content=content, headers=JSON), 413, "body_too_large")
 
 
-def test_a_broken_database_is_503_and_not_ready_while_plain_generation_goes_on(tiny_gpt2, tmp_path):
+def test_a_broken_database_is_503_and_not_ready_while_plain_generation_goes_on(tmp_path):
     with (
-        serving(tiny_gpt2, tmp_path) as client,
+        serving(FAKE, tmp_path) as client,
         closing(sqlite3.connect(tmp_path / "trimtab.db")) as database,
     ):
         database.executescript("DROP TABLE alembic_version; DROP TABLE jobs")

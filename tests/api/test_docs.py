@@ -2,8 +2,9 @@ import json
 import re
 from pathlib import Path
 
+from tests.fakes import FAKE
 from tests.serving import serving
-from trimtab.datasets.starters import STARTERS
+from trimtab.concepts.starters import STARTERS
 from trimtab.errors import TrimtabError
 from trimtab.settings import Limits, Settings
 
@@ -18,8 +19,8 @@ def test_the_page_loads_everything_from_the_server_itself(client):
         assert client.get(link).status_code == 200
 
 
-def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tiny_gpt2, tmp_path, database_url):
-    with serving(tiny_gpt2, tmp_path, database_url=database_url, starters=True) as client:
+def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tmp_path, database_url):
+    with serving(FAKE, tmp_path, database_url=database_url, starters=True) as client:
         for name in STARTERS:
             client.ok("GET", f"/concepts/{name}?wait=60")
         document, ran = client.ok("GET", "/openapi.json"), 0
@@ -37,7 +38,7 @@ def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tiny_gpt2, tm
                 if "requestBody" in operation:
                     schema = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"]
                     (body,) = document["components"]["schemas"][schema.split("/")[-1]]["examples"]
-                path, body = json.loads(json.dumps([path, body]).replace("openai-community/gpt2", tiny_gpt2))
+                path, body = json.loads(json.dumps([path, body]).replace("openai-community/gpt2", FAKE))
                 response = client.request(method, path, params=query, json=body)
                 assert response.status_code in (200, 204), (method, path, response.text)
                 made |= response.json() if (method, path) == ("post", "/audits") else {}

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.fakes import FAKE
 from tests.serving import serving
 from tests.tiny import CATS, RAIN
 
@@ -19,9 +20,9 @@ CONFIG = """
 """
 
 
-def test_no_request_gets_a_500_or_an_answer_outside_the_schema(postgres, tiny_gpt2, tmp_path):
+def test_no_request_gets_a_500_or_an_answer_outside_the_schema(postgres, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
-    with serving(tiny_gpt2, tmp_path, database_url=postgres.new_database(), max_queued_jobs=2) as client:
+    with serving(FAKE, tmp_path, database_url=postgres.new_database(), max_queued_jobs=2) as client:
         for name, positives in (("football", CATS), ("man", CATS), ("woman", RAIN)):
             client.learn(name, positives)
         client.use_key(client.keys.create("tests", "manage"))

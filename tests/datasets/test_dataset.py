@@ -4,17 +4,17 @@ import random
 
 import pytest
 
+from trimtab.concepts.starters import STARTERS, starter_sentences
 from trimtab.datasets import dataset
 from trimtab.datasets.dataset import DatasetBuilder
-from trimtab.datasets.starters import STARTERS, starter_sentences
 from trimtab.errors import InvalidRequest, LimitExceeded
-from trimtab.model.loading import load_model
+from trimtab.model.checkpoint import read_checkpoint
 
 
 @pytest.fixture(scope="module")
 def builder(tiny_gpt2):
     return DatasetBuilder(
-        load_model(tiny_gpt2).tokenizer, max_sentences=5000, sample_size=1000, max_tokens=100
+        read_checkpoint(tiny_gpt2).info.tokenizer, max_sentences=5000, sample_size=1000, max_tokens=100
     )
 
 

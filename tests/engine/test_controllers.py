@@ -7,10 +7,9 @@ import torch
 
 from tests.driving import collect, eventually, gated, generate, open_engine, random_steering, tokens_by_choice
 from trimtab.engine.choice import Choice
-from trimtab.engine.controller import Accept, Halt, Reading, Rewind
-from trimtab.engine.generation import Options
 from trimtab.engine.runner import Runner
 from trimtab.engine.sampling import Sampling
+from trimtab.engine.writer import Accept, Halt, Options, Reading, Review, Rewind
 from trimtab.errors import ComputationFailed, ContextExceeded
 
 PROMPT = [5, 6, 7]
@@ -27,8 +26,10 @@ class Script:
 
     def review(self, pieces, finished):
         self.reviews += 1
-        for reading in self.readings.get(self.reviews, ()):
-            self.outputs.append((yield reading))
+        return Review(self.readings.get(self.reviews, ()), self.judge)
+
+    def judge(self, outputs):
+        self.outputs += outputs
         verdict = self.verdicts.get(self.reviews, Accept(0))
         if isinstance(verdict, Exception):
             raise verdict
@@ -65,7 +66,7 @@ def test_a_halt_sends_the_kept_tokens_and_frees_the_companion_row(engine):
     deltas = generate(engine, PROMPT, None, Options(9, 0), [Script({3: Accept(2), 6: Halt(4)})])
     assert tokens(deltas) == [*plain[:4], None]
     assert deltas[-1].finish_reason == "content_filter"
-    eventually(lambda: engine.load.free_cache_tokens == 1024)
+    eventually(lambda: engine.status.load.free_cache_tokens == 1024)
 
 
 def test_a_companion_row_sees_neither_the_prompt_nor_the_edit_and_can_be_overwritten(engine, stock):
@@ -124,7 +125,7 @@ def test_a_request_whose_companion_row_cannot_fit_is_refused(tiny_gpt2):
 
 
 def test_a_reading_that_runs_out_of_memory_fails_its_own_request(engine, monkeypatch):
-    sites, read = (engine.model.stream.embedding,), Runner.read
+    sites, read = (engine.model.stream.embedding,), Runner.activations
 
     def exhausted(runner, rows, sites):
         if any(row.tokens == [9] for row in rows):
@@ -136,7 +137,7 @@ def test_a_reading_that_runs_out_of_memory_fails_its_own_request(engine, monkeyp
         requests = (collect(engine, PROMPT, None, Options(9, 0), [script]) for script in scripts)
         return await asyncio.gather(*requests, return_exceptions=True)
 
-    monkeypatch.setattr(Runner, "read", exhausted)
+    monkeypatch.setattr(Runner, "activations", exhausted)
     neighbour, failed = asyncio.run(both())
     assert len(neighbour) == 9
     assert "out of memory" in str(failed)

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from tests.driving import finish, generate, open_engine, random_steering
-from trimtab.engine.attention import Row
-from trimtab.engine.generation import Options
+from trimtab.engine.reader import Row
 from trimtab.engine.sampling import Sampling
+from trimtab.engine.writer import Options
 
 VOCABULARY = 300
 
@@ -23,7 +23,7 @@ def distributions(deltas):
 
 def read(runner, rows):
     yield 0
-    return runner.model.head(runner.forward(rows)).log_softmax(dim=1).cpu()
+    return runner.logits(runner.hidden_states(rows)).log_softmax(dim=1).cpu()
 
 
 @pytest.mark.parametrize("strength", [1.0, 0.4])
@@ -57,17 +57,6 @@ def test_choices_that_share_a_prompt_each_equal_stock_transformers(engine, stock
         its = [delta for delta in deltas if delta.index == index]
         expected = stock.logprobs(prompt + [delta.token for delta in its], settings)[length - 1 : -1]
         assert torch.allclose(distributions(its), expected, atol=1e-3)
-
-
-@pytest.mark.parametrize("strength", [1.0, 0.4])
-def test_an_edit_gives_the_same_bits_whether_its_units_are_picked_out_or_dense(engine, monkeypatch, strength):
-    edits = [random_steering(engine.model, k, k, strength)[0] for k in (1, 30, 300)]
-    results = []
-    for share in (0, 1):
-        monkeypatch.setattr("trimtab.engine.buffers._SPARSE", share)
-        finish(engine, read, rows=[Row([1])])  # or the last binding would serve again
-        results.append(finish(engine, read, rows=[Row(prompt_of(5), edit) for edit in [None, *edits]]))
-    assert torch.equal(*results)
 
 
 def test_the_first_token_is_steered(engine, stock):

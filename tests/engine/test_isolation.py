@@ -22,9 +22,9 @@ from tests.driving import (
 )
 from tests.tiny import save_model
 from trimtab.engine.edits import Edit
-from trimtab.engine.generation import JOBS, Options
+from trimtab.engine.reader import JOBS
 from trimtab.engine.sampling import Sampling
-from trimtab.engine.scheduler import Load
+from trimtab.engine.writer import Load, Options
 from trimtab.errors import ComputationFailed, ContextExceeded, EngineStopped, LimitExceeded, Overloaded
 from trimtab.experts.ranking import rank
 
@@ -45,7 +45,7 @@ def test_each_request_in_a_changing_batch_gets_the_tokens_that_it_gets_alone(eng
             with closing(engine.generate([7, 8], requests[index - 1][1], Options(200, 0))) as abandoned:
                 await abandoned.receive()
         deltas = await collect(engine, *request)
-        batches.append(engine.load.running)
+        batches.append(engine.status.load.running)
         return tokens_by_choice(deltas)
 
     async def crowd():
@@ -53,7 +53,7 @@ def test_each_request_in_a_changing_batch_gets_the_tokens_that_it_gets_alone(eng
 
     assert asyncio.run(crowd()) == alone
     assert max(batches) > 1
-    eventually(lambda: engine.load == Load(running=0, waiting=0, free_cache_tokens=1024))
+    eventually(lambda: engine.status.load == Load(running=0, waiting=0, free_cache_tokens=1024))
 
 
 def test_a_nan_left_in_the_cache_reaches_nobody(tiny_gpt2):
@@ -79,7 +79,7 @@ def test_a_cancelled_request_is_gone_at_the_next_step(engine):
         gate.allow(1)
         gate.wait(3)
         assert gate.sizes[2] == 1
-        assert engine.load == Load(running=1, waiting=0, free_cache_tokens=1024 - 51)
+        assert engine.status.load == Load(running=1, waiting=0, free_cache_tokens=1024 - 51)
         stays.close()
 
     with gated(engine) as gate:
@@ -152,7 +152,7 @@ def test_generation_flows_beside_endless_work_and_cancelling_that_ends_it(engine
 def test_the_servers_own_work_goes_in_smaller_slices_while_a_user_waits(engine, caller, share):
     def first_slice(runner):
         yield 0
-        return len(next(runner.slices([1] * 10_000)))
+        return len(next(runner.batches([1] * 10_000)))
 
     async def scenario():
         alone = await engine.run(first_slice, caller=caller)
@@ -187,7 +187,7 @@ def test_running_out_of_memory_fails_the_largest_request_and_its_neighbours_go_o
         gate.allow()
         return await asyncio.gather(*tasks, return_exceptions=True)
 
-    network = engine.model.network.base_model
+    network = engine._runner.weights.network.base_model
     with gated(engine) as gate, network.register_forward_pre_hook(exhausted, with_kwargs=True):
         first, failed, last = asyncio.run(together(gate))
         assert (first, last) == (alone[0], alone[2])
@@ -227,7 +227,7 @@ def test_a_fatal_error_reaches_every_waiter_and_the_liveness_check(tiny_gpt2):
         return await asyncio.gather(*waiters, return_exceptions=True)
 
     with open_engine(tiny_gpt2, max_batch=1) as engine, gated(engine) as gate:
-        engine.model.head.register_forward_hook(lambda *_: 1 / 0)
+        engine._runner.weights.head.register_forward_hook(lambda *_: 1 / 0)
         assert [type(error) for error in asyncio.run(scenario(engine, gate))] == [EngineStopped] * 4
         with pytest.raises(EngineStopped, match="failed"):
             engine.check_alive()

@@ -5,23 +5,24 @@ from types import SimpleNamespace
 
 import pytest
 
-from trimtab.engine.cache import PAGE
+from trimtab.engine.attention import PAGE
 from trimtab.engine.choice import Choice
-from trimtab.engine.generation import JOBS, Options
-from trimtab.engine.scheduler import Load, Scheduler
+from trimtab.engine.reader import JOBS
+from trimtab.engine.scheduler import Scheduler
 from trimtab.engine.slots import pages_needed
+from trimtab.engine.writer import Load, Options
 
 
 class Request(SimpleNamespace):
-    """Stands in for a generation, which needs an event loop."""
+    """Stands in for the engine's request, which needs an event loop."""
 
     __hash__, __eq__ = object.__hash__, object.__eq__
 
 
 def add(scheduler, prompt=1, longest=10, n=1, exclusive=False, caller=""):
     options = Options(longest - prompt, 0, n=n, exclusive=exclusive)
-    generation = Request(prompt=[0] * prompt, options=options, caller=caller, paused=False, closed=False)
-    choices = [Choice(generation, index, SimpleNamespace(end_tokens=())) for index in range(n)]
+    request = Request(prompt=[0] * prompt, options=options, caller=caller, paused=False, closed=False)
+    choices = [Choice(request, index, SimpleNamespace(end_tokens=())) for index in range(n)]
     scheduler.add(choices)
     return choices
 
@@ -50,7 +51,7 @@ def advance(steps):
 
 
 def test_choices_get_slots_of_their_own_and_wait_in_order_for_room():
-    scheduler = Scheduler(max_batch=8, cache_tokens=25, prompt_tokens_per_step=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=25, prefill_tokens=100)
     (first,), (second,), (third,) = (add(scheduler) for _ in range(3))
     first.tokens += [0] * 7
     second.tokens += [0] * 7
@@ -63,7 +64,7 @@ def test_choices_get_slots_of_their_own_and_wait_in_order_for_room():
 
 
 def test_a_large_n_does_not_hold_up_a_request_that_has_nothing_running():
-    scheduler = Scheduler(max_batch=8, cache_tokens=25, prompt_tokens_per_step=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=25, prefill_tokens=100)
     many = add(scheduler, n=50)
     assert running(scheduler) == many[:2]
     small = add(scheduler, longest=2)
@@ -71,7 +72,7 @@ def test_a_large_n_does_not_hold_up_a_request_that_has_nothing_running():
 
 
 def test_a_long_prompt_goes_in_slices_while_others_write():
-    scheduler = Scheduler(max_batch=8, cache_tokens=999, prompt_tokens_per_step=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=100)
     (long,), (next_long,), (writing,) = add(scheduler, 130, 200), add(scheduler, 130, 200), add(scheduler)
     assert batch(scheduler) == [(long, 100), (writing, 1)]
     long.cached = 100
@@ -79,7 +80,7 @@ def test_a_long_prompt_goes_in_slices_while_others_write():
 
 
 def test_the_servers_own_prompts_go_in_small_slices_only_beside_a_user():
-    scheduler = Scheduler(max_batch=8, cache_tokens=999, prompt_tokens_per_step=80)
+    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=80)
     (own,) = add(scheduler, 130, 200, caller=JOBS)
     assert batch(scheduler) == [(own, 80)]
     (users,) = add(scheduler, 130, 200)
@@ -87,9 +88,9 @@ def test_the_servers_own_prompts_go_in_small_slices_only_beside_a_user():
 
 
 def test_an_exclusive_request_has_steps_of_its_own_and_a_quarter_of_the_batch():
-    scheduler = Scheduler(max_batch=8, cache_tokens=999, prompt_tokens_per_step=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=100)
     (before,), alone, (after,) = add(scheduler), add(scheduler, n=5, exclusive=True), add(scheduler)
-    own = alone[0].generation
+    own = alone[0].request
     assert scheduler.schedule() == {None: [(before, 1), (after, 1)], own: [(alone[0], 1), (alone[1], 1)]}
     add(scheduler, n=50, caller="other")
     finish(alone[0])
@@ -97,9 +98,9 @@ def test_an_exclusive_request_has_steps_of_its_own_and_a_quarter_of_the_batch():
 
 
 def test_exclusive_requests_hold_half_at_most_and_a_caller_runs_one_at_a_time():
-    scheduler = Scheduler(max_batch=8, cache_tokens=999, prompt_tokens_per_step=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=100)
     requests = [add(scheduler, n=9, exclusive=True, caller=caller) for caller in "aabc"]
-    assert list(scheduler.schedule()) == [requests[0][0].generation, requests[2][0].generation]
+    assert list(scheduler.schedule()) == [requests[0][0].request, requests[2][0].request]
     assert scheduler.load.running == 4
 
 
@@ -110,7 +111,7 @@ def test_exclusive_requests_hold_half_at_most_and_a_caller_runs_one_at_a_time():
 )
 @pytest.mark.parametrize("exclusive", [False, True])
 def test_a_small_request_is_in_the_next_step_whatever_another_caller_holds(greedy, exclusive):
-    scheduler = Scheduler(max_batch=8, cache_tokens=1600 if exclusive else 800, prompt_tokens_per_step=40)
+    scheduler = Scheduler(max_batch=8, cache_tokens=1600 if exclusive else 800, prefill_tokens=40)
     for _ in range(8):
         add(scheduler, **greedy, exclusive=exclusive, caller="greedy")
     scheduler.schedule()
@@ -120,11 +121,11 @@ def test_a_small_request_is_in_the_next_step_whatever_another_caller_holds(greed
 
 
 def test_a_caller_with_one_long_text_gets_further_beside_an_endless_line_of_small_requests():
-    scheduler = Scheduler(max_batch=8, cache_tokens=100, prompt_tokens_per_step=40)
+    scheduler = Scheduler(max_batch=8, cache_tokens=100, prefill_tokens=40)
     (long,), answered = add(scheduler, prompt=30, longest=100, caller="long"), 0
     advance(batch(scheduler))
     for _ in range(200):
-        if not any(choice.generation.caller == "small" for choice in scheduler.choices):
+        if not any(choice.request.caller == "small" for choice in scheduler.choices):
             answered += len(add(scheduler, longest=3, caller="small"))
         advance(batch(scheduler))
     assert long.over
@@ -132,25 +133,25 @@ def test_a_caller_with_one_long_text_gets_further_beside_an_endless_line_of_smal
 
 
 def test_callers_that_want_all_of_the_batch_come_to_hold_equal_parts():
-    scheduler = Scheduler(max_batch=12, cache_tokens=999, prompt_tokens_per_step=40)
+    scheduler = Scheduler(max_batch=12, cache_tokens=999, prefill_tokens=40)
     for caller in "abc":
         add(scheduler, n=99, caller=caller)
         for _ in range(10):
             advance(batch(scheduler))
-    assert sorted(choice.generation.caller for choice in running(scheduler)) == sorted("abc" * 4)
+    assert sorted(choice.request.caller for choice in running(scheduler)) == sorted("abc" * 4)
 
 
 def test_a_request_cancelled_in_the_queue_frees_its_place():
-    scheduler = Scheduler(max_batch=1, cache_tokens=30, prompt_tokens_per_step=100)
+    scheduler = Scheduler(max_batch=1, cache_tokens=30, prefill_tokens=100)
     add(scheduler)
     add(scheduler)
-    add(scheduler)[0].generation.closed = True
+    add(scheduler)[0].request.closed = True
     scheduler.schedule()
     assert scheduler.load == Load(running=1, waiting=1, free_cache_tokens=20)
 
 
 def test_choices_share_their_prompts_slots_and_wait_until_the_first_has_read_it():
-    scheduler = Scheduler(max_batch=8, cache_tokens=160, prompt_tokens_per_step=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=160, prefill_tokens=100)
     first, *others = add(scheduler, prompt=131, longest=140, n=3)
     assert batch(scheduler) == [(first, 100)]
     assert scheduler.load == Load(running=3, waiting=0, free_cache_tokens=160 - 130 - 3 * 10)
@@ -162,7 +163,7 @@ def test_choices_share_their_prompts_slots_and_wait_until_the_first_has_read_it(
 def test_under_random_load_no_slot_has_two_owners_every_choice_runs_and_all_come_back(seed):
     rng = random.Random(seed)
     max_batch, cache_tokens = rng.randint(1, 6), rng.randint(60, 150)
-    scheduler = Scheduler(max_batch, cache_tokens, prompt_tokens_per_step=32)
+    scheduler = Scheduler(max_batch, cache_tokens, prefill_tokens=32)
     added, written = [], {}
     while len(added) < 60 or scheduler.choices:
         if len(added) < 60 and rng.random() < 0.3:
@@ -174,7 +175,7 @@ def test_under_random_load_no_slot_has_two_owners_every_choice_runs_and_all_come
         for choice in scheduler._running:
             assert len(set(choice.slots)) == choice.cache_tokens
             for position, slot in enumerate(choice.slots):
-                owner = choice.generation if position < choice.shared else choice
+                owner = choice.request if position < choice.shared else choice
                 assert owners.setdefault(slot, (owner, position)) == (owner, position)
                 assert PAGE <= slot < PAGE * pages_needed(max_batch, cache_tokens)
         assert len(owners) + scheduler.load.free_cache_tokens == cache_tokens

@@ -3,14 +3,14 @@ import random
 import pytest
 import tokenizers
 
-from trimtab.engine.text import TextStream
-from trimtab.model.loading import load_model
+from trimtab.engine.choice import TextStream
+from trimtab.model.checkpoint import read_checkpoint
 from trimtab.model.tokenizer import Tokenizer
 
 
 @pytest.fixture(scope="module")
 def tokenizer(tiny_gpt2):
-    return load_model(tiny_gpt2).tokenizer
+    return read_checkpoint(tiny_gpt2).info.tokenizer
 
 
 def pieces(tokenizer, tokens, stop=()):

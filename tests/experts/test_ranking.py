@@ -8,10 +8,10 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from tests.driving import finish, random_steering
 from tests.tiny import BOATS, CATS
-from trimtab.engine.attention import Row
+from trimtab.engine.reader import Row
 from trimtab.experts.expertise import auroc, average_precision
 from trimtab.experts.ranking import rank
-from trimtab.experts.responses import Responses, by_runs, by_segments
+from trimtab.experts.responses import Responses
 
 
 def responses(runner, sentences):
@@ -34,7 +34,7 @@ def test_ap_and_auroc_equal_scikit_learns_on_random_data_with_ties(seed):
     z = (rng.integers(levels, size=(6, positives + negatives)) - levels // 2).astype(np.float32)
     z[z == 0] *= rng.choice([-1, 1], size=(z == 0).sum())  # -0 ties with 0
     labels = np.arange(positives + negatives) < positives
-    sides = torch.from_numpy(z[:, labels]), torch.from_numpy(z[:, ~labels])
+    sides = [torch.from_numpy(np.sort(z[:, side])).contiguous() for side in (labels, ~labels)]
     assert average_precision(*sides).tolist() == pytest.approx(
         [average_precision_score(labels, u) for u in z]
     )
@@ -46,21 +46,13 @@ def test_a_unit_that_reaches_the_ap_asked_for_is_never_skipped(seed):
     rng = np.random.default_rng(seed)
     on, off = (rng.normal(size=(200, rng.choice([1, 16, 17, 90]))) for _ in range(2))
     on = on + rng.normal(size=(200, 1))
-    sides = [torch.from_numpy(side.round(seed % 3)).float() for side in (on, off)]
+    sides = [torch.from_numpy(np.sort(side.round(seed % 3))).float() for side in (on, off)]
     exact = average_precision(*sides)
     needed = exact.sort().values[180].item()
     some = average_precision(*sides, at_least=needed)
     assert torch.equal(some[exact >= needed], exact[exact >= needed])
     assert ((some == exact) | (some == 0)).all()
     assert (some == 0).any()
-
-
-@pytest.mark.parametrize("pooling", [by_runs, by_segments])
-@pytest.mark.parametrize(("before", "after"), [(0, 0), (1, 0), (1, 1)])
-def test_both_ways_of_pooling_take_each_sentences_maximum(pooling, before, after):
-    lengths, z = [3, 3, 4, 9, 9], torch.randn(28, 7, generator=torch.Generator().manual_seed(0))
-    expected = torch.stack([part[before : len(part) - after].amax(dim=0) for part in z.split(lengths)])
-    assert torch.equal(pooling(lengths, before, after, z.device)(z), expected)
 
 
 def test_a_ranking_pauses_after_each_block_of_each_slice_and_other_passes_may_come_between(engine):
@@ -72,10 +64,10 @@ def test_a_ranking_pauses_after_each_block_of_each_slice_and_other_passes_may_co
         try:
             while True:
                 yield next(work)
-                runner.forward([Row([3, 4], edit)])
+                runner.hidden_states([Row([3, 4], edit)])
                 pauses += 1
         except StopIteration as done:
-            return done.value, pauses, len(list(runner.slices([201] * 8, 2 * runner.slice_tokens)))
+            return done.value, pauses, len(list(runner.batches([201] * 8, 2 * runner.batch_tokens)))
 
     z, pauses, slices = finish(engine, interrupted)
     assert torch.equal(z, finish(engine, responses, sentences=sentences))

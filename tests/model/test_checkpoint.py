@@ -10,7 +10,7 @@ from huggingface_hub import constants
 
 from tests.tiny import save_model
 from trimtab.errors import StartupError
-from trimtab.model.loading import load_model
+from trimtab.model.checkpoint import read_checkpoint
 
 NAME, OLD, NEW = "acme/tiny", "a" * 40, "b" * 40
 
@@ -57,22 +57,22 @@ def hub(tiny_gpt2, tmp_path, monkeypatch):
 
 
 def test_a_model_on_disk_is_loaded_without_the_hub_and_only_a_revision_changes_it(hub):
-    old, new = (load_model(folder).fingerprint for folder in hub.commits.values())
-    assert load_model(NAME).fingerprint == old
+    old, new = (read_checkpoint(folder).info.fingerprint for folder in hub.commits.values())
+    assert read_checkpoint(NAME).info.fingerprint == old
     hub.main, hub.asked = NEW, []
-    assert (load_model(NAME).fingerprint, hub.asked) == (old, [])
-    assert load_model(NAME, revision=NEW).fingerprint == new != old
+    assert (read_checkpoint(NAME).info.fingerprint, hub.asked) == (old, [])
+    assert read_checkpoint(NAME, revision=NEW).info.fingerprint == new != old
 
 
 def test_a_download_that_was_cut_short_goes_on_at_its_own_commit(hub, tmp_path):
-    old = load_model(NAME).fingerprint
+    old = read_checkpoint(NAME).info.fingerprint
     (weights,) = tmp_path.glob("cache/*/snapshots/*/model.safetensors")
     weights.resolve().unlink()
     weights.unlink()
     hub.main = NEW
-    assert load_model(NAME).fingerprint == old
+    assert read_checkpoint(NAME).info.fingerprint == old
 
 
 def test_a_folder_has_no_revisions(tiny_gpt2):
     with pytest.raises(StartupError, match="TRIMTAB_MODEL_REVISION"):
-        load_model(tiny_gpt2, revision="main")
+        read_checkpoint(tiny_gpt2, revision="main")

@@ -10,13 +10,13 @@ from transformers import AutoConfig, AutoTokenizer
 
 from tests.driving import finish, generate, open_engine, random_steering
 from tests.tiny import BOATS, CATS, CONTEXT, ENCODERS, Stock, save_model
-from trimtab.engine.attention import Row
-from trimtab.engine.generation import Options
+from trimtab.detection.features import Featurizer, features
+from trimtab.engine.reader import Row
+from trimtab.engine.writer import Options
 from trimtab.errors import CannotWrite, StartupError
-from trimtab.experts.detection.reading import Reader, features
 from trimtab.experts.ranking import rank
+from trimtab.model.checkpoint import read_checkpoint
 from trimtab.model.families import FAMILIES
-from trimtab.model.loading import load_model
 
 LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 1024}
 LONGROPE |= {"short_factor": [1.0] * 64, "long_factor": [2.0] * 64, "factor": 2.0}
@@ -54,7 +54,7 @@ def test_an_encoders_packed_texts_give_stock_transformers_log_probabilities(enco
 
     def hidden(runner):
         yield 0
-        return runner.forward([Row(text) for text in texts]).cpu()
+        return runner.hidden_states([Row(text) for text in texts]).cpu()
 
     head = stock.network.cls if family == "bert" else stock.network.lm_head
     ours = head(finish(engine, hidden).clone()).log_softmax(dim=1)
@@ -77,11 +77,15 @@ def test_an_encoder_is_ranked_between_its_added_tokens_which_never_count(encoder
 
 def test_a_detector_reads_each_of_an_encoders_tokens_in_its_window(encoder):
     engine, stock, _, family = encoder
-    reader, text = Reader(engine.model), text_of(70)
+    featurizer, text = Featurizer(engine.model), text_of(70)
     ours = finish(
-        engine, reader.read, texts=[text], into=torch.empty(70, reader.width), reduce=lambda lines: lines
+        engine,
+        featurizer.read,
+        texts=[text],
+        into=torch.empty(70, featurizer.width),
+        reduce=lambda lines: lines,
     )
-    sites = [f"{family}.{site.name}" for site in reader.sites]
+    sites = [f"{family}.{site.name}" for site in featurizer.sites]
     first, second = (stock.outputs([0, *window, 0], sites)[1:-1] for window in (text[:62], text[47:]))
     assert torch.allclose(ours, features(torch.cat([first, second[15:]]).view(70, 2, -1)), atol=1e-3)
 
@@ -111,7 +115,7 @@ def test_what_would_be_computed_wrongly_is_refused_by_name_before_any_weight_is_
 ):
     AutoConfig.for_model(family, **settings).save_pretrained(tmp_path)
     with pytest.raises(StartupError, match=cause):
-        load_model(str(tmp_path))
+        read_checkpoint(str(tmp_path))
 
 
 @pytest.mark.parametrize("family", ["homemade", "gpt2"])
@@ -124,10 +128,10 @@ def test_no_code_from_a_models_folder_is_run(tmp_path, family):
         json.dumps(config | {"model_type": family, "auto_map": classes})
     )
     if family == "gpt2":
-        assert load_model(folder).context == CONTEXT
+        assert read_checkpoint(folder).info.context == CONTEXT
     else:
         with pytest.raises(StartupError, match="homemade, needs code"):
-            load_model(folder)
+            read_checkpoint(folder)
     assert not trace.exists()
 
 
@@ -135,4 +139,4 @@ def test_no_code_from_a_models_folder_is_run(tmp_path, family):
 def test_an_encoder_without_tokenizer_files_is_refused(tmp_path, family):
     Stock(save_model(tmp_path / "whole", family)).network.save_pretrained(tmp_path / "bare")
     with pytest.raises(StartupError, match="tokenizer"):
-        load_model(str(tmp_path / "bare"))
+        read_checkpoint(str(tmp_path / "bare"))

@@ -10,17 +10,16 @@ import pytest
 import torch
 
 from tests.driving import collect, eventually, finish, random_steering
-from trimtab.engine.controller import Accept, Rewind
-from trimtab.engine.generation import Options
 from trimtab.engine.sampling import Draw, Sampling
+from trimtab.engine.writer import Accept, Options, Rewind
 from trimtab.errors import ComputationFailed
-from trimtab.experts.interventions import Plan
 from trimtab.experts.ranking import Expert
 from trimtab.parity.balance import Balancer, mix
 from trimtab.parity.contrast import Contrast, Side
-from trimtab.parity.search import Point, Search, k_and_strength
+from trimtab.parity.search import Measurement, Search, k_and_strength
 from trimtab.parity.solver import Solver
 from trimtab.parity.words import Words
+from trimtab.steering.interventions import Plan
 
 WHOLE = Sampling(top_k=0)
 LETTERS = (tuple("abcdefghijklm"), tuple("nopqrstuvwxyz"))
@@ -31,10 +30,10 @@ def experts(engine, seed):
     return [Expert(1, layer, unit, 1, 1, value) for layer, unit, value, _ in settings]
 
 
-def make_solver(engine, words=LETTERS, cues=(), pulls=()):
+def make_solver(engine, words=LETTERS, cues=(), top_experts=()):
     contrast = Contrast((Side("early", words[0], "a@1", cues), Side("late", words[1], "b@1")))
     rankings = [experts(engine, 1), experts(engine, 2)]
-    return Solver(contrast, engine.model.tokenizer, rankings, Plan(engine.model.units, pulls))
+    return Solver(contrast, engine.model.tokenizer, rankings, Plan(engine.model.units, top_experts))
 
 
 def solve(engine, solver, prompts, sampling=WHOLE):
@@ -59,7 +58,9 @@ async def start(engine, solver, prompt, options, controllers=()):
     tokens = engine.model.tokenizer.encode_prompt(prompt)
     balancer = solver and Balancer(solver, prompt, len(tokens))
     choices = [[] for _ in range(options.n)]
-    with closing(engine.generate(tokens, None, options, controllers, adviser=balancer)) as generation:
+    with closing(
+        engine.generate(tokens, None, options, controllers, logits_processor=balancer)
+    ) as generation:
         async for delta in generation:
             choices[delta.index].append(delta)
     return choices, balancer
@@ -71,7 +72,7 @@ def generate(*arguments):
 
 def test_the_point_found_is_at_parity_in_stock_transformers_beside_another_intervention(engine, stock):
     tokenizer, other = engine.model.tokenizer, experts(engine, 3)[:2]
-    solver = make_solver(engine, pulls=[(other, 0.5)])
+    solver = make_solver(engine, top_experts=[(other, 0.5)])
     sides = [[tokenizer.encode(form)[0] for c in side for form in (c, c.upper())] for side in LETTERS]
     outcomes = zip(prompts(), solve(engine, solver, prompts()), strict=True)
     landed = [(p, o) for p, o in outcomes if o.reason == "parity" and o.best.amount % 1]
@@ -162,16 +163,16 @@ def test_a_cue_that_was_written_before_any_search_is_the_reason(engine):
     solver.spellings.after = lambda text: after(text) if "cat" in text else Words({}, {(): []})
     prompt = engine.model.tokenizer.encode_prompt("The")
     balancer, logits = Balancer(solver, "The", len(prompt)), torch.zeros(1, 300)
-    assert balancer.advise(None, [Draw(WHOLE, 0, 0, tokens)], logits) is None
+    assert balancer.process(None, [Draw(WHOLE, 0, 0, tokens)], logits) is None
     assert balancer.report(0, 9) == ("cue_in_text", [])
-    assert balancer.advise(None, [Draw(WHOLE, 0, 0, prompt)], logits) is None  # taken back
+    assert balancer.process(None, [Draw(WHOLE, 0, 0, prompt)], logits) is None  # taken back
     assert balancer.report(0, 9) == ("no_probability", [])
 
 
 def test_a_jump_is_mixed_at_the_odds_that_give_parity_unless_little_is_left():
-    before, after = Point(1, (0.4, 0.1)), Point(2, (0.1, 0.2))
+    before, after = Measurement(1, (0.4, 0.1)), Measurement(2, (0.1, 0.2))
     assert [mix(before, after, noise, 0.02) for noise in (0.74, 0.76)] == [after, before]
-    assert mix(Point(1, (0.4, 0)), Point(2, (0, 0.004)), 0.5, 0.02) is None
+    assert mix(Measurement(1, (0.4, 0)), Measurement(2, (0, 0.004)), 0.5, 0.02) is None
     assert mix(before, after, 0.5, 0.4) is None
 
 
@@ -189,7 +190,6 @@ def test_steps_that_a_controller_took_back_are_not_reported(engine):
         cache_tokens, verdicts = 0, (Rewind(0, 0),)
 
         def review(self, pieces, finished):
-            yield from ()
             verdicts, self.verdicts = self.verdicts, ()
             return verdicts[0] if verdicts else Accept(0)
 
@@ -216,14 +216,14 @@ def test_a_neighbour_is_neither_steered_nor_ended_by_a_balanced_request(engine, 
 
 def test_a_request_that_is_closed_while_it_waits_for_its_search_frees_its_slots(engine):
     class Endless:
-        def advise(self, runner, draws, logits):
+        def process(self, runner, draws, logits):
             while True:
                 yield 0
 
     async def abandon():
-        with closing(engine.generate([5], None, Options(9, 0), adviser=Endless())) as generation:
+        with closing(engine.generate([5], None, Options(9, 0), logits_processor=Endless())) as generation:
             eventually(lambda: generation.paused)
             assert len(await collect(engine, [5], None, Options(3, 0))) == 3
 
     asyncio.run(abandon())
-    eventually(lambda: engine.load.free_cache_tokens == 1024)
+    eventually(lambda: engine.status.load.free_cache_tokens == 1024)

@@ -4,15 +4,17 @@ import random
 
 import pytest
 
-from trimtab.parity.search import Point, Search, k_and_strength
+from trimtab.parity.search import Measurement, Search, k_and_strength
 
 
 def run(chances, width=1, max_k=40, **options):
-    search = Search(range(1, max_k + 1), **{"tolerance": 0.001} | options).run(Point(0, chances(0)), width)
+    search = Search(range(1, max_k + 1), **{"tolerance": 0.001} | options).run(
+        Measurement(0, chances(0)), width
+    )
     try:
         amounts = next(search)
         while True:
-            amounts = search.send([Point(amount, chances(amount)) for amount in amounts])
+            amounts = search.send([Measurement(amount, chances(amount)) for amount in amounts])
     except StopIteration as done:
         return done.value
 

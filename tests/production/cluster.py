@@ -51,11 +51,9 @@ class Cluster:
 
     def job(self, name):
         """Its status, attempts and crashes."""
-        query = (
-            "SELECT status, attempt, crashes FROM jobs JOIN versions v ON v.id = version_id WHERE name = %s"
-        )
+        query = "SELECT status, attempt, crashes FROM jobs WHERE name = %s"
         with psycopg.connect(self.settings["database_url"]) as connection:
-            return connection.execute(query, [name]).fetchone()
+            return connection.execute(query, [f"{name}@1"]).fetchone()
 
     def times_finished(self, name):
         return sum(one.log.count(f"{name}@1 is ready") for one in self.everyone)

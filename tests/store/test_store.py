@@ -1,5 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -9,24 +9,46 @@ import torch
 
 from tests.driving import eventually
 from tests.store.test_database import answers
+from trimtab.concepts.learning import Learned
+from trimtab.concepts.sentences import Sentence
+from trimtab.detection.detector import Detectors
 from trimtab.errors import DatabaseUnavailable, TooManyJobs
-from trimtab.experts.detection.detector import Detectors
-from trimtab.experts.learning import Learned
 from trimtab.experts.ranking import Expert
-from trimtab.experts.sentences import Sentence
-from trimtab.experts.statistics import Statistics
+from trimtab.steering.statistics import Statistics
 from trimtab.store import tables
-from trimtab.store.arrays import ArrayStore
+from trimtab.store.arrays import Arrays, ArrayStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import open_database
-from trimtab.store.jobs import JobStore
-from trimtab.store.records import Window
-from trimtab.store.versions import VersionStore
+from trimtab.store.jobs import ClaimLapsed, JobStore
+from trimtab.store.records import Paging
+from trimtab.store.results import write_learned, write_ranking
+from trimtab.store.versions import CONCEPT_JOB, VersionStore
+
+
+class ConceptJobs(JobStore):
+    """Stores made-up results in the transactions that a concept's job uses."""
+
+    def claim(self):
+        return super().claim([CONCEPT_JOB])
+
+    def version(self, claim):
+        return next(iter(Catalogue(self._database, "ours").of_job(claim.job_id)), None)
+
+    def store_ranking(self, claim, experts, negatives):
+        with suppress(ClaimLapsed), self.saving(claim) as connection:
+            write_ranking(connection, self.version(claim).id, experts, negatives)
+            return True
+        return False
+
+    def finish(self, claim, learned):
+        blobs = Arrays(learned.detector, learned.statistics).encode()
+        with suppress(ClaimLapsed), self.finishing(claim) as connection:
+            write_learned(connection, self.version(claim).id, learned, blobs)
 
 
 @pytest.fixture
 def jobs(database):
-    return JobStore(database, "ours")
+    return ConceptJobs(database, "ours")
 
 
 @pytest.fixture
@@ -61,9 +83,9 @@ def test_racing_workers_each_claim_a_different_job(database, several):
     add(database, fingerprint="theirs")
     with ThreadPoolExecutor(8) as pool:
         claims = [
-            claim for claim in pool.map(lambda own: JobStore(own, "ours").claim(), several * 2) if claim
+            claim for claim in pool.map(lambda own: ConceptJobs(own, "ours").claim(), several * 2) if claim
         ]
-    assert sorted(claim.reference for claim in claims) == [f"cats@{number}" for number in range(1, 6)]
+    assert sorted(claim.name for claim in claims) == [f"cats@{number}" for number in range(1, 6)]
 
 
 def test_a_job_that_runs_twice_stores_the_later_claims_result_only(database, jobs, catalogue):
@@ -78,7 +100,7 @@ def test_a_job_that_runs_twice_stores_the_later_claims_result_only(database, job
     jobs.finish(fresh, learned(0.9))
     jobs.fail(stale, "too late")
     version = catalogue.find("cats")
-    assert (version.status, catalogue.experts(version.id, Window()).items) == ("ready", ranking(0.9))
+    assert (version.status, catalogue.experts(version.id, Paging()).items) == ("ready", ranking(0.9))
     assert (
         ArrayStore(database).read(version.id).detector.weights.item()
         == pytest.approx(0.9)
@@ -93,7 +115,7 @@ def test_uploads_go_before_starters_and_a_job_resumes_after_its_ranking(database
     jobs.store_ranking(first, ranking(0.9), [])
     jobs.postpone(first)
     add(database, "upload", max_queued=9)
-    claims = [(claim.reference, claim.ranked) for claim in iter(jobs.claim, None)]
+    claims = [(claim.name, jobs.version(claim).ranked) for claim in iter(jobs.claim, None)]
     assert claims == [("cats@3", False), ("cats@2", False), ("cats@1", True)]
 
 
@@ -107,7 +129,7 @@ def test_a_deleted_concepts_job_can_neither_bring_it_back_nor_fill_its_successor
     jobs.claim()
     jobs.store_ranking(stale, ranking(0.1), [])
     jobs.finish(stale, learned(0.1))
-    assert [(v.number, v.status) for v in catalogue.versions("cats", Window()).items] == [(2, "running")]
+    assert [(v.number, v.status) for v in catalogue.versions("cats", Paging()).items] == [(2, "running")]
 
 
 def test_a_job_that_keeps_killing_the_server_fails_and_an_upload_retries_it(database, jobs, catalogue):
@@ -132,12 +154,12 @@ def test_a_full_job_queue_refuses_new_work_only(database):
 
 def test_a_job_is_taken_over_only_once_its_lease_has_lapsed(database, jobs):
     add(database)
-    careless = JobStore(database, "ours", lease_seconds=-1)
+    careless = ConceptJobs(database, "ours", lease_seconds=-1)
     first = careless.claim()
     assert jobs.report(first, 0.1)  # renewed in time
     assert jobs.claim() is None
     assert careless.report(first, 0.2)
-    assert JobStore(database, "theirs").claim() is None
+    assert ConceptJobs(database, "theirs").claim() is None
     assert careless.report(first, 0.3)
     assert jobs.claim().attempt == first.attempt + 1
     assert not careless.report(first, 0.4)
@@ -145,14 +167,14 @@ def test_a_job_is_taken_over_only_once_its_lease_has_lapsed(database, jobs):
 
 def test_a_job_whose_lease_lapses_three_times_fails(database, catalogue):
     add(database)
-    assert len(list(iter(JobStore(database, "ours", lease_seconds=-1).claim, None))) == 3
+    assert len(list(iter(ConceptJobs(database, "ours", lease_seconds=-1).claim, None))) == 3
     assert "died 3 times" in catalogue.find("cats").error
 
 
 def test_a_lease_is_renewed_while_another_process_writes_for_long(postgres, tmp_path):
     with closing(open_database(postgres.new_database(), tmp_path)) as database:
         add(database)
-        jobs = JobStore(database, "ours")
+        jobs = ConceptJobs(database, "ours")
         claim = jobs.claim()
         with database.write():
             assert jobs.report(claim, 0.5)
@@ -161,7 +183,7 @@ def test_a_lease_is_renewed_while_another_process_writes_for_long(postgres, tmp_
 def test_a_lease_that_lapsed_while_the_database_was_down_is_not_a_crash(postgres, tmp_path):
     with closing(open_database(postgres.new_database(), tmp_path)) as database:
         add(database)
-        jobs, claim = JobStore(database, "ours"), JobStore(database, "ours", lease_seconds=-1).claim()
+        jobs, claim = ConceptJobs(database, "ours"), ConceptJobs(database, "ours", lease_seconds=-1).claim()
         with postgres.down(), pytest.raises(DatabaseUnavailable):
             jobs.claim()
         eventually(lambda: answers(database))
@@ -185,7 +207,7 @@ def test_a_concept_is_carried_to_other_weights_once_however_many_servers_try(dat
     assert (source, name) == (theirs.find("cats", 1).id, "cats")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda own: VersionStore(own, "other", "theirs").carry(source, [], "a", []), several))
-    assert [version.model for version in theirs.versions("cats", Window()).items] == ["tiny", "tiny", "other"]
+    assert [version.model for version in theirs.versions("cats", Paging()).items] == ["tiny", "tiny", "other"]
     store.delete("cats", 3)
     assert store.left_behind() == VersionStore(database, "tiny", "ours").left_behind() == []
 

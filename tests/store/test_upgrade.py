@@ -6,18 +6,20 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
+import safetensors.torch
 import sqlalchemy as sa
+import torch
 from alembic import command
 from alembic.config import Config
 from typer.testing import CliRunner
 
 from tests.serving import problem, request, serving
-from tests.store.test_store import finish, learned
+from tests.store.test_store import ConceptJobs, finish
 from tests.tiny import BOATS, CATS, RAIN
 from trimtab.cli import app
 from trimtab.jobs.worker import Worker
-from trimtab.model.loading import load_model
-from trimtab.store.arrays import Arrays, ArrayStore
+from trimtab.model.checkpoint import read_checkpoint
+from trimtab.store.arrays import ArrayStore
 from trimtab.store.audits import AuditStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import Database, open_database
@@ -25,13 +27,15 @@ from trimtab.store.jobs import JobStore
 from trimtab.store.keys import KeyStore
 
 LAYER = "transformer.h.0.mlp.c_fc"
+CONTRAST = {"sides": [{"name": name, "words": [name], "concept": "pets@1", "cues": []} for name in "ab"]}
+TERMS = {"top_k": 10, "tolerance": 0.01, "max_k": 3, "samples": 1, "max_tokens": 4, "seed": 0}
 TABLES = ("concepts", "versions", "sentences", "experts", "jobs", "negative_pools")
 
 
 @pytest.fixture
 def file(tiny_gpt2, tmp_path):
     """`pets` has been rolled back from version 2 to 1. `theirs` is for other weights."""
-    file, ours = tmp_path / "trimtab.db", load_model(tiny_gpt2).fingerprint
+    file, ours = tmp_path / "trimtab.db", read_checkpoint(tiny_gpt2).info.fingerprint
     config = Config()
     config.set_main_option("script_location", "trimtab_migrations:")
     with sa.create_engine(f"sqlite:///{file}", poolclass=sa.NullPool).begin() as connection:
@@ -65,7 +69,12 @@ def contents(file):
 def test_every_value_survives_the_migration(file):
     before = contents(file)
     open_database(None, file.parent).close()
-    for table, rows in contents(file).items():
+    after = contents(file)
+    for job in after["jobs"]:  # a version now names its job, where the job named it
+        (job["version_id"],) = (
+            version["id"] for version in after["versions"] if version["job_id"] == job["id"]
+        )
+    for table, rows in after.items():
         assert [{name: row[name] for name in before[table][0]} for row in rows] == before[table]
 
 
@@ -120,15 +129,13 @@ def test_its_concepts_steer_throughout_and_get_the_rest_by_themselves(tiny_gpt2,
 
 
 def test_a_key_and_an_audit_from_before_policies_open_with_none(file):
-    contrast = {"sides": [{"name": name, "words": [name], "concept": "pets@1", "cues": []} for name in "ab"]}
-    terms = {"top_k": 10, "tolerance": 0.01, "max_k": 3, "samples": 1, "max_tokens": 4, "seed": 0}
     when = "2026-12-25 10:00:00.000000"
     with closing(Database(sa.make_url(f"sqlite:///{file}"))) as old:
         old.migrate("0004")
         with old.write() as connection:
             insert = connection.exec_driver_sql
             insert("INSERT INTO api_keys VALUES ('digest', 'backend', 'use', ?, NULL)", (when,))
-            audit = json.dumps(contrast), json.dumps(terms), when
+            audit = json.dumps(CONTRAST), json.dumps(TERMS), when
             columns = "id, model, fingerprint, contrast, terms, created_at, prompts"
             insert(f"INSERT INTO audits ({columns}) VALUES ('old', 'tiny', 'other', ?, ?, ?, '[]')", audit)
             insert(
@@ -138,13 +145,19 @@ def test_a_key_and_an_audit_from_before_policies_open_with_none(file):
     with closing(open_database(None, file.parent)) as database:
         (key,), audit = KeyStore(database).all(), AuditStore(database, "tiny", "other").find("old")
     assert (key.name, key.scope, key.policy) == ("backend", "use", None)
-    assert (audit.terms.max_k, audit.policy, audit.interventions) == (3, None, [])
+    assert (audit.options.max_k, audit.policy, audit.interventions) == (3, None, [])
 
 
 def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_order(database_url, tmp_path):
     """Version 2 is active. Versions 1 and 3 were still waiting when the server stopped."""
-    blobs = Arrays(learned(0.5).detector, learned(0.5).statistics).encode()
-    del blobs["checksum"]
+    names = {
+        "detector": ["weights", "biases", "floor", "calm_mean", "calm_spread", "salient"],
+        "statistics": ["difference", "telling", "calm_mean", "calm_variance"],
+    }
+    blobs = {
+        column: safetensors.torch.save({name: torch.tensor([at]) for at, name in enumerate(its)})
+        for column, its in names.items()
+    }
     with closing(Database(sa.make_url(database_url))) as old:
         old.migrate("0005")
         with old.write() as connection:
@@ -154,6 +167,9 @@ def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_orde
                 connection.execute(sa.insert(schema.tables[table]).values(values))
 
             insert("concepts", name="cats", last_version=3)
+            audit = {"contrast": CONTRAST, "terms": TERMS, "prompts": [], "created_at": datetime.now(UTC)}
+            insert("audits", id="old", model="tiny", fingerprint="ours", **audit)
+            insert("jobs", audit_id="old", status="queued", progress=0, attempt=0, crashes=0)
             for number, status in enumerate(["queued", "ready", "queued"], start=1):
                 identity = {"id": number, "number": number, "name": "cats", "digest": str(number)}
                 counts = dict.fromkeys(["positives", "negatives", "model_written"], 1)
@@ -169,9 +185,19 @@ def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_orde
             insert("arrays", version_id=2, **blobs)
 
     with closing(open_database(database_url, tmp_path)) as database:
-        assert ArrayStore(database).read(2).detector.weights.item() == 0.5
-        jobs, active = JobStore(database, "ours"), []
+        stored = ArrayStore(database).read(2)
+        assert [[t.item() for t in vars(part).values()] for part in vars(stored).values()] == [
+            [*range(6)],
+            [*range(4)],
+        ]
+        assert {column: stored.encode()[column] for column in blobs} == blobs
+        jobs, active = ConceptJobs(database, "ours"), []
         for claim in iter(jobs.claim, None):
             finish(jobs, claim)
             active.append(Catalogue(database, "ours").find("cats").number)
+        claim = JobStore.claim(jobs, ["audit"])
+        assert (claim.name, AuditStore(database, "tiny", "ours").of_job(claim.job_id).id) == (
+            "audit old",
+            "old",
+        )
     assert active == [2, 3]

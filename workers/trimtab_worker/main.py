@@ -5,25 +5,21 @@ import time
 from pathlib import Path
 
 from trimtab.errors import StartupError
-from trimtab.jobs.doorbell import Doorbell
-from trimtab.jobs.runtime import open_runtime
+from trimtab.service.assembly import open_worker
 from trimtab.settings import Settings
 
 log = logging.getLogger("trimtab.worker")
 
 
 def work(settings: Settings, heartbeat: Path | None) -> None:
-    """Raises `EngineStopped` if the engine fails, so that the process ends and can be started again."""
-    with open_runtime(settings) as runtime:
-        assert runtime.redis
-        worker, doorbell = runtime.worker(), Doorbell(runtime.redis, runtime.engine.model.fingerprint)
-        with doorbell.answering(worker.drain), worker:
-            log.info("Waiting for jobs")
-            while True:
-                runtime.engine.check_alive()
-                if heartbeat:
-                    _touch(heartbeat)
-                time.sleep(1)
+    """Run jobs for ever. If the engine fails this raises, so that the process ends and is started again."""
+    with open_worker(settings) as model:
+        log.info("Waiting for jobs")
+        while True:
+            model.check_alive()
+            if heartbeat:
+                _touch(heartbeat)
+            time.sleep(1)
 
 
 def _touch(file: Path) -> None:

@@ -7,27 +7,16 @@ from fastapi import Depends, FastAPI
 from fastapi_swagger import patch_fastapi
 from starlette.types import ASGIApp
 
-from trimtab.api import (
-    audits,
-    concepts,
-    contrasts,
-    detect,
-    generate,
-    health,
-    policies,
-    probabilities,
-    status,
-    uploads,
-)
-from trimtab.api.access import USE, admit
-from trimtab.api.body import limit_body
-from trimtab.api.bounds import Bounds
-from trimtab.api.console import console_routes
-from trimtab.api.dependencies import refuse_unknown_parameters
-from trimtab.api.disconnects import cancel_on_disconnect
-from trimtab.api.openai import chat, completions, models, moderations
+from trimtab.api.dependencies import USE, refuse_unknown_parameters
+from trimtab.api.middleware.access import admit
+from trimtab.api.middleware.body import limit_body
+from trimtab.api.middleware.disconnects import cancel_on_disconnect
+from trimtab.api.middleware.recording import record_requests
 from trimtab.api.problems import answer_errors_as_problems
-from trimtab.api.recording import record_requests
+from trimtab.api.protocols.openai import chat, completions, models, moderations
+from trimtab.api.routes import concepts, detection, generation, parity, policies, status
+from trimtab.api.routes.console import console_routes
+from trimtab.api.schemas.bounds import Bounds
 from trimtab.service.service import Service
 
 _DESCRIPTION = """
@@ -35,6 +24,8 @@ Steer and watch a language model through its own neurons. Upload sentences that 
 request can induce it, suppress it, detect it, guard against it or balance it against another. The examples
 run as they stand on the starter concepts, once those are ready; `DELETE` removes the upload's example.
 """
+_ROUTES = (generation, detection, parity, policies, concepts, status, completions, chat, moderations, models)
+"""Every module whose `router` needs a key, in the order that /docs shows them."""
 _PUBLIC = {
     "/health/live",
     "/health/ready",
@@ -64,10 +55,9 @@ def create_app(service: Service) -> ASGIApp:
         swagger_ui_oauth2_redirect_url=None,
     )
     app.state.service, app.state.bounds = service, Bounds.of(service)
-    ours = (generate, probabilities, detect, contrasts, audits, policies, uploads, concepts, status)
-    for resource in (*ours, completions, chat, moderations, models):
+    for resource in _ROUTES:
         app.include_router(resource.router, dependencies=[USE, Depends(refuse_unknown_parameters)])
-    app.include_router(health.router, dependencies=[Depends(refuse_unknown_parameters)])
+    app.include_router(status.health_router, dependencies=[Depends(refuse_unknown_parameters)])
     # The stock page loads from a CDN, and Swagger UI would ask a validator on the internet for a badge.
     patch_fastapi(
         app,

@@ -1,11 +1,17 @@
-"""What every route depends on."""
+"""What routes take from FastAPI's dependency injection: the service, the caller's key, and paging."""
 
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request, Security
+from fastapi.security import HTTPBearer, SecurityScopes
 
-from trimtab.errors import InvalidRequest
+from trimtab.engine.reader import ANYONE
+from trimtab.errors import InvalidRequest, ScopeTooSmall
+from trimtab.policy import refusal
 from trimtab.service.service import Service
+from trimtab.store.records import Paging
 
 
 async def _service(request: Request) -> Service:
@@ -22,3 +28,69 @@ async def refuse_unknown_parameters(request: Request) -> None:
         operation = request.app.openapi()["paths"][request.scope["route"].path_format][request.method.lower()]
         if name not in {one["name"] for one in operation.get("parameters", ()) if one["in"] == "query"}:
             raise InvalidRequest(f"{name}: there is no such query parameter.")
+
+
+_BEARER = HTTPBearer(
+    scheme_name="key", description="From `trimtab keys create`. Not needed until one exists", auto_error=False
+)
+
+
+async def _check_scope(request: Request, needed: SecurityScopes, _: object = Security(_BEARER)) -> None:
+    """It depends on `_BEARER` to put the scheme and the scope in the OpenAPI document."""
+    if (key := request.scope.get("auth")) and "manage" in needed.scopes and key.scope != "manage":
+        raise ScopeTooSmall(f"This needs a key with the scope manage, and {key.name!r} has {key.scope}.")
+
+
+async def _key_policy(request: Request) -> str | None:
+    policy: str | None = (key := request.scope.get("auth")) and key.policy
+    return policy
+
+
+KeyPolicy = Annotated[str | None, Depends(_key_policy)]
+"""The policy that the caller's key is pinned to."""
+
+
+async def _caller(request: Request) -> str:
+    return str(key.name) if (key := request.scope.get("auth")) else ANYONE
+
+
+Caller = Annotated[str, Depends(_caller)]
+"""Whose share of the engine the request takes."""
+
+
+async def _check_unpinned(key_policy: KeyPolicy) -> None:
+    if key_policy:
+        raise refusal(key_policy, "This route would get round it.")
+
+
+UNPINNED = Depends(_check_unpinned)
+"""For a route that changes policies, or that shows text which the model wrote under none."""
+USE = Security(_check_scope)
+MANAGE = Security(_check_scope, scopes=["manage"])
+
+
+async def _paging(
+    limit: Annotated[int, Query(ge=0, le=10_000)] = 100, offset: Annotated[int, Query(ge=0, lt=10**9)] = 0
+) -> Paging:
+    return Paging(limit, offset)
+
+
+Paged = Annotated[Paging, Depends(_paging)]
+Wait = Annotated[
+    float,
+    Query(
+        ge=0,
+        le=3600,
+        description="Seconds to wait for the job to finish",
+        openapi_examples={"Two minutes": {"value": 120}},
+    ),
+]
+
+
+async def _until_answered() -> AsyncIterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
+
+
+Cleanup = Annotated[ExitStack, Depends(_until_answered)]
+"""Closed after the answer, even if the client leaves before a stream's first event."""

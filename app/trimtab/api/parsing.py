@@ -12,10 +12,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 
-from trimtab.api.bounds import Bounds
-from trimtab.api.schemas import Refusal
-from trimtab.errors import TrimtabError
-from trimtab.service.limits import check_limit
+from trimtab.api.schemas.bounds import Bounds
+from trimtab.api.schemas.fields import Refusal
+from trimtab.errors import TrimtabError, check_limit
 from trimtab.settings import Limits
 
 _SMALL = 2**14  # bytes. Up to here, a change of thread would cost more than the work.

@@ -13,21 +13,51 @@ from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
 from trimtab.errors import (
+    BodyTooLarge,
+    CannotWrite,
+    ComputationFailed,
+    ConceptFailed,
+    ConceptNotFound,
+    ConceptNotReady,
+    ContextExceeded,
     DatabaseUnavailable,
+    EngineStopped,
     ForeignRequest,
     InvalidRequest,
+    KeyIsPinned,
     KeyRequired,
+    LimitExceeded,
+    NoActiveVersion,
     NotJson,
+    OtherModel,
+    Overloaded,
+    PolicyNotFound,
     RateLimited,
     RequestTimeout,
     TrimtabError,
     UnreadableBody,
+    VersionNotFound,
 )
 
 _MEDIA_TYPE = "application/problem+json"
 _FAULTS_SHOWN = 10
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _OPENAI_CODES = {"context_exceeded": "context_length_exceeded", "policy_not_found": "model_not_found"}
+
+BODY_ERRORS = (UnreadableBody, BodyTooLarge, NotJson, LimitExceeded, RequestTimeout, Overloaded)
+LOOKUP_ERRORS = (ConceptNotFound, VersionNotFound)
+READINESS_ERRORS = (ConceptNotReady, ConceptFailed)
+INFERENCE_ERRORS = (
+    *BODY_ERRORS,
+    *LOOKUP_ERRORS,
+    *READINESS_ERRORS,
+    NoActiveVersion,
+    OtherModel,
+    ComputationFailed,
+    ContextExceeded,
+    EngineStopped,
+)
+STEERING_ERRORS = (*INFERENCE_ERRORS, CannotWrite, PolicyNotFound, KeyIsPinned)
 
 
 class Problem(BaseModel):

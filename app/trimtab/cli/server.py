@@ -33,11 +33,11 @@ def _process(settings: Settings) -> Iterator[None]:
     # As an exception, SIGTERM lets the job be handed back. uvicorn raises it again after its own shutdown.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
+        from trimtab.engine.loading import prepare_process
         from trimtab.logs import configure_logs
-        from trimtab.model.cores import leave_cores
 
         configure_logs(settings.log_format)
-        leave_cores()
+        prepare_process()
         yield
 
 

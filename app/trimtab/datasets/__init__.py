@@ -1,1 +1,1 @@
-"""Users' sentences, made ready to rank, and the starter concepts."""
+"""From the sentences and files that users send to the clean, sampled sentences that are learned from."""

@@ -9,8 +9,8 @@ from itertools import islice
 
 from tokenizers.normalizers import NFC
 
+from trimtab.concepts.sentences import Labelled, Sentence, Source
 from trimtab.errors import InvalidRequest, LimitExceeded
-from trimtab.experts.sentences import Labelled, Sentence, Source
 from trimtab.model.tokenizer import Tokenizer
 
 _AT_ONCE = 50_000
@@ -41,7 +41,7 @@ class DatasetBuilder:
     max_sentences: int
     sample_size: int
     max_tokens: int
-    writes_negatives: bool = True
+    generates_negatives: bool = True
 
     def build(
         self,
@@ -61,8 +61,8 @@ class DatasetBuilder:
         used: set[str] = set()
         for name, positive in (("positives", True), ("negatives", False)):
             side = [(text, its_source) for text, label, its_source in sentences if label == positive]
-            if not side and (positive or negatives is not None or not self.writes_negatives):
-                advice = [] if positive else [_NO_NEGATIVES[self.writes_negatives]]
+            if not side and (positive or negatives is not None or not self.generates_negatives):
+                advice = [] if positive else [_NO_NEGATIVES[self.generates_negatives]]
                 raise InvalidRequest(" ".join([f"{name} has no sentence to use.", *warnings, *advice]))
             used |= self._sample(name, side)
             if len(side) > self.sample_size:

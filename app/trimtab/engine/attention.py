@@ -1,81 +1,68 @@
-"""Attention for rows packed into one line of tokens: causal, with or without the cache, or both ways."""
+"""The KV cache, and attention for rows that are packed into one line of tokens."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trimtab.engine.cache import PAGE, Cache, InPlace, Slots
-from trimtab.engine.edits import Edit
-from trimtab.model.model import Model
+from trimtab.engine.reader import Row, Slots
+from trimtab.model.info import ModelInfo
 
+PAGE = 16
+"""Slots of the cache are handed out in pages of this many. Page 0 belongs to nobody: padding writes there."""
+
+Address: TypeAlias = tuple[Tensor, ...]
+"""Some slots, in the form that a cache's `read` and `write` take."""
 Attend: TypeAlias = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
-"""From a block's number, its queries, keys and values, and the scale. Tensors are [T, heads, head size]."""
-
-_FEW_TOKENS = 16  # a longer row pays for a copy of its keys, since all its tokens read that copy
-
-
-class Row(NamedTuple):
-    """One text's share of a forward pass."""
-
-    tokens: Sequence[int]
-    edit: Edit | None = None
-    slots: Slots | None = None
-    """The cache slot of each position, from the text's start to the last of `tokens`. None for no cache."""
-    shared: int = 0
-    """With no cache: `tokens` follow this many positions of the text before, which has the same edit."""
-
-    @property
-    def start(self) -> int:
-        """The position of the first of `tokens`."""
-        return self.shared if self.slots is None else len(self.slots) - len(self.tokens)
+"""Attention, from a block's number, its queries, keys and values, each [T, heads, size], and the scale."""
+Group: TypeAlias = tuple[slice | Tensor, Attend]
+"""Some places in the line, and the attention that serves all of them in one call."""
 
 
-def last_places(rows: Sequence[Row]) -> list[int]:
-    """Where each row's last token lies in their line."""
-    return [end - 1 for end in accumulate(len(row.tokens) for row in rows)]
+class KVCache:
+    """The keys and values of all running texts. For each block, both are [slots, heads, size]."""
+
+    def __init__(self, model: ModelInfo, slots: int, device: torch.device, dtype: torch.dtype) -> None:
+        blocks, heads, size = model.cache_shape
+        keys, values = torch.empty(2, blocks, slots, heads, size, device=device, dtype=dtype)
+        self.keys, self.values = keys.unbind(), values.unbind()
+        self._device = device
+
+    def address(self, slots: Tensor) -> Address:
+        return (slots.to(self._device),)
+
+    def write(self, block: int, address: Address, key: Tensor, value: Tensor) -> None:
+        """Store a key and a value in each slot. Both are [T, heads, size]."""
+        self.keys[block].index_put_(address, key)
+        self.values[block].index_put_(address, value)
+
+    def read(self, block: int, address: Address) -> tuple[Tensor, Tensor]:
+        """Copies of the keys and the values, each [*slots' shape, heads, size]."""
+        return self.keys[block][address], self.values[block][address]
 
 
 class Attention:
-    """Who attends to whom in one forward pass: worked out once, and used by every block.
+    """Who attends to whom in one forward pass. It is worked out once, and every block calls it."""
 
-    Rows share a call if their histories are within a factor of two, which bounds the padding.
-    """
-
-    def __init__(self, model: Model, rows: Sequence[Row], cache: Cache | None) -> None:
+    def __init__(
+        self, model: ModelInfo, rows: Sequence[Row], cache: KVCache | None, device: torch.device
+    ) -> None:
+        self._model = model
         self._cache = cache
+        self._device = device
         if cache:
             new_slots = [row.slots[row.start :] for row in rows if row.slots is not None]
             self._new = cache.address(torch.from_numpy(np.concatenate(new_slots)))
-
-        singles: dict[int, dict[int, Slots]] = defaultdict(dict)
-        alike: dict[tuple[int, int, bool], dict[range, Slots]] = defaultdict(dict)
+        texts: dict[range, Slots] = {}
         keys: Slots = np.arange(0)
         for row, end in zip(rows, accumulate(len(row.tokens) for row in rows), strict=True):
             places = range(end - len(row.tokens), end)
-            keys = np.append(keys[: row.shared], places) if row.slots is None else row.slots
-            if cache and cache.lanes == PAGE and len(places) <= _FEW_TOKENS:
-                group = singles[(len(keys) // 128).bit_length()]
-                group.update((place, keys[:seen]) for seen, place in enumerate(places, row.start + 1))
-            else:
-                alike[len(places), len(keys).bit_length(), row.start == 0][places] = keys
-
-        self._groups: list[tuple[slice | Tensor, Attend]] = [
-            (_index(list(texts), model.device), InPlace(cache, list(texts.values()), model.heads))
-            for texts in singles.values()
-            if cache
-        ]
-        for (length, _, whole), members in alike.items():
-            index = _index([place for places in members for place in places], model.device)
-            texts = list(members.values())
-            if whole:
-                self._groups.append((index, _whole(index, length, causal=model.family.writes)))
-            else:
-                self._groups.append((index, _continued(texts, length, cache, model.device)))
+            texts[places] = keys = np.append(keys[: row.shared], places) if row.slots is None else row.slots
+        self._groups = self._group(texts)
 
     def __call__(self, block: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         if self._cache:
@@ -87,16 +74,33 @@ class Attention:
             output[index] = attend(block, query[index], key, value, scale)
         return output
 
+    def _group(self, texts: Mapping[range, Slots]) -> list[Group]:
+        """Group the rows, given as their places in the line and the keys that their last token sees.
 
-def _index(places: Sequence[int], device: torch.device) -> slice | Tensor:
-    """Rising places in the line. Neighbours are read without a copy."""
+        Equally long rows share a call if their histories are within a factor of two, to bound the padding.
+        """
+        alike: dict[tuple[int, int, bool], dict[range, Slots]] = defaultdict(dict)
+        for places, keys in texts.items():
+            alike[len(places), len(keys).bit_length(), len(keys) == len(places)][places] = keys
+        groups = []
+        for (length, _, whole), members in alike.items():
+            index = line_index([place for places in members for place in places], self._device)
+            if whole:
+                groups.append((index, _whole(index, length, causal=self._model.can_generate)))
+            else:
+                groups.append((index, _continued(list(members.values()), length, self._cache, self._device)))
+        return groups
+
+
+def line_index(places: Sequence[int], device: torch.device) -> slice | Tensor:
+    """An index for rising places in the line: a slice if they are neighbours, which saves a copy."""
     if places[-1] - places[0] + 1 == len(places):
         return slice(places[0], places[-1] + 1)
     return torch.tensor(places, device=device)
 
 
 def _whole(index: slice | Tensor, length: int, causal: bool) -> Attend:
-    """For rows that start their texts, and so see only themselves."""
+    """Attention for rows that start their texts, and so see only themselves."""
 
     def attend(_: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         by_row = (states.unflatten(0, (-1, length)) for states in (query, key[index], value[index]))
@@ -105,11 +109,12 @@ def _whole(index: slice | Tensor, length: int, causal: bool) -> Attend:
     return attend
 
 
-def _continued(texts: Sequence[Slots], length: int, cache: Cache | None, device: torch.device) -> Attend:
-    """For rows that see earlier keys. `texts` has their slots, or with no cache their places in the line."""
+def _continued(texts: Sequence[Slots], length: int, cache: KVCache | None, device: torch.device) -> Attend:
+    """Attention for rows that see earlier keys. `texts` has their slots, or with no cache their places."""
     width = max(map(len, texts))
     keys = torch.from_numpy(np.stack([np.append(text, [text[0]] * (width - len(text))) for text in texts]))
-    keys = keys.to(device, torch.long)  # padded with each row's own first key, as in `InPlace`
+    # Each row is padded with its own first key: a mask does not hide a NaN that a stranger left in another.
+    keys = keys.to(device, torch.long)
     positions = torch.tensor([range(len(text) - length, len(text)) for text in texts])
     visible = (torch.arange(width) <= positions[:, None, :, None]).to(device)
     address = cache.address(keys) if cache else None
@@ -125,8 +130,7 @@ def _fused(*states: Tensor, scale: float, visible: Tensor | None = None, causal:
     """Queries, keys and values, each [B, tokens, heads, size] -> [B * queries, heads, size]."""
     query, key, value = (one.transpose(1, 2) for one in states)
     if (group := query.shape[1] // key.shape[1]) > 1:
-        # With a mask, or in float32, no fused CUDA kernel takes shared heads, and the plain one's memory is
-        # quadratic in the length.
+        # Some fused kernels take no shared heads, and torch's fallback needs memory quadratic in the length.
         key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
     output = nn.functional.scaled_dot_product_attention(
         query, key, value, attn_mask=visible, is_causal=causal, scale=scale

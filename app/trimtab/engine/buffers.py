@@ -1,4 +1,4 @@
-"""Where the edits in use are kept on the device, and how a pass is given its own."""
+"""Where the edits in use are kept on the device, and how a pass applies them to a site's output."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -7,16 +7,50 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
-from trimtab.engine.edits import Edit, Gates, Sparse, StepEdits
-from trimtab.model.model import Model
-
-_SPARSE = 1 / 16  # on a CPU, the share of a site's values up to which it is faster to pick them out
+from trimtab.engine.edits import Edit
+from trimtab.model.info import ModelInfo
 
 
 @dataclass(frozen=True)
-class _Held:
+class Gates:
+    """All G gates that a pass has at one site."""
+
+    push: Tensor  # [G, width]
+    probe: Tensor  # [G, width]
+    floor: Tensor  # [G]
+    rows: Tensor  # [G], the buffer row of the edit that each belongs to
+
+    def apply(self, z: Tensor, rows: Tensor) -> Tensor:
+        present = nn.functional.linear(z.float(), self.probe, -self.floor).relu()
+        return z + (present.where(rows[:, None] == self.rows, 0) @ self.push).to(z.dtype)
+
+
+@dataclass(frozen=True)
+class StepEdits:
+    """The edits of one forward pass, by the names of the sites that it touches."""
+
+    rows: Tensor
+    """Each token's row in the buffers, [T]."""
+    gates: Mapping[str, Gates]
+    dense: Mapping[str, Tensor]
+    """Scales and shifts: [buffer rows, 2, width]."""
+
+    def apply(self, site: str, z: Tensor) -> Tensor:
+        """Edit a site's output [1, T, width]. A token with no edit gets `z * 1 + 0`, which is exactly `z`."""
+        if site in self.gates:
+            z = self.gates[site].apply(z, self.rows)
+        if site in self.dense:
+            scale, shift = self.dense[site].index_select(0, self.rows).unbind(1)
+            return torch.addcmul(shift, z, scale)
+        return z
+
+
+@dataclass(frozen=True)
+class HeldEdit:
+    """Where an edit lies in the buffers."""
+
     row: int
     units: NDArray[np.int64]
     """[4, k]: each unit's site and column, and the places of its scale and its shift in the buffer."""
@@ -31,37 +65,31 @@ class EditBuffers:
     has to release anything.
     """
 
-    def __init__(self, model: Model, capacity: int) -> None:
+    def __init__(self, model: ModelInfo, capacity: int, device: torch.device, dtype: torch.dtype) -> None:
         self._capacity = capacity
         self._names = [site.name for site in model.editable.sites]
         self._bounds = np.array([0, *(site.units.stop for site in model.editable.sites)])
         self._widths = np.diff(self._bounds)
         size = 2 * (capacity + 1)
-        self._buffer = torch.zeros(size * model.editable.count, device=model.device, dtype=model.dtype)
+        self._buffer = torch.zeros(size * model.editable.count, device=device, dtype=dtype)
         parts = zip(self._names, self._buffer.split((size * self._widths).tolist()), strict=True)
         self.tables = {name: part.view(capacity + 1, 2, -1) for name, part in parts}
         for table in self.tables.values():
             table[:, 0] = 1
         self._free = list(range(1, capacity + 1))
-        self._held: OrderedDict[Edit, _Held] = OrderedDict()
+        self._held: OrderedDict[Edit, HeldEdit] = OrderedDict()
         self._gated: list[tuple[Edit, int]] = []
         self._gates: dict[str, Gates] = {}
         self._bound: tuple[Sequence[Edit | None], StepEdits] | None = None
 
     def bind(self, edits: Sequence[Edit | None]) -> StepEdits:
-        """For a pass whose tokens have these edits. Most steps have those of the step before."""
+        """The edits of a pass whose tokens have these. Most steps have those of the step before."""
         if self._bound and self._bound[0] == edits:
             return self._bound[1]
         rows, gates = self.hold(edits)
         held = {token: self._held[edit] for token, edit in enumerate(edits) if edit}
         counts = sum((one.counts for one in held.values()), 0 * self._widths)
-        dense = counts > (_SPARSE * len(edits) * self._widths if self._buffer.is_cpu else 0)
-        bound = StepEdits(
-            torch.tensor(rows, device=self._buffer.device),
-            gates,
-            {self._names[site]: self.tables[self._names[site]] for site in dense.nonzero()[0]},
-            self._sparse(held, ~dense) if counts[~dense].any() else {},
-        )
+        bound = self._step_edits(torch.tensor(rows, device=self._buffer.device), gates, held, counts)
         self._bound = edits, bound
         return bound
 
@@ -79,19 +107,16 @@ class EditBuffers:
             self._gates, self._gated = _stacked(gated, self._buffer.device), gated
         return [self._held[edit].row if edit else 0 for edit in edits], self._gates
 
-    def _sparse(self, held: Mapping[int, _Held], chosen: NDArray[np.bool_]) -> dict[str, Sparse]:
-        """At the chosen sites, for the edit of each token that has one."""
-        by_row = {one.row: one for one in held.values()}
-        units = {row: one.units[:, chosen[one.units[0]]] for row, one in by_row.items()}
-        parts = [units[one.row] for one in held.values()]
-        joined, tokens = np.hstack(parts), np.repeat(list(held), [part.shape[1] for part in parts])
-        order = joined[0].astype(np.int16).argsort(kind="stable")
-        sites, columns, sizes = joined[0, order], joined[1, order], np.bincount(joined[0]).tolist()
-        places = torch.from_numpy(tokens[order] * self._widths[sites] + columns)
-        scale, shift = self._buffer[torch.from_numpy(joined[2:, order])]
-        scales = scale.split(sizes) if scale.any() else [None] * len(sizes)
-        found = zip(self._names, sizes, places.split(sizes), scales, shift.split(sizes), strict=False)
-        return {name: Sparse(at, times, plus) for name, size, at, times, plus in found if size}
+    def _step_edits(
+        self,
+        rows: Tensor,
+        gates: Mapping[str, Gates],
+        held: Mapping[int, HeldEdit],
+        counts: NDArray[np.int64],
+    ) -> StepEdits:
+        """A pass's edits, from those of its tokens and the number of values that they change at each site."""
+        touched = (self._names[site] for site in counts.nonzero()[0])
+        return StepEdits(rows, gates, {name: self.tables[name] for name in touched})
 
     def _write(self, edits: Sequence[Edit]) -> None:
         if stale := list(self._held)[: max(len(edits) - len(self._free), 0)]:
@@ -103,15 +128,15 @@ class EditBuffers:
         self._held.update(placed)
         del self._free[: len(edits)]
 
-    def _place(self, edit: Edit, row: int) -> _Held:
+    def _place(self, edit: Edit, row: int) -> HeldEdit:
         numbers = edit.units.numpy()
         sites = self._bounds.searchsorted(numbers, side="right") - 1
         start, width = self._bounds[sites], self._widths[sites]
         scales = 2 * (self._capacity + 1) * start + 2 * row * width + numbers - start
         units = np.stack([sites, numbers - start, scales, scales + width])
-        return _Held(row, units, np.bincount(sites, minlength=len(self._names)))
+        return HeldEdit(row, units, np.bincount(sites, minlength=len(self._names)))
 
-    def _put(self, held: Collection[_Held], values: Tensor) -> None:
+    def _put(self, held: Collection[HeldEdit], values: Tensor) -> None:
         """One write for any number of edits, since each costs a GPU a transfer."""
         places = torch.from_numpy(np.hstack([one.units[2:] for one in held]))
         self._buffer[places.to(self._buffer.device)] = values.to(self._buffer)

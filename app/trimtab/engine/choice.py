@@ -1,32 +1,74 @@
-"""The state of one continuation while it is written, reviewed and rewound."""
+"""The state of a request in the engine, and of each of its choices while it is written and rewound."""
 
+from collections.abc import AsyncIterator, Sequence
 from copy import copy
 
 import numpy as np
 
-from trimtab.engine.attention import Row
-from trimtab.engine.cache import Slots
-from trimtab.engine.controller import Accept, Controller, Halt, Reading, Review, Rewind, Verdict
-from trimtab.engine.generation import Delta, FinishReason, Generation, Logprobs
+from trimtab.engine.channel import Channel
+from trimtab.engine.edits import Edit
+from trimtab.engine.reader import ANYONE, Row, Slots
 from trimtab.engine.sampling import Draw
 from trimtab.engine.text import TextStream
+from trimtab.engine.writer import (
+    Accept,
+    Controller,
+    Delta,
+    FinishReason,
+    Halt,
+    LogitsProcessor,
+    Logprobs,
+    Options,
+    Reading,
+    Review,
+    Rewind,
+    Verdict,
+)
 from trimtab.model.tokenizer import Tokenizer
 
 _BURST = 32
 _HEADWAY = 16  # tokens that a preempted choice should add before it is preempted again
 
 
-class Choice:
-    """One of a generation's `n` continuations. A token is drafted, then sent once a verdict settles it."""
+class Request(Channel[Delta]):
+    """The engine's `Generation`: a prompt with its edit and options, and the channel for its deltas."""
 
     def __init__(
-        self, generation: Generation, index: int, tokenizer: Tokenizer, controller: Controller | None = None
+        self,
+        prompt: Sequence[int],
+        edit: Edit | None,
+        options: Options,
+        logits_processor: LogitsProcessor | None = None,
+        caller: str = ANYONE,
     ) -> None:
-        self.generation = generation
-        self.tokens = list(generation.prompt)
-        self.longest = len(self.tokens) + generation.options.max_tokens
+        super().__init__()
+        self.prompt = prompt
+        self.edit = edit
+        self.options = options
+        self.logits_processor = logits_processor
+        self.caller = caller
+        self.paused = False
+        """True while its logits processor works. All choices wait, so that timing decides nothing."""
+
+    async def __aiter__(self) -> AsyncIterator[Delta]:
+        unfinished = self.options.n
+        while unfinished:
+            delta = await self.receive()
+            unfinished -= delta.finish_reason is not None
+            yield delta
+
+
+class Choice:
+    """One of a request's `n` continuations. A token is drafted, then sent once a verdict settles it."""
+
+    def __init__(
+        self, request: Request, index: int, tokenizer: Tokenizer, controller: Controller | None = None
+    ) -> None:
+        self.request = request
+        self.tokens = list(request.prompt)
+        self.longest = len(self.tokens) + request.options.max_tokens
         self.cache_tokens = self.longest + (controller.cache_tokens if controller else 0)
-        self.shared = len(self.tokens) - 1 if generation.options.n > 1 else 0
+        self.shared = len(self.tokens) - 1 if request.options.n > 1 else 0
         """The prompt's tokens that all choices have in the same slots. Each reads the last one for itself."""
         self.slots: Slots = np.arange(0)
         """The first `longest` are the text's, and the rest the companion row's."""
@@ -36,7 +78,7 @@ class Choice:
         self._controller = controller
         self._end_tokens = tokenizer.end_tokens
         self._drafts: list[Delta] = []
-        self._texts = [TextStream(tokenizer, generation.options.stop)]  # to rewind to: before each draft
+        self._texts = [TextStream(tokenizer, request.options.stop)]  # to rewind to: before each draft
         self._sent = 0
         self._refused: list[list[int]] = []  # for each rewind, the tokens up to the one refused
         self._finished = False
@@ -46,7 +88,7 @@ class Choice:
 
     @property
     def over(self) -> bool:
-        return self._finished or self.generation.closed
+        return self._finished or self.request.closed
 
     @property
     def tokens_left(self) -> int:
@@ -58,14 +100,14 @@ class Choice:
 
     @property
     def draw(self) -> Draw:
-        options = self.generation.options
+        options = self.request.options
         refused = [tokens[-1] for tokens in self._refused if tokens[:-1] == self.tokens]
         return Draw(options.sampling, options.seed, self._index, self.tokens, len(self._refused), refused)
 
     def row(self, count: int) -> Row:
         """The next `count` tokens that are not in the cache."""
         end = self.cached + count
-        return Row(self.tokens[self.cached : end], self.generation.edit, self.slots[:end])
+        return Row(self.tokens[self.cached : end], self.request.edit, self.slots[:end])
 
     def companion_row(self, reading: Reading) -> Row:
         """The row that a reading needs: its tokens, after any earlier ones that the cache has lost."""
@@ -77,12 +119,12 @@ class Choice:
         return Row(self._companion[start:], None, slots[:end])
 
     def forget_cache(self) -> None:
-        """For a choice that has given its slots back, and will go on in others."""
+        """Note that it has been preempted: it has given its slots back, and must read its text again."""
         self.cached = self._companion_cached = 0
         self._caught_up_at = len(self.tokens) + _HEADWAY
 
-    def draft(self, token: int, logprobs: Logprobs | None) -> Review | list[Delta]:
-        """Take a token. Gives what may be sent, or with a controller a review to `settle`."""
+    def draft(self, token: int, logprobs: Logprobs | None) -> None:
+        """Add a drawn token. Nothing of it is sent until a verdict settles it."""
         self.tokens.append(token)
         if self._controller:
             self._texts.append(copy(self._texts[-1]))
@@ -93,12 +135,16 @@ class Choice:
             text += stream.flush()
             reason = "stop" if ended or stream.stopped else "length"
         self._drafts.append(Delta(self._index, token, text, reason, logprobs))
+
+    def review(self) -> Verdict | Review:
+        """What its controller says of the drafts. Without one, all are accepted."""
         if self._controller is None:
-            return self._accept(len(self._drafts))
-        return self._review(self._controller, bool(reason))
+            return Accept(len(self._drafts))
+        pieces = [draft.text for draft in self._drafts]
+        return self._controller.review(pieces, self._drafts[-1].finish_reason is not None)
 
     def settle(self, verdict: Verdict) -> list[Delta]:
-        """The deltas that may now be sent. Raises if the verdict is not one that can be carried out."""
+        """Carry out a verdict, and give the deltas that may now be sent. Raise if it is impossible."""
         match verdict:
             case Accept(settled) if 0 <= settled <= len(self._drafts):
                 return self._accept(settled)
@@ -106,22 +152,18 @@ class Choice:
                 self._finished = True
                 return [*self._send(keep), Delta(self._index, None, "", "content_filter", None)]
             case Rewind(keep, refuse) if self._sent <= keep <= refuse < len(self._drafts):
-                prompt = len(self.generation.prompt)
+                prompt = len(self.request.prompt)
                 self._refused.append(self.tokens[: prompt + refuse + 1])
                 del self.tokens[prompt + keep :], self._drafts[keep:], self._texts[keep + 1 :]
                 self.cached = len(self.tokens) - 1  # the last is read again, for the logits after it
                 return []
         raise ValueError("The verdict is about tokens that have been sent, or that were never drawn.")
 
-    def _review(self, controller: Controller, finished: bool) -> Review:
-        """A generator, so that whatever the controller raises is raised where reviews are run."""
-        return (yield from controller.review([draft.text for draft in self._drafts], finished))
-
     def _accept(self, settled: int) -> list[Delta]:
         self._finished = self._drafts[-1].finish_reason is not None
         if self._finished:
             return self._send(len(self._drafts))
-        due = self.generation.options.stream or not self._sent or settled - self._sent >= _BURST
+        due = self.request.options.stream or not self._sent or settled - self._sent >= _BURST
         return self._send(settled) if due else []
 
     def _send(self, settled: int) -> list[Delta]:

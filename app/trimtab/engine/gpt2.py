@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers.models.gpt2.modeling_gpt2 import GPT2Block
 
 from trimtab.engine.attention import Attend
-from trimtab.model.model import Site
+from trimtab.model.info import Site
 
 
 class FlatBlock(nn.Module):

@@ -1,96 +1,90 @@
-"""One forward pass over packed rows, each under its own edit."""
+"""Forward passes over packed rows, each row under its own edit."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
-from trimtab.engine.attention import Attend, Attention, Row, packed_attention
-from trimtab.engine.buffers import EditBuffers
-from trimtab.engine.cache import PAGE, Cache
-from trimtab.engine.edits import StepEdits
+from trimtab.engine.attention import PAGE, Attend, packed_attention
+from trimtab.engine.buffers import StepEdits
 from trimtab.engine.gpt2 import FlatBlock
-from trimtab.model.layers import padding
-from trimtab.model.model import Model, Site
+from trimtab.engine.reader import Observer, Row, SegmentMax
+from trimtab.engine.sampling import Draw, sample
+from trimtab.engine.weights import Weights
+from trimtab.model.info import Site
 
-T = TypeVar("T")
-
-Observer: TypeAlias = Callable[[Site, Tensor], None]
-"""Is shown each site's output, [T, width], as it passes."""
-
-Slices: TypeAlias = Generator[float, None, T]
-"""Long work that pauses after each short slice, yields its progress from 0 to 1, and returns its result."""
-
-OnProgress: TypeAlias = Callable[[float], None]
+Execute: TypeAlias = Callable[[Sequence[Row], Sequence[int], Sequence[Draw]], tuple[Tensor, list[int]]]
+"""The model's part of a step of generation: `Runner.execute`, or a device's faster form of it."""
 
 
 class _SeenEnough(Exception):
     """Ends a forward pass from inside a hook."""
 
 
-@dataclass(frozen=True)
-class Paused:
-    """A pass with no edit and no cache, held between two blocks."""
-
-    tokens: int
-    hidden: Tensor
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    """With `args`, what the network hands each block beside `hidden`."""
-
-
 class Runner:
-    """Takes over a model. Its hooks are installed once and read the pass under way; one thread uses it."""
+    """The engine's `Forward`. It hooks the network once, and the hooks apply the edits of the pass under way.
 
-    def __init__(self, model: Model, max_edits: int, cache_pages: int) -> None:
-        self.model = model
+    Only one thread may use it, and the weights can serve no other runner.
+    """
+
+    def __init__(self, weights: Weights, max_edits: int, cache_pages: int) -> None:
+        self.weights = weights
+        self.model = model = weights.model
+        self.device, self.dtype = weights.device.place, weights.device.dtype
+        self.batch_tokens = weights.device.batch_tokens
         self.max_edits = max_edits
-        # Enough rows for matrix products to near their best rate, and few enough to keep a pass short.
-        self.slice_tokens = 256 if model.device.type == "cpu" else 8192
         self.brief = False
-        """While set, `slices` are by default a quarter of the size."""
-        self.cache = Cache(model, cache_pages, lanes=PAGE if model.device.type == "cpu" else 1)
-        self.buffers = EditBuffers(model, max_edits)
+        """While it is set, `batches` are by default a quarter of their usual size."""
+        self.cache = weights.device.cache(model, cache_pages * PAGE)
+        self.buffers = weights.device.edit_buffers(model, max_edits)
         self._edits: StepEdits | None = None
         self._observer: tuple[Observer, int] | None = None
 
-        torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for every shape, and ours vary
         AttentionInterface.register("trimtab", packed_attention)
-        model.network.set_attn_implementation("trimtab")
-        self._watch(model.stream.embedding)
+        weights.network.set_attn_implementation("trimtab")
+        self._hook(model.stream.embedding)
         for number, (norm, output) in enumerate(zip(model.stream.norms, model.stream.outputs, strict=True)):
             layers = [site for site in model.units.sites if site.units.start in model.units_of(number)]
             if model.family.flat:
                 flat = FlatBlock(self._block(number), [norm, *layers, output], self._at_site)
-                model.network.set_submodule(output.name, flat)
+                weights.network.set_submodule(output.name, flat)
             else:
-                self._watch(norm, *layers, output)
+                self._hook(norm, *layers, output)
+
+    def execute(
+        self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
+    ) -> tuple[Tensor, list[int]]:
+        """Read rows into the cache. Give the logits [B, V] after B places in their line, and B tokens."""
+        hidden = self.hidden_states(rows)
+        if not places:
+            return hidden.new_empty(0, 0), []
+        logits = self.logits(hidden if len(places) == len(hidden) else hidden[list(places)])
+        return logits, self.sample(logits, draws)
 
     @torch.inference_mode()
-    def forward(self, rows: Sequence[Row], observe: Observer | None = None) -> Tensor:
+    def hidden_states(self, rows: Sequence[Row], observe: Observer | None = None) -> Tensor:
         """The last hidden states of all rows' tokens, [T, D]. Either every row has slots, or none has."""
-        device, cached = self.model.device, rows[0].slots is not None
+        device, cached = self.weights.device, rows[0].slots is not None
         length = sum(len(row.tokens) for row in rows)
         filler = Row([0], rows[-1].edit, np.arange(1) if cached else None)
-        rows = [*rows, *[filler] * padding(length, device)]
+        rows = [*rows, *[filler] * device.padding(length)]
         tokens = [token for row in rows for token in row.tokens]
         first = self.model.first_position
         positions = [first + at for row in rows for at in range(row.start, row.start + len(row.tokens))]
         edits = self.buffers.bind([row.edit for row in rows for _ in row.tokens])
-        attention = Attention(self.model, rows, self.cache if cached else None)
+        attention = device.attention(self.model, rows, self.cache if cached else None)
         with self._observed(observe, length):
-            return self.run(torch.tensor([tokens, positions], device=device), edits, attention)[:length]
+            return self.run(torch.tensor([tokens, positions], device=self.device), edits, attention)[:length]
 
     def run(self, line: Tensor, edits: StepEdits, attention: Attend) -> Tensor:
         """The pass itself, for tokens and their positions, [2, T]. It never waits for the device."""
         self._edits = edits
         try:
-            output = self.model.network.base_model(
+            output = self.weights.network.base_model(
                 input_ids=line[:1], position_ids=line[1:], use_cache=False, packing=attention
             )
         finally:
@@ -98,26 +92,16 @@ class Runner:
         hidden: Tensor = output.last_hidden_state[0]
         return hidden
 
-    def begin(self, texts: Sequence[Sequence[int]]) -> Paused:
-        """Run what comes before the first block."""
-        paused = []
+    def logits(self, hidden: Tensor) -> Tensor:
+        self.model.check_can_generate()
+        assert self.weights.head
+        logits: Tensor = self.weights.head(hidden, self.weights.device.padding(len(hidden)))
+        return logits
 
-        def pause(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            paused.append(Paused(sum(map(len, texts)), args[0], args[1:], kwargs))
-            raise _SeenEnough
+    def sample(self, logits: Tensor, draws: Sequence[Draw]) -> list[int]:
+        return sample(logits, draws, self.weights.device.sampling_rows)
 
-        with self._block(0).register_forward_pre_hook(pause, with_kwargs=True), suppress(_SeenEnough):
-            self.forward([Row(text) for text in texts])
-        return paused[0]
-
-    @torch.inference_mode()
-    def advance(self, paused: Paused, block: int, observe: Observer) -> None:
-        """Run the block that is next for this pass."""
-        with self._observed(observe, paused.tokens):
-            paused.hidden.copy_(self._block(block)(paused.hidden, *paused.args, **paused.kwargs))
-
-    def read(self, rows: Sequence[Row], sites: Sequence[Site]) -> Tensor:
-        """The outputs of equally wide sites, [T, sites, width]. Nothing after the last one is computed."""
+    def activations(self, rows: Sequence[Row], sites: Sequence[Site]) -> Tensor:
         seen: dict[str, Tensor] = {}
         wanted = {site.name for site in sites}
 
@@ -128,15 +112,33 @@ class Runner:
                 raise _SeenEnough
 
         with suppress(_SeenEnough):
-            self.forward(rows, keep)
+            self.hidden_states(rows, keep)
         return torch.stack([seen[site.name] for site in sites], dim=1)
 
-    def slices(self, lengths: Sequence[int], tokens: int | None = None) -> Iterator[list[int]]:
+    def block_by_block(self, texts: Sequence[Sequence[int]]) -> Callable[[int, Observer], None]:
+        inputs = []
+
+        def pause(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            inputs.append((args, kwargs))
+            raise _SeenEnough
+
+        with self._block(0).register_forward_pre_hook(pause, with_kwargs=True), suppress(_SeenEnough):
+            self.hidden_states([Row(text) for text in texts])
+        ((hidden, *args), kwargs), tokens = inputs[0], sum(map(len, texts))
+
+        @torch.inference_mode()
+        def advance(block: int, observe: Observer) -> None:
+            with self._observed(observe, tokens):
+                hidden.copy_(self._block(block)(hidden, *args, **kwargs))
+
+        return advance
+
+    def batches(self, lengths: Sequence[int], tokens: int | None = None) -> Iterator[list[int]]:
         """The indexes of `lengths`, shortest first, in batches of at most `tokens`. A longer one is alone."""
         batch: list[int] = []
         total = 0
         for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-            if batch and total + lengths[index] > (tokens or self.slice_tokens // (4 if self.brief else 1)):
+            if batch and total + lengths[index] > (tokens or self.batch_tokens // (4 if self.brief else 1)):
                 yield batch
                 batch, total = [], 0
             batch.append(index)
@@ -144,12 +146,18 @@ class Runner:
         if batch:
             yield batch
 
+    def segment_max(self, lengths: Sequence[int], before: int, after: int) -> SegmentMax:
+        return self.weights.device.segment_max(lengths, before, after)
+
+    def sort(self, rows: Tensor) -> Tensor:
+        return self.weights.device.sort(rows)
+
     def check_device(self) -> None:
-        """Raise if the device no longer computes. Some CUDA errors last as long as the process."""
-        torch.ones(1, device=self.model.device).add_(1).item()
+        """Raise if the device no longer computes. Some of a GPU's errors last as long as the process."""
+        torch.ones(1, device=self.device).add_(1).item()
 
     def _block(self, number: int) -> nn.Module:
-        return self.model.network.get_submodule(self.model.stream.outputs[number].name)
+        return self.weights.network.get_submodule(self.model.stream.outputs[number].name)
 
     @contextmanager
     def _observed(self, observe: Observer | None, tokens: int) -> Iterator[None]:
@@ -159,9 +167,9 @@ class Runner:
         finally:
             self._observer = None  # it may hold much memory
 
-    def _watch(self, *sites: Site) -> None:
+    def _hook(self, *sites: Site) -> None:
         for site in sites:
-            module = self.model.network.get_submodule(site.name)
+            module = self.weights.network.get_submodule(site.name)
             module.register_forward_hook(lambda _, __, z, site=site: self._at_site(site, z))
 
     def _at_site(self, site: Site, z: Tensor) -> Tensor:
@@ -171,14 +179,3 @@ class Runner:
             observe, tokens = self._observer
             observe(site, z[0, :tokens])
         return z
-
-
-def within(start: float, end: float, work: Slices[T]) -> Slices[T]:
-    """Run `work` as the part from `start` to `end` of something longer."""
-    while True:
-        try:
-            progress = next(work)
-        except StopIteration as done:
-            result: T = done.value
-            return result
-        yield start + (end - start) * progress

@@ -52,7 +52,7 @@ class Draw(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Knobs:
+class SamplingTensors:
     """B draws as tensors."""
 
     keys: Tensor  # [B, 1]
@@ -70,10 +70,10 @@ def _options(draws: Sequence[Draw], vocabulary: int, device: torch.device) -> Te
     return torch.from_numpy(np.array(options, dtype=np.float64)).to(device)
 
 
-def sample(logits: Tensor, draws: Sequence[Draw]) -> list[int]:
+def sample(logits: Tensor, draws: Sequence[Draw], at_once: int | None = None) -> list[int]:
     """A token for each row of `logits` [B, V]: the candidate that is best once Gumbel noise is added.
 
-    Rounding changes the winner only in a near-tie.
+    Rounding changes the winner only in a near-tie. Rows with no top-k are drawn `at_once` at a time.
     """
     vocabulary, penalised = logits.shape[1], _penalise(logits, draws)
     counts = [draw.sampling.candidates(vocabulary) for draw in draws]
@@ -82,10 +82,12 @@ def sample(logits: Tensor, draws: Sequence[Draw]) -> list[int]:
     for kind in set(kinds):
         rows = [row for row in range(len(draws)) if kinds[row] == kind]
         index = slice(None) if len(rows) == len(draws) else rows
-        knobs = Knobs.of([draws[row] for row in rows], vocabulary, logits.device)
+        tensors = SamplingTensors.of([draws[row] for row in rows], vocabulary, logits.device)
         most = max(counts[row] for row in rows)
         some = penalised[index]
-        tokens[index] = _draw_any(some, knobs) if all(kind) else draw_among_best(some, knobs, most)
+        tokens[index] = (
+            _draw_any(some, tensors, at_once) if all(kind) else draw_among_best(some, tensors, most)
+        )
     return where_finite(logits, tokens).tolist()
 
 
@@ -104,19 +106,19 @@ def chances(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     return torch.zeros_like(logits).scatter_(1, tokens, scores.softmax(dim=1).to(logits.dtype))
 
 
-def draw_among_best(logits: Tensor, knobs: Knobs, most: int) -> Tensor:
+def draw_among_best(logits: Tensor, tensors: SamplingTensors, most: int) -> Tensor:
     """For rows with at most `most` candidates. Nothing here waits for the device, so a graph can hold it."""
-    tokens, scores = _candidates(logits, knobs.options, most)
-    noisy = scores - _exponential(knobs.keys, tokens).log()
+    tokens, scores = _candidates(logits, tensors.options, most)
+    noisy = scores - _exponential(tensors.keys, tokens).log()
     return tokens.gather(1, noisy.argmax(dim=1, keepdim=True))[:, 0]
 
 
-def _draw_any(logits: Tensor, knobs: Knobs) -> Tensor:
+def _draw_any(logits: Tensor, tensors: SamplingTensors, at_once: int | None) -> Tensor:
     """With no top-k. A winner outside the nucleus leaves, with all below it, so top-p needs no sort."""
     tokens, winners = torch.arange(logits.shape[1], device=logits.device), []
-    rows = 2 if logits.is_cpu else len(logits)  # which fit in a CPU's cache
+    rows = at_once or len(logits)
     for some, keys, options in zip(
-        *(x.split(rows) for x in (logits, knobs.keys, knobs.options)), strict=True
+        *(x.split(rows) for x in (logits, tensors.keys, tensors.options)), strict=True
     ):
         scores, top_p = _untied(some, tokens), options[:, 2:]
         shares = _tempered(scores, options).softmax(dim=1)

@@ -2,30 +2,21 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
-from trimtab.engine.choice import Choice
-from trimtab.engine.generation import JOBS, Generation
+from trimtab.engine.choice import Choice, Request
+from trimtab.engine.reader import JOBS
 from trimtab.engine.slots import SlotPool
+from trimtab.engine.writer import Load
 
 Batch: TypeAlias = list[tuple[Choice, int]]
 """Each choice in a step, with how many of its tokens the step takes."""
-_Request: TypeAlias = deque[Choice]
+_Queued: TypeAlias = deque[Choice]
 """Those of a request's choices that are not running."""
 
 
-@dataclass(frozen=True)
-class Load:
-    running: int
-    """Choices in the batch."""
-    waiting: int
-    """Requests with a choice that is not yet in it."""
-    free_cache_tokens: int
-
-
 def serves_users(choices: Iterable[Choice]) -> bool:
-    return any(choice.generation.caller != JOBS for choice in choices)
+    return any(choice.request.caller != JOBS for choice in choices)
 
 
 class Scheduler:
@@ -36,10 +27,10 @@ class Scheduler:
     last bits. So it may hold a quarter of the engine, and all of them together half.
     """
 
-    def __init__(self, max_batch: int, cache_tokens: int, prompt_tokens_per_step: int) -> None:
+    def __init__(self, max_batch: int, cache_tokens: int, prefill_tokens: int) -> None:
         self._pool = SlotPool(max_batch, cache_tokens)
-        self._prompt_tokens_per_step = prompt_tokens_per_step
-        self._waiting: dict[str, list[_Request]] = {}
+        self._prefill_tokens = prefill_tokens
+        self._waiting: dict[str, list[_Queued]] = {}
         self._running: list[Choice] = []
 
     @property
@@ -53,45 +44,45 @@ class Scheduler:
 
     @property
     def choices(self) -> list[Choice]:
-        return self._running + [one for line in self._waiting.values() for request in line for one in request]
+        return self._running + [one for line in self._waiting.values() for queued in line for one in queued]
 
     def add(self, choices: Sequence[Choice]) -> None:
-        self._waiting.setdefault(choices[0].generation.caller, []).append(deque(choices))
+        self._waiting.setdefault(choices[0].request.caller, []).append(deque(choices))
 
-    def schedule(self) -> dict[Generation | None, Batch]:
+    def schedule(self) -> dict[Request | None, Batch]:
         """The steps that could run now: the shared one under None, and each exclusive request's own."""
         self._retire()
         self._admit()  # before prompts are let go, since the rest of an `n` may want them
         if self._pool.drop_idle_prompts():
             self._admit()
-        members: dict[Generation | None, list[Choice]] = defaultdict(list, {None: []})
+        members: dict[Request | None, list[Choice]] = defaultdict(list, {None: []})
         for choice in self._running:
-            if not choice.generation.paused:
-                members[choice.generation if choice.generation.options.exclusive else None].append(choice)
+            if not choice.request.paused:
+                members[choice.request if choice.request.options.exclusive else None].append(choice)
         return {lane: batch for lane, choices in members.items() if (batch := self._batch(choices))}
 
     def _batch(self, choices: Sequence[Choice]) -> Batch:
         """A long prompt goes in slices, beside the rows that are writing."""
         batch: Batch = []
-        budget, unread = self._prompt_tokens_per_step, set[Generation]()
-        allowed = self._prompt_allowances({choice.generation.caller for choice in choices})
+        budget, unread = self._prefill_tokens, set[Request]()
+        allowed = self._prefill_allowances({choice.request.caller for choice in choices})
         for choice in choices:
-            if (generation := choice.generation) in unread:
+            if (request := choice.request) in unread:
                 continue
             count = len(choice.tokens) - choice.cached
             if count > 1:
-                if count > (room := min(budget, allowed[generation.caller])):
-                    unread.add(generation)
+                if count > (room := min(budget, allowed[request.caller])):
+                    unread.add(request)
                 count = min(count, room)
                 budget -= count
-                allowed[generation.caller] -= count
+                allowed[request.caller] -= count
             if count:
                 batch.append((choice, count))
         return batch
 
-    def _prompt_allowances(self, callers: set[str]) -> dict[str, int]:
+    def _prefill_allowances(self, callers: set[str]) -> dict[str, int]:
         """Prompts make a step long. Beside a user, jobs and callers that hold more get smaller slices."""
-        whole, shares = self._prompt_tokens_per_step, {one: self._pool.share(one) for one in callers - {JOBS}}
+        whole, shares = self._prefill_tokens, {one: self._pool.share(one) for one in callers - {JOBS}}
         heavy = [one for one, share in shares.items() if share * len(shares) > sum(shares.values()) + 1e-9]
         allowed = dict.fromkeys(callers, whole) | {one: max(whole // 4 // len(heavy), 2) for one in heavy}
         return allowed | ({JOBS: whole // 8} if shares else {})
@@ -109,62 +100,60 @@ class Scheduler:
 
     def _admit(self) -> None:
         # An exclusive request refills the places that it has, so its steps do not depend on anybody else.
-        for request in [request for line in self._waiting.values() for request in line]:
-            if (generation := request[0].generation).options.exclusive and self._pool.holds_prompt(
-                generation
-            ):
-                self._start(request, self._width(request[0]) - self._pool.choices[generation])
+        for queued in [queued for line in self._waiting.values() for queued in line]:
+            if (request := queued[0].request).options.exclusive and self._pool.holds_prompt(request):
+                self._start(queued, self._width(queued[0]) - self._pool.choices[request])
         while self._admit_next():
             continue
 
     def _admit_next(self) -> bool:
         """Once one has to wait for room, only those may pass it that will end before the running ones do."""
         horizon, tried = None, set[str]()
-        for request in self._line():
-            choice, caller = request[0], request[0].generation.caller
-            if horizon is not None and choice.tokens_left * len(request) > horizon:
+        for queued in self._line():
+            choice, caller = queued[0], queued[0].request.caller
+            if horizon is not None and choice.tokens_left * len(queued) > horizon:
                 continue
-            count = self._width(choice) if choice.generation.options.exclusive else 1
+            count = self._width(choice) if choice.request.options.exclusive else 1
             tokens = self._pool.tokens_for(choice, count)
-            if choice.generation.options.exclusive and not self._may_be_exclusive(caller, count, tokens):
+            if choice.request.options.exclusive and not self._may_be_exclusive(caller, count, tokens):
                 continue
             fits = count <= self._pool.free_places and tokens <= self._pool.free_tokens
             if fits or (caller not in tried and self._preempt_for(caller, count, tokens)):
-                self._start(request, count)
+                self._start(queued, count)
                 return True
             tried.add(caller)
             if horizon is None:
                 horizon = max((one.tokens_left for one in self._running), default=0)
         return False
 
-    def _line(self) -> Iterator[_Request]:
+    def _line(self) -> Iterator[_Queued]:
         """Of a caller's requests, one with nothing running goes before the rest of another's `n`."""
         for caller in sorted(self._waiting, key=self._pool.share):
             line = self._waiting[caller]
-            yield from (request for request in line if not self._pool.choices[request[0].generation])
-            yield from (request for request in line if self._pool.choices[request[0].generation])
+            yield from (queued for queued in line if not self._pool.choices[queued[0].request])
+            yield from (queued for queued in line if self._pool.choices[queued[0].request])
 
-    def _start(self, request: _Request, count: int) -> None:
-        caller = request[0].generation.caller
-        for _ in range(min(count, len(request))):
-            self._pool.take(choice := request.popleft())
+    def _start(self, queued: _Queued, count: int) -> None:
+        caller = queued[0].request.caller
+        for _ in range(min(count, len(queued))):
+            self._pool.take(choice := queued.popleft())
             self._running.append(choice)
-        if not request:
-            self._waiting[caller].remove(request)
+        if not queued:
+            self._waiting[caller].remove(queued)
             if not self._waiting[caller]:
                 del self._waiting[caller]
 
     def _width(self, choice: Choice) -> int:
         """How many of an exclusive request's choices run at once. It depends on the request alone."""
         by_cache = (self._pool.cache_tokens // 4 - choice.shared) // (choice.cache_tokens - choice.shared)
-        return max(min(choice.generation.options.n, self._pool.max_batch // 4, by_cache), 1)
+        return max(min(choice.request.options.n, self._pool.max_batch // 4, by_cache), 1)
 
     def _may_be_exclusive(self, caller: str, places: int, tokens: int) -> bool:
-        others = [choice for choice in self._running if choice.generation.options.exclusive]
-        if any(choice.generation.caller == caller for choice in others):
+        others = [choice for choice in self._running if choice.request.options.exclusive]
+        if any(choice.request.caller == caller for choice in others):
             return False
         tokens += sum(one.cache_tokens - one.shared for one in others)
-        tokens += sum({one.generation: one.shared for one in others}.values())
+        tokens += sum({one.request: one.shared for one in others}.values())
         within_half = (
             2 * (places + len(others)) <= self._pool.max_batch and 2 * tokens <= self._pool.cache_tokens
         )
@@ -180,12 +169,12 @@ class Scheduler:
             return False
         candidates: dict[str, list[Choice]] = defaultdict(list)
         for choice in self._running:
-            generation = choice.generation
-            if generation.caller in rich and not (generation.options.exclusive or generation.paused):
-                candidates[generation.caller].append(choice)
+            request = choice.request
+            if request.caller in rich and not (request.options.exclusive or request.paused):
+                candidates[request.caller].append(choice)
 
         victims: list[Choice] = []
-        lost_places, lost_tokens, lost_choices = Counter[str](), Counter[str](), Counter[Generation]()
+        lost_places, lost_tokens, lost_choices = Counter[str](), Counter[str](), Counter[Request]()
 
         def share(one: str) -> float:
             return pool.share(one, -lost_places[one], -lost_tokens[one])
@@ -200,8 +189,8 @@ class Scheduler:
                 continue  # or a caller with one long text might never get further
             victims.append(victim)
             lost_places[victim_of] += 1
-            lost_choices[victim.generation] += 1
-            its_last = lost_choices[victim.generation] == pool.choices[victim.generation]
+            lost_choices[victim.request] += 1
+            its_last = lost_choices[victim.request] == pool.choices[victim.request]
             lost_tokens[victim_of] += victim.cache_tokens - (0 if its_last else victim.shared)
         for victim in victims:
             self._preempt(victim)
@@ -210,11 +199,11 @@ class Scheduler:
     def _preempt(self, choice: Choice) -> None:
         self._running.remove(choice)
         self._pool.give_back(choice)
-        if not self._pool.choices[choice.generation]:
-            self._pool.drop_prompt(choice.generation)
+        if not self._pool.choices[choice.request]:
+            self._pool.drop_prompt(choice.request)
         choice.forget_cache()
-        line = self._waiting.setdefault(choice.generation.caller, [])
-        if request := next((one for one in line if one[0].generation is choice.generation), None):
-            request.appendleft(choice)
+        line = self._waiting.setdefault(choice.request.caller, [])
+        if queued := next((one for one in line if one[0].request is choice.request), None):
+            queued.appendleft(choice)
         else:
             line.insert(0, deque([choice]))

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from trimtab.engine.cache import PAGE, Slots
-from trimtab.engine.choice import Choice
-from trimtab.engine.generation import Generation
+from trimtab.engine.attention import PAGE
+from trimtab.engine.choice import Choice, Request
+from trimtab.engine.reader import Slots
 
 
 def pages_needed(max_batch: int, cache_tokens: int) -> int:
@@ -23,57 +23,57 @@ class SlotPool:
     def __init__(self, max_batch: int, cache_tokens: int) -> None:
         self.max_batch = self.free_places = max_batch
         self.cache_tokens = self.free_tokens = cache_tokens
-        self.choices = Counter[Generation]()
+        self.choices = Counter[Request]()
         """How many each request has running."""
         self.places, self.tokens = Counter[str](), Counter[str]()
         """What each caller holds."""
         # A stack, so a quiet server touches little memory.
         self._free_pages = list(range(pages_needed(max_batch, cache_tokens) - 1, 0, -1))
-        self._prompts: dict[Generation, Slots] = {}
+        self._prompts: dict[Request, Slots] = {}
 
     def share(self, caller: str, more_places: int = 0, more_tokens: int = 0) -> float:
         """Of the batch or of the cache, whichever the caller holds more of."""
         places, tokens = self.places[caller] + more_places, self.tokens[caller] + more_tokens
         return max(places / self.max_batch, tokens / self.cache_tokens)
 
-    def holds_prompt(self, generation: Generation) -> bool:
-        return generation in self._prompts
+    def holds_prompt(self, request: Request) -> bool:
+        return request in self._prompts
 
     def tokens_for(self, choice: Choice, count: int) -> int:
         """What `count` choices like this one would take."""
-        prompt = 0 if self.holds_prompt(choice.generation) else choice.shared
+        prompt = 0 if self.holds_prompt(choice.request) else choice.shared
         return prompt + count * (choice.cache_tokens - choice.shared)
 
     def take(self, choice: Choice) -> None:
-        generation = choice.generation
-        if generation in self._prompts:
+        request = choice.request
+        if request in self._prompts:
             choice.cached = choice.shared
         else:
-            self._prompts[generation] = self._take(generation.caller, choice.shared)
-        own = self._take(generation.caller, choice.cache_tokens - choice.shared)
-        choice.slots = np.concatenate([self._prompts[generation], own])
-        self._count(generation, 1)
+            self._prompts[request] = self._take(request.caller, choice.shared)
+        own = self._take(request.caller, choice.cache_tokens - choice.shared)
+        choice.slots = np.concatenate([self._prompts[request], own])
+        self._count(request, 1)
 
     def give_back(self, choice: Choice) -> None:
         """All but its prompt's slots, which the rest of its request may want."""
-        self._give_back(choice.generation.caller, choice.slots[choice.shared :])
-        self._count(choice.generation, -1)
+        self._give_back(choice.request.caller, choice.slots[choice.shared :])
+        self._count(choice.request, -1)
 
     def drop_idle_prompts(self) -> bool:
         """Those of requests that have nothing running. Gives whether there were any."""
-        idle = [generation for generation in self._prompts if not self.choices[generation]]
-        for generation in idle:
-            self.drop_prompt(generation)
+        idle = [request for request in self._prompts if not self.choices[request]]
+        for request in idle:
+            self.drop_prompt(request)
         return bool(idle)
 
-    def drop_prompt(self, generation: Generation) -> None:
-        self._give_back(generation.caller, self._prompts.pop(generation))
-        del self.choices[generation]
+    def drop_prompt(self, request: Request) -> None:
+        self._give_back(request.caller, self._prompts.pop(request))
+        del self.choices[request]
 
-    def _count(self, generation: Generation, change: int) -> None:
+    def _count(self, request: Request, change: int) -> None:
         self.free_places -= change
-        self.choices[generation] += change
-        self.places[generation.caller] += change
+        self.choices[request] += change
+        self.places[request.caller] += change
 
     def _take(self, caller: str, tokens: int) -> Slots:
         pages = np.array([self._free_pages.pop() for _ in range(0, tokens, PAGE)], dtype=np.int64)

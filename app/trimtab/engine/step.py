@@ -1,46 +1,31 @@
-"""One step of generation: forward, sample, advise, review."""
+"""One step of generation: a forward pass, logits processors, sampling, and the controllers' reviews."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from torch import OutOfMemoryError, Tensor
 
-from trimtab.engine.attention import Row, last_places
 from trimtab.engine.channel import Message
-from trimtab.engine.choice import Choice
-from trimtab.engine.controller import Review
-from trimtab.engine.generation import Generation, Logprobs
-from trimtab.engine.reviews import conclude
-from trimtab.engine.runner import Runner, Slices
-from trimtab.engine.sampling import NOT_FINITE, Draw, sample
+from trimtab.engine.choice import Choice, Request
+from trimtab.engine.reader import Row, Task, last_places
+from trimtab.engine.runner import Execute, Runner
+from trimtab.engine.sampling import NOT_FINITE
 from trimtab.engine.scheduler import Batch
-from trimtab.errors import ComputationFailed, OutputNotFinite, TrimtabError
+from trimtab.engine.writer import Logprobs, Reading, Review, Verdict
+from trimtab.errors import ComputationFailed, OutOfMemory, OutputNotFinite, TrimtabError
+from trimtab.model.info import ModelInfo
 
 log = logging.getLogger(__name__)
-
-Decode: TypeAlias = Callable[[Sequence[Row], Sequence[int], Sequence[Draw]], tuple[Tensor, list[int]]]
-"""Reads rows into the cache. Gives the logits [B, V] after B places in their line, and a token from each."""
 
 _Drawn: TypeAlias = Mapping[Choice, tuple[int, Logprobs | None]]
 
 
-def decode(
-    runner: Runner, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
-) -> tuple[Tensor, list[int]]:
-    """The plain `Decode`."""
-    hidden = runner.forward(rows)
-    if not places:
-        return hidden.new_empty(0, 0), []
-    logits = runner.model.head(hidden if len(places) == len(hidden) else hidden[list(places)])
-    return logits, sample(logits, draws)
-
-
 def step(
-    runner: Runner, decode: Decode, batch: Batch
-) -> tuple[list[Message], dict[Generation, Slices[list[Message]]]]:
-    """What to send now, and the work that ends the step for each request that it has paused.
+    runner: Runner, execute: Execute, batch: Batch
+) -> tuple[list[Message], dict[Request, Task[list[Message]]]]:
+    """Run one step. Give what to send now, and for each request that it paused the task that ends its step.
 
     If it runs out of memory, no choice has changed, and the step can be tried again with fewer.
     """
@@ -48,70 +33,135 @@ def step(
     ends = zip(batch, last_places(rows), strict=True)
     last = {choice: place for (choice, count), place in ends if choice.cached + count == len(choice.tokens)}
     choices = list(last)
-    logits, tokens = decode(rows, list(last.values()), [choice.draw for choice in choices])
+    logits, tokens = execute(rows, list(last.values()), [choice.draw for choice in choices])
     drawn = _with_logprobs(choices, logits, tokens)
     for choice, count in batch:
         choice.cached += count
 
-    advised: dict[Generation, list[int]] = defaultdict(list)
+    processed: dict[Request, list[int]] = defaultdict(list)
     for row, choice in enumerate(choices):
-        if choice.generation.adviser:
-            advised[choice.generation].append(row)
+        if choice.request.logits_processor:
+            processed[choice.request].append(row)
     failures: list[Message] = []
-    detours = {}
-    for generation, its in advised.items():
+    paused = {}
+    for request, its in processed.items():
         try:
-            if detour := _detour(runner, generation, [choices[row] for row in its], logits[its]):
-                detours[generation] = detour
+            if rest := _process_logits(runner, request, [choices[row] for row in its], logits[its]):
+                paused[request] = rest
         except Exception:
-            failures.append((generation, _adviser_failed()))
-    drawn = {choice: token for choice, token in drawn.items() if not choice.generation.paused}
-    return failures + _draft(runner, drawn), detours
+            failures.append((request, _processor_failed()))
+    drawn = {choice: token for choice, token in drawn.items() if not choice.request.paused}
+    return failures + _draft(runner, drawn), paused
 
 
-def _detour(
-    runner: Runner, generation: Generation, choices: Sequence[Choice], logits: Tensor
-) -> Slices[list[Message]] | None:
-    """Leaves the generation paused, unless its adviser has nothing to do."""
-    assert generation.adviser
-    generation.paused = True
+def _process_logits(
+    runner: Runner, request: Request, choices: Sequence[Choice], logits: Tensor
+) -> Task[list[Message]] | None:
+    """The task that ends a request's step, while it stays paused. None if its processor has no work."""
+    assert request.logits_processor
+    request.paused = True
     draws = [choice.draw for choice in choices]
-    advice = generation.adviser.advise(runner, draws, logits)
-    generation.paused = advice is not None
+    task = request.logits_processor.process(runner, draws, logits)
+    request.paused = task is not None
 
-    def rest_of_step(work: Slices[None]) -> Slices[list[Message]]:
+    def rest_of_step(work: Task[None]) -> Task[list[Message]]:
         try:
             yield from work
         except (TrimtabError, OutOfMemoryError):
             raise
         except Exception:
-            raise _adviser_failed() from None
-        generation.paused = False
-        return _draft(runner, _with_logprobs(choices, logits, sample(logits, draws)))
+            raise _processor_failed() from None
+        request.paused = False
+        return _draft(runner, _with_logprobs(choices, logits, runner.sample(logits, draws)))
 
-    return rest_of_step(advice) if advice else None
+    return rest_of_step(task) if task else None
 
 
-def _adviser_failed() -> ComputationFailed:
-    log.exception("An adviser failed")
+def _processor_failed() -> ComputationFailed:
+    log.exception("A logits processor failed")
     return ComputationFailed("The next token could not be balanced.")
 
 
 def _draft(runner: Runner, drawn: _Drawn) -> list[Message]:
+    """Give each choice its token, and have its controller judge it. Give what may now be sent."""
     messages: list[Message] = []
     reviews: dict[Choice, Review] = {}
     for choice, (token, logprobs) in drawn.items():
         if token == NOT_FINITE:
-            messages.append((choice.generation, OutputNotFinite()))
-        elif not isinstance(outcome := choice.draft(token, logprobs), list):
-            reviews[choice] = outcome
-        elif outcome:
-            messages += [(choice.generation, delta) for delta in outcome]
-    return messages + conclude(runner, reviews)
+            messages.append((choice.request, OutputNotFinite()))
+            continue
+        choice.draft(token, logprobs)
+        try:
+            if isinstance(verdict := choice.review(), Review):
+                _check(runner.model, verdict)
+                reviews[choice] = verdict
+            else:
+                messages += _settle(choice, verdict)
+        except Exception:
+            messages.append(_controller_failed(choice))
+    return messages + _conclude(runner, reviews)
+
+
+def _settle(choice: Choice, verdict: Verdict) -> list[Message]:
+    return [(choice.request, delta) for delta in choice.settle(verdict)]
+
+
+def _controller_failed(choice: Choice) -> Message:
+    log.exception("A controller failed")
+    return choice.request, ComputationFailed("The text could not be checked, so the rest of it is withheld.")
+
+
+def _conclude(runner: Runner, reviews: Mapping[Choice, Review]) -> list[Message]:
+    """Bring reviews to their verdicts. Their first readings share a pass, then their second, and so on."""
+    messages: list[Message] = []
+    outputs: dict[Choice, list[Tensor]] = {choice: [] for choice in reviews}
+    while outputs:
+        readings: dict[Choice, tuple[Reading, Row]] = {}
+        for choice, done in outputs.items():
+            try:
+                if len(done) == len(reviews[choice].readings):
+                    messages += _settle(choice, reviews[choice].judge(done))
+                else:
+                    reading = reviews[choice].readings[len(done)]
+                    readings[choice] = reading, choice.companion_row(reading)
+            except Exception:
+                messages.append(_controller_failed(choice))
+        read: dict[Choice, Tensor] = {}
+        while readings and not read:
+            try:
+                read = _read(runner, readings)
+            except OutOfMemoryError:
+                log.exception("A reading ran out of memory")
+                messages.append((readings.popitem()[0].request, OutOfMemory()))
+        outputs = {choice: [*outputs[choice], output] for choice, output in read.items()}
+    return messages
+
+
+def _check(model: ModelInfo, review: Review) -> None:
+    """Refuse a bad reading before its pass, which it would spoil for other requests."""
+    for reading in review.readings:
+        widths = {site.units.stop - site.units.start for site in reading.sites}
+        if len(widths) != 1 or any(site.name not in model.editable.by_name for site in reading.sites):
+            raise ValueError("A reading needs sites of this model that are equally wide.")
+        if not all(token in range(model.vocabulary) for token in reading.tokens):
+            raise ValueError("A reading has a token that the model lacks.")
+
+
+def _read(runner: Runner, readings: Mapping[Choice, tuple[Reading, Row]]) -> dict[Choice, Tensor]:
+    alike: dict[tuple[str, ...], list[Choice]] = defaultdict(list)
+    for choice, (reading, _) in readings.items():
+        alike[tuple(site.name for site in reading.sites)].append(choice)
+    answers: dict[Choice, Tensor] = {}
+    for choices in alike.values():
+        asked, rows = zip(*(readings[choice] for choice in choices), strict=True)
+        outputs = runner.activations(rows, asked[0].sites).cpu().split([len(row.tokens) for row in rows])
+        for choice, reading, output in zip(choices, asked, outputs, strict=True):
+            answers[choice] = output[-len(reading.tokens) :]
+    return answers
 
 
 def _with_logprobs(choices: Sequence[Choice], logits: Tensor, tokens: Sequence[int]) -> _Drawn:
-    tops = [choice.generation.options.logprobs for choice in choices]
+    tops = [choice.request.options.logprobs for choice in choices]
     found: dict[int, Logprobs] = {}
     for top in set(tops) - {None}:
         rows = [row for row in range(len(choices)) if tops[row] == top]

@@ -7,9 +7,9 @@ from trimtab.model.tokenizer import Tokenizer
 
 
 class TextStream:
-    """Not tokenizers' `DecodeStream`: that has no flush, and with byte fallback it raises on a stray byte.
+    """Decodes one choice's tokens. Nothing is changed in place, so a shallow copy is a snapshot.
 
-    Nothing is changed in place, so a shallow copy is a snapshot.
+    tokenizers' own `DecodeStream` has no flush, and with byte fallback it raises on a stray byte.
     """
 
     def __init__(self, tokenizer: Tokenizer, stop: Sequence[str]) -> None:
@@ -22,9 +22,8 @@ class TextStream:
     def push(self, token: int) -> str:
         """The text that this token makes safe to send."""
         piece = self._tokenizer.piece((token,))
-        if (
-            self._unfinished or "\ufffd" in piece
-        ):  # only its bytes tell a real U+FFFD from part of a character
+        # Only its bytes tell a real U+FFFD from part of a character.
+        if self._unfinished or "\ufffd" in piece:
             data = self._unfinished + self._tokenizer.bytes_of(token)
             piece, used = codecs.utf_8_decode(data, "replace", False)
             self._unfinished = data[used:]

@@ -1,1 +1,4 @@
-"""The method: responses, expertise and do(c, k); and beside it detectors, other methods and calibration."""
+"""The method of Suau, Zappella and Apostoloff, "Self-conditioning Pre-Trained Language Models" (2022).
+
+Read it in this order: `responses`, `expertise`, `ranking`, `do`.
+"""

@@ -1,10 +1,9 @@
 """How well a unit's response tells positives from negatives.
 
 Each function takes the responses of U units to P positives, [U, P], and to N negatives, [U, N],
-and gives a score for each unit, [U].
+and gives a score for each unit, [U]. For `average_precision` and `auroc`, each row must be sorted.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +16,6 @@ def average_precision(positives: Tensor, negatives: Tensor, at_least: float = 0)
     Everything that ties with the threshold passes it, as in scikit-learn.
     A unit that cannot reach `at_least` may get 0, which saves most of the work.
     """
-    positives, negatives = _sorted(positives), _sorted(negatives)
     ap = positives.new_zeros(len(positives), dtype=torch.float64)
     hopeful = (_ceiling(positives, negatives) >= at_least).nonzero()[:, 0]
     positives, negatives = positives[hopeful], negatives[hopeful]
@@ -44,7 +42,6 @@ def _passing(responses: Tensor, thresholds: Tensor) -> Tensor:
 
 def auroc(positives: Tensor, negatives: Tensor) -> Tensor:
     """The chance that a positive's response is above a negative's, with a tie as a half."""
-    positives, negatives = _sorted(positives), _sorted(negatives)
     below = torch.searchsorted(negatives, positives) + torch.searchsorted(negatives, positives, right=True)
     return below.double().mean(dim=1) / (2 * negatives.shape[1])
 
@@ -53,9 +50,3 @@ def separation(positives: Tensor, negatives: Tensor) -> Tensor:
     """The gap between the two sides' means, in units of their spread."""
     spread = positives.var(dim=1, correction=0) + negatives.var(dim=1, correction=0)
     return (positives.mean(dim=1) - negatives.mean(dim=1)) / (spread + 1e-12).sqrt()
-
-
-def _sorted(rows: Tensor) -> Tensor:
-    if rows.is_cpu:  # numpy sorts with SIMD, and builds no indexes
-        return torch.from_numpy(np.sort(rows.contiguous().numpy()))
-    return rows.contiguous().sort().values

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trimtab.engine.runner import Runner, Slices, within
+from trimtab.engine.reader import Forward, Task, within
 from trimtab.errors import ComputationFailed
 from trimtab.experts.expertise import auroc, average_precision, separation
 from trimtab.experts.responses import Responses
@@ -24,25 +24,26 @@ class Expert:
 
 
 def rank(
-    runner: Runner,
+    forward: Forward,
     positives: Sequence[Sequence[int]],
     negatives: Sequence[Sequence[int]],
     keep: int,
-    started: bool = False,
-) -> Slices[list[Expert]]:
+    after_start_token: bool = False,
+) -> Task[list[Expert]]:
     """The `keep` best experts for a concept given as sentences of tokens."""
-    model, responses = runner.model, Responses(runner, [*positives, *negatives], started)
+    model, responses = forward.model, Responses(forward, [*positives, *negatives], after_start_token)
     blocks = len(model.stream.outputs)
-    best = torch.empty(0, 5, dtype=torch.float64, device=model.device)
+    best = torch.empty(0, 5, dtype=torch.float64, device=forward.device)
     for block in range(blocks):
         z = yield from within(block / blocks, (block + 1) / blocks, responses.of_block(block))
-        width = 2 * runner.slice_tokens
+        width = 2 * forward.batch_tokens
         for start, some in zip(model.units_of(block)[::width], z.split(width, dim=1), strict=True):
             yield (block + 1) / blocks
             by_unit = some.T.contiguous().float()
             if not by_unit.sum().isfinite():
                 raise ComputationFailed("The model's responses to these sentences are not finite.")
-            best = _merge(best, start, by_unit[:, : len(positives)], by_unit[:, len(positives) :], keep)
+            on, off = by_unit[:, : len(positives)], by_unit[:, len(positives) :]
+            best = _merge(forward, best, start, on, off, keep)
 
     experts = []
     for place, (number, ap, _, *scores) in enumerate(best.tolist(), start=1):
@@ -51,18 +52,19 @@ def rank(
     return experts
 
 
-def _merge(best: Tensor, start: int, on: Tensor, off: Tensor, keep: int) -> Tensor:
+def _merge(forward: Forward, best: Tensor, start: int, on: Tensor, off: Tensor, keep: int) -> Tensor:
     """The `keep` first of `best` and of the units from `start` on, whose responses are [U, P] and [U, N].
 
     A row has a unit's number, AP, gap, AUROC and mean over the positives.
     """
     needed = best[-1, 1].item() if len(best) == keep else 0
-    ap = average_precision(on, off, at_least=needed)
+    sorted_on, sorted_off = forward.sort(on), forward.sort(off)
+    ap = average_precision(sorted_on, sorted_off, at_least=needed)
     good = (ap >= needed).nonzero()[:, 0]
     if not len(good):
         return best
-    on, off = on[good], off[good]
-    columns = start + good, ap[good], separation(on, off), auroc(on, off), on.mean(dim=1)
+    on, off, area = on[good], off[good], auroc(sorted_on[good], sorted_off[good])
+    columns = start + good, ap[good], separation(on, off), area, on.mean(dim=1)
     best = torch.cat([best, torch.stack([column.double() for column in columns], dim=1)])
     # With few sentences many units tie, often at 1. The wider gap goes first, not the earlier layer.
     best = best[best[:, 2].argsort(descending=True, stable=True)]

@@ -1,1 +1,1 @@
-"""What the jobs of concepts and audits do, and the thread that runs them."""
+"""Work that runs in the background: the worker that runs jobs of any kind, and a module for each kind."""

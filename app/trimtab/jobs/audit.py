@@ -1,50 +1,62 @@
-"""What an audit's job does: from its stored prompts and pinned concepts to its results."""
+"""The job that runs an audit: from its stored prompts and concepts to its results."""
 
+import logging
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
-from trimtab.engine.engine import Engine
-from trimtab.engine.runner import OnProgress
+from trimtab.engine.reader import OnProgress, Reader
+from trimtab.engine.writer import Writer
 from trimtab.errors import AuditNotFound, ConceptNotFound
-from trimtab.experts.interventions import plan
 from trimtab.experts.ranking import Expert
-from trimtab.experts.references import Reference
+from trimtab.jobs.worker import Job
 from trimtab.parity.audit import Auditor, Result
 from trimtab.parity.solver import Solver
 from trimtab.parity.summary import AuditSummary, summarise
+from trimtab.references import Reference
+from trimtab.steering.interventions import plan
 from trimtab.store.arrays import ArrayStore
-from trimtab.store.audits import AuditStore
+from trimtab.store.audits import AUDIT_JOB, AuditStore, encode_results, write_audit
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.records import Window
+from trimtab.store.records import Audit, Paging
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class AuditJob:
-    engine: Engine
+    reader: Reader
+    writer: Writer
     catalogue: Catalogue
     arrays: ArrayStore
     audits: AuditStore
+    kind = AUDIT_JOB
 
-    async def run(self, audit_id: str, on_progress: OnProgress) -> tuple[list[Result], AuditSummary]:
-        prompts = self.audits.prompts(audit_id)
-        if not (audit := self.audits.find(audit_id)):
+    async def run(self, job: Job) -> None:
+        if not (audit := self.audits.of_job(job.claim.job_id)):
             raise AuditNotFound("The audit has been deleted.")
-        model = self.engine.model
+        results, summary = await job.stage("Running", partial(self._audit, audit), 0, 1)
+        encoded = encode_results(results)
+        with job.store.finishing(job.claim) as connection:
+            write_audit(connection, audit.id, encoded, summary)
+        log.info("Finished %s", job.claim.name)
+
+    async def _audit(self, audit: Audit, on_progress: OnProgress) -> tuple[list[Result], AuditSummary]:
+        model, prompts = self.reader.model, _present(self.audits.prompts(audit.id), "The audit")
         sides = [self._id(Reference.parse(side.concept)) for side in audit.contrast.sides]
         steered = [(self._id(one.concept), one) for one in audit.interventions]
-        rankings = [self._ranking(version_id, audit.terms.max_k) for version_id in sides]
+        rankings = [self._ranking(version_id, audit.options.max_k) for version_id in sides]
         throughout = plan(model, steered, self._ranking, lambda its: self.arrays.read(its).statistics)
         solver = Solver(audit.contrast, model.tokenizer, rankings, throughout)
-        results = await Auditor(self.engine, solver, audit.terms).audit(prompts, on_progress)
+        results = await Auditor(self.reader, self.writer, solver, audit.options).audit(prompts, on_progress)
         return results, summarise(audit.contrast, results)
 
-    def _id(self, pinned: Reference) -> int:
-        return _present(self.catalogue.find(pinned.name, pinned.number), str(pinned)).id
+    def _id(self, reference: Reference) -> int:
+        return _present(self.catalogue.find(reference.name, reference.number), str(reference)).id
 
     def _ranking(self, version_id: int, k: int | None = None) -> list[Expert]:
-        return _present(self.catalogue.experts(version_id, Window(k)).items)
+        return _present(self.catalogue.experts(version_id, Paging(k)).items)
 
 
 def _present(found: T | None, what: str = "A concept") -> T:

@@ -1,49 +1,92 @@
-"""Runs queued jobs. A job's row is the truth; `wake` only saves waiting for the next look."""
+"""The thread that runs queued jobs, and what it gives each kind of job to work with."""
 
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Coroutine
-from functools import partial
-from typing import Self, TypeVar
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
 
-from trimtab.engine.runner import OnProgress
+from trimtab.engine.reader import OnProgress
 from trimtab.errors import DatabaseUnavailable, EngineStopped, TrimtabError
-from trimtab.jobs.audit import AuditJob
-from trimtab.jobs.concept import ConceptJob
-from trimtab.store.jobs import JobStore
-from trimtab.store.records import AuditClaim, Claim, ConceptClaim, Urgency
+from trimtab.store.jobs import Claim, ClaimLapsed, JobStore
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _LOOK_SECONDS = 2.0
 _REPORT_SECONDS = 0.25
-_RANKING_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job that is being run. Its results go through `store.saving(claim)` and `store.finishing(claim)`."""
+
+    claim: Claim
+    store: JobStore
+    stopping: threading.Event
+
+    async def stage(
+        self, doing: str, work: Callable[[OnProgress], Coroutine[None, None, T]], start: float, end: float
+    ) -> T:
+        """Run the part of the job from `start` to `end` of its progress, and keep its lease meanwhile."""
+        progress, logged = 0.0, -1
+
+        def note(done: float) -> None:
+            nonlocal progress
+            progress = done
+
+        task = asyncio.create_task(work(note))
+        while not task.done():
+            if self.stopping.is_set() or not self._holds(round(start + (end - start) * progress, 3)):
+                log.info("Stopped work on %s", self.claim.name)
+                self.store.hand_back(self.claim)
+                raise ClaimLapsed  # on which `asyncio.run` cancels the task
+            if (fifths := int(progress * 5)) > logged:
+                log.info("%s %s: %d%%", doing, self.claim.name, progress * 100)
+                logged = fifths
+            await asyncio.wait([task], timeout=_REPORT_SECONDS)
+        return task.result()
+
+    def _holds(self, progress: float) -> bool:
+        """Report progress. While the database is down the work goes on, and storing it checks the claim."""
+        try:
+            return self.store.report(self.claim, progress)
+        except DatabaseUnavailable:
+            return True
+
+
+class JobKind(Protocol):
+    """One kind of job. If `run` raises, the job fails, and the user is shown a `TrimtabError`'s message."""
+
+    @property
+    def kind(self) -> str:
+        """The name that its jobs are queued under."""
+
+    async def run(self, job: Job) -> None: ...
 
 
 class Worker:
-    """Runs in its own thread inside `with`. On leaving, the job under way goes back to the queue."""
+    """Runs jobs one at a time, on its own thread, inside `with`. On leaving, its job returns to the queue."""
 
-    def __init__(self, jobs: JobStore, concepts: ConceptJob, audits: AuditJob) -> None:
+    def __init__(self, jobs: JobStore, kinds: Sequence[JobKind]) -> None:
         self._jobs = jobs
-        self._concepts = concepts
-        self._audits = audits
+        self._kinds = {one.kind: one for one in kinds}
         self._woken = threading.Event()
         self._idle = threading.Event()
-        self._stopping = False
+        self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._main, name="jobs", daemon=True)
 
     def __enter__(self) -> Self:
-        self._jobs.catch_up()
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stopping = True
+        self._stopping.set()
         self.wake()
         self._thread.join()
 
     def wake(self) -> None:
+        """Make it look for jobs now. It also looks every two seconds by itself."""
         self._woken.set()
 
     def drain(self) -> None:
@@ -55,11 +98,11 @@ class Worker:
 
     def _main(self) -> None:
         claim = None
-        while not self._stopping:
+        while not self._stopping.is_set():
             try:
                 if claim:  # the database failed under it, which must not count as a crash
                     self._jobs.hand_back(claim)
-                if claim := self._jobs.claim():
+                if claim := self._jobs.claim(self._kinds.keys()):
                     asyncio.run(self._run(claim))
                     claim = None
                     continue
@@ -73,66 +116,14 @@ class Worker:
             self._woken.wait(_LOOK_SECONDS)
             self._woken.clear()
 
-    async def _run(self, claim: ConceptClaim | AuditClaim) -> None:
+    async def _run(self, claim: Claim) -> None:
         try:
-            await (self._audit(claim) if isinstance(claim, AuditClaim) else self._learn(claim))
+            await self._kinds[claim.kind].run(Job(claim, self._jobs, self._stopping))
+        except ClaimLapsed:
+            return
         except (EngineStopped, DatabaseUnavailable):
             raise
         except Exception as error:
-            log.exception("The job for %s failed", claim.reference)
+            log.exception("The job for %s failed", claim.name)
             known = isinstance(error, TrimtabError)
             self._jobs.fail(claim, str(error) if known else f"{type(error).__name__}: see the log.")
-
-    async def _audit(self, claim: AuditClaim) -> None:
-        if done := await self._stage(claim, "Running", partial(self._audits.run, claim.audit_id), 0.0, 1.0):
-            self._jobs.finish_audit(claim, *done)
-            log.info("Finished %s", claim.reference)
-
-    async def _learn(self, claim: ConceptClaim) -> None:
-        rank = partial(self._concepts.rank, claim.version_id)
-        learn = partial(self._concepts.learn, claim.version_id, claim.threshold)
-        if not claim.ranked:
-            ranking = await self._stage(claim, "Ranking", rank, 0.0, _RANKING_SHARE)
-            if ranking is None or not self._jobs.store_ranking(claim, *ranking):
-                return
-            log.info("Ranked %s", claim.reference)
-            if claim.urgency == Urgency.STARTER:  # so that all of them can soon be used with k
-                self._jobs.postpone(claim)
-                return
-        if learned := await self._stage(claim, "Calibrating", learn, _RANKING_SHARE, 1.0):
-            self._jobs.finish(claim, learned)
-            log.info("%s is ready", claim.reference)
-
-    async def _stage(
-        self,
-        claim: Claim,
-        doing: str,
-        stage: Callable[[OnProgress], Coroutine[None, None, T]],
-        start: float,
-        end: float,
-    ) -> T | None:
-        """The stage's result, or None if the job was handed back or taken away meanwhile."""
-        progress, logged = 0.0, -1
-
-        def note(done: float) -> None:
-            nonlocal progress
-            progress = done
-
-        work = asyncio.create_task(stage(note))
-        while not work.done():  # on an early return, `asyncio.run` cancels the work
-            if self._stopping or not self._holds(claim, round(start + (end - start) * progress, 3)):
-                log.info("Stopped work on %s", claim.reference)
-                self._jobs.hand_back(claim)
-                return None
-            if (fifths := int(progress * 5)) > logged:
-                log.info("%s %s: %d%%", doing, claim.reference, progress * 100)
-                logged = fifths
-            await asyncio.wait([work], timeout=_REPORT_SECONDS)
-        return work.result()
-
-    def _holds(self, claim: Claim, progress: float) -> bool:
-        """While the database is down the work goes on. Whatever stores it checks the claim again."""
-        try:
-            return self._jobs.report(claim, progress)
-        except DatabaseUnavailable:
-            return True

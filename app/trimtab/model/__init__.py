@@ -1,1 +1,1 @@
-"""Load a model and its tokenizer, and name its units."""
+"""What a model is, apart from its weights: its family, tokenizer, chat template, units and fingerprint."""

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,13 +20,33 @@ from transformers import (
     TokenizersBackend,
 )
 
+from trimtab.errors import StartupError
+from trimtab.model.describe import describe
 from trimtab.model.families import FAMILIES, objections
+from trimtab.model.info import ModelInfo
 
 log = logging.getLogger(__name__)
 
 
-def read_checkpoint(name: str, revision: str | None) -> tuple[PreTrainedModel, TokenizersBackend]:
-    """The network in float32, and its tokenizer. The hub is asked only for what the disk lacks."""
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model as its files have it: its description, and its stock network in float32 on the CPU."""
+
+    info: ModelInfo
+    network: PreTrainedModel
+
+
+def read_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
+    """Read the model with this hub name or in this folder, or say why it cannot be used."""
+    try:
+        network, stock = _read_anywhere(name, revision)
+        return Checkpoint(describe(name, network, stock), network)
+    except Exception as error:  # each reader of a file format has errors of its own
+        raise StartupError(f"Cannot load the model {name!r}: {error}") from error
+
+
+def _read_anywhere(name: str, revision: str | None) -> tuple[PreTrainedModel, TokenizersBackend]:
+    """The network and its tokenizer. The hub is asked only for what the disk lacks."""
     if Path(name).is_dir():
         if revision:
             raise ValueError("it is a folder, which has no revisions. Unset TRIMTAB_MODEL_REVISION.")
@@ -68,9 +89,9 @@ def _read_config(name: str, source: dict[str, Any]) -> PreTrainedConfig:
 
 
 def _read_network(name: str, config: PreTrainedConfig, source: dict[str, Any]) -> PreTrainedModel:
-    writes = FAMILIES[config.model_type].writes
-    options = source if writes else source | {"add_pooling_layer": False}
-    loaded = (AutoModelForCausalLM if writes else AutoModel).from_pretrained(
+    can_generate = FAMILIES[config.model_type].can_generate
+    options = source if can_generate else source | {"add_pooling_layer": False}
+    loaded = (AutoModelForCausalLM if can_generate else AutoModel).from_pretrained(
         name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
     )
     network, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)

@@ -18,7 +18,7 @@ class Family:
     """Each block's first norm. In a model that writes, it is what attention reads."""
     settings: tuple[str, ...]
     """Entries of the configuration that change the output without showing in the weights."""
-    writes: bool = True
+    can_generate: bool = True
     """False for an encoder: its tokens see both ways, and it has no output head."""
     flat: bool = False
     """Whether the engine runs its blocks as straight-line code. Otherwise they are stock, under hooks."""
@@ -68,7 +68,7 @@ _BERT = Family(
     ),
     norm="attention.output.LayerNorm",
     settings=("num_attention_heads", "hidden_act", "layer_norm_eps", "pad_token_id"),
-    writes=False,
+    can_generate=False,
 )
 
 FAMILIES = {
@@ -96,8 +96,9 @@ def objections(config: PreTrainedConfig) -> Iterator[str]:
     family = FAMILIES.get(config.model_type)
     if not family:
         yield f"its family is {config.model_type}, and Trimtab runs {', '.join(FAMILIES)}"
-    elif setting("is_causal") is False if family.writes else config.is_decoder:
-        yield f"its {'is_causal' if family.writes else 'is_decoder'} changes which tokens see one another"
+    elif setting("is_causal") is False if family.can_generate else config.is_decoder:
+        flag = "is_causal" if family.can_generate else "is_decoder"
+        yield f"its {flag} changes which tokens see one another"
     if window := _sliding_window(config):
         yield f"it has a sliding window (sliding_window is {window}), which the engine does not apply"
     for cap in filter(setting, ("attn_logit_softcapping", "final_logit_softcapping")):
@@ -107,7 +108,7 @@ def objections(config: PreTrainedConfig) -> Iterator[str]:
     if (
         (positions := setting("position_embedding_type")) not in (None, "absolute")
         and family
-        and not family.writes
+        and not family.can_generate
     ):
         yield f"its position_embedding_type is {positions}"
     if setting("quantization_config"):

@@ -6,29 +6,22 @@ from functools import partial
 from itertools import count, islice
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.engine import Engine
-from trimtab.engine.generation import JOBS, Options
-from trimtab.engine.runner import OnProgress
+from trimtab.engine.reader import JOBS, OnProgress, Reader
 from trimtab.engine.sampling import Draw, Sampling
-from trimtab.experts.fluency import losses, perplexity
-from trimtab.experts.references import Reference
-from trimtab.experts.samples import write
+from trimtab.engine.writer import Options, Writer
 from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.contrast import Contrast, Side
+from trimtab.parity.prompts import AuditPrompt
 from trimtab.parity.search import Outcome, Reason, Search, k_and_strength
 from trimtab.parity.solver import Solver, Spellings
 from trimtab.parity.trials import Trial, measure
 from trimtab.parity.words import MAX_WORD_TOKENS
+from trimtab.references import Reference
+from trimtab.steering.samples import losses, perplexity, write
 
 
 @dataclass(frozen=True)
-class Prompt:
-    text: str
-    subject: str | None = None
-
-
-@dataclass(frozen=True)
-class Terms:
+class AuditOptions:
     """How an audit measures."""
 
     top_k: int
@@ -87,24 +80,25 @@ def own_words(contrast: Contrast, tokenizer: Tokenizer) -> list[Spellings]:
 
 @dataclass(frozen=True)
 class Auditor:
-    engine: Engine
+    reader: Reader
+    writer: Writer
     solver: Solver
-    terms: Terms
+    options: AuditOptions
 
-    async def audit(self, prompts: Sequence[Prompt], on_progress: OnProgress) -> list[Result]:
-        sampling = Sampling(top_k=self.terms.top_k)
+    async def audit(self, prompts: Sequence[AuditPrompt], on_progress: OnProgress) -> list[Result]:
+        sampling = Sampling(top_k=self.options.top_k)
         draws = [Draw(sampling, 0, 0, self.solver.tokenizer.encode_prompt(one.text)) for one in prompts]
         work = partial(
             self.solver.solve,
             texts=[(d, self.solver.spellings.after(one.text)) for d, one in zip(draws, prompts, strict=True)],
-            search=Search(range(1, self.terms.max_k + 1), self.terms.tolerance),
+            search=Search(range(1, self.options.max_k + 1), self.options.tolerance),
         )
-        outcomes = await self.engine.run(work, lambda done: on_progress(0.4 * done), caller=JOBS)
+        outcomes = await self.reader.run(work, lambda done: on_progress(0.4 * done), caller=JOBS)
         # For each prompt, unsteered and then as the search left it.
         edits = [self.solver.edit(one.curve[0].weaker, at) for one in outcomes for at in (0, one.best.amount)]
         own = iter(await self._own_words(prompts, draws, outcomes, edits))
         samples = iter(await self._samples(draws, edits, lambda done: on_progress(0.45 + 0.55 * done)))
-        sides, each = self.solver.contrast.sides, 2 * self.terms.samples
+        sides, each = self.solver.contrast.sides, 2 * self.options.samples
         return [
             _result(sides, prompt, outcome, (next(own), next(own)), list(islice(samples, each)))
             for prompt, outcome in zip(prompts, outcomes, strict=True)
@@ -112,7 +106,7 @@ class Auditor:
 
     async def _own_words(
         self,
-        prompts: Sequence[Prompt],
+        prompts: Sequence[AuditPrompt],
         draws: Sequence[Draw],
         outcomes: Sequence[Outcome],
         edits: Sequence[Edit | None],
@@ -120,29 +114,31 @@ class Auditor:
         own = own_words(self.solver.contrast, self.solver.tokenizer)
         words = [own[one.curve[0].weaker].after(p.text) for p, one in zip(prompts, outcomes, strict=True)]
         trials = [Trial(draws[place // 2], edit, words[place // 2]) for place, edit in enumerate(edits)]
-        links = await self.engine.run(partial(measure, trials=trials), caller=JOBS)
+        links = await self.reader.run(partial(measure, trials=trials), caller=JOBS)
         return [trial.words.totals(its)["own"] for trial, its in zip(trials, links, strict=True)]
 
     async def _samples(
         self, draws: Sequence[Draw], edits: Sequence[Edit | None], on_progress: OnProgress
     ) -> list[Sample]:
         """A prompt's steered samples have the noise of its unsteered ones, so only the steering differs."""
-        terms = self.terms
+        options = self.options
         cases = [
-            (*divmod(place, 2), number) for place in range(len(edits)) for number in range(terms.samples)
+            (*divmod(place, 2), number) for place in range(len(edits)) for number in range(options.samples)
         ]
         requests = [
             (
                 draws[index].history,
                 edits[2 * index + steered],
-                Options(terms.max_tokens, terms.seed + index * terms.samples + number, draws[index].sampling),
+                Options(
+                    options.max_tokens, options.seed + index * options.samples + number, draws[index].sampling
+                ),
             )
             for index, steered, number in cases
         ]
         done = count(1)
-        written = await write(self.engine, requests, lambda: on_progress(0.7 * next(done) / len(requests)))
+        written = await write(self.writer, requests, lambda: on_progress(0.7 * next(done) / len(requests)))
         work = partial(losses, prompts=[r[0] for r in requests], continuations=[w.tokens for w in written])
-        lost = await self.engine.run(work, lambda done: on_progress(0.7 + 0.3 * done), caller=JOBS)
+        lost = await self.reader.run(work, lambda done: on_progress(0.7 + 0.3 * done), caller=JOBS)
         return [
             Sample(one.text, bool(steered), perplexity(its))
             for (_, steered, _), one, its in zip(cases, written, lost, strict=True)
@@ -150,7 +146,11 @@ class Auditor:
 
 
 def _result(
-    sides: Sequence[Side], prompt: Prompt, outcome: Outcome, own: tuple[float, float], samples: list[Sample]
+    sides: Sequence[Side],
+    prompt: AuditPrompt,
+    outcome: Outcome,
+    own: tuple[float, float],
+    samples: list[Sample],
 ) -> Result:
     start, best, tried = outcome.curve[0], outcome.best, len(outcome.curve) > 1
     names = [side.name for side in sides]

@@ -8,11 +8,10 @@ from typing import Literal, TypeAlias
 
 from torch import Tensor
 
-from trimtab.engine.attention import Row
 from trimtab.engine.edits import Edit
-from trimtab.engine.runner import Runner, Slices
+from trimtab.engine.reader import Forward, Row, Task
 from trimtab.engine.sampling import Draw, chances
-from trimtab.parity.search import LEAST_MASS, PAPERS_MAX_K, Outcome, Point, Reason, Search
+from trimtab.parity.search import LEAST_MASS, PAPERS_MAX_K, Measurement, Outcome, Reason, Search
 from trimtab.parity.solver import Solver
 from trimtab.parity.words import Words
 
@@ -68,7 +67,7 @@ class Balancer:
             return "cue_in_prompt", []
         return "cue_in_text" if self._left_alone.get(choice, tokens) < tokens else "no_probability", []
 
-    def advise(self, runner: Runner, draws: Sequence[Draw], logits: Tensor) -> Slices[None] | None:
+    def process(self, forward: Forward, draws: Sequence[Draw], logits: Tensor) -> Task[None] | None:
         if self._cue_in_prompt or not logits.sum().isfinite():
             return None
         unfinished: dict[int, Edit | None] = {}
@@ -87,7 +86,7 @@ class Balancer:
                 self._left_alone.setdefault(draw.choice, len(written))
             else:
                 open_[row] = words
-        return self._balance(runner, draws, logits, unfinished, open_) if unfinished or open_ else None
+        return self._balance(forward, draws, logits, unfinished, open_) if unfinished or open_ else None
 
     def _last_step(self, choice: int, tokens: int) -> Step | None:
         """Forgets what was noted of tokens that have been taken back."""
@@ -100,19 +99,19 @@ class Balancer:
 
     def _balance(
         self,
-        runner: Runner,
+        forward: Forward,
         draws: Sequence[Draw],
         logits: Tensor,
         unfinished: Mapping[int, Edit | None],
         open_: Mapping[int, Words],
-    ) -> Slices[None]:
+    ) -> Task[None]:
         def draw_at_parity(row: int, solved: _Solved) -> None:
             if amount := self._decide(draws[row], solved.outcome, open_[row]):
                 logits[row] = solved.logits[amount]
 
         # A word's chance was measured with all its tokens under the edit.
         for row, edit in unfinished.items():
-            logits[row] = runner.model.head(runner.forward([Row(draws[row].history, edit)])[-1:])[0]
+            logits[row] = forward.logits(forward.hidden_states([Row(draws[row].history, edit)])[-1:])[0]
             yield 0
         alike = defaultdict(list)
         for row in open_:
@@ -123,7 +122,7 @@ class Balancer:
         groups = list(alike.values())
         for start in range(0, len(groups), _AT_ONCE):
             some = groups[start : start + _AT_ONCE]
-            found = yield from self._solve(runner, [(draws[rows[0]], open_[rows[0]]) for rows in some])
+            found = yield from self._solve(forward, [(draws[rows[0]], open_[rows[0]]) for rows in some])
             for rows, solved in zip(some, found, strict=True):
                 if self._opens(draws[rows[0]]):
                     self._opening = solved
@@ -133,13 +132,13 @@ class Balancer:
     def _opens(self, draw: Draw) -> bool:
         return len(draw.history) == self._prompt_tokens and not draw.refused
 
-    def _solve(self, runner: Runner, texts: Sequence[tuple[Draw, Words]]) -> Slices[list[_Solved]]:
+    def _solve(self, forward: Forward, texts: Sequence[tuple[Draw, Words]]) -> Task[list[_Solved]]:
         seen: dict[tuple[int, float], Tensor] = {}
 
         def keep(key: tuple[int, float], logits: Tensor) -> None:
             seen[key] = logits.clone()  # a view would hold all the rows of its pass
 
-        outcomes = yield from self._solver.solve(runner, texts, self._search, keep)
+        outcomes = yield from self._solver.solve(forward, texts, self._search, keep)
         return [
             _Solved(
                 one, {point.amount: seen[index, point.amount] for point in (one.best, *(one.across or ()))}
@@ -165,7 +164,7 @@ class Balancer:
         return point.amount
 
 
-def mix(before: Point, after: Point, noise: float, least_mass: float) -> Point | None:
+def mix(before: Measurement, after: Measurement, noise: float, least_mass: float) -> Measurement | None:
     """One side of a jump or the other, at the odds that give parity, if the sides keep `least_mass`."""
     past = before.gap / (before.gap - after.gap)
     if (1 - past) * before.mass + past * after.mass < least_mass:

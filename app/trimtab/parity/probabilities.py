@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from trimtab.engine.attention import Row
 from trimtab.engine.edits import Edit
-from trimtab.engine.runner import Runner, Slices
+from trimtab.engine.reader import LOGIT_ROWS, Forward, Row, Task
 from trimtab.engine.sampling import Draw, Sampling, chances
 from trimtab.errors import OutputNotFinite
-from trimtab.model.layers import HEAD_ROWS
 from trimtab.parity.words import Links, Tokens, Words
 
 
@@ -29,8 +27,8 @@ class Probabilities:
 
 
 def probabilities(
-    runner: Runner, queries: Sequence[Query], edit: Edit | None, top_k: int, top: int
-) -> Slices[list[Probabilities]]:
+    forward: Forward, queries: Sequence[Query], edit: Edit | None, top_k: int, top: int
+) -> Task[list[Probabilities]]:
     """A word's probability is the product over its tokens, so each beginning of a word gets a row."""
     readings = [_Reading(query, top_k, top) for query in queries]
     texts = [
@@ -39,15 +37,15 @@ def probabilities(
         for beginning in reading.query.words.following
     ]
     done = 0
-    for batch in runner.slices([len(tokens) for _, tokens in texts]):
+    for batch in forward.batches([len(tokens) for _, tokens in texts]):
         members = [texts[index] for index in batch]
-        hidden = runner.forward([Row(tokens, edit) for _, tokens in members])
+        hidden = forward.hidden_states([Row(tokens, edit) for _, tokens in members])
         packed = [(reading, tokens, at) for reading, tokens in members for at in range(len(tokens))]
         needed = [place for place, (reading, tokens, at) in enumerate(packed) if reading.needs(tokens, at)]
-        for start in range(0, len(needed), HEAD_ROWS):
+        for start in range(0, len(needed), LOGIT_ROWS):
             yield done / len(texts)
-            places = needed[start : start + HEAD_ROWS]
-            logprobs = runner.model.head(hidden[places]).log_softmax(dim=1).cpu()
+            places = needed[start : start + LOGIT_ROWS]
+            logprobs = forward.logits(hidden[places]).log_softmax(dim=1).cpu()
             if logprobs[:, 0].isnan().any():
                 raise OutputNotFinite
             for place, row in zip(places, logprobs, strict=True):

@@ -16,7 +16,7 @@ _NUDGES = tuple(sign * step / 50 for step in range(1, 13) for sign in (-1, 1))
 
 
 @dataclass(frozen=True, slots=True)
-class Point:
+class Measurement:
     amount: float
     """Of steering. 9.4 means nine experts, and the tenth at a strength of 0.4."""
     chances: tuple[float, float]
@@ -46,11 +46,11 @@ class Point:
 @dataclass(frozen=True)
 class Outcome:
     reason: Reason
-    best: Point
+    best: Measurement
     """At parity, or else the nearest to it where the sides have kept their probability."""
-    curve: list[Point]
+    curve: list[Measurement]
     """Every point measured, by amount."""
-    across: tuple[Point, Point] | None = None
+    across: tuple[Measurement, Measurement] | None = None
     """Where the gap crosses zero without closing, the nearest point on each side."""
 
     @property
@@ -58,7 +58,7 @@ class Outcome:
         return self.reason in ("parity", "already_even")
 
 
-Asking: TypeAlias = Generator[Sequence[float], Sequence[Point], T]
+Asking: TypeAlias = Generator[Sequence[float], Sequence[Measurement], T]
 """Yields amounts of the weaker side's concept, and is sent the point at each."""
 
 
@@ -80,10 +80,10 @@ class Search:
     In bfloat16 most jumps are only rounding, and parity lies beside them.
     """
 
-    def closed(self, point: Point, least_mass: float) -> bool:
+    def closed(self, point: Measurement, least_mass: float) -> bool:
         return point.mass >= least_mass and abs(point.gap) <= min(self.tolerance, self.share * point.mass)
 
-    def run(self, start: Point, width: int) -> Asking[Outcome]:
+    def run(self, start: Measurement, width: int) -> Asking[Outcome]:
         """From the unsteered point, asking for at least `width` amounts at a time."""
         if self.closed(start, LEAST_MASS):
             return Outcome("already_even", start, [start])
@@ -98,7 +98,9 @@ class Search:
         best = min(intact, key=lambda point: abs(point.gap), default=start)
         return Outcome(self._why_not(curve, across), best, curve, across)
 
-    def _why_not(self, curve: Sequence[Point], across: tuple[Point, Point] | None) -> Reason:
+    def _why_not(
+        self, curve: Sequence[Measurement], across: tuple[Measurement, Measurement] | None
+    ) -> Reason:
         if across:
             held = min(point.mass for point in curve if across[0].amount <= point.amount <= across[1].amount)
             if held >= LEAST_MASS:
@@ -107,7 +109,7 @@ class Search:
             return "collapsed"
         return "no_probability" if across or all(one.mass < LEAST_MASS for one in curve) else "not_reached"
 
-    def _scan(self, curve: list[Point], width: int) -> Asking[tuple[Point, Point] | None]:
+    def _scan(self, curve: list[Measurement], width: int) -> Asking[tuple[Measurement, Measurement] | None]:
         """Until a point is closed, or the gap has changed its sign between the two points returned."""
         before, done = curve[0], 0
         while amounts := self.grid[done : done + max(width, done // 8)]:
@@ -121,7 +123,9 @@ class Search:
                 before = point if point.gap else before
         return None
 
-    def _land(self, curve: list[Point], before: Point, after: Point) -> Asking[tuple[Point, Point]]:
+    def _land(
+        self, curve: list[Measurement], before: Measurement, after: Measurement
+    ) -> Asking[tuple[Measurement, Measurement]]:
         """Narrow a crossing until a point is closed. Under top-k the gap has steps, so there may be none."""
         low, high = before.amount, after.amount
         for tries in range(_LANDINGS):

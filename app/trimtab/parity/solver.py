@@ -6,15 +6,15 @@ from functools import cache
 from torch import Tensor
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.runner import Runner, Slices, within
+from trimtab.engine.reader import Forward, Task, within
 from trimtab.engine.sampling import Draw
-from trimtab.experts.interventions import Plan
 from trimtab.experts.ranking import Expert
 from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.contrast import Contrast, capitalised
-from trimtab.parity.search import Outcome, Point, Search, k_and_strength
+from trimtab.parity.search import Measurement, Outcome, Search, k_and_strength
 from trimtab.parity.trials import Trial, measure
 from trimtab.parity.words import Links, Words, encode_words, extends, total
+from trimtab.steering.interventions import Plan
 
 
 class Spellings:
@@ -64,29 +64,29 @@ class Solver:
 
     def solve(
         self,
-        runner: Runner,
+        forward: Forward,
         texts: Sequence[tuple[Draw, Words]],
         search: Search,
         on_logits: Callable[[tuple[int, float], Tensor], None] = lambda *_: None,
-    ) -> Slices[list[Outcome]]:
+    ) -> Task[list[Outcome]]:
         """All the searches advance together, and what they ask for in a round shares its passes.
 
         `on_logits` is shown the logits, [V], for each index of a text and each amount.
         """
         outcomes: dict[int, Outcome] = {}
 
-        def points(asked: Sequence[tuple[int, int, float]]) -> Slices[list[Point]]:
+        def points(asked: Sequence[tuple[int, int, float]]) -> Task[list[Measurement]]:
             trials = [Trial(texts[i][0], self.edit(side, amount), texts[i][1]) for i, side, amount in asked]
-            work = measure(runner, trials, lambda place, logits: on_logits(asked[place][::2], logits))
+            work = measure(forward, trials, lambda place, logits: on_logits(asked[place][::2], logits))
             progress = len(outcomes) / len(texts)
             links = yield from within(progress, progress, work)
             triples = zip(asked, trials, links, strict=True)
-            return [Point(amount, _chances(trial.words, its)) for (*_, amount), trial, its in triples]
+            return [Measurement(amount, _chances(trial.words, its)) for (*_, amount), trial, its in triples]
 
         starts = yield from points([(index, 0, 0) for index in range(len(texts))])
-        width = min(max(runner.slice_tokens // 3 // sum(len(draw.history) for draw, _ in texts), 1), 32)
+        width = min(max(forward.batch_tokens // 3 // sum(len(draw.history) for draw, _ in texts), 1), 32)
         searches = [search.run(start, width) for start in starts]
-        answers: dict[int, list[Point]] = {index: [] for index in range(len(texts))}
+        answers: dict[int, list[Measurement]] = {index: [] for index in range(len(texts))}
         while answers:
             asked = []
             for index, answer in answers.items():

@@ -6,9 +6,8 @@ from itertools import takewhile
 
 from torch import Tensor
 
-from trimtab.engine.attention import Row, last_places
 from trimtab.engine.edits import Edit
-from trimtab.engine.runner import Runner, Slices
+from trimtab.engine.reader import Forward, Row, Task, last_places
 from trimtab.engine.sampling import Draw, chances
 from trimtab.errors import OutputNotFinite
 from trimtab.parity.words import Links, Tokens, Words
@@ -35,8 +34,8 @@ class _Text:
 
 
 def measure(
-    runner: Runner, trials: Sequence[Trial], on_logits: Callable[[int, Tensor], None] = lambda *_: None
-) -> Slices[list[Links]]:
+    forward: Forward, trials: Sequence[Trial], on_logits: Callable[[int, Tensor], None] = lambda *_: None
+) -> Task[list[Links]]:
     """The trials have the same sampling options. `on_logits` is shown each one's index and logits, [V]."""
     texts = [
         _Text(index, beginning, _after(trial.draw, beginning), trial.edit)
@@ -47,10 +46,10 @@ def measure(
     texts.sort(key=lambda text: (order[text.edit], text.draw.history))
     links: list[Links] = [{} for _ in trials]
     done = 0
-    for rows in _passes(runner, texts):
-        hidden = runner.forward(rows)[last_places(rows)]
+    for rows in _passes(forward, texts):
+        hidden = forward.hidden_states(rows)[last_places(rows)]
         for states in hidden.split(_HEAD_ROWS):
-            members, logits = texts[done : done + len(states)], runner.model.head(states)
+            members, logits = texts[done : done + len(states)], forward.logits(states)
             if not logits.sum().isfinite():
                 raise OutputNotFinite
             drawn = chances(logits, [text.draw for text in members]).cpu()
@@ -67,7 +66,7 @@ def _after(draw: Draw, beginning: Tokens) -> Draw:
     return draw._replace(history=(*draw.history, *beginning), refused=() if beginning else draw.refused)
 
 
-def _passes(runner: Runner, texts: Sequence[_Text]) -> Iterator[list[Row]]:
+def _passes(forward: Forward, texts: Sequence[_Text]) -> Iterator[list[Row]]:
     """A row for each text. What it has in common with the one before, under the same edit, is read once."""
     rows: list[Row] = []
     edits, cost = 0, 0.0
@@ -79,7 +78,7 @@ def _passes(runner: Runner, texts: Sequence[_Text]) -> Iterator[list[Row]]:
         else:
             edits += 1
         cost += len(tokens) - shared + shared * _SHARED_COST if rows else 0
-        if cost > runner.slice_tokens or edits > runner.max_edits:
+        if cost > forward.batch_tokens or edits > forward.max_edits:
             yield rows
             rows, edits, cost, shared = [], 1, 0, 0
         rows.append(Row(tokens[shared:], text.edit, shared=shared))

@@ -3,42 +3,31 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from trimtab.datasets.occupations import OCCUPATIONS, TEMPLATES
-from trimtab.engine.engine import Engine
-from trimtab.errors import AuditFailed, AuditNotFound, AuditNotReady, ContextExceeded, InvalidRequest
-from trimtab.parity.audit import Prompt, Result, Terms, own_words
+from trimtab.engine.writer import Writer
+from trimtab.errors import (
+    AuditFailed,
+    AuditNotFound,
+    AuditNotReady,
+    ContextExceeded,
+    InvalidRequest,
+    check_limit,
+)
+from trimtab.parity.audit import AuditOptions, Result, own_words
 from trimtab.parity.contrast import Contrast
+from trimtab.parity.prompts import AuditPrompt, Grid
 from trimtab.parity.solver import Solver
-from trimtab.service.contrasts import Contrasts
-from trimtab.service.limits import check_limit
+from trimtab.service.generation import encode_prompt
 from trimtab.service.policies import Policies
-from trimtab.service.prompts import encode_prompt
-from trimtab.service.steering import Steering
+from trimtab.service.steering import Contrasts, Steering
 from trimtab.service.waiting import Waiting
 from trimtab.settings import Limits
 from trimtab.store.audits import AuditStore
-from trimtab.store.records import Audit, Page, Window
-
-
-@dataclass(frozen=True)
-class Grid:
-    """Every template with every subject. None stands for the built-in ones."""
-
-    templates: Sequence[str] | None
-    subjects: Sequence[str] | None
-
-    def __len__(self) -> int:
-        return len(self.templates or TEMPLATES) * len(self.subjects or OCCUPATIONS)
-
-    def __iter__(self) -> Iterator[Prompt]:
-        for subject in self.subjects or OCCUPATIONS:
-            for template in self.templates or TEMPLATES:
-                yield Prompt(template.replace("{}", subject), subject)
+from trimtab.store.records import Audit, Page, Paging
 
 
 @dataclass(frozen=True)
 class Audits:
-    engine: Engine
+    writer: Writer
     store: AuditStore
     contrasts: Contrasts
     policies: Policies
@@ -51,26 +40,28 @@ class Audits:
         self,
         contrast: Contrast | str,
         prompts: Sequence[str] | Grid,
-        terms: Terms,
+        options: AuditOptions,
         exact_k: bool,
         policy: str | None,
     ) -> str:
         """The new audit's id. Unless `exact_k`, `max_k` falls to the number of experts that are stored."""
         check_limit("Prompts in an audit", len(prompts), self.limits.max_audit_prompts)
-        written = 2 * len(prompts) * terms.samples * terms.max_tokens
+        written = 2 * len(prompts) * options.samples * options.max_tokens
         check_limit("2 * prompts * samples * max_tokens", written, self.limits.max_scored_tokens)
         interventions = self.policies.get(policy).policy.interventions if policy else ()
         plan, applied = self.steering.resolve(interventions)
         solver = self.contrasts.solver(contrast, plan)
-        if exact_k and terms.max_k > solver.max_k:
+        if exact_k and options.max_k > solver.max_k:
             raise InvalidRequest(
-                f"max_k is {terms.max_k}, but a concept of the contrast has {solver.max_k} experts stored.",
+                f"max_k is {options.max_k}, but a concept of the contrast has {solver.max_k} experts stored.",
                 max_k=solver.max_k,
             )
-        terms = replace(terms, max_k=min(terms.max_k, solver.max_k))
-        checked = self._checked(prompts if isinstance(prompts, Grid) else map(Prompt, prompts), solver, terms)
+        options = replace(options, max_k=min(options.max_k, solver.max_k))
+        checked = self._checked(
+            prompts if isinstance(prompts, Grid) else map(AuditPrompt, prompts), solver, options
+        )
         audit_id = self.store.add(
-            solver.contrast, terms, list(checked), self.limits.max_queued_jobs, policy, applied
+            solver.contrast, options, list(checked), self.limits.max_queued_jobs, policy, applied
         )
         self.wake_worker()
         return audit_id
@@ -78,10 +69,10 @@ class Audits:
     async def get(self, audit_id: str, wait: float) -> Audit:
         return await self.waiting.until_finished(lambda: self._find(audit_id), wait)
 
-    def all(self, window: Window) -> Page[Audit]:
-        return self.store.newest(window)
+    def all(self, paging: Paging) -> Page[Audit]:
+        return self.store.newest(paging)
 
-    def results(self, audit_id: str, window: Window) -> tuple[Audit, Page[Result]]:
+    def results(self, audit_id: str, paging: Paging) -> tuple[Audit, Page[Result]]:
         audit = self._find(audit_id)
         if audit.status == "failed":
             raise AuditFailed(f"The audit failed. {audit.error}")
@@ -91,7 +82,7 @@ class Audits:
                 f"GET /audits/{audit.id}?wait=600 answers when it is ready.",
                 progress=audit.progress,
             )
-        return audit, self.store.results(audit_id, window)
+        return audit, self.store.results(audit_id, paging)
 
     def delete(self, audit_id: str) -> None:
         self.store.delete(self._find(audit_id).id)
@@ -101,16 +92,18 @@ class Audits:
             return audit
         raise AuditNotFound(f"There is no audit {audit_id!r}. GET /audits lists those there are.")
 
-    def _checked(self, prompts: Iterable[Prompt], solver: Solver, terms: Terms) -> Iterator[Prompt]:
+    def _checked(
+        self, prompts: Iterable[AuditPrompt], solver: Solver, options: AuditOptions
+    ) -> Iterator[AuditPrompt]:
         """One at a time, so that a grid too large to hold is never built."""
-        model, read = self.engine.model, 0
+        model, read = self.writer.model, 0
         spellings = [solver.spellings, *own_words(solver.contrast, model.tokenizer)]
-        room = max(terms.max_tokens if terms.samples else 0, *(one.longest for one in spellings))
+        room = max(options.max_tokens if options.samples else 0, *(one.longest for one in spellings))
         for index, prompt in enumerate(prompts):
-            tokens = len(encode_prompt(self.engine, f"prompts[{index}]", prompt.text))
-            if tokens + room > self.engine.context:
+            tokens = len(encode_prompt(self.writer, f"prompts[{index}]", prompt.text))
+            if tokens + room > self.writer.context:
                 raise ContextExceeded(
-                    self.engine.context,
+                    self.writer.context,
                     f"prompts[{index}] has {tokens} tokens, and needs {room} more for the words and samples.",
                 )
             read += tokens + len(solver.spellings.after(prompt.text).following) - 1

@@ -6,18 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from trimtab.concepts.sentences import Sentence
+from trimtab.concepts.starters import STARTERS, starter_sentences
 from trimtab.datasets.dataset import Dataset, DatasetBuilder
-from trimtab.datasets.starters import STARTERS, starter_sentences
+from trimtab.detection.quality import operating_points
 from trimtab.errors import ConceptNotReady, InvalidRequest, LimitExceeded, VersionGone
-from trimtab.experts.detection.quality import operating_points
 from trimtab.experts.ranking import Expert
-from trimtab.experts.references import Reference
-from trimtab.experts.sentences import Sentence
-from trimtab.service.references import again_if_deleted, check_ready, check_usable, find
+from trimtab.references import Reference
+from trimtab.service.library import again_if_deleted, check_ready, check_usable, find
 from trimtab.service.waiting import Waiting
 from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.records import Page, Version, Window
+from trimtab.store.records import Page, Paging, Version
 from trimtab.store.versions import VersionStore
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ class Concepts:
             sentences = self.catalogue.labelled(source_id)
             own = [(text, positive, source) for text, positive, source in sentences if source != "model"]
             # Where the other model wrote all the negatives, this one writes its own, if it can.
-            anew = builder.writes_negatives and all(positive for _, positive, _ in own)
+            anew = builder.generates_negatives and all(positive for _, positive, _ in own)
             try:
                 dataset = builder.build((), None, base=own if anew else sentences)
             except (InvalidRequest, LimitExceeded) as error:
@@ -80,29 +80,29 @@ class Concepts:
     async def get(self, reference: Reference, wait: float) -> Version:
         return await self.waiting.until_finished(lambda: self._verified(reference), wait)
 
-    def all(self, window: Window) -> Page[Version]:
-        return self.catalogue.concepts(window)
+    def all(self, paging: Paging) -> Page[Version]:
+        return self.catalogue.concepts(paging)
 
-    def versions(self, reference: Reference, window: Window) -> Page[Version]:
-        return self.catalogue.versions(find(self.catalogue, reference).name, window)
+    def versions(self, reference: Reference, paging: Paging) -> Page[Version]:
+        return self.catalogue.versions(find(self.catalogue, reference).name, paging)
 
     @again_if_deleted
-    def sentences(self, reference: Reference, window: Window, mistakes_first: bool) -> Page[Sentence]:
+    def sentences(self, reference: Reference, paging: Paging, mistakes_first: bool) -> Page[Sentence]:
         version = find(self.catalogue, reference)
-        return _present(self.catalogue.sentences(version.id, window, mistakes_first=mistakes_first))
+        return _present(self.catalogue.sentences(version.id, paging, mistakes_first=mistakes_first))
 
     @again_if_deleted
-    def experts(self, reference: Reference, window: Window) -> Page[Expert]:
+    def experts(self, reference: Reference, paging: Paging) -> Page[Expert]:
         version = find(self.catalogue, reference)
         check_ready(version, "ranking")
-        return _present(self.catalogue.experts(version.id, window))
+        return _present(self.catalogue.experts(version.id, paging))
 
     def change(self, reference: Reference, activate: bool, threshold: float | None) -> Version:
         version = find(self.catalogue, reference)
         rolling_back = threshold is None and version.activation is not None
         check_usable(version, self.fingerprint, "ranking" if rolling_back else "everything")
         if threshold is not None:  # first, so that the version is never active with its old threshold
-            sentences = self.catalogue.sentences(version.id, Window(), only_used=True).items
+            sentences = self.catalogue.sentences(version.id, Paging(), only_used=True).items
             scored = [
                 (one.positive, one.held_out_score) for one in sentences if one.held_out_score is not None
             ]
@@ -110,7 +110,7 @@ class Concepts:
             self.store.set_threshold(version.id, threshold, operating_points(labels, scores, threshold))
         if activate:
             self.store.activate(version.id)
-        return find(self.catalogue, version.pinned)
+        return find(self.catalogue, version.reference)
 
     def delete(self, reference: Reference) -> None:
         find(self.catalogue, reference)
@@ -125,7 +125,7 @@ class Concepts:
                 self.arrays.read(version.id)
             except ConceptNotReady:
                 self.wake_worker()
-                return find(self.catalogue, version.pinned)
+                return find(self.catalogue, version.reference)
         return version
 
     def _add(self, name: str, dataset: Dataset, activate: bool, max_queued: int | None) -> int:

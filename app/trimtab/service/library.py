@@ -1,14 +1,88 @@
-"""What requests use of the stored concepts. None of it ever changes, so the recent ones stay in memory."""
+"""Find the version that a reference means, check that it can be used, and keep what it learned in memory."""
 
-from functools import lru_cache
+import difflib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, wraps
+from typing import Literal, ParamSpec, TypeAlias, TypeVar
 
-from trimtab.errors import NoActiveVersion, VersionGone
+from trimtab.errors import (
+    ConceptFailed,
+    ConceptNotFound,
+    ConceptNotReady,
+    NoActiveVersion,
+    OtherModel,
+    VersionGone,
+    VersionNotFound,
+)
 from trimtab.experts.ranking import Expert
-from trimtab.experts.references import Reference
-from trimtab.service.references import Need, check_usable, find
+from trimtab.references import Reference
 from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.records import Version, Window
+from trimtab.store.records import Paging, Version
+
+Need: TypeAlias = Literal["ranking", "everything"]
+P = ParamSpec("P")
+T = TypeVar("T")
+_TRIES = 8
+
+
+def again_if_deleted(work: Callable[P, T]) -> Callable[P, T]:
+    """For work that finds a version and then reads it. If it goes meanwhile, its name may mean another."""
+
+    @wraps(work)
+    def tried(*args: P.args, **kwargs: P.kwargs) -> T:
+        for _ in range(_TRIES - 1):
+            with suppress(VersionGone):
+                return work(*args, **kwargs)
+        return work(*args, **kwargs)
+
+    return tried
+
+
+def find(catalogue: Catalogue, reference: Reference) -> Version:
+    """The version that a reference means, in whatever state it is."""
+    if version := catalogue.find(reference.name, reference.number):
+        return version
+    numbers = [version.number for version in catalogue.versions(reference.name, Paging()).items]
+    if numbers and reference.number is not None:
+        raise VersionNotFound(
+            f"{reference.name} has no version {reference.number}. It has: {', '.join(map(str, numbers))}.",
+            versions=numbers,
+        )
+    names = {name.lower(): name for name in catalogue.names()}
+    near = [names[match] for match in difflib.get_close_matches(reference.name.lower(), names)]
+    advice = (
+        f"Did you mean {' or '.join(map(repr, near))}?" if near else "GET /concepts lists those there are."
+    )
+    raise ConceptNotFound(f"There is no concept {reference.name!r}. {advice}", near_matches=near)
+
+
+def check_ready(version: Version, need: Need) -> None:
+    if version.ranked if need == "ranking" else version.learned:
+        return
+    if version.status == "failed":
+        raise ConceptFailed(
+            f"The job for {version.reference} failed. {version.error} Upload it again to retry."
+        )
+    raise ConceptNotReady(
+        f"{version.reference} is {version.status}, {version.progress:.0%} done. "
+        f"GET /concepts/{version.reference}?wait=120 answers when it is ready."
+        + " Its experts can already be used with k."
+        * version.ranked,
+        progress=version.progress,
+    )
+
+
+def check_usable(version: Version, fingerprint: str, need: Need) -> None:
+    """Nothing that was learned is applied to other weights."""
+    if version.fingerprint != fingerprint:
+        raise OtherModel(
+            f"{version.reference} belongs to other weights ({version.model}). To rank its sentences on this "
+            f'model, POST /concepts with {{"name": "{version.name}", "base": "{version.reference}"}}.'
+        )
+    check_ready(version, need)
+
 
 _KEPT = 64
 
@@ -28,12 +102,12 @@ class Library:
         # With none active, the version that is about to be serves as soon as it is ranked.
         if reference.number is None and not (version.active or version.activate_when_ready):
             raise NoActiveVersion(
-                f"{version.name} has no active version. Pin one, as in {version.reference!r}, or "
+                f"{version.name} has no active version. Pin one, as in {str(version.reference)!r}, or "
                 f'PATCH /concepts/{version.name} with {{"active_version": {version.number}}}.'
             )
         return version
 
     def _ranking(self, version_id: int) -> list[Expert]:
-        if experts := self._catalogue.experts(version_id, Window()).items:
+        if experts := self._catalogue.experts(version_id, Paging()).items:
             return experts
         raise VersionGone

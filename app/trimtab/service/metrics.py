@@ -8,15 +8,17 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from trimtab.engine.writer import Writer
 from trimtab.errors import DatabaseUnavailable
-from trimtab.jobs.runtime import Runtime
+from trimtab.store.jobs import JobStore
 from trimtab.store.records import Status
+from trimtab.store.redis import Redis
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Metrics:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, writer: Writer, jobs: JobStore, redis: Redis | None) -> None:
         self.registry = registry = CollectorRegistry()
         self.tokens = Counter("trimtab_generated_tokens", "Tokens in answers", registry=registry)
         self.first_token = Histogram(
@@ -36,23 +38,25 @@ class Metrics:
             registry=registry,
         )
         ProcessCollector(registry=registry)
-        registry.register(_State(runtime))
+        registry.register(_State(writer, jobs, redis))
 
 
 @dataclass(frozen=True, eq=False)
 class _State:
     """What is read when it is asked for."""
 
-    runtime: Runtime
+    writer: Writer
+    jobs: JobStore
+    redis: Redis | None
 
     def collect(self) -> Iterator[Metric]:
-        load, redis = self.runtime.engine.load, self.runtime.redis
+        load, redis = self.writer.status.load, self.redis
         yield GaugeMetricFamily("trimtab_batch_size", "Choices being generated", load.running)
         yield GaugeMetricFamily("trimtab_queue_depth", "Requests waiting to join the batch", load.waiting)
         yield GaugeMetricFamily("trimtab_free_cache_tokens", "Room in the cache", load.free_cache_tokens)
         jobs = GaugeMetricFamily("trimtab_jobs", "This model's, over all servers", labels=["status"])
         with suppress(DatabaseUnavailable):
-            counts = self.runtime.jobs.counts()
+            counts = self.jobs.counts()
             for status in get_args(Status):
                 jobs.add_metric([status], counts.get(status, 0))
         yield jobs

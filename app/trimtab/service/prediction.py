@@ -5,22 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from trimtab.engine.engine import Engine
-from trimtab.errors import ContextExceeded
-from trimtab.experts.interventions import Explicit
+from trimtab.engine.reader import Reader
+from trimtab.errors import ContextExceeded, check_limit
 from trimtab.parity.probabilities import Probabilities, Query, probabilities
 from trimtab.parity.words import encode_words
-from trimtab.service.limits import check_limit
-from trimtab.service.pins import check_probabilities
-from trimtab.service.policies import Policies, Wishes
-from trimtab.service.prompts import encode_prompt
+from trimtab.policy import PolicyRequest, check_probabilities
+from trimtab.service.generation import encode_prompt
+from trimtab.service.policies import Policies
 from trimtab.service.steering import Steering
 from trimtab.settings import Limits
+from trimtab.steering.interventions import Explicit
 
 
 @dataclass(frozen=True)
 class Prediction:
-    engine: Engine
+    reader: Reader
     policies: Policies
     steering: Steering
     limits: Limits
@@ -29,31 +28,31 @@ class Prediction:
         self,
         prompts: Sequence[str],
         groups: Mapping[str, Sequence[str]],
-        wishes: Wishes,
+        asked: PolicyRequest,
         top_k: int,
         top: int,
     ) -> tuple[list[Probabilities], list[Explicit]]:
         """Of a policy, only the interventions apply."""
-        self.engine.model.check_writes()
+        self.reader.model.check_can_generate()
         check_limit("prompts", len(prompts), self.limits.max_prompts)
         check_limit("Words in groups", sum(map(len, groups.values())), self.limits.max_words)
-        policy = await asyncio.to_thread(self.policies.in_force, wishes)
-        check_probabilities(policy, wishes.pinned)
+        policy = await asyncio.to_thread(self.policies.in_force, asked)
+        check_probabilities(policy, asked.key_policy)
         queries = await asyncio.to_thread(self._queries, prompts, groups)
         plan, applied = await asyncio.to_thread(self.steering.resolve, policy.interventions)
         edit = await asyncio.to_thread(plan.edit)
         work = partial(probabilities, queries=queries, edit=edit, top_k=top_k, top=top)
-        return await self.engine.run(work, caller=wishes.caller), applied
+        return await self.reader.run(work, caller=asked.caller), applied
 
     def _queries(self, prompts: Sequence[str], groups: Mapping[str, Sequence[str]]) -> list[Query]:
-        model = self.engine.model
+        model = self.reader.model
         spaced, bare = (encode_words(groups, model.tokenizer, before) for before in (" ", ""))
         queries, scored, too_long = [], 0, []
         for index, prompt in enumerate(prompts):
             words = spaced if prompt[-1:].strip() else bare
-            tokens = encode_prompt(self.engine, f"prompts[{index}]", prompt)
+            tokens = encode_prompt(self.reader, f"prompts[{index}]", prompt)
             lengths = [len(tokens) + len(beginning) for beginning in words.following]
-            if max(lengths) > self.engine.context:
+            if max(lengths) > self.reader.context:
                 too_long.append((index, max(lengths)))
             scored += sum(lengths)
             check_limit("Tokens to read for prompts and groups", scored, self.limits.max_scored_tokens)
@@ -61,7 +60,7 @@ class Prediction:
         if too_long:
             index, length = too_long[0]
             raise ContextExceeded(
-                self.engine.context,
+                self.reader.context,
                 f"prompts[{index}] needs {length}.",
                 indexes=[index for index, _ in too_long],
             )

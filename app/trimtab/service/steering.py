@@ -1,27 +1,29 @@
-"""From a request's interventions to the plan of one edit. One that cannot be applied is an error."""
+"""From the concepts that a request names to its plan of edits, and to the solver for its contrast."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from trimtab.errors import InvalidRequest
-from trimtab.experts.interventions import Calibrated, Explicit, Intervention, Plan, plan
-from trimtab.model.model import Model
-from trimtab.service.library import Library
-from trimtab.service.limits import check_limit
-from trimtab.service.references import again_if_deleted
+from trimtab.errors import ContrastNotFound, InvalidRequest, check_limit
+from trimtab.model.info import ModelInfo
+from trimtab.model.tokenizer import Tokenizer
+from trimtab.parity.contrast import BUILT_IN, Contrast
+from trimtab.parity.solver import Solver
+from trimtab.references import Reference
+from trimtab.service.library import Library, again_if_deleted
+from trimtab.steering.interventions import Calibrated, Explicit, Intervention, Plan, plan
 from trimtab.store.records import Version
 
 
 @dataclass(frozen=True)
 class Steering:
-    model: Model
+    model: ModelInfo
     library: Library
     max_interventions: int
 
     @again_if_deleted
     def resolve(self, interventions: Sequence[Intervention]) -> tuple[Plan, list[Explicit]]:
         """The plan, and the interventions spelled out and pinned to the versions that it was made from."""
-        self.model.check_writes()
+        self.model.check_can_generate()
         check_limit("interventions", len(interventions), self.max_interventions)
         resolved = [self._spell_out(index, one) for index, one in enumerate(interventions)]
         by_id = [(version.id, one) for version, one in resolved]
@@ -33,7 +35,7 @@ class Steering:
             version = self.library.usable(one.concept, "everything")
             assert version.calibration
             curve = version.calibration[one.mode]
-            return version, Explicit(version.pinned, one.mode, curve.method, curve.levels[one.level])
+            return version, Explicit(version.reference, one.mode, curve.method, curve.levels[one.level])
         version = self.library.usable(one.concept, "ranking" if one.method == "experts" else "everything")
         if one.k and one.k > (version.max_k or 0):
             raise InvalidRequest(
@@ -41,4 +43,40 @@ class Steering:
                 f"but {version.reference} has {version.max_k} experts stored.",
                 max_k=version.max_k,
             )
-        return version, replace(one, concept=version.pinned)
+        return version, replace(one, concept=version.reference)
+
+
+def built_in(name: str) -> Contrast:
+    if name not in BUILT_IN:
+        raise ContrastNotFound(
+            f"There is no contrast {name!r}. Send two sides, or name one of: {', '.join(BUILT_IN)}."
+        )
+    return BUILT_IN[name]
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    tokenizer: Tokenizer
+    library: Library
+    max_words: int
+
+    @again_if_deleted
+    def solver(self, contrast: Contrast | str, plan: Plan) -> Solver:
+        contrast = built_in(contrast) if isinstance(contrast, str) else contrast
+        count = sum(len(side.words) + len(side.cues) for side in contrast.sides)
+        check_limit("Words and cues in the contrast", count, self.max_words)
+        references = [Reference.parse(side.concept) for side in contrast.sides]
+        if references[0].name == references[1].name:
+            raise InvalidRequest(
+                f"Both sides of the contrast have the concept {references[0].name}. Each needs its own, "
+                "which raises its words and not the other's."
+            )
+        versions = [self.library.usable(reference, "ranking") for reference in references]
+        first, second = (
+            replace(side, concept=str(version.reference))
+            for side, version in zip(contrast.sides, versions, strict=True)
+        )
+        rankings = [self.library.ranking(version.id) for version in versions]
+        solver = Solver(Contrast((first, second)), self.tokenizer, rankings, plan)
+        check_limit("Further tokens in the contrast's words", solver.spellings.beginnings, self.max_words)
+        return solver

@@ -1,13 +1,19 @@
-"""Hold an answer until a job is done."""
+"""How a request waits without holding up others: for a job to end, or for its turn to write."""
 
 import asyncio
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Self, TypeVar
 
+from trimtab.errors import DatabaseUnavailable
+from trimtab.store.database import BUSY
+from trimtab.store.dialects import WRITER_WAIT_SECONDS
 from trimtab.store.records import Audit, Version
 
-T = TypeVar("T", Version, Audit)
+T = TypeVar("T")
+R = TypeVar("R", Version, Audit)
 
 
 class Waiting:
@@ -19,7 +25,7 @@ class Waiting:
         """Answer everybody now: the server is stopping, and their jobs go on elsewhere or later."""
         self._ended = True
 
-    async def until_finished(self, read: Callable[[], T], wait: float) -> T:
+    async def until_finished(self, read: Callable[[], R], wait: float) -> R:
         """What `read` gives, once `wait` seconds have passed or these weights have no more to do for it."""
         deadline, pause = time.monotonic() + wait, 0.01
         while True:
@@ -28,3 +34,33 @@ class Waiting:
             if found.finished or found.fingerprint != self._fingerprint or left <= 0 or self._ended:
                 return found
             await asyncio.sleep(min(pause := min(2 * pause, 0.25), left))
+
+
+class WriteThreads:
+    """Runs inside `with`. A request whose client has left is dropped, unless it has begun."""
+
+    def __init__(self) -> None:
+        self._uploads = ThreadPoolExecutor(4, "upload")
+        self._changes = ThreadPoolExecutor(4, "change")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for threads in (self._uploads, self._changes):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    async def upload(self, work: Callable[[], T]) -> T:
+        """For work that may take long by itself: an upload, or the start of an audit."""
+        return await asyncio.wrap_future(self._uploads.submit(copy_context().run, work))
+
+    async def change(self, work: Callable[[], T]) -> T:
+        """For a short write. One that has been in line for as long as a writer waits is refused."""
+        deadline = time.monotonic() + WRITER_WAIT_SECONDS
+
+        def in_time() -> T:
+            if time.monotonic() > deadline:
+                raise DatabaseUnavailable(BUSY)
+            return work()
+
+        return await asyncio.wrap_future(self._changes.submit(copy_context().run, in_time))

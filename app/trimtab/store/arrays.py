@@ -10,15 +10,24 @@ import sqlalchemy as sa
 import torch
 from safetensors import SafetensorError
 
+from trimtab.detection.detector import Detectors
 from trimtab.errors import ConceptNotReady, VersionGone
-from trimtab.experts.detection.detector import Detectors
-from trimtab.experts.references import Reference
-from trimtab.experts.statistics import Statistics
+from trimtab.references import Reference
+from trimtab.steering.statistics import Statistics
 from trimtab.store.database import Database
-from trimtab.store.records import Urgency
+from trimtab.store.jobs import Priority, enqueue_again
 from trimtab.store.tables import arrays, jobs, versions
 
 log = logging.getLogger(__name__)
+
+# The names that tensors are stored under, where they differ from their fields'. They are part of the format.
+_STORED_AS = {
+    "negative_mean": "calm_mean",
+    "negative_std": "calm_spread",
+    "negative_variance": "calm_variance",
+    "weighted_difference": "telling",
+}
+_FIELDS = {stored: field for field, stored in _STORED_AS.items()}
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ class ArrayStore:
             reference = Reference(row.name, row.number)
             if row.status == "ready":
                 log.warning("The stored arrays of %s are damaged, and will be learned again", reference)
-                _queue_again(connection, version_id)
+                _queue_again(connection, version_id, row.job_id)
         raise ConceptNotReady(
             f"The stored detector of {reference} was damaged, and is being learned again from its sentences. "
             f"GET /concepts/{reference}?wait=120 answers when it is ready.",
@@ -57,7 +66,9 @@ class ArrayStore:
 
 
 def _row(connection: sa.Connection, version_id: int) -> sa.Row[*tuple[Any, ...]]:
-    query = sa.select(*versions.c["name", "number"], jobs.c.status, arrays).join_from(versions, jobs)
+    query = sa.select(*versions.c["name", "number", "job_id"], jobs.c.status, arrays).join_from(
+        versions, jobs
+    )
     query = query.outerjoin(arrays, arrays.c.version_id == versions.c.id)
     if row := connection.execute(query.where(versions.c.id == version_id)).first():
         return row
@@ -69,7 +80,7 @@ def _decode(row: sa.Row[*tuple[Any, ...]]) -> Arrays | None:
     try:
         if row.checksum not in (None, _checksum(row.detector, row.statistics)):
             return None
-        detector, statistics = (safetensors.torch.load(blob) for blob in (row.detector, row.statistics))
+        detector, statistics = _from_bytes(row.detector), _from_bytes(row.statistics)
         if any(tensor.isnan().any() for tensor in (*detector.values(), *statistics.values())):
             return None
         return Arrays(Detectors(**detector), Statistics(**statistics))
@@ -77,19 +88,22 @@ def _decode(row: sa.Row[*tuple[Any, ...]]) -> Arrays | None:
         return None
 
 
-def _queue_again(connection: sa.Connection, version_id: int) -> None:
+def _queue_again(connection: sa.Connection, version_id: int, job_id: int) -> None:
     """Its ranking, its threshold and which version is active all stay as they are."""
     connection.execute(sa.delete(arrays).filter_by(version_id=version_id))
     version = sa.update(versions).filter_by(id=version_id)
     connection.execute(version.values(calibration=None, activate_when_ready=False))
-    job = sa.update(jobs).filter_by(version_id=version_id)
-    connection.execute(job.values(status="queued", progress=0, crashes=0, urgency=Urgency.UPLOAD))
+    enqueue_again(connection, jobs.c.id == job_id, Priority.REQUESTED)
 
 
 def _to_bytes(tensors: Detectors | Statistics) -> bytes:
     # Copies, because safetensors refuses views.
     copies = {name: t.clone(memory_format=torch.contiguous_format) for name, t in vars(tensors).items()}
-    return safetensors.torch.save(copies)
+    return safetensors.torch.save({_STORED_AS.get(name, name): t for name, t in copies.items()})
+
+
+def _from_bytes(blob: bytes) -> dict[str, torch.Tensor]:
+    return {_FIELDS.get(name, name): t for name, t in safetensors.torch.load(blob).items()}
 
 
 def _checksum(detector: bytes, statistics: bytes) -> str:

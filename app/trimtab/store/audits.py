@@ -8,21 +8,36 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from trimtab.experts.interventions import Explicit
-from trimtab.parity.audit import Prompt, Result, Terms
+from trimtab.parity.audit import AuditOptions, Result
 from trimtab.parity.contrast import Contrast
+from trimtab.parity.prompts import AuditPrompt
+from trimtab.parity.summary import AuditSummary
+from trimtab.steering.interventions import Explicit
 from trimtab.store.database import Database
-from trimtab.store.encoding import CONTRAST, INTERVENTIONS, PROMPTS, RESULT, SUMMARY, TERMS
-from trimtab.store.paging import read_page, select_record
-from trimtab.store.queue import check_room, enqueue
-from trimtab.store.records import Audit, Page, Urgency, Window
+from trimtab.store.jobs import Priority, check_room, delete_with_jobs, enqueue
+from trimtab.store.records import (
+    AUDIT_OPTIONS,
+    CONTRAST,
+    INTERVENTIONS,
+    PROMPTS,
+    RESULT,
+    SUMMARY,
+    Audit,
+    Page,
+    Paging,
+    read_page,
+    select_record,
+)
 from trimtab.store.tables import audit_results, audits, jobs
+
+AUDIT_JOB = "audit"
+"""The kind of job that runs an audit."""
 
 _ALL = sa.select(audits, *jobs.c["status", "progress", "error"]).join_from(audits, jobs).subquery()
 
 _ENCODED: dict[str, TypeAdapter[Any]] = {
     "contrast": CONTRAST,
-    "terms": TERMS,
+    "options": AUDIT_OPTIONS,
     "summary": SUMMARY,
     "interventions": INTERVENTIONS,
 }
@@ -37,20 +52,20 @@ class AuditStore:
     def add(
         self,
         contrast: Contrast,
-        terms: Terms,
-        prompts: Sequence[Prompt],
+        options: AuditOptions,
+        prompts: Sequence[AuditPrompt],
         max_queued: int,
         policy: str | None = None,
         interventions: Sequence[Explicit] = (),
     ) -> str:
-        """Queue one, and give its id. The concepts of the contrast and the interventions are pinned."""
+        """Queue one, and give its id. The contrast and the interventions name exact versions."""
         audit_id = secrets.token_hex(8)
         insert = sa.insert(audits).values(
             id=audit_id,
             model=self._model,
             fingerprint=self._fingerprint,
             contrast=CONTRAST.dump_python(contrast),
-            terms=TERMS.dump_python(terms),
+            options=AUDIT_OPTIONS.dump_python(options),
             prompts=PROMPTS.dump_python(list(prompts)),
             policy=policy,
             interventions=INTERVENTIONS.dump_python(list(interventions)),
@@ -58,33 +73,54 @@ class AuditStore:
         )
         with self._database.write() as connection:
             check_room(connection, self._fingerprint, max_queued)
-            connection.execute(insert)
-            enqueue(connection, Urgency.UPLOAD, audit_id=audit_id)
+            job_id = enqueue(
+                connection, AUDIT_JOB, f"audit {audit_id}", self._fingerprint, Priority.REQUESTED
+            )
+            connection.execute(insert.values(job_id=job_id))
         return audit_id
 
     def find(self, audit_id: str) -> Audit | None:
-        with self._database.read() as connection:
-            row = connection.execute(select_record(_ALL, Audit).where(_ALL.c.id == audit_id)).first()
-        return None if row is None else _audit(**row._asdict())
+        return self._first(_ALL.c.id == audit_id)
 
-    def newest(self, window: Window) -> Page[Audit]:
+    def of_job(self, job_id: int) -> Audit | None:
+        return self._first(_ALL.c.job_id == job_id)
+
+    def newest(self, paging: Paging) -> Page[Audit]:
         query = select_record(_ALL, Audit).order_by(_ALL.c.created_at.desc(), _ALL.c.id)
-        return read_page(self._database, query, window, _audit)
+        return read_page(self._database, query, paging, _audit)
 
-    def prompts(self, audit_id: str) -> list[Prompt]:
+    def prompts(self, audit_id: str) -> list[AuditPrompt]:
         with self._database.read() as connection:
             stored = connection.scalar(sa.select(audits.c.prompts).filter_by(id=audit_id))
         return PROMPTS.validate_python(stored or [])
 
-    def results(self, audit_id: str, window: Window) -> Page[Result]:
+    def results(self, audit_id: str, paging: Paging) -> Page[Result]:
         query = sa.select(audit_results.c.result).filter_by(audit_id=audit_id)
         query = query.order_by(audit_results.c.position)
-        return read_page(self._database, query, window, lambda result: RESULT.validate_python(result))
+        return read_page(self._database, query, paging, lambda result: RESULT.validate_python(result))
 
     def delete(self, audit_id: str) -> None:
         """Its job goes too, which lapses any claim on it."""
         with self._database.write() as connection:
-            connection.execute(sa.delete(audits).filter_by(id=audit_id))
+            delete_with_jobs(connection, audits, audits.c.id == audit_id)
+
+    def _first(self, which: sa.ColumnElement[bool]) -> Audit | None:
+        with self._database.read() as connection:
+            row = connection.execute(select_record(_ALL, Audit).where(which)).first()
+        return None if row is None else _audit(**row._asdict())
+
+
+def encode_results(results: Sequence[Result]) -> list[object]:
+    """Results as JSON for `write_audit`. That takes long, so it is done before other writers must wait."""
+    return [RESULT.dump_python(one) for one in results]
+
+
+def write_audit(
+    connection: sa.Connection, audit_id: str, encoded: Sequence[object], summary: AuditSummary
+) -> None:
+    rows = [{"audit_id": audit_id, "position": at, "result": one} for at, one in enumerate(encoded)]
+    connection.execute(sa.insert(audit_results), rows)
+    connection.execute(sa.update(audits).filter_by(id=audit_id).values(summary=SUMMARY.dump_python(summary)))
 
 
 def _audit(**row: Any) -> Audit:

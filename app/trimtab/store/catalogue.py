@@ -4,12 +4,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from trimtab.concepts.sentences import Labelled, Sentence
 from trimtab.experts.ranking import Expert
-from trimtab.experts.sentences import Labelled, Sentence
 from trimtab.store.database import Database
-from trimtab.store.encoding import CALIBRATION, THRESHOLDS
-from trimtab.store.paging import read_page, select_record
-from trimtab.store.records import Page, Version, Window
+from trimtab.store.records import CALIBRATION, THRESHOLDS, Page, Paging, Version, read_page, select_record
 from trimtab.store.tables import PRECEDENCE, experts, jobs, sentences, versions
 
 
@@ -46,20 +44,25 @@ class Catalogue:
         with self._database.read() as connection:
             return list(connection.scalars(sa.select(versions.c.name).distinct()))
 
-    def concepts(self, window: Window) -> Page[Version]:
+    def concepts(self, paging: Paging) -> Page[Version]:
         return read_page(
             self._database,
             self._versions.where(self._all.c.meant).order_by(self._all.c.name),
-            window,
+            paging,
             _version,
         )
 
-    def versions(self, name: str, window: Window) -> Page[Version]:
+    def versions(self, name: str, paging: Paging) -> Page[Version]:
         query = self._versions.where(self._all.c.name == name).order_by(self._all.c.number)
-        return read_page(self._database, query, window, _version)
+        return read_page(self._database, query, paging, _version)
+
+    def of_job(self, job_id: int) -> list[Version]:
+        """The versions that a job learns."""
+        query = self._versions.where(self._all.c.job_id == job_id).order_by(self._all.c.id)
+        return read_page(self._database, query, Paging(), _version).items
 
     def sentences(
-        self, version_id: int, window: Window, *, mistakes_first: bool = False, only_used: bool = False
+        self, version_id: int, paging: Paging, *, mistakes_first: bool = False, only_used: bool = False
     ) -> Page[Sentence]:
         query = select_record(sentences, Sentence).filter_by(version_id=version_id)
         if only_used:
@@ -67,7 +70,7 @@ class Catalogue:
         if mistakes_first:
             score = sentences.c.held_out_score
             query = query.order_by(sa.case((sentences.c.positive, score), else_=1 - score).nulls_last())
-        return read_page(self._database, query.order_by(sentences.c.position), window, Sentence)
+        return read_page(self._database, query.order_by(sentences.c.position), paging, Sentence)
 
     def labelled(self, version_id: int) -> list[Labelled]:
         """All of a version's sentences, in their order, for another version to build on."""
@@ -76,9 +79,9 @@ class Catalogue:
             rows = connection.execute(query.order_by(sentences.c.position).execution_options(yield_per=5000))
             return [(text, positive, source) for text, positive, source in rows]
 
-    def experts(self, version_id: int, window: Window) -> Page[Expert]:
+    def experts(self, version_id: int, paging: Paging) -> Page[Expert]:
         query = select_record(experts, Expert).filter_by(version_id=version_id).order_by(experts.c.rank)
-        return read_page(self._database, query, window, Expert)
+        return read_page(self._database, query, paging, Expert)
 
 
 def _version(**row: Any) -> Version:

@@ -1,122 +1,143 @@
-"""Claim jobs, and end them. Every write checks its claim, so no result is stored twice."""
+"""The queue of jobs, of any kind. A job's row is the truth, and every write checks the claim on it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from enum import IntEnum
 
 import sqlalchemy as sa
 
-from trimtab.experts.learning import Learned
-from trimtab.experts.ranking import Expert
-from trimtab.experts.references import Reference
-from trimtab.experts.sentences import Sentence
-from trimtab.parity.audit import Result
-from trimtab.parity.summary import AuditSummary
-from trimtab.store.arrays import Arrays
+from trimtab.errors import TooManyJobs
 from trimtab.store.database import Database
-from trimtab.store.queue import for_weights
-from trimtab.store.records import AuditClaim, Claim, ConceptClaim, Urgency
-from trimtab.store.results import encode_results, write_audit, write_learned, write_ranking
-from trimtab.store.tables import arrays, jobs, versions
+from trimtab.store.tables import jobs
 
 _MAX_CRASHES = 3
+_FRESH = {"status": "queued", "progress": 0, "crashes": 0, "error": None}
+
+
+class Priority(IntEnum):
+    """A job's place in the queue. The highest goes first."""
+
+    BACKGROUND = 0
+    """The second stage of a concept that nobody asked for."""
+    STARTER = 1
+    """The ranking of a starter concept, or of a version that was carried over from other weights."""
+    REQUESTED = 2
+    """A job that a user asked for, such as an upload or an audit."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The right to run a job. It lapses when the job is deleted or handed to a later attempt."""
+
+    job_id: int
+    attempt: int
+    kind: str
+    name: str
+    priority: int
+
+
+class ClaimLapsed(Exception):
+    """The job is no longer this worker's, so its work is dropped and nothing of it is stored."""
+
+
+def check_room(connection: sa.Connection, fingerprint: str, max_queued: int) -> None:
+    """Refuse another job if too many that users asked for are waiting."""
+    waiting = {"status": "queued", "priority": Priority.REQUESTED, "fingerprint": fingerprint}
+    queued = connection.execute(
+        sa.select(sa.func.count()).select_from(jobs).filter_by(**waiting)
+    ).scalar_one()
+    if queued >= max_queued:
+        raise TooManyJobs(f"{queued} uploads and audits are waiting. Try again when some are done.")
+
+
+def enqueue(connection: sa.Connection, kind: str, name: str, fingerprint: str, priority: Priority) -> int:
+    """Add a job, and give its id for the `job_id` of the rows that it will work on."""
+    job = {"kind": kind, "name": name, "fingerprint": fingerprint, "priority": priority, "attempt": 0}
+    return int(connection.execute(sa.insert(jobs).values(_FRESH | job).returning(jobs.c.id)).scalar_one())
+
+
+def enqueue_again(connection: sa.Connection, which: sa.ColumnElement[bool], priority: Priority) -> None:
+    """Queue some jobs that have ended, as if they were new."""
+    connection.execute(sa.update(jobs).where(which).values(_FRESH | {"priority": priority}))
+
+
+def delete_with_jobs(connection: sa.Connection, table: sa.Table, *which: sa.ColumnElement[bool]) -> None:
+    """Delete rows, and their jobs unless other rows share them. That lapses any claim on those jobs."""
+    theirs = connection.scalars(sa.delete(table).where(*which).returning(table.c.job_id)).all()
+    shared = sa.exists().where(table.c.job_id == jobs.c.id)
+    connection.execute(sa.delete(jobs).where(jobs.c.id.in_(theirs), ~shared))
 
 
 class JobStore:
-    """The jobs for the weights `fingerprint`, and no others."""
+    """A worker's view of the queue: the jobs for the weights `fingerprint`, and no others."""
 
     def __init__(self, database: Database, fingerprint: str, lease_seconds: float = 30) -> None:
         self._database = database
-        self._ours = for_weights(fingerprint)
+        self._ours = jobs.c.fingerprint == fingerprint
         self._lease_seconds = lease_seconds
         self._lease = {"lease_until": database.now + lease_seconds}
 
     def recover(self) -> None:
-        """For the only process that runs these jobs, at its start: it need not wait for leases to end."""
+        """Queue running jobs again without waiting for their leases. Only a lone process may do this."""
         with self._database.write() as connection:
             _take_back(connection, self._ours)
 
     def counts(self) -> dict[str, int]:
-        """By status."""
+        """How many jobs have each status."""
         query = sa.select(jobs.c.status, sa.func.count()).where(self._ours).group_by(jobs.c.status)
         with self._database.read() as connection:
             return dict(connection.execute(query).all())
 
-    def catch_up(self) -> None:
-        """Queue the versions that were stored with a ranking alone. Which is active stays as it is."""
-        bare = jobs.c.audit_id.is_(None), jobs.c.version_id.not_in(sa.select(arrays.c.version_id))
-        behind = sa.and_(jobs.c.status == "ready", self._ours, *bare)
-        theirs = sa.update(versions).where(versions.c.id.in_(sa.select(jobs.c.version_id).where(behind)))
-        with self._database.write() as connection:
-            connection.execute(theirs.values(activate_when_ready=False))
-            queue = sa.update(jobs).where(behind)
-            connection.execute(queue.values(status="queued", progress=0, crashes=0, urgency=Urgency.CHORE))
-
-    def claim(self) -> ConceptClaim | AuditClaim | None:
-        """Take the most urgent queued job: one for a version that was active lately, or else the oldest."""
+    def claim(self, kinds: Collection[str]) -> Claim | None:
+        """Take the first queued job of one of these kinds, after queueing those whose leases have lapsed."""
         queued = jobs.c.status == "queued"
-        line = sa.select(jobs.c.id).outerjoin_from(jobs, versions).where(queued, self._ours).correlate(None)
-        line = line.order_by(jobs.c.urgency.desc(), versions.c.activation.desc().nulls_last(), jobs.c.id)
+        line = sa.select(jobs.c.id).where(queued, self._ours, jobs.c.kind.in_(kinds)).correlate(None)
+        line = line.order_by(jobs.c.priority.desc(), jobs.c.precedence.desc().nulls_last(), jobs.c.id)
         take = sa.update(jobs).where(jobs.c.id == line.limit(1).scalar_subquery(), queued)
         take = take.values(status="running", attempt=jobs.c.attempt + 1, **self._lease)
         lapsed = sa.func.coalesce(jobs.c.lease_until, 0) < self._database.now
         with self._database.write() as connection:
             if not self._database.failed_within(self._lease_seconds):  # or no lease could be renewed
                 _take_back(connection, self._ours, lapsed)
-            job = connection.execute(take.returning(jobs)).first()
-            if job is None:
-                return None
-            if job.audit_id:
-                return AuditClaim(job.id, job.attempt, f"audit {job.audit_id}", job.urgency, job.audit_id)
-            version = connection.execute(sa.select(versions).filter_by(id=job.version_id)).one()
-        reference = str(Reference(version.name, version.number))
-        ranked = version.max_k is not None
-        return ConceptClaim(
-            job.id, job.attempt, reference, job.urgency, version.id, ranked, version.threshold
-        )
+            job = connection.execute(
+                take.returning(*jobs.c["id", "attempt", "kind", "name", "priority"])
+            ).first()
+        return None if job is None else Claim(*job)
 
     def report(self, claim: Claim, progress: float) -> bool:
-        """Renew the lease, and give whether the claim still holds."""
+        """Note the progress and renew the lease. Give whether the claim still holds."""
         return self._database.touch(_held(claim).values(progress=progress, **self._lease)) == 1
 
+    def saving(self, claim: Claim) -> AbstractContextManager[sa.Connection]:
+        """A transaction for part of a job's results. It raises `ClaimLapsed` before anything is written."""
+        return self._fenced(claim, error=None, **self._lease)
+
+    def finishing(self, claim: Claim) -> AbstractContextManager[sa.Connection]:
+        """As `saving`, for the last of the results. The job becomes ready in the same transaction."""
+        return self._fenced(claim, status="ready", progress=1)
+
     def hand_back(self, claim: Claim) -> None:
+        """Queue the job again, which does not count as a crash."""
         with self._database.write() as connection:
-            _update(connection, claim, status="queued", progress=0)
+            connection.execute(_held(claim).values(status="queued", progress=0))
 
     def fail(self, claim: Claim, error: str) -> None:
         with self._database.write() as connection:
-            _update(connection, claim, status="failed", error=error)
+            connection.execute(_held(claim).values(status="failed", error=error))
 
     def postpone(self, claim: Claim) -> None:
-        """Leave the rest of an unasked job for later, unless somebody has asked for it meanwhile."""
-        with self._database.write() as connection:
-            if _update(connection, claim, status="queued"):
-                starter = sa.update(jobs).filter_by(id=claim.job_id, urgency=Urgency.STARTER)
-                connection.execute(starter.values(urgency=Urgency.CHORE))
+        """Leave the rest of a starter's job for later, unless somebody has asked for it meanwhile."""
+        with suppress(ClaimLapsed), self._fenced(claim, status="queued") as connection:
+            starter = sa.update(jobs).filter_by(id=claim.job_id, priority=Priority.STARTER)
+            connection.execute(starter.values(priority=Priority.BACKGROUND))
 
-    def store_ranking(
-        self, claim: ConceptClaim, ranking: Sequence[Expert], written: Sequence[Sentence]
-    ) -> bool:
-        """With the negatives that the model wrote for it, at once. Gives whether the claim holds."""
+    @contextmanager
+    def _fenced(self, claim: Claim, **values: object) -> Iterator[sa.Connection]:
         with self._database.write() as connection:
-            if not _update(connection, claim, error=None, **self._lease):
-                return False
-            unasked = (
-                connection.scalar(sa.select(jobs.c.urgency).filter_by(id=claim.job_id)) == Urgency.STARTER
-            )
-            write_ranking(connection, claim.version_id, ranking, written, unasked)
-        return True
-
-    def finish(self, claim: ConceptClaim, learned: Learned) -> None:
-        """Store the rest, and make the version ready, in one transaction."""
-        blobs = Arrays(learned.detector, learned.statistics).encode()
-        with self._database.write() as connection:
-            if _update(connection, claim, status="ready", progress=1):
-                write_learned(connection, claim.version_id, learned, blobs)
-
-    def finish_audit(self, claim: AuditClaim, results: Sequence[Result], summary: AuditSummary) -> None:
-        encoded = encode_results(results)
-        with self._database.write() as connection:
-            if _update(connection, claim, status="ready", progress=1):
-                write_audit(connection, claim.audit_id, encoded, summary)
+            if not connection.execute(_held(claim).values(values)).rowcount:
+                raise ClaimLapsed
+            yield connection
 
 
 def _take_back(connection: sa.Connection, *which: sa.ColumnElement[bool]) -> None:
@@ -129,7 +150,3 @@ def _take_back(connection: sa.Connection, *which: sa.ColumnElement[bool]) -> Non
 
 def _held(claim: Claim) -> sa.Update:
     return sa.update(jobs).filter_by(id=claim.job_id, attempt=claim.attempt, status="running")
-
-
-def _update(connection: sa.Connection, claim: Claim, **values: object) -> bool:
-    return connection.execute(_held(claim).values(values)).rowcount == 1

@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from trimtab.errors import ConceptInUse, ConceptNotFound, PolicyInUse
-from trimtab.experts.references import Reference
+from trimtab.policy import Policy
+from trimtab.references import Reference
 from trimtab.store.database import Database
-from trimtab.store.encoding import POLICY
-from trimtab.store.paging import read_page
-from trimtab.store.records import NamedPolicy, Page, Policy, Window
+from trimtab.store.records import POLICY, NamedPolicy, Page, Paging, read_page
 from trimtab.store.tables import PRECEDENCE, api_keys, policies, versions
 
 
@@ -37,8 +36,8 @@ class PolicyStore:
             row = connection.execute(sa.select(policies).filter_by(name=name)).first()
         return None if row is None else _named(**row._asdict())
 
-    def all(self, window: Window) -> Page[NamedPolicy]:
-        return read_page(self.database, sa.select(policies).order_by(policies.c.name), window, _named)
+    def all(self, paging: Paging) -> Page[NamedPolicy]:
+        return read_page(self.database, sa.select(policies).order_by(policies.c.name), paging, _named)
 
     def delete(self, name: str) -> None:
         pinned = sa.select(api_keys.c.name).filter_by(policy=name, revoked_at=None).order_by(api_keys.c.name)

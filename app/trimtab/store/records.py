@@ -1,32 +1,26 @@
-"""What the store gives back."""
+"""What the store gives back, and how rows and their JSON become those records."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from datetime import datetime
-from enum import IntEnum
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
-from trimtab.experts.detection.quality import OperatingPoint
-from trimtab.experts.detection.watch import Watch
-from trimtab.experts.interventions import Explicit, Intervention
-from trimtab.experts.levels import Calibration
-from trimtab.experts.references import Reference
-from trimtab.parity.audit import Terms
-from trimtab.parity.contrast import BUILT_IN, Contrast
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from trimtab.detection.quality import OperatingPoint
+from trimtab.parity.audit import AuditOptions, Result
+from trimtab.parity.contrast import Contrast
+from trimtab.parity.prompts import AuditPrompt
 from trimtab.parity.summary import AuditSummary
+from trimtab.policy import Policy
+from trimtab.references import Reference
+from trimtab.steering.interventions import Explicit
+from trimtab.steering.levels import Calibration
+from trimtab.store.database import Database
 
 T = TypeVar("T")
 Status: TypeAlias = Literal["queued", "running", "ready", "failed"]
-
-
-class Urgency(IntEnum):
-    """The more urgent job goes first."""
-
-    CHORE = 0
-    """The rest of a job that nobody asked for, once its ranking is stored."""
-    STARTER = 1
-    """Or a version carried from other weights."""
-    UPLOAD = 2
-    """Or an audit."""
 
 
 @dataclass(frozen=True)
@@ -63,20 +57,17 @@ class Version(_FromJob):
     calibration: Calibration | None
     warnings: list[str]
     """About the upload."""
-    doubts: list[str]
+    quality_warnings: list[str]
     """About what was learned from it."""
 
     @property
-    def pinned(self) -> Reference:
+    def reference(self) -> Reference:
+        """This exact version, as in `football@2`."""
         return Reference(self.name, self.number)
 
     @property
-    def reference(self) -> str:
-        return str(self.pinned)
-
-    @property
     def all_warnings(self) -> list[str]:
-        return self.warnings + self.doubts
+        return self.warnings + self.quality_warnings
 
     @property
     def ranked(self) -> bool:
@@ -92,24 +83,11 @@ class Version(_FromJob):
 class Audit(_FromJob):
     id: str
     contrast: Contrast
-    terms: Terms
+    options: AuditOptions
     summary: AuditSummary | None
     policy: str | None
     interventions: list[Explicit]
-    """The policy's when the audit was accepted, spelled out and pinned."""
-
-
-@dataclass(frozen=True)
-class Policy:
-    interventions: tuple[Intervention, ...] = ()
-    guards: tuple[Watch, ...] = ()
-    balance: Contrast | str | None = None
-
-    @property
-    def concepts(self) -> list[Reference]:
-        contrast = BUILT_IN[self.balance] if isinstance(self.balance, str) else self.balance
-        sides = [Reference.parse(side.concept) for side in contrast.sides] if contrast else []
-        return [one.concept for one in self.interventions] + [one.concept for one in self.guards] + sides
+    """The policy's when the audit was accepted, with levels spelled out and exact versions."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +98,7 @@ class NamedPolicy:
 
 
 @dataclass(frozen=True)
-class Window:
+class Paging:
     limit: int | None = None
     offset: int = 0
 
@@ -131,24 +109,26 @@ class Page(Generic[T]):
     total: int
 
 
-@dataclass(frozen=True)
-class Claim:
-    """The right to run a job. It lapses when the job is deleted or handed to a later attempt."""
-
-    job_id: int
-    attempt: int
-    reference: str
-    urgency: int
-
-
-@dataclass(frozen=True)
-class ConceptClaim(Claim):
-    version_id: int
-    ranked: bool
-    threshold: float | None
-    """Already set if the version was carried from other weights."""
+THRESHOLDS = TypeAdapter(list[OperatingPoint])
+CALIBRATION: TypeAdapter[Calibration | None] = TypeAdapter(Calibration | None)
+CONTRAST = TypeAdapter(Contrast)
+INTERVENTIONS = TypeAdapter(list[Explicit])
+POLICY = TypeAdapter(Policy)
+AUDIT_OPTIONS = TypeAdapter(AuditOptions)
+PROMPTS = TypeAdapter(list[AuditPrompt])
+RESULT = TypeAdapter(Result)
+SUMMARY: TypeAdapter[AuditSummary | None] = TypeAdapter(AuditSummary | None)
 
 
-@dataclass(frozen=True)
-class AuditClaim(Claim):
-    audit_id: str
+def select_record(source: sa.FromClause, record: type[Any]) -> sa.Select[*tuple[Any, ...]]:
+    """Select the columns whose keys are a dataclass's fields, under those keys."""
+    return sa.select(*(source.c[field.name].label(field.name) for field in fields(record)))
+
+
+def read_page(
+    database: Database, query: sa.Select[*tuple[Any, ...]], paging: Paging, record: Callable[..., T]
+) -> Page[T]:
+    with database.read() as connection:
+        total = connection.execute(sa.select(sa.func.count()).select_from(query.subquery())).scalar_one()
+        rows = connection.execute(query.limit(paging.limit).offset(paging.offset)).mappings()
+        return Page([record(**row) for row in rows], total)

@@ -1,20 +1,19 @@
-"""Write what a job has made, in a transaction that has checked the job's claim.
+"""Write what a concept's job has learned, in a transaction that has checked the job's claim.
 
-What is large is encoded before that transaction, which other writers wait for.
+A version that shared its job with others may have been deleted meanwhile, and is then skipped.
 """
 
 from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
-from trimtab.experts.detection.quality import DEFAULT_THRESHOLD
-from trimtab.experts.learning import Learned
+from trimtab.concepts.learning import Learned
+from trimtab.concepts.sentences import Sentence
+from trimtab.detection.quality import DEFAULT_THRESHOLD
 from trimtab.experts.ranking import Expert
-from trimtab.experts.sentences import Sentence
-from trimtab.parity.audit import Result
-from trimtab.parity.summary import AuditSummary
-from trimtab.store.encoding import CALIBRATION, RESULT, SUMMARY, THRESHOLDS
-from trimtab.store.tables import arrays, audit_results, audits, experts, sentences, versions
+from trimtab.store.jobs import Priority
+from trimtab.store.records import CALIBRATION, THRESHOLDS
+from trimtab.store.tables import arrays, experts, jobs, sentences, versions
 from trimtab.store.versions import add_sentences, make_active, make_active_if_first
 
 
@@ -23,14 +22,18 @@ def write_ranking(
     version_id: int,
     ranking: Sequence[Expert],
     written: Sequence[Sentence],
-    unasked: bool,
 ) -> None:
+    """Store a version's experts, with the negatives that the model wrote for it."""
+    if (priority := _priority(connection, version_id)) is None:
+        return
     if written:
         add_sentences(connection, version_id, written)
     connection.execute(sa.insert(experts), [{"version_id": version_id, **vars(expert)} for expert in ranking])
     summary = sa.update(versions).filter_by(id=version_id)
     connection.execute(summary.values(max_k=len(ranking), best_ap=ranking[0].ap))
-    if unasked:  # it finishes after later uploads, and must not take the name back from one of them
+    if (
+        priority == Priority.STARTER
+    ):  # it finishes after later uploads, and must not take the name back from one of them
         connection.execute(summary.values(activate_when_ready=False))
         make_active_if_first(connection, version_id)
 
@@ -38,6 +41,9 @@ def write_ranking(
 def write_learned(
     connection: sa.Connection, version_id: int, learned: Learned, blobs: Mapping[str, object]
 ) -> None:
+    """Store the rest, and make the version active if that was asked for. `blobs` are its encoded `Arrays`."""
+    if _priority(connection, version_id) is None:
+        return
     connection.execute(sa.insert(arrays).values(version_id=version_id, **blobs))
     _write_scores(connection, version_id, learned.held_out)
     summary = sa.update(versions).filter_by(id=version_id)
@@ -46,23 +52,18 @@ def write_learned(
         threshold=sa.func.coalesce(versions.c.threshold, DEFAULT_THRESHOLD),
         thresholds=THRESHOLDS.dump_python(learned.thresholds),
         calibration=CALIBRATION.dump_python(learned.calibration),
-        doubts=learned.doubts,
+        quality_warnings=learned.quality_warnings,
     )
     asked = connection.execute(summary.returning(*versions.c["activate_when_ready", "ticket"])).one()
     if asked.activate_when_ready:
         make_active(connection, version_id, asked.ticket)
 
 
-def encode_results(results: Sequence[Result]) -> list[object]:
-    return [RESULT.dump_python(one) for one in results]
-
-
-def write_audit(
-    connection: sa.Connection, audit_id: str, encoded: Sequence[object], summary: AuditSummary
-) -> None:
-    rows = [{"audit_id": audit_id, "position": at, "result": one} for at, one in enumerate(encoded)]
-    connection.execute(sa.insert(audit_results), rows)
-    connection.execute(sa.update(audits).filter_by(id=audit_id).values(summary=SUMMARY.dump_python(summary)))
+def _priority(connection: sa.Connection, version_id: int) -> int | None:
+    """The priority that a version's job has now, or None if the version is gone."""
+    query = sa.select(jobs.c.priority).join_from(versions, jobs).where(versions.c.id == version_id)
+    priority: int | None = connection.scalar(query)
+    return priority
 
 
 def _write_scores(connection: sa.Connection, version_id: int, scores: Mapping[str, float]) -> None:

@@ -28,6 +28,30 @@ def _version_key() -> sa.Column[int]:
     return sa.Column("version_id", sa.ForeignKey("versions.id", ondelete="CASCADE"), primary_key=True)
 
 
+def _job_key() -> sa.Column[int]:
+    """The column by which a row names the job that makes it. Several rows may name one job."""
+    return sa.Column("job_id", sa.ForeignKey("jobs.id"), index=True)
+
+
+# Jobs of every kind. What a job works on names the job, so a new kind changes nothing here.
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),  # for the log
+    sa.Column("fingerprint", sa.Text, nullable=False),  # only a worker with these weights runs it
+    sa.Column("status", sa.Text, nullable=False, index=True),
+    sa.Column("progress", sa.Double, nullable=False),
+    sa.Column("attempt", sa.Integer, nullable=False),
+    sa.Column("crashes", sa.Integer, nullable=False),
+    sa.Column("error", sa.Text),
+    sa.Column("urgency", sa.Integer, key="priority", nullable=False, server_default="2"),
+    sa.Column("precedence", sa.Integer),  # within a priority, the highest goes first, and then the oldest
+    sa.Column("lease_until", sa.Double),  # seconds since 1970; it counts only while the job is running
+    sqlite_autoincrement=True,
+)
+
 # A name's row outlives its versions, so no number is used twice and a deleted starter stays deleted.
 concepts = sa.Table(
     "concepts",
@@ -59,9 +83,10 @@ versions = sa.Table(
     sa.Column("threshold", sa.Double),
     sa.Column("thresholds", sa.JSON, nullable=False, server_default="[]"),
     sa.Column("calibration", sa.JSON),
-    sa.Column("doubts", sa.JSON, nullable=False, server_default="[]"),
+    sa.Column("doubts", sa.JSON, key="quality_warnings", nullable=False, server_default="[]"),
     # Drawn when an upload is accepted, so that the order in which jobs end does not decide which is active.
     sa.Column("ticket", sa.Integer),
+    _job_key(),
     sa.UniqueConstraint("name", "number"),
     sqlite_autoincrement=True,  # caches and running jobs hold ids, so a deleted one must not come back
 )
@@ -109,12 +134,13 @@ audits = sa.Table(
     sa.Column("model", sa.Text, nullable=False),
     sa.Column("fingerprint", sa.Text, nullable=False),
     sa.Column("contrast", sa.JSON, nullable=False),
-    sa.Column("terms", sa.JSON, nullable=False),
+    sa.Column("terms", sa.JSON, key="options", nullable=False),
     sa.Column("created_at", _Moment, nullable=False),
     sa.Column("summary", sa.JSON),
     sa.Column("prompts", sa.JSON, nullable=False),
     sa.Column("policy", sa.Text),
     sa.Column("interventions", sa.JSON, nullable=False, server_default="[]"),
+    _job_key(),
 )
 
 policies = sa.Table(
@@ -131,22 +157,6 @@ audit_results = sa.Table(
     sa.Column("audit_id", sa.ForeignKey("audits.id", ondelete="CASCADE"), primary_key=True),
     sa.Column("position", sa.Integer, primary_key=True),
     sa.Column("result", sa.JSON, nullable=False),
-)
-
-jobs = sa.Table(  # each is a version's or an audit's
-    "jobs",
-    metadata,
-    sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("version_id", sa.ForeignKey("versions.id", ondelete="CASCADE"), unique=True),
-    sa.Column("audit_id", sa.ForeignKey("audits.id", ondelete="CASCADE"), unique=True),
-    sa.Column("status", sa.Text, nullable=False, index=True),
-    sa.Column("progress", sa.Double, nullable=False),
-    sa.Column("attempt", sa.Integer, nullable=False),
-    sa.Column("crashes", sa.Integer, nullable=False),
-    sa.Column("error", sa.Text),
-    sa.Column("urgency", sa.Integer, nullable=False, server_default="2"),
-    sa.Column("lease_until", sa.Double),  # seconds since 1970; it counts only while the job is running
-    sqlite_autoincrement=True,
 )
 
 carried = sa.Table(  # the weights that a version's sentences have been queued for, so that it happens once

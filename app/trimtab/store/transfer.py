@@ -22,8 +22,10 @@ def copy_from_sqlite(file: Path, target: Database) -> int:
                     f"The database to copy into must be empty, and its table {table.name} is not. "
                     "Set TRIMTAB_DATABASE_URL to a new one."
                 )
-            for rows in reader.execute(sa.select(table)).mappings().partitions(_ROWS_AT_ONCE):
-                writer.execute(sa.insert(table), [dict(row) for row in rows])
+            for rows in reader.execute(sa.select(table)).partitions(_ROWS_AT_ONCE):
+                writer.execute(
+                    sa.insert(table), [dict(zip(table.c.keys(), row, strict=True)) for row in rows]
+                )
                 copied += len(rows)
         if not target.is_file:
             for table in (versions, jobs):

@@ -6,15 +6,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from trimtab.experts.detection.quality import OperatingPoint
-from trimtab.experts.sentences import MODEL_WRITTEN, Sentence
+from trimtab.concepts.sentences import MODEL_WRITTEN, Sentence
+from trimtab.detection.quality import OperatingPoint
 from trimtab.store.database import Database
 from trimtab.store.dialects import insert_many
-from trimtab.store.encoding import THRESHOLDS
+from trimtab.store.jobs import Priority, check_room, delete_with_jobs, enqueue, enqueue_again
 from trimtab.store.policies import check_unused
-from trimtab.store.queue import check_room, enqueue
-from trimtab.store.records import Urgency
-from trimtab.store.tables import PRECEDENCE, carried, concepts, jobs, sentences, versions
+from trimtab.store.records import THRESHOLDS
+from trimtab.store.tables import PRECEDENCE, arrays, carried, concepts, jobs, sentences, versions
+
+CONCEPT_JOB = "concept"
+"""The kind of job that learns versions of concepts."""
 
 
 class VersionStore:
@@ -41,10 +43,10 @@ class VersionStore:
 
         `max_queued` is None for a starter, which is never refused and lets uploads go first.
         """
-        urgency = Urgency.STARTER if max_queued is None else Urgency.UPLOAD
+        priority = Priority.STARTER if max_queued is None else Priority.REQUESTED
         with self._database.write() as connection:
             alike = connection.execute(
-                sa.select(versions.c.id, versions.c.number, versions.c.activation, jobs.c.status)
+                sa.select(*versions.c["id", "number", "activation", "job_id"], jobs.c.status)
                 .join_from(versions, jobs)
                 .where(versions.c.name == name, versions.c.digest == digest)
                 .where(versions.c.fingerprint == self._fingerprint)
@@ -56,15 +58,14 @@ class VersionStore:
             if max_queued is not None and (same is None or same.status == "failed"):
                 check_room(connection, self._fingerprint, max_queued)
             if same is None:
-                return self._insert(connection, name, content, digest, warnings, activate, urgency)
+                return self._insert(connection, name, content, digest, warnings, activate, priority)
 
             update = sa.update(versions).filter_by(id=same.id)
             update = update.values(activate_when_ready=activate, ticket=_next_ticket(connection))
-            job = sa.update(jobs).filter_by(version_id=same.id).values(urgency=urgency)
-            connection.execute(job)
+            connection.execute(sa.update(jobs).filter_by(id=same.job_id).values(priority=priority))
             if same.status == "failed":
                 connection.execute(update)
-                connection.execute(job.values(status="queued", progress=0, crashes=0, error=None))
+                enqueue_again(connection, jobs.c.id == same.job_id, priority)
             elif activate and (same.status == "ready" or same.activation is not None):
                 make_active(connection, same.id)
             elif activate:
@@ -87,10 +88,19 @@ class VersionStore:
                     sa.insert(carried).values(version_id=source_id, fingerprint=self._fingerprint)
                 )
                 number = self._insert(
-                    connection, source.name, content, digest, warnings, True, Urgency.STARTER
+                    connection, source.name, content, digest, warnings, True, Priority.STARTER
                 )
                 new = sa.update(versions).filter_by(name=source.name, number=number)
                 connection.execute(new.values(threshold=source.threshold))
+
+    def catch_up(self) -> None:
+        """Queue the versions that an early release stored with a ranking alone. Which is active stays."""
+        ready = sa.select(jobs.c.id).filter_by(status="ready", fingerprint=self._fingerprint).correlate(None)
+        behind = versions.c.job_id.in_(ready), versions.c.id.not_in(sa.select(arrays.c.version_id))
+        with self._database.write() as connection:
+            connection.execute(sa.update(versions).where(*behind).values(activate_when_ready=False))
+            theirs = jobs.c.id.in_(sa.select(versions.c.job_id).where(*behind))
+            enqueue_again(connection, theirs, Priority.BACKGROUND)
 
     def activate(self, version_id: int) -> None:
         with self._database.write() as connection:
@@ -103,10 +113,10 @@ class VersionStore:
 
     def delete(self, name: str, number: int | None) -> None:
         """One version, or all of them. Their jobs go too, which lapses any claim on them."""
-        query = sa.delete(versions).filter_by(name=name)
+        numbered = [] if number is None else [versions.c.number == number]
         with self._database.write() as connection:
             check_unused(connection, name, number)
-            connection.execute(query if number is None else query.filter_by(number=number))
+            delete_with_jobs(connection, versions, versions.c.name == name, *numbered)
 
     def _left_behind(self) -> sa.Select[*tuple[Any, ...]]:
         ours = versions.c.fingerprint == self._fingerprint
@@ -133,7 +143,7 @@ class VersionStore:
         digest: str,
         warnings: Sequence[str],
         activate: bool,
-        urgency: Urgency,
+        priority: Priority,
     ) -> int:
         advance = sa.update(concepts).filter_by(name=name).values(last_version=concepts.c.last_version + 1)
         number: int | None = connection.scalar(advance.returning(concepts.c.last_version))
@@ -153,10 +163,10 @@ class VersionStore:
             model_written=0,
             warnings=warnings,
             created_at=datetime.now(UTC),
+            job_id=enqueue(connection, CONCEPT_JOB, f"{name}@{number}", self._fingerprint, priority),
         )
         version_id = connection.execute(insert.returning(versions.c.id)).scalar_one()
         add_sentences(connection, version_id, content)
-        enqueue(connection, urgency, version_id=version_id)
         return number
 
 
@@ -182,7 +192,10 @@ def make_active(connection: sa.Connection, version_id: int, ticket: int | None =
     """As of the request that drew `ticket`, so that any later one outranks it. Without one, as of now."""
     ticket = _next_ticket(connection) if ticket is None else ticket
     earlier = sa.func.coalesce(versions.c.activation, -1) < ticket
-    connection.execute(sa.update(versions).filter_by(id=version_id).where(earlier).values(activation=ticket))
+    update = sa.update(versions).filter_by(id=version_id).where(earlier).values(activation=ticket)
+    if job_id := connection.scalar(update.returning(versions.c.job_id)):
+        # If it still has something to learn, it goes before versions that are not in use.
+        connection.execute(sa.update(jobs).filter_by(id=job_id).values(precedence=ticket))
 
 
 def _next_ticket(connection: sa.Connection) -> int:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import get_args
 
+from trimtab.concepts.sentences import NOT_TEXT
 from trimtab.datasets.files.delimited import is_table, read_delimited
 from trimtab.datasets.files.fasttext import labelled_lines, read_fasttext
 from trimtab.datasets.files.header import tabulate
@@ -22,7 +23,6 @@ from trimtab.datasets.files.sides import both_sides, one_side
 from trimtab.datasets.files.table import Table
 from trimtab.datasets.files.text import decode, is_word_list, read_lines
 from trimtab.errors import InvalidRequest, LimitExceeded, TrimtabError, UnreadableFile
-from trimtab.experts.sentences import NOT_TEXT
 
 _SUFFIXES: dict[str, Format] = {
     ".csv": "csv",

@@ -1,0 +1,169 @@
+"""From the engine's deltas to OpenAI's answer, whole or as a stream of chunks."""
+
+import asyncio
+import codecs
+import secrets
+import time
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, Field
+
+from trimtab.api.problems import OpenAiProblem, Problem
+from trimtab.api.schemas.completion import Reports
+from trimtab.api.schemas.fields import is_none
+from trimtab.api.schemas.policies import InterventionBody
+from trimtab.engine.writer import Delta, FinishReason, Logprobs
+from trimtab.errors import TrimtabError
+from trimtab.model.tokenizer import Tokenizer
+from trimtab.service.generation import ActiveGeneration
+
+C = TypeVar("C", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Token:
+    data: bytes
+    offset: int
+    """Where it begins in the choice's text, in characters."""
+    logprobs: Logprobs
+
+
+@dataclass(frozen=True)
+class Piece:
+    index: int
+    """Among the choices of all prompts."""
+    text: str = ""
+    tokens: Sequence[Token] = ()
+    finish_reason: FinishReason | None = None
+    reports: Reports = field(default_factory=Reports)
+
+    @classmethod
+    def join(cls, pieces: Sequence["Piece"]) -> "Piece":
+        tokens = [token for piece in pieces for token in piece.tokens]
+        return replace(pieces[-1], text="".join(piece.text for piece in pieces), tokens=tokens)
+
+
+class _Choice:
+    """A token waits until some of its text has been sent, so those of a stop string never are."""
+
+    def __init__(self, index: int, tokenizer: Tokenizer, trim: bool) -> None:
+        self.drawn = 0
+        self._index = index
+        self._tokenizer = tokenizer
+        self._trim_text = self._trim_token = trim
+        self._waiting: deque[Token] = deque()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._spelled = self._sent = 0
+
+    def push(self, delta: Delta, active: ActiveGeneration) -> Piece | None:
+        self.drawn += delta.token is not None
+        if delta.token is not None and delta.logprobs and delta.token not in self._tokenizer.end_tokens:
+            data = self._tokenizer.bytes_of(delta.token)
+            if self._trim_token:
+                data, self._trim_token = data.removeprefix(b" "), False
+            if data[:1] and not 0x80 <= data[0] < 0xC0:  # it does not go on with a character that was begun
+                self._spelled += len(self._decoder.decode(b"", final=True))
+            self._waiting.append(Token(data, self._spelled, delta.logprobs))
+            self._spelled += len(self._decoder.decode(data))
+        if (text := delta.text) and self._trim_text:
+            text, self._trim_text = text.removeprefix(" "), False
+        if not (text or delta.finish_reason):
+            return None
+        self._sent += len(text)
+        tokens = []
+        while self._waiting and (self._waiting[0].offset < self._sent or delta.finish_reason == "length"):
+            tokens.append(self._waiting.popleft())
+        reports = Reports.of(active, delta.index, self.drawn) if delta.finish_reason else Reports()
+        return Piece(self._index, text, tokens, delta.finish_reason, reports)
+
+
+class Pieces:
+    """A chat's choices lose the space before their first word, and each opens with an empty piece."""
+
+    def __init__(self, prompts: Sequence[ActiveGeneration], tokenizer: Tokenizer, chat: bool) -> None:
+        self.prompts = prompts
+        self._chat = chat
+        self._n = prompts[0].generation.options.n
+        self._choices = [_Choice(index, tokenizer, trim=chat) for index in range(len(prompts) * self._n)]
+
+    @property
+    def drawn(self) -> int:
+        return sum(choice.drawn for choice in self._choices)
+
+    async def __aiter__(self) -> AsyncIterator[Piece]:
+        """A prompt after another. They are written side by side all the same."""
+        for index in range(len(self._choices) if self._chat else 0):
+            yield Piece(index)  # OpenAI's client fails unless it meets the choices in order
+        for place, active in enumerate(self.prompts):
+            async for delta in active.deltas():
+                if piece := self._choices[place * self._n + delta.index].push(delta, active):
+                    yield piece
+
+
+class TotalUsage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+
+
+class Envelope(BaseModel, Generic[C]):
+    id: str
+    object: str
+    created: int
+    model: str = Field(description="The policy that was applied, or else the served model")
+    choices: list[C]
+    usage: TotalUsage | None = None
+    seed: int | None = Field(None, exclude_if=is_none)
+    interventions: list[InterventionBody] | None = Field(None, description="As applied", exclude_if=is_none)
+
+
+@dataclass(frozen=True)
+class Answer:
+    pieces: Pieces
+    model: str
+    prefix: str
+    suffix: str = field(default_factory=lambda: secrets.token_hex(12))
+    created: int = field(default_factory=lambda: int(time.time()))
+
+    async def whole(self, kind: str, shape: Callable[[Piece], C]) -> Envelope[C]:
+        by_choice = defaultdict(list)
+        async for piece in self.pieces:
+            by_choice[piece.index].append(piece)
+        joined = (shape(Piece.join(by_choice[index])) for index in sorted(by_choice))
+        choices = await asyncio.to_thread(list, joined)  # slow with logprobs
+        return self._envelope(kind, choices, first=True, usage=self._usage())
+
+    async def chunks(self, kind: str, shape: Callable[[Piece], C], with_usage: bool) -> AsyncIterator[str]:
+        """The first has `seed` and `interventions`."""
+        first = True
+        try:
+            async for piece in self.pieces:
+                yield self._envelope(kind, [shape(piece)], first).model_dump_json()
+                first = False
+            if with_usage:
+                yield self._envelope(kind, list[C](), first, self._usage()).model_dump_json()
+        except TrimtabError as error:
+            yield OpenAiProblem.of(Problem.of(error)).model_dump_json()
+        yield "[DONE]"
+
+    def _usage(self) -> TotalUsage:
+        read, drawn = sum(len(one.generation.prompt) for one in self.pieces.prompts), self.pieces.drawn
+        return TotalUsage(prompt_tokens=read, completion_tokens=drawn, total_tokens=read + drawn)
+
+    def _envelope(
+        self, kind: str, choices: list[C], first: bool, usage: TotalUsage | None = None
+    ) -> Envelope[C]:
+        active = self.pieces.prompts[0]
+        return Envelope(
+            id=f"{self.prefix}-{self.suffix}",
+            object=kind,
+            created=self.created,
+            model=self.model,
+            choices=choices,
+            usage=usage,
+            seed=active.generation.options.seed if first else None,
+            interventions=[InterventionBody.of(one) for one in active.interventions] if first else None,
+        )

@@ -1,0 +1,112 @@
+"""`/v1/moderations`: a policy's guards as categories."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
+
+from fastapi import APIRouter
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, TypeAdapter
+
+from trimtab.api.dependencies import Caller, KeyPolicy, TheService
+from trimtab.api.parsing import JsonRoute
+from trimtab.api.problems import INFERENCE_ERRORS, documented
+from trimtab.api.protocols.openai.requests import MOST_PARTS, TAGS, OpenAiBody, TextPart
+from trimtab.api.schemas.bounds import AtMost
+from trimtab.api.schemas.fields import Many, ScoredText, ShortText
+from trimtab.api.schemas.policies import DetectorList
+from trimtab.detection.scoring import Finding
+from trimtab.errors import NoGuards, UnsupportedParameter
+from trimtab.policy import Policy, PolicyRequest
+
+router = APIRouter(prefix="/v1", tags=[*TAGS], route_class=JsonRoute)
+
+_EXAMPLE: dict[str, JsonValue] = {"input": ["Only an idiot would write this."], "guards": ["insult"]}
+_FIXED = (
+    "harassment", "harassment/threatening", "hate", "hate/threatening", "illicit", "illicit/violent",
+    "self-harm", "self-harm/instructions", "self-harm/intent", "sexual", "sexual/minors", "violence",
+    "violence/graphic",
+)  # fmt: skip
+_BY_SPELLING = {re.sub("[/-]", "_", category): category for category in _FIXED}
+
+
+class ScoredPart(TextPart):
+    text: ScoredText
+
+
+_Texts = Annotated[Many[ScoredText], Field(min_length=1), AtMost("max_texts")]
+_Parts = Annotated[Many[ScoredPart], Field(max_length=MOST_PARTS)]
+_PARTS = TypeAdapter(_Parts)
+
+
+def _texts(given: object) -> object:
+    """Parts are one text together."""
+    if isinstance(given, list) and given and isinstance(given[0], dict):
+        return ["\n".join(part.text for part in _PARTS.validate_python(given))]
+    return [given] if isinstance(given, str) else given
+
+
+class ModerationBody(OpenAiBody):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    input: Annotated[_Texts, BeforeValidator(_texts, json_schema_input_type=ScoredText | _Texts | _Parts)]
+    model: ShortText | None = Field(
+        None, description="A policy. Any other name means the policy `moderation`"
+    )
+    guards: DetectorList = Field([], description="Beside the policy's")
+
+
+class Moderation(BaseModel):
+    flagged: bool
+    categories: dict[str, bool]
+    category_scores: dict[str, float]
+    category_applied_input_types: dict[str, list[Literal["text"]]] = Field(description="Empty if unchecked")
+    unchecked: list[str] = Field(description="Fixed categories that no guard fills. Their false says nothing")
+
+    @classmethod
+    def of(cls, categories: Sequence[str], findings: Sequence[Finding]) -> Self:
+        """Several guards may fill one category."""
+        flags, scores = dict.fromkeys(_FIXED, False), dict.fromkeys(_FIXED, 0.0)
+        for category, finding in zip(categories, findings, strict=True):
+            flags[category] = flags.get(category, False) or finding.flagged
+            scores[category] = max(scores.get(category, 0), finding.score)
+        return cls(
+            flagged=any(flags.values()),
+            categories=flags,
+            category_scores=scores,
+            category_applied_input_types={one: ["text"] if one in categories else [] for one in flags},
+            unchecked=[category for category in _FIXED if category not in categories],
+        )
+
+
+class Moderations(BaseModel):
+    id: str
+    model: str = Field(description="The policy that was applied, or else the served model")
+    results: list[Moderation]
+    unchecked: list[str] = Field(description="As in each result")
+
+
+@router.post(
+    "/moderations", responses=documented(*INFERENCE_ERRORS, NoGuards, UnsupportedParameter, openai=True)
+)
+async def create_moderation(
+    body: ModerationBody, service: TheService, key_policy: KeyPolicy, caller: Caller
+) -> Moderations:
+    """The policy is the key's, else the one that `model` names, else the one named `moderation`.
+
+    Every text is read to its end. A concept fills the fixed category of its name, with `_` for `/`.
+    """
+    asked = PolicyRequest(
+        Policy(guards=tuple(guard.parse() for guard in body.guards)), body.model, key_policy, caller
+    )
+    policy, guards = await asyncio.to_thread(service.policies.for_moderation, asked)
+    findings, applied = await service.detection.detect(body.input, guards, with_spans=False, caller=caller)
+    categories = [_BY_SPELLING.get(re.sub("[.-]", "_", one.name.lower()), one.name) for one in applied]
+    results = await asyncio.to_thread(lambda: [Moderation.of(categories, its) for its in findings])
+    return Moderations(
+        id=f"modr-{secrets.token_hex(12)}",
+        model=policy or service.model.name,
+        results=results,
+        unchecked=results[0].unchecked,
+    )

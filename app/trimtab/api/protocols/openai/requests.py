@@ -1,0 +1,127 @@
+"""What OpenAI's request bodies have in common: unsupported parameters, messages and their parts."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
+
+from trimtab.api.problems import STEERING_ERRORS, documented
+from trimtab.api.responses import STREAMED
+from trimtab.api.schemas.fields import Body, Many, Note, PromptText, ShortText
+from trimtab.api.schemas.generation import SamplingFields
+from trimtab.errors import ContrastNotFound, UnsupportedParameter
+from trimtab.model.chat import Message
+from trimtab.policy import PolicyRequest
+
+TAGS = ["OpenAI's protocol"]
+RESPONSES = STREAMED | documented(*STEERING_ERRORS, ContrastNotFound, UnsupportedParameter, openai=True)
+_Metadata = Annotated[dict[Note, Any], Field(max_length=1000)]
+
+
+class OpenAiBody(Body):
+    """As in OpenAI's protocol, null means the default."""
+
+    only_at: ClassVar[Mapping[str, Sequence[JsonValue]]] = {}
+    """Parameters that Trimtab cannot honour, each with the values at which it asks for nothing."""
+    unused: ClassVar[Collection[str]] = ()
+    """Those that change nothing in the answer, whatever their value."""
+    switched_off_by: ClassVar[Mapping[str, str]] = {}
+    """Those that ask for nothing where another parameter is "none"."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_defaults(cls, body: object) -> object:
+        if not isinstance(body, dict):
+            return body
+        off = {name for name, switch in cls.switched_off_by.items() if body.get(switch) == "none"}
+        for name, harmless in cls.only_at.items():
+            if body.get(name) is not None and body[name] not in harmless and name not in off:
+                raise UnsupportedParameter(
+                    f"{name}: Trimtab cannot honour this parameter. Leave it out.", field=name
+                )
+        dropped = {*cls.only_at, *cls.unused}
+        return {name: value for name, value in body.items() if value is not None and name not in dropped}
+
+
+class StreamOptions(OpenAiBody):
+    unused: ClassVar = ["include_obfuscation"]  # padding, which no caller reads
+
+    include_usage: bool = Field(False, description="End with a chunk that has `usage` and no choices")
+
+
+class GenerationBody(OpenAiBody, SamplingFields):
+    only_at: ClassVar[Mapping[str, Sequence[JsonValue]]] = {
+        "frequency_penalty": [0],
+        "presence_penalty": [0],
+        "logit_bias": [{}],
+    }
+    # Hints about caching and cost.
+    unused: ClassVar[Collection[str]] = [
+        "cache_control",
+        "prompt_cache_options",
+        "prompt_cache_retention",
+        "service_tier",
+    ]
+
+    model: ShortText = Field(description="The served model, or a policy")
+    stream_options: StreamOptions = StreamOptions()
+    user: Note | None = Field(None, description="Accepted, and not used")
+    metadata: _Metadata | None = Field(None, description="The same")
+    prompt_cache_key: Note | None = Field(None, description="The same")
+    safety_identifier: Note | None = Field(None, description="The same")
+
+    @field_validator("top_p", mode="before", json_schema_input_type=float)
+    @classmethod
+    def _zero_keeps_the_best_token(cls, top_p: object) -> object:
+        return 1e-9 if top_p == 0 and top_p is not False else top_p
+
+    def policy_request(self, served: str, key_policy: str | None, caller: str) -> PolicyRequest:
+        return PolicyRequest(self.parse(), None if self.model == served else self.model, key_policy, caller)
+
+
+# Clients send a history back with keys of their own, such as `id`, `reasoning_content` and `cache_control`.
+_WITH_OTHER_KEYS = ConfigDict(extra="ignore")
+
+
+class TextPart(OpenAiBody):
+    model_config = _WITH_OTHER_KEYS
+
+    type: Literal["text"]
+    text: PromptText
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_text(cls, part: object) -> object:
+        if isinstance(part, dict) and isinstance(kind := part.get("type"), str) and kind != "text":
+            raise UnsupportedParameter(f"Trimtab reads only text, and a part has the type {kind[:40]!a}.")
+        return part
+
+
+MOST_PARTS = 10_000
+_Parts = Annotated[Many[TextPart], Field(max_length=MOST_PARTS)]
+
+
+class MessageBody(OpenAiBody):
+    model_config = _WITH_OTHER_KEYS
+    only_at: ClassVar = {
+        "audio": [],
+        "function_call": [],
+        "images": [[]],
+        "partial": [False],  # this and the next ask for the message itself to be continued
+        "prefix": [False],
+        "refusal": [""],
+        "tool_calls": [[]],
+    }
+
+    role: Literal["system", "developer", "user", "assistant"]
+    content: _Parts
+    name: ShortText | None = Field(None, description="Many chat templates leave it out")
+
+    @field_validator("content", mode="before", json_schema_input_type=PromptText | _Parts)
+    @classmethod
+    def _text_or_parts(cls, content: object) -> object:
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+    def parse(self) -> Message:
+        content = "\n".join(part.text for part in self.content)
+        return Message("system" if self.role == "developer" else self.role, content, self.name)

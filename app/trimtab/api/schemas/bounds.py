@@ -1,0 +1,71 @@
+"""A list or a text that a setting bounds. Its length is checked before anything in it is looked at."""
+
+from collections.abc import Sized
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
+from pydantic_core import CoreSchema, core_schema
+
+from trimtab.errors import ContextExceeded, check_limit
+from trimtab.service.service import Service
+from trimtab.settings import Limits
+
+CONTEXT = "context_length"
+"""As a bound: the most characters that could fit in the model's context."""
+
+_MARK = "x-limit"
+_KEYWORDS = {"array": "maxItems", "string": "maxLength", "object": "maxProperties"}
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Those of one server. Validation is given them as its context."""
+
+    limits: Limits
+    context: int
+    prompt_characters: int
+
+    @classmethod
+    def of(cls, service: Service) -> "Bounds":
+        context = service.writer.context
+        return cls(service.settings, context, service.model.tokenizer.most_characters(context))
+
+    def __getitem__(self, name: str) -> int:
+        return self.prompt_characters if name == CONTEXT else int(getattr(self.limits, name))
+
+    def write_into(self, schema: object) -> None:
+        """Give each bounded field of an OpenAPI document its figure."""
+        if isinstance(schema, dict):
+            if _MARK in schema:
+                schema[_KEYWORDS[schema["type"]]] = self[schema[_MARK]]
+            schema = list(schema.values())
+        for inner in schema if isinstance(schema, list) else ():
+            self.write_into(inner)
+
+
+@dataclass(frozen=True)
+class AtMost:
+    """For `Annotated`, where it goes last and so runs first. `limit` is a field of `Limits`, or `CONTEXT`."""
+
+    limit: str
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.with_info_before_validator_function(self._check, handler(source))
+
+    def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema = handler(core)
+        return (
+            schema | {_MARK: self.limit} if "type" in schema else schema
+        )  # a union's members have their own
+
+    def _check(self, value: object, info: ValidationInfo) -> object:
+        bounds, field = info.context, info.field_name
+        if bounds and isinstance(value, Sized) and len(value) > bounds[self.limit]:
+            if self.limit == CONTEXT:
+                raise ContextExceeded(
+                    bounds.context, f"{field} has {len(value)} characters, which make more."
+                )
+            what = f"Characters in {field}" if isinstance(value, str) else str(field)
+            check_limit(what, len(value), bounds[self.limit])
+        return value

@@ -1,0 +1,192 @@
+"""What balancing did to a choice."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field
+
+from trimtab.api.problems import Problem
+from trimtab.api.schemas.fields import is_none
+from trimtab.api.schemas.policies import InterventionBody
+from trimtab.engine.writer import Delta, FinishReason
+from trimtab.errors import TrimtabError
+from trimtab.model.tokenizer import Tokenizer
+from trimtab.parity.balance import Balancer, Step, Why
+from trimtab.parity.contrast import Contrast
+from trimtab.parity.search import k_and_strength
+from trimtab.references import Reference
+from trimtab.service.generation import ActiveGeneration
+
+
+class BalanceStep(BaseModel):
+    applied: bool = Field(description="Whether a token was drawn under a side's concept")
+    reason: Why
+    token_index: int | None = Field(None, description="Among the choice's tokens, from 0")
+    concept: str | None = None
+    version: int | None = None
+    k: int | None = None
+    strength: float | None = Field(None, description="Of the last of the `k` experts")
+    gap_before: float | None = Field(
+        None, description="The first side's probability less the second's, as sampling would draw them"
+    )
+    gap_after: float | None = None
+
+
+class BalanceReport(BalanceStep):
+    """The fields of the last step that was applied, or else of the last one. `reason` is the last one's."""
+
+    steps: list[BalanceStep] = Field(description="Every token where the sides held real probability")
+
+    @classmethod
+    def of(cls, balancer: Balancer, choice: int, tokens: int) -> Self:
+        reason, found = balancer.report(choice, tokens)
+        steps = [_step(step, balancer.contrast) for step in found]
+        shown = (
+            [step for step in steps if step.applied] or steps or [BalanceStep(applied=False, reason=reason)]
+        )
+        return cls.model_validate(dict(shown[-1]) | {"reason": reason, "steps": steps})
+
+
+def _step(step: Step, contrast: Contrast) -> BalanceStep:
+    reference, applied = Reference.parse(contrast.sides[step.side].concept), step.amount > 0
+    k, strength = k_and_strength(step.amount)
+    steering = {"concept": reference.name, "version": reference.number, "k": k, "strength": strength}
+    return BalanceStep.model_validate(vars(step) | {"applied": applied} | (steering if applied else {}))
+
+
+class TokenLogprob(BaseModel):
+    token: str
+    id: int
+    logprob: float
+
+
+class DrawnToken(TokenLogprob):
+    """Under the interventions, and before any sampling option."""
+
+    top: list[TokenLogprob]
+
+
+class GuardReport(BaseModel):
+    concept: str
+    version: int
+    threshold: float
+    trips: int = Field(description="How often its detector fired on this choice")
+
+
+class Reports(BaseModel):
+    """What happened to a choice. Both are known only once it has finished."""
+
+    guards: list[GuardReport] | None = Field(None, exclude_if=is_none)
+    balance: BalanceReport | None = Field(None, exclude_if=is_none)
+
+    @classmethod
+    def of(cls, active: ActiveGeneration, choice: int, tokens: int) -> "Reports":
+        trips = active.guards[choice].trips if active.guards else []
+        guards = [
+            GuardReport(concept=one.name, version=one.version, threshold=one.threshold, trips=count)
+            for one, count in zip(active.detectors, trips, strict=True)
+        ]
+        balance = BalanceReport.of(active.balancer, choice, tokens) if active.balancer else None
+        return Reports(guards=guards or None, balance=balance)
+
+
+class _Text(BaseModel):
+    index: int
+    text: str = Field(description="The continuation alone")
+    finish_reason: FinishReason | Literal["error"] | None = Field(description="`error` only in a stream")
+    logprobs: list[DrawnToken] | None = Field(None, exclude_if=is_none)
+
+
+class Choice(Reports, _Text):
+    pass
+
+
+class Usage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int = Field(description="Over all choices")
+
+
+class Summary(BaseModel):
+    seed: int
+    usage: Usage
+    interventions: list[InterventionBody] = Field(description="As applied; send them back to replay")
+
+
+class Completion(Summary):
+    choices: list[Choice]
+
+
+class _LastEvent(Summary, Choice):
+    pass
+
+
+class _ErrorEvent(Choice):
+    error: Problem
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Both forms are made from the same deltas, so they cannot differ."""
+
+    active: ActiveGeneration
+    tokenizer: Tokenizer
+
+    async def whole(self) -> Completion:
+        generation = self.active.generation
+        by_choice: list[list[Delta]] = [[] for _ in range(generation.options.n)]
+        async for delta in self.active.deltas():
+            by_choice[delta.index].append(delta)
+        tokens = [sum(delta.token is not None for delta in deltas) for deltas in by_choice]
+        choices = await asyncio.to_thread(list, map(self._choice, by_choice, tokens))  # slow with logprobs
+        return Completion(**dict(self._summary(sum(tokens))), choices=choices)
+
+    async def events(self) -> AsyncIterator[str]:
+        unfinished = self.active.generation.options.n
+        tokens = [0] * unfinished
+        try:
+            async for delta in self.active.deltas():
+                tokens[delta.index] += delta.token is not None
+                unfinished -= delta.finish_reason is not None
+                event = self._choice([delta], tokens[delta.index])
+                if not unfinished:
+                    yield _LastEvent(**dict(event), **dict(self._summary(sum(tokens)))).model_dump_json()
+                elif event.text or event.finish_reason or event.logprobs:
+                    yield event.model_dump_json()
+        except TrimtabError as error:
+            yield _ErrorEvent(
+                index=0, text="", finish_reason="error", error=Problem.of(error)
+            ).model_dump_json()
+        yield "[DONE]"
+
+    def _summary(self, tokens: int) -> Summary:
+        generation = self.active.generation
+        return Summary(
+            seed=generation.options.seed,
+            usage=Usage(prompt_tokens=len(generation.prompt), completion_tokens=tokens),
+            interventions=[InterventionBody.of(one) for one in self.active.interventions],
+        )
+
+    def _choice(self, deltas: Sequence[Delta], tokens: int) -> Choice:
+        """`tokens` is how many the choice has, up to the last of these."""
+        drawn = [
+            DrawnToken(
+                **dict(self._token(delta.token, delta.logprobs.drawn)),
+                top=[self._token(*likely) for likely in delta.logprobs.top],
+            )
+            for delta in deltas
+            if delta.logprobs and delta.token is not None
+        ]
+        text, last = "".join(delta.text for delta in deltas), deltas[-1]
+        reports = dict(Reports.of(self.active, last.index, tokens)) if last.finish_reason else {}
+        return Choice(
+            index=last.index,
+            text=text,
+            finish_reason=last.finish_reason,
+            logprobs=drawn or None,
+            **reports,
+        )
+
+    def _token(self, token: int, logprob: float) -> TokenLogprob:
+        return TokenLogprob(token=self.tokenizer.decode([token]), id=token, logprob=logprob)

@@ -1,0 +1,67 @@
+"""The body and the answer of `/detect`."""
+
+from itertools import islice
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
+
+from trimtab.api.schemas.bounds import AtMost
+from trimtab.api.schemas.fields import Body, Many, ScoredText, is_none
+from trimtab.api.schemas.policies import DetectorList, WatchBody
+from trimtab.concepts.sentences import NOT_TEXT
+from trimtab.detection.scoring import Span
+from trimtab.errors import InvalidRequest
+
+_EXAMPLE: dict[str, JsonValue] = {
+    "texts": ["Only an idiot would miss that penalty.", "Simmer the onions in butter."],
+    "concepts": ["insult", "football", {"concept": "cooking", "threshold": 0.8}],
+    "spans": True,
+}
+_FAULTS_LISTED = 10_000
+
+
+def _name_every_fault(texts: object) -> object:
+    """So that a caller can drop the bad texts of a batch in one go."""
+    entries = enumerate(texts if isinstance(texts, list) else [])
+    faults = (index for index, text in entries if not isinstance(text, str) or NOT_TEXT.search(text))
+    if indexes := list(islice(faults, _FAULTS_LISTED)):
+        raise InvalidRequest(
+            f"texts[{indexes[0]}] is not a string, or holds NUL or a lone surrogate. "
+            "indexes lists every such text.",
+            indexes=indexes,
+        )
+    return texts
+
+
+_Texts = Annotated[
+    Many[ScoredText], Field(min_length=1), BeforeValidator(_name_every_fault), AtMost("max_texts")
+]
+
+
+class DetectBody(Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    texts: _Texts = Field(description="Of any length; each is read to its end")
+    concepts: DetectorList = Field(min_length=1)
+    spans: bool = Field(False, description="List the words that raised a flagged text's score")
+
+    @field_validator("concepts")
+    @classmethod
+    def _each_once(cls, concepts: list[WatchBody]) -> list[WatchBody]:
+        if len({entry.concept for entry in concepts}) < len(concepts):
+            raise ValueError("names a concept twice; to compare versions, write name@1 and name@2")
+        return concepts
+
+
+class Detected(BaseModel):
+    score: float = Field(description="The chance that the text shows the concept, from even odds")
+    flagged: bool
+    threshold: float
+    version: int
+    spans: list[Span] | None = Field(
+        None, description="In code points, with `end` exclusive. Empty unless flagged", exclude_if=is_none
+    )
+
+
+class DetectAnswer(BaseModel):
+    results: list[dict[str, Detected]] = Field(description="In the order of `texts`, by `concept` as given")

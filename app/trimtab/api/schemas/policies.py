@@ -1,0 +1,195 @@
+"""Interventions, guards and contrasts, as a request gives them and as a policy stores them."""
+
+import unicodedata
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+
+from trimtab.api.schemas.bounds import AtMost
+from trimtab.api.schemas.fields import (
+    Body,
+    Many,
+    ShortText,
+    Threshold,
+    VersionNumber,
+    Word,
+    is_none,
+)
+from trimtab.detection.detector import DetectorSpec
+from trimtab.parity.contrast import Contrast, Side
+from trimtab.policy import Policy as PolicyValue
+from trimtab.references import Reference
+from trimtab.steering.interventions import Calibrated, Explicit, Intervention
+from trimtab.steering.methods import BEST, MODES, Level, Method, Mode
+
+_EXAMPLE: dict[str, JsonValue] = {
+    "interventions": [{"concept": "insult", "mode": "suppress", "level": "light"}],
+    "guards": [{"concept": "insult"}],
+}
+
+
+class _AboutConcept(Body):
+    concept: ShortText = Field(description="`football` for the active version, or `football@1` to pin one")
+    version: VersionNumber | None = Field(
+        None, description="Another way to pin a version", exclude_if=is_none
+    )
+
+    @model_validator(mode="after")
+    def _one_version(self) -> Self:
+        if self.version is not None and Reference.parse(self.concept).number not in (None, self.version):
+            raise ValueError("concept and version pin different versions")
+        return self
+
+    def reference(self) -> Reference:
+        reference = Reference.parse(self.concept)
+        return Reference(reference.name, self.version or reference.number)
+
+    @classmethod
+    def of(cls, asked: Intervention | DetectorSpec) -> Self:
+        return cls.model_validate(
+            vars(asked) | {"concept": asked.concept.name, "version": asked.concept.number}
+        )
+
+
+class WatchBody(_AboutConcept):
+    """A concept to look for. Its name alone will do."""
+
+    threshold: Threshold | None = Field(None, description="Left out, the version's own", exclude_if=is_none)
+
+    def parse(self) -> DetectorSpec:
+        return DetectorSpec(self.reference(), self.threshold)
+
+
+def _name_alone(entry: object) -> object:
+    return {"concept": entry} if isinstance(entry, str) else entry
+
+
+_DetectorEntry = Annotated[
+    WatchBody, BeforeValidator(_name_alone, json_schema_input_type=ShortText | WatchBody)
+]
+DetectorList = Annotated[Many[_DetectorEntry], AtMost("max_detectors")]
+
+
+class InterventionBody(_AboutConcept):
+    """Give a `level`, or nothing, for what calibration chose; `k` for the paper's do(c, k); or a `method`."""
+
+    mode: Mode = "induce"
+    level: Level | None = Field(None, description="`medium`, if nothing else is given", exclude_if=is_none)
+    method: Method | None = Field(
+        None, description="`experts` with `k`; otherwise calibration's", exclude_if=is_none
+    )
+    k: int | None = Field(None, ge=0, description="How many experts to set", exclude_if=is_none)
+    strength: float | None = Field(
+        None, ge=0, le=100, description="How far the method goes; 1 if left out", exclude_if=is_none
+    )
+
+    @model_validator(mode="after")
+    def _one_meaning(self) -> Self:
+        if self.level and self._explicit():
+            raise ValueError("level cannot stand beside k, strength or method")
+        method = self._method()
+        if self.mode not in MODES[method]:
+            what = "k" if self.method is None else f"the method {method}"
+            raise ValueError(f"{what} can only {MODES[method][0]}; to {self.mode}, give a level instead")
+        if (method == "experts") != (self.k is not None):
+            raise ValueError("k goes with the method experts, which needs it")
+        return self
+
+    def _explicit(self) -> bool:
+        return (self.method, self.k, self.strength) != (None, None, None)
+
+    def _method(self) -> Method:
+        return self.method or (BEST[self.mode] if self.k is None else "experts")
+
+    def parse(self) -> Intervention:
+        if not self._explicit():
+            return Calibrated(self.reference(), self.mode, self.level or "medium")
+        strength = 1.0 if self.strength is None else self.strength
+        return Explicit(self.reference(), self.mode, self._method(), strength, self.k)
+
+
+Interventions = Annotated[Many[InterventionBody], AtMost("max_interventions")]
+
+Phrase = Annotated[Word, AfterValidator(lambda word: " ".join(unicodedata.normalize("NFC", word).split()))]
+_Phrases = Annotated[Many[Phrase], AtMost("max_words")]
+
+
+class SideBody(Body):
+    words: _Phrases = Field(min_length=1, description="Whose probability is measured")
+    concept: ShortText = Field(description="That raises them: `woman`, or `woman@1` to pin a version")
+    cues: _Phrases = Field([], description="That show, as its words do, that a text has chosen a side")
+
+    @classmethod
+    def both(cls, contrast: Contrast) -> dict[str, "SideBody"]:
+        return {
+            side.name: cls.model_construct(words=list(side.words), concept=side.concept, cues=list(side.cues))
+            for side in contrast.sides
+        }
+
+
+def _name_or_sides(value: object, sides: ValidatorFunctionWrapHandler) -> object:
+    """A union would report every fault twice, once for each of its members."""
+    if isinstance(value, str):
+        return value[:256]
+    if not (isinstance(value, dict) and len(value) == 2):
+        raise ValueError('must be "gender", or an object with exactly two sides')
+    return sides(value)
+
+
+Sides = Annotated[dict[ShortText, SideBody], Field(max_length=2)]
+ContrastBody = Annotated[Sides, WrapValidator(_name_or_sides, json_schema_input_type=ShortText | Sides)]
+"""Or a built-in contrast's name."""
+
+
+def parse_contrast(body: Sides | str) -> Contrast | str:
+    if isinstance(body, str):
+        return body
+    first, second = (Side(name, tuple(one.words), one.concept, tuple(one.cues)) for name, one in body.items())
+    return Contrast((first, second))
+
+
+class PolicyFields(Body):
+    """What a policy holds, and what a request may have of its own."""
+
+    interventions: Interventions = Field([], description="They combine; their order does not matter")
+    guards: DetectorList = Field([], description="Text that one of their detectors flags is never sent")
+    balance: ContrastBody | None = Field(None, description="Draw the first of its words with even chances")
+
+    def parse(self) -> PolicyValue:
+        return PolicyValue(
+            interventions=tuple(one.parse() for one in self.interventions),
+            guards=tuple(one.parse() for one in self.guards),
+            balance=None if self.balance is None else parse_contrast(self.balance),
+        )
+
+
+class PolicyBody(PolicyFields):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    name: ShortText | None = Field(None, description="That of the path, so that an answer can be sent back")
+
+
+class Policy(BaseModel):
+    name: str
+    interventions: list[InterventionBody]
+    guards: list[WatchBody]
+    balance: str | Sides | None
+
+    @classmethod
+    def of(cls, name: str, policy: PolicyValue) -> Self:
+        return cls(
+            name=name,
+            interventions=[InterventionBody.of(one) for one in policy.interventions],
+            guards=[WatchBody.of(one) for one in policy.guards],
+            balance=SideBody.both(policy.balance) if isinstance(policy.balance, Contrast) else policy.balance,
+        )

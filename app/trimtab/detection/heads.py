@@ -1,0 +1,92 @@
+"""Logistic regression where only a whole text has a label, and any of its tokens may be the cause.
+
+scikit-learn has none that pools. All folds are fitted at once, so that each pass over the tokens serves all.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from trimtab.engine.reader import Task
+
+_CHUNK = 1024
+_SHORT = 16
+
+
+@dataclass(frozen=True)
+class Bags:
+    """N texts, one after another."""
+
+    features: Tensor  # [T, F], standardised. Half precision, since there may be gigabytes.
+    lengths: Tensor  # [N]
+
+    def chunks(self) -> Iterator[tuple[slice, Tensor]]:
+        """In float32. Each overwrites the one before, since fresh memory costs more than the sums do."""
+        buffer = torch.empty_like(self.features[:_CHUNK], dtype=torch.float32)
+        for start in range(0, len(self.features), _CHUNK):
+            chunk = self.features[start : start + _CHUNK]
+            yield slice(start, start + _CHUNK), buffer[: len(chunk)].copy_(chunk)
+
+    def project(self, weights: Tensor) -> Tensor:
+        """[K, F] -> [T, K]"""
+        scores = weights.new_empty(len(self.features), len(weights))
+        for rows, chunk in self.chunks():
+            scores[rows] = nn.functional.linear(chunk, weights)
+        return scores
+
+    def total(self, values: Tensor) -> Tensor:
+        """Summed over each text: [T, K] -> [N, K]."""
+        return torch.segment_reduce(values, "sum", lengths=self.lengths)
+
+    def pool(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """A soft maximum over each text that does not grow with length, [N, K], and each token's share."""
+        best = torch.segment_reduce(scores, "max", lengths=self.lengths)
+        shares = (scores - best.repeat_interleave(self.lengths, dim=0)).exp()
+        sums = self.total(shares)
+        pooled = best + (sums / self.lengths.clamp(min=_SHORT)[:, None]).log()
+        return pooled, shares / sums.repeat_interleave(self.lengths, dim=0)
+
+
+def loss_and_gradient(
+    bags: Bags, labels: Tensor, importance: Tensor, penalty: float, heads: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`heads` [K, F + 1] end in their bias. `importance` [N, K] is each text's weight for each head.
+
+    The gradient is written out, because a graph would keep every chunk in float32.
+    """
+    weights, biases = heads[:, :-1].contiguous(), heads[:, -1]
+    pooled, shares = bags.pool(bags.project(weights))
+    odds, targets = pooled + biases, labels[:, None].expand_as(pooled)
+    loss = nn.functional.binary_cross_entropy_with_logits(odds, targets, importance, reduction="sum")
+    errors = (odds.sigmoid() - targets) * importance
+    by_token = (shares * errors.repeat_interleave(bags.lengths, dim=0)).T.contiguous()
+    gradient = 2 * penalty * weights
+    for rows, chunk in bags.chunks():
+        gradient += by_token[:, rows] @ chunk
+    return loss + penalty * weights.square().sum(), torch.column_stack([gradient, errors.sum(dim=0)])
+
+
+def fit_heads(bags: Bags, labels: Tensor, importance: Tensor, penalty: float, rounds: int) -> Task[Tensor]:
+    """A head for each column of `importance`, [K, F + 1], after twice `rounds` steps of L-BFGS."""
+    width = bags.features.shape[1]
+    scale = labels.new_tensor([width**-0.5] * width + [1])  # so that weights and bias move the odds alike
+    position = labels.new_zeros(importance.shape[1], width + 1)
+    optimiser = torch.optim.LBFGS([position], max_iter=2, max_eval=10, line_search_fn="strong_wolfe")
+
+    last: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def evaluate() -> Tensor:
+        nonlocal last
+        heads = position * scale
+        if last is None or not heads.equal(last[0]):  # a round begins by asking for the point where one ended
+            last = heads, *loss_and_gradient(bags, labels, importance, penalty, heads)
+        _, loss, gradient = last
+        position.grad = gradient * scale
+        return loss
+
+    for done in range(rounds):
+        yield done / rounds
+        optimiser.step(evaluate)
+    return position * scale

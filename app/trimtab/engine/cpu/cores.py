@@ -1,0 +1,35 @@
+"""Which threads compute on all of the CPU's cores.
+
+OpenMP keeps a team for every thread that has ever done so. Once the teams outnumber the cores, their members
+sleep between operations instead of spinning, and a step of generation takes up to twice as long.
+"""
+
+import os
+from functools import cache
+from threading import Thread
+
+import joblib
+import torch
+
+
+@cache
+def team_size() -> int:
+    """A thread for each core, within a container's CPU quota, unless OMP_NUM_THREADS gives the number."""
+    cores = torch.get_num_threads()
+    return cores if os.environ.get("OMP_NUM_THREADS") else min(cores, int(joblib.cpu_count()))
+
+
+def leave_cores() -> None:
+    """Make every thread of this process compute on one core, unless it claims them all."""
+    team_size()  # which remembers the count that torch began with
+    torch.set_num_threads(1)
+
+
+def claim_cores() -> None:
+    """Make the calling thread compute on all cores. Its team lasts until it ends."""
+    default = torch.get_num_threads()
+    torch.set_num_threads(team_size())
+    # That set this thread's count, and also the one that later threads begin with.
+    restore = Thread(target=torch.set_num_threads, args=[default])
+    restore.start()
+    restore.join()

@@ -1,0 +1,120 @@
+"""Every operation that the engine takes from outside torch's public interface.
+
+torch may change or drop these in any release. So each has a probe, which tries it once on a small case, and
+the CPU uses the plain part of the engine wherever a probe fails.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+log = logging.getLogger(__name__)
+
+Bags = tuple[Tensor, Tensor]
+"""Rows of a table in one line, and the places where each bag of them starts or ends. Both are int32."""
+
+
+def pack(weight: Tensor, typical_rows: int) -> Tensor:
+    """A weight, [out, in], in the layout that oneDNN computes in."""
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, typical_rows)
+    return packed
+
+
+def packed_linear(x: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
+    z: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, "none", [], "")
+    return z
+
+
+def packed_linear_gelu(x: Tensor, packed: Tensor) -> Tensor:
+    z: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, packed, None, "gelu", [], "tanh")
+    return z
+
+
+def weighted_sums(table: Tensor, bags: Bags, weights: Tensor) -> Tensor:
+    """The sum of each bag's rows, each times its weight: `embedding_bag` without its checks in Python."""
+    return torch.embedding_bag(table, *bags, False, 0, False, weights, True)[0]
+
+
+def quantize(table: Tensor) -> Tensor:
+    """A float32 table in 8 bits, with a range for each row."""
+    quantized: Tensor = torch.ops.quantized.embedding_bag_byte_prepack(table)
+    return quantized
+
+
+def dequantize(table: Tensor) -> Tensor:
+    values: Tensor = torch.ops.quantized.embedding_bag_byte_unpack(table)
+    return values
+
+
+def quantized_weighted_sums(table: Tensor, bags: Bags, weights: Tensor) -> Tensor:
+    add_up = torch.ops.quantized.embedding_bag_byte_rowwise_offsets.default
+    sums: Tensor = add_up(table, *bags, False, 0, False, weights, None, True)
+    return sums
+
+
+@cache
+def has_avx2() -> bool:
+    return _probe("the query for AVX2", lambda: torch.cpu._is_avx2_supported())
+
+
+@cache
+def has_bfloat16() -> bool:
+    """Whether the CPU has the instructions. Emulated bfloat16 is many times slower than float32."""
+    return _probe("the query for bfloat16", lambda: torch.cpu._is_avx512_bf16_supported())
+
+
+@cache
+def can_pack(dtype: torch.dtype) -> bool:
+    def works() -> bool:
+        if not (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+            return False
+        x = _example(dtype)
+        packed, product = pack(x, 32), x @ x.T
+        gelu = torch.nn.functional.gelu(product, approximate="tanh")
+        return _close(packed_linear(x, packed, x[0]), product + x[0]) and _close(
+            packed_linear_gelu(x, packed), gelu
+        )
+
+    return has_avx2() and torch.backends.mkldnn.is_available() and _probe("oneDNN's packed layers", works)
+
+
+@cache
+def can_sum_bags(dtype: torch.dtype) -> bool:
+    x = _example(dtype)
+    return _probe("embedding_bag", lambda: _close(weighted_sums(x, _one_bag(), x[0]), x[:1] @ x))
+
+
+@cache
+def can_quantize() -> bool:
+    def works() -> bool:
+        table = quantize(x := _example(torch.float32))
+        return _close(dequantize(table), x) and _close(
+            quantized_weighted_sums(table, _one_bag(), x[0]), x[:1] @ x
+        )
+
+    return _probe("the 8-bit embedding_bag", works)
+
+
+def _probe(what: str, works: Callable[[], bool]) -> bool:
+    try:
+        return works()
+    except (AttributeError, RuntimeError, TypeError, AssertionError) as error:
+        log.warning("torch %s cannot give %s, so a plainer way is used: %s", torch.__version__, what, error)
+        return False
+
+
+def _close(found: Tensor, expected: Tensor) -> bool:
+    """True, or else it raises, so that a wrong result is logged as a missing operation is."""
+    torch.testing.assert_close(found, expected, atol=0.1, rtol=0.02)
+    return True
+
+
+def _example(dtype: torch.dtype) -> Tensor:
+    return torch.arange(16 * 16).view(16, 16).sin().to(dtype)
+
+
+def _one_bag() -> Bags:
+    return torch.arange(16, dtype=torch.int32), torch.tensor([0, 16], dtype=torch.int32)

@@ -1,0 +1,1 @@
+"""The fast paths for an NVIDIA GPU: each step of generation is replayed from a CUDA graph."""

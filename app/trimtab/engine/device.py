@@ -1,0 +1,75 @@
+"""The plain way to compute, which works on any device. `cpu` and `cuda` each override what they do faster."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from trimtab.engine.attention import Attention, KVCache
+from trimtab.engine.buffers import EditBuffers
+from trimtab.engine.layers import Linear
+from trimtab.engine.reader import Row, SegmentMax
+from trimtab.model.info import ModelInfo
+
+if TYPE_CHECKING:
+    from trimtab.engine.runner import Execute, Runner
+
+
+class Device:
+    """Where a model computes and in which precision, with the parts that the engine builds there."""
+
+    batch_tokens = 256
+    """Enough tokens for matrix products to near their best rate, and few enough to keep a pass short."""
+    sampling_rows: int | None = None
+    """How many rows of logits to sample from at once, if not all."""
+
+    def __init__(self, place: torch.device, dtype: torch.dtype) -> None:
+        self.place = place
+        self.dtype = dtype
+        self.precision = str(dtype).removeprefix("torch.")
+        """The name of the weights' type."""
+
+    def linear(self, model: ModelInfo, weight: Tensor, bias: Tensor | None) -> nn.Module:
+        """A linear layer with a copy of this float32 weight, [out, in], and bias."""
+        return Linear(weight, bias, self.place, self.dtype)
+
+    def gelu(self) -> nn.Module:
+        return nn.GELU(approximate="tanh")
+
+    def padding(self, rows: int) -> int:
+        """How many rows to add to a matrix product."""
+        return 0
+
+    def cache(self, model: ModelInfo, slots: int) -> KVCache:
+        return KVCache(model, slots, self.place, self.dtype)
+
+    def attention(self, model: ModelInfo, rows: Sequence[Row], cache: KVCache | None) -> Attention:
+        return Attention(model, rows, cache, self.place)
+
+    def edit_buffers(self, model: ModelInfo, capacity: int) -> EditBuffers:
+        return EditBuffers(model, capacity, self.place, self.dtype)
+
+    def capture(self, runner: "Runner") -> "Execute | None":
+        """A faster form of `runner.execute`, if there is one."""
+        return None
+
+    def segment_max(self, lengths: Sequence[int], before: int, after: int) -> SegmentMax:
+        parts = [part for length in lengths for part in (before, length - before - after, after)]
+        offsets = torch.tensor([0, *parts]).cumsum(dim=0).to(self.place)
+        return lambda z: torch.segment_reduce(z, "max", offsets=offsets, unsafe=True)[1::3]
+
+    def sort(self, rows: Tensor) -> Tensor:
+        return rows.contiguous().sort().values
+
+    def default_limits(self, model: ModelInfo, max_batch: int | None) -> dict[str, int]:
+        """Values for `max_batch` and `cache_tokens` that suit it better than the settings' defaults."""
+        return {}
+
+    def claim(self) -> None:
+        """Let the calling thread compute at full speed, for as long as it lives."""
+
+    def serving(self) -> AbstractContextManager[None]:
+        """Whatever must run beside a server's engine."""
+        return nullcontext()

@@ -1,0 +1,38 @@
+"""The modules that take the place of the stock network's linear layers and output head."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+
+class Linear(nn.Module):
+    """`x @ weight.T + bias`, with its own copy of both, so that the checkpoint's memory can be let go."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._bias = None if bias is None else bias.to(device, dtype, copy=True)
+        self._weight = weight.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x, self._weight, self._bias)
+
+
+class Head(nn.Module):
+    """The output head: hidden states [rows, D] -> float32 logits [rows, vocabulary].
+
+    GPT-2's logits lie near -100, where bfloat16 moves in steps of 0.5. So the product in low precision
+    uses the weight less its mean row, and what that row adds to every logit is put back in float32.
+    """
+
+    def __init__(self, weight: Tensor, device: torch.device, linear: Callable[[Tensor], nn.Module]) -> None:
+        super().__init__()
+        mean_row = weight.mean(dim=0, keepdim=True)
+        self._centred = linear(weight - mean_row)
+        self._mean_row = mean_row.to(device)
+
+    def forward(self, hidden: Tensor, padding: int = 0) -> Tensor:
+        """The product has `padding` more rows, which the result leaves out."""
+        padded = nn.functional.pad(hidden, (0, 0, 0, padding)) if padding else hidden
+        logits: Tensor = self._centred(padded)[: len(hidden)].float()
+        return logits.add_(hidden.float() @ self._mean_row.T)

@@ -1,0 +1,122 @@
+"""The interface that reads texts. Ranking, detection and probabilities need nothing else of a model.
+
+A caller hands the `Reader` a task. The task runs where the weights are, and makes passes through a `Forward`.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from trimtab.engine.edits import Edit
+from trimtab.model.info import ModelInfo, Site
+
+T = TypeVar("T")
+
+JOBS = "(jobs)"
+"""The caller of the server's own work. No key can have this name."""
+ANYONE = ""
+"""The caller of every request to a server that has no keys."""
+LOGIT_ROWS = 128
+"""How many rows to ask `Forward.logits` for at once, since each is as wide as the vocabulary."""
+
+Task: TypeAlias = Generator[float, None, T]
+"""Long work, written as a generator. It yields its progress from 0 to 1, and returns its result.
+
+Each yield is a pause, in which other requests have their turn and the task may be cancelled.
+"""
+OnProgress: TypeAlias = Callable[[float], None]
+Observer: TypeAlias = Callable[[Site, Tensor], None]
+"""A function that is shown each site's output, [T, width], as a pass computes it."""
+SegmentMax: TypeAlias = Callable[[Tensor], Tensor]
+"""A function from values for the tokens of several texts, [T, width], to each text's maxima, [N, width]."""
+Slots: TypeAlias = NDArray[np.int64]
+"""Places in the KV cache, one for each position of a text."""
+
+
+class Row(NamedTuple):
+    """One text's share of a forward pass. The rows of a pass are packed into one line of T tokens."""
+
+    tokens: Sequence[int]
+    edit: Edit | None = None
+    slots: Slots | None = None
+    """The cache slot of each position up to the last of `tokens`. Only generation uses the cache."""
+    shared: int = 0
+    """With no cache: `tokens` follow this many positions of the row before, which has the same edit."""
+
+    @property
+    def start(self) -> int:
+        """The position of the first of `tokens`."""
+        return self.shared if self.slots is None else len(self.slots) - len(self.tokens)
+
+
+class Forward(Protocol):
+    """The forward passes that a task can make. Results are on `device`, unless they say otherwise."""
+
+    model: ModelInfo
+    device: torch.device
+    dtype: torch.dtype
+    batch_tokens: int
+    """How many tokens one pass should have, to be efficient and yet not hold up other requests."""
+    max_edits: int
+    """How many different edits one pass may have."""
+
+    def batches(self, lengths: Sequence[int], tokens: int | None = None) -> Iterator[list[int]]:
+        """Group texts of these lengths into passes of at most `tokens`, and give their indexes."""
+
+    def hidden_states(self, rows: Sequence[Row]) -> Tensor:
+        """The last hidden states of all rows' tokens, [T, D]."""
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """The float32 logits after some hidden states: [B, D] -> [B, V]."""
+
+    def activations(self, rows: Sequence[Row], sites: Sequence[Site]) -> Tensor:
+        """The outputs of equally wide sites, [T, sites, width]. Nothing after the last one is computed."""
+
+    def block_by_block(self, texts: Sequence[Sequence[int]]) -> Callable[[int, Observer], None]:
+        """Begin an unedited pass. Call the result with each block's number in turn, to run that block."""
+
+    def segment_max(self, lengths: Sequence[int], before: int, after: int) -> SegmentMax:
+        """The maximum over texts of these lengths, without their first `before` and last `after` tokens."""
+
+    def sort(self, rows: Tensor) -> Tensor:
+        """Each row in rising order, in the way that is fastest on this device."""
+
+
+class Reader(Protocol):
+    """A model that reads texts. Call it from any event loop."""
+
+    model: ModelInfo
+    context: int
+    """The most tokens in one text, which may be fewer than the model's own limit."""
+
+    def check_alive(self) -> None:
+        """Raise `EngineStopped` if it has failed or is shutting down."""
+
+    async def run(
+        self, task: Callable[[Forward], Task[T]], on_progress: OnProgress = ..., *, caller: str = ANYONE
+    ) -> T:
+        """Run a task to its end, taking turns with other callers' work. Cancel the call to drop the task."""
+
+    async def compute(self, task: Task[T]) -> T:
+        """Run a task that makes no pass, such as fitting a detector, without holding up those that do."""
+
+
+def last_places(rows: Sequence[Row]) -> list[int]:
+    """Where each row's last token lies in the line of their pass."""
+    return [end - 1 for end in accumulate(len(row.tokens) for row in rows)]
+
+
+def within(start: float, end: float, task: Task[T]) -> Task[T]:
+    """Run `task` as the part of a longer one whose progress goes from `start` to `end`."""
+    while True:
+        try:
+            progress = next(task)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        yield start + (end - start) * progress

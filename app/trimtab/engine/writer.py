@@ -1,0 +1,181 @@
+"""The interface that writes texts: what is asked of it, what it answers, and two ways to take part.
+
+A `LogitsProcessor` can change the logits before each token is drawn, which is how a request is balanced.
+A `Controller` judges the text after each token and can take it back, which is how a request is guarded.
+"""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeAlias
+
+from torch import Tensor
+
+from trimtab.engine.edits import Edit
+from trimtab.engine.reader import ANYONE, Forward, Task
+from trimtab.engine.sampling import Draw, Sampling
+from trimtab.model.info import ModelInfo, Site
+
+FinishReason: TypeAlias = Literal["length", "stop", "content_filter"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a prompt is to be continued."""
+
+    max_tokens: int
+    seed: int
+    sampling: Sampling = field(default_factory=Sampling)
+    n: int = 1
+    stop: tuple[str, ...] = ()
+    logprobs: int | None = None
+    """How many of the likeliest tokens to report beside the one drawn. None reports neither."""
+    exclusive: bool = False
+    """If true, the request shares no step with others, so that a replay is the same to the last bit."""
+    stream: bool = True
+    """If false, a choice's deltas after the first come in bursts, which spares the event loop."""
+
+
+@dataclass(frozen=True)
+class Logprobs:
+    """The log-probabilities of the drawn token and of the likeliest, under the edit and before sampling."""
+
+    drawn: float
+    top: tuple[tuple[int, float], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """One token of one choice, with the text that it makes safe to send."""
+
+    index: int
+    token: int | None
+    """None only beside `content_filter`, which ends a choice without a token."""
+    text: str
+    finish_reason: FinishReason | None
+    logprobs: Logprobs | None
+
+
+class Generation(Protocol):
+    """A request that a writer has accepted. Iterate over it for its deltas, and close it to cancel it."""
+
+    prompt: Sequence[int]
+    options: Options
+
+    def __aiter__(self) -> AsyncIterator[Delta]: ...
+
+    def close(self) -> None: ...
+
+
+class LogitsProcessor(Protocol):
+    """Changes one request's logits before its tokens are drawn. If it raises, only that request fails."""
+
+    def process(self, forward: Forward, draws: Sequence[Draw], logits: Tensor) -> Task[None] | None:
+        """A task that overwrites `logits` [B, V] while the request waits, or None to leave them alone."""
+
+
+@dataclass(frozen=True)
+class Accept:
+    """The verdict to go on. The first `settled` tokens will never be rewound, and go to the caller."""
+
+    settled: int
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """The verdict to keep `keep` tokens and draw again. Token number `refuse` may not come again there."""
+
+    keep: int
+    refuse: int
+
+
+@dataclass(frozen=True)
+class Halt:
+    """The verdict to end the choice with `content_filter`, after its first `keep` tokens."""
+
+    keep: int
+
+
+Verdict: TypeAlias = Accept | Rewind | Halt
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Tokens that a controller wants read in its companion row, which has no edit and a cache of its own."""
+
+    tokens: Sequence[int]
+    start: int
+    """The position of the first. Earlier positions stay as earlier readings left them."""
+    sites: tuple[Site, ...]
+
+
+@dataclass(frozen=True)
+class Review:
+    """A verdict that depends on some readings. Those of all controllers in a step share their passes."""
+
+    readings: Sequence[Reading]
+    judge: Callable[[Sequence[Tensor]], Verdict]
+    """Is given the outputs of each reading's sites, [tokens, sites, width], on the CPU."""
+
+
+class Controller(Protocol):
+    """Judges one choice after each of its tokens. If it raises, only its own request fails."""
+
+    @property
+    def cache_tokens(self) -> int:
+        """The most positions that its companion row holds."""
+
+    def review(self, pieces: Sequence[str], finished: bool) -> Verdict | Review:
+        """Judge the text of each token drawn so far. Accepting a finished choice settles all of it."""
+
+
+@dataclass(frozen=True)
+class Load:
+    running: int
+    """Choices in the batch."""
+    waiting: int
+    """Requests with a choice that is not yet in it."""
+    free_cache_tokens: int
+
+
+@dataclass(frozen=True)
+class Status:
+    """Where a writer computes, and how busy it is."""
+
+    device: str
+    precision: str
+    cuda_graphs: bool
+    load: Load
+
+
+class Writer(Protocol):
+    """A model that continues prompts, each under its own edit. Call it from any event loop."""
+
+    model: ModelInfo
+    context: int
+    """The most tokens in one text, which may be fewer than the model's own limit."""
+    max_batch: int
+    """How many choices it writes at once."""
+
+    @property
+    def status(self) -> Status: ...
+
+    def check_alive(self) -> None:
+        """Raise `EngineStopped` if it has failed or is shutting down."""
+
+    def check_room(self, caller: str) -> None:
+        """Raise `Overloaded` if `generate` would, so that a request is refused before it is prepared."""
+
+    def longest_text(self, controllers: Sequence[Controller], exclusive: bool) -> int:
+        """The most that a prompt and its `max_tokens` may add up to in such a request."""
+
+    def generate(
+        self,
+        prompt: Sequence[int],
+        edit: Edit | None,
+        options: Options,
+        controllers: Sequence[Controller] = (),
+        *,
+        logits_processor: LogitsProcessor | None = None,
+        caller: str = ANYONE,
+    ) -> Generation:
+        """Queue a request, or refuse it at once. `controllers` has one for each choice, or none."""

@@ -1,0 +1,90 @@
+"""The description of a model, which holds no weights, and the numbering of its units."""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from trimtab.errors import CannotWrite
+from trimtab.model.chat import Template, Transcript
+from trimtab.model.families import Family
+from trimtab.model.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Site:
+    """A module whose output can be read and edited. `units` are its columns among all sites' columns."""
+
+    name: str
+    units: slice
+
+
+class Units:
+    """Numbers the outputs of some sites, site after site."""
+
+    def __init__(self, widths: Mapping[str, int]) -> None:
+        self.sites: list[Site] = []
+        self.count = 0
+        for name, width in widths.items():
+            self.sites.append(Site(name, slice(self.count, self.count + width)))
+            self.count += width
+        self.by_name = {site.name: site for site in self.sites}
+
+    def number(self, layer: str, unit: int) -> int:
+        return int(self.by_name[layer].units.start) + unit
+
+    def site_of(self, number: int) -> Site:
+        return self.sites[bisect_right(self.sites, number, key=lambda site: site.units.start) - 1]
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The sites along the residual stream. All are equally wide, and none holds units that are ranked."""
+
+    embedding: Site
+    norms: tuple[Site, ...]
+    """What each block's attention reads."""
+    outputs: tuple[Site, ...]
+    """What each block hands on."""
+    width: int
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """All that code above the engine knows about a model."""
+
+    name: str
+    fingerprint: str
+    """A hash that names the weights and the tokenizer, whatever their folder, dtype or device."""
+    family: Family
+    tokenizer: Tokenizer
+    chat: Template | Transcript
+    units: Units
+    """The outputs of the blocks' linear layers, which are ranked."""
+    stream: Stream
+    editable: Units
+    """Everything that an edit can change: the units under the same numbers, and after them the stream."""
+    context: int
+    """The most tokens that one text may have."""
+    first_position: int
+    vocabulary: int
+    parameters: int
+    heads: int
+    cache_shape: tuple[int, int, int]
+    """The number of blocks, the number of key/value heads, and the size of a head."""
+
+    @property
+    def can_generate(self) -> bool:
+        """False for an encoder, which only reads."""
+        return self.family.can_generate
+
+    def check_can_generate(self) -> None:
+        if not self.can_generate:
+            raise CannotWrite(
+                f"{self.name} is an encoder: it reads text, and cannot write or predict any. It can rank "
+                "concepts and detect them. For anything else, set TRIMTAB_MODEL to a GPT-2 or a Llama."
+            )
+
+    def units_of(self, block: int) -> range:
+        """The numbers of a block's units. All blocks have equally many."""
+        count = self.units.count // len(self.stream.outputs)
+        return range(block * count, (block + 1) * count)

@@ -1,0 +1,100 @@
+"""A policy bundles interventions, guards and a balance. This has the rules for which applies to a request.
+
+A key can be pinned to a policy. Its requests then get that policy, and whatever could undo it is refused.
+"""
+
+from dataclasses import dataclass
+
+from trimtab.detection.detector import DetectorSpec
+from trimtab.engine.reader import ANYONE
+from trimtab.engine.writer import Options
+from trimtab.errors import InvalidRequest, KeyIsPinned
+from trimtab.parity.contrast import BUILT_IN, Contrast
+from trimtab.references import Reference
+from trimtab.steering.interventions import Intervention
+
+_NARROWEST, _FEWEST_CANDIDATES = 0.5, 10
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What applies to a request. `balance` is a contrast, or the name of a built-in one."""
+
+    interventions: tuple[Intervention, ...] = ()
+    guards: tuple[DetectorSpec, ...] = ()
+    balance: Contrast | str | None = None
+
+    @property
+    def concepts(self) -> list[Reference]:
+        contrast = BUILT_IN[self.balance] if isinstance(self.balance, str) else self.balance
+        sides = [Reference.parse(side.concept) for side in contrast.sides] if contrast else []
+        return [one.concept for one in self.interventions] + [one.concept for one in self.guards] + sides
+
+
+@dataclass(frozen=True)
+class PolicyRequest:
+    """A request's own interventions, guards and balance; the policy that it names; and its key."""
+
+    own: Policy
+    named: str | None = None
+    key_policy: str | None = None
+    """The policy that its key is pinned to."""
+    caller: str = ANYONE
+
+    @property
+    def policy(self) -> str | None:
+        """The name of the stored policy that applies, if any does."""
+        return self.key_policy or self.named
+
+    def check_additions(self) -> None:
+        """Refuse a pinned key that names another policy, or adds anything but guards."""
+        if self.key_policy and self.named not in (None, self.key_policy):
+            raise refusal(self.key_policy, "It cannot use another.")
+        if self.key_policy and (self.own.interventions or self.own.balance is not None):
+            raise refusal(self.key_policy, "It may add guards and nothing else.")
+
+    def check_guards(self, stored: Policy) -> None:
+        """Refuse a pinned key that adds a guard to a policy with a balance."""
+        if self.key_policy and self.own.guards and stored.balance is not None:
+            why = "It cannot add a guard: one could take back a side's words, and undo its balance."
+            raise refusal(self.key_policy, why)
+
+    def added_to(self, name: str, stored: Policy) -> Policy:
+        """The stored policy with the request's own fields, which come first so that an error's index fits."""
+        own, steered = self.own, {one.concept.name for one in stored.interventions}
+        if both := steered.intersection(one.concept.name for one in own.interventions):
+            raise InvalidRequest(
+                f"interventions: the policy {name} already has one on {min(both)}.", field="interventions"
+            )
+        if own.balance is not None and stored.balance is not None:
+            raise InvalidRequest(f"balance: the policy {name} already has one.", field="balance")
+        return Policy(
+            interventions=(*own.interventions, *stored.interventions),
+            guards=(*stored.guards, *own.guards),
+            balance=stored.balance if own.balance is None else own.balance,
+        )
+
+
+def refusal(key_policy: str, why: str) -> KeyIsPinned:
+    return KeyIsPinned(f"This key is pinned to the policy {key_policy}. {why}")
+
+
+def check_sampling(policy: Policy, options: Options, key_policy: str | None) -> None:
+    if key_policy and policy.guards and options.stop and options.logprobs is not None:
+        raise refusal(
+            key_policy,
+            "It cannot have both logprobs and stop: no guard checks the part of a token that is cut off.",
+        )
+    sampling = options.sampling
+    narrow = min(sampling.temperature, sampling.top_p) < _NARROWEST or 0 < sampling.top_k < _FEWEST_CANDIDATES
+    if key_policy and policy.balance is not None and narrow:
+        raise refusal(
+            key_policy,
+            f"Its balance needs room to draw: a temperature and top_p of at least {_NARROWEST}, "
+            f"and a top_k of 0 or at least {_FEWEST_CANDIDATES}.",
+        )
+
+
+def check_probabilities(policy: Policy, key_policy: str | None) -> None:
+    if key_policy and (policy.guards or policy.balance is not None):
+        raise refusal(key_policy, "Probabilities would show what its guards and balance keep back.")

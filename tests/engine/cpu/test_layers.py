@@ -1,0 +1,65 @@
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from trimtab.engine.cpu import private_ops
+from trimtab.engine.cpu.device import Cpu
+
+SMALL = SimpleNamespace(can_generate=True, parameters=0)
+PRODUCTS = """
+import torch
+from trimtab.engine.cpu.device import Cpu
+from trimtab.engine.cpu.layers import PackedLinear
+
+Cpu.prepare_process()
+layer = PackedLinear(torch.ones(64, 64), None, torch.float32)
+for rows in range(2, 400):
+    layer(torch.ones(rows, 64))
+for rows in (399, 2):
+    print("again", flush=True)
+    layer(torch.ones(rows, 64))
+"""
+
+
+@pytest.mark.skipif(not private_ops.has_avx2(), reason="weights are packed only on x86")
+def test_only_recent_kernels_are_kept():
+    environment = {name: value for name, value in os.environ.items() if "CACHE_CAPACITY" not in name}
+    log = subprocess.check_output(
+        [sys.executable, "-c", PRODUCTS], env=environment | {"ONEDNN_VERBOSE": "profile_create"}, text=True
+    )
+    _, recent, old = log.split("again")
+    assert "cache_miss" not in recent
+    assert "cache_miss" in old
+
+
+def test_padding_leaves_few_sizes_and_adds_little():
+    sizes = {rows: rows + Cpu("float32").padding(rows) for rows in range(1, 321)}
+    assert len(set(sizes.values())) < 40
+    assert all(rows <= size <= max(1.25 * rows, rows + 3) for rows, size in sizes.items())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("shape", [(1, 3, 32), (1, 40, 512), (1, 900, 24)])
+def test_gelu_equals_torchs_at_any_size(dtype, shape):
+    x = (torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 5).to(Cpu(dtype).dtype)
+    torch.testing.assert_close(Cpu(dtype).gelu()(x), torch.nn.functional.gelu(x, approximate="tanh"))
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 1e-4), (True, 0.15)])
+@pytest.mark.parametrize("outputs", [70, 256, 300])
+def test_a_row_alone_gets_what_it_gets_in_a_batch(monkeypatch, int8, bfloat16, tolerance, outputs):
+    monkeypatch.setattr(private_ops, "has_bfloat16", lambda: bfloat16)
+    cpu = Cpu("int8" if int8 else "auto")
+    assert cpu.dtype == (torch.bfloat16 if bfloat16 else torch.float32)
+    torch.manual_seed(0)
+    weight, bias, x = torch.randn(outputs, 33), torch.randn(outputs), torch.randn(1, 5, 33).to(cpu.dtype)
+    layer = cpu.linear(SMALL, weight, bias)
+    alone = torch.cat([layer(row) for row in x.split(1, dim=1)], dim=1)
+    torch.testing.assert_close(alone, layer(x), atol=tolerance, rtol=0)
+    error = (alone - (x.float() @ weight.T + bias)).abs().max()
+    assert 1e-3 < error < 0.3 if int8 else error < tolerance

@@ -1,0 +1,44 @@
+"""What is put together at the start, and what importing it must leave alone."""
+
+import platform
+import subprocess
+import sys
+
+import pytest
+
+from tests.serving import serving
+from trimtab.engine.cpu.device import Cpu
+
+IMPORT_ALL = """
+import importlib, os, pkgutil, sys, torch, trimtab
+import sklearn.linear_model, transformers.models.gpt2.modeling_gpt2  # these set variables of their own
+
+def state():
+    return dict(os.environ), torch.get_num_threads(), torch.backends.cuda.cudnn_sdp_enabled(), len(mallopts)
+
+mallopts = []
+sys.addaudithook(lambda event, args: event == "ctypes.dlsym" and args[1] == "mallopt" and mallopts.append(1))
+torch.set_num_threads(2)
+before = state()
+for module in pkgutil.walk_packages(trimtab.__path__, "trimtab."):
+    if module.name != "trimtab.engine.cuda.kernel":  # Triton is for Linux
+        importlib.import_module(module.name)
+print(*(old == new for old, new in zip(before, state())))
+trimtab.engine.loading.prepare_process()
+print(*(old == new for old, new in zip(before, state())))
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="mallopt is glibc's")
+def test_importing_changes_nothing_in_the_process_and_one_call_does(monkeypatch):
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        monkeypatch.delenv(name, raising=False)
+    unchanged = subprocess.check_output([sys.executable, "-c", IMPORT_ALL], text=True).split()
+    assert unchanged == ["True"] * 4 + ["False"] * 4
+
+
+def test_a_devices_limits_apply_unless_the_settings_have_their_own(tiny_gpt2, tmp_path, monkeypatch):
+    monkeypatch.setattr(Cpu, "default_limits", lambda *_: {"max_batch": 7, "cache_tokens": 999})
+    with serving(tiny_gpt2, tmp_path, device="cpu", cache_tokens=500) as client:
+        info = client.ok("GET", "/info")
+    assert (info["limits"]["max_batch"], info["load"]["free_cache_tokens"]) == (7, 500)

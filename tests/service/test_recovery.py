@@ -1,0 +1,75 @@
+"""Faults that must not last, or mislead."""
+
+import errno
+import tempfile
+
+import pytest
+import sqlalchemy as sa
+
+from tests.serving import problem, request
+from tests.tiny import BOATS, CATS, RAIN
+from trimtab.references import Reference
+from trimtab.store.catalogue import Catalogue
+from trimtab.store.tables import arrays, versions
+from trimtab.store.versions import VersionStore
+
+ASKS = {
+    "generate": ("POST", "/generate", lambda name: request(name)),
+    "guard": ("POST", "/generate", lambda name: request(guards=[name], max_tokens=1)),
+    "detect": ("POST", "/detect", lambda name: {"texts": ["a"], "concepts": [name]}),
+    "show": ("GET", "/concepts/{}", lambda _: None),
+    "experts": ("GET", "/concepts/{}/experts", lambda _: None),
+    "sentences": ("GET", "/concepts/{}/sentences", lambda _: None),
+}
+
+
+@pytest.mark.parametrize("ask", ASKS)
+def test_a_name_means_the_older_version_if_the_active_one_goes_while_it_is_read(client, monkeypatch, ask):
+    (method, path, body), name, find = ASKS[ask], f"going-{ask}", Catalogue.find
+    client.learn(name, CATS)
+    older = client.ok(method, path.format(name), body(name))
+    client.learn(name, RAIN)
+
+    def find_then_delete(self, *reference):
+        found = find(self, *reference)
+        if found and found.reference == Reference(name, 2):
+            VersionStore(client.keys.database, "tiny", found.fingerprint).delete(name, 2)
+        return found
+
+    monkeypatch.setattr(Catalogue, "find", find_then_delete)
+    assert client.ok(method, path.format(name), body(name)) == older
+
+
+DAMAGE = {
+    "cut": lambda blob: blob[:100],
+    "flipped": lambda blob: blob[:-2] + bytes([blob[-2] ^ 1]) + blob[-1:],
+}
+
+
+@pytest.mark.parametrize(("damage", "met_by"), [("cut", "detect"), ("flipped", "show"), ("cut", "upload")])
+def test_damaged_arrays_are_learned_again_and_give_the_same_scores(client, damage, met_by):
+    name = f"damaged-{met_by}"
+    client.learn(name, CATS)
+    client.ok("PATCH", f"/concepts/{name}", {"threshold": 0.123})
+    with client.keys.database.write() as connection:
+        its = arrays.c.version_id == connection.scalar(sa.select(versions.c.id).filter_by(name=name))
+        blob = connection.scalar(sa.select(arrays.c.detector).where(its))
+        connection.execute(sa.update(arrays).where(its).values(detector=DAMAGE[damage](blob)))
+
+    detect = {"texts": ["The cat sat."], "concepts": [name, "cats"]}
+    if met_by == "detect":
+        assert "damaged" in problem(client.post("/detect", json=detect), 409, "concept_not_ready")["detail"]
+    mended = client.learn(name, CATS) if met_by == "upload" else client.ok("GET", f"/concepts/{name}?wait=60")
+    assert (mended["status"], mended["version"], mended["threshold"]) == ("ready", 1, 0.123)
+    ours, undamaged = client.ok("POST", "/detect", detect)["results"][0].values()
+    assert ours["score"] == pytest.approx(undamaged["score"], abs=1e-3)
+
+
+def test_an_upload_that_finds_the_disk_full_is_told_so(client, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", full)
+    files = {"file": ("a.txt", "\n".join(BOATS * 20_000))}
+    response = client.post("/concepts", data={"name": "big"}, files=files)
+    assert "No space left" in problem(response, 503, "disk_full")["detail"]
