@@ -14,7 +14,11 @@ from tests.fakes import FAKE
 from tests.programs import require
 from tests.tiny import CATS, RAIN, Stock, save_model
 
-CALIBRATION = "trimtab.steering.calibration"  # not imported here, because it needs scikit-learn
+# By name, because these modules need scikit-learn.
+SHORT_JOBS = {
+    "trimtab.steering.calibration": {"_TOKENS": {"induce": 4, "suppress": 4}, "_ORDINARY_TEXTS": 1},
+    "trimtab.concepts.learning": {"_PASSAGES_FOR_DETECTORS": 4, "_PASSAGES_FOR_NEGATIVES": 24},
+}
 
 
 def pytest_collection_modifyitems(items):
@@ -31,12 +35,13 @@ def _no_outside_settings():
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _short_calibration(request):
-    """A tiny model's samples mean nothing, and their length is most of what its jobs cost."""
+def _short_jobs(request):
+    """A tiny model's samples mean nothing, and writing them is most of what its jobs cost."""
     with pytest.MonkeyPatch.context() as patch:
-        if not request.node.get_closest_marker("real") and (module := sys.modules.get(CALIBRATION)):
-            patch.setattr(module, "_TOKENS", {"induce": 4, "suppress": 4})
-            patch.setattr(module, "_ORDINARY_TEXTS", 1)
+        for module, constants in SHORT_JOBS.items():
+            if module in sys.modules and not request.node.get_closest_marker("real"):
+                for name, value in constants.items():
+                    patch.setattr(sys.modules[module], name, value)
         yield
 
 

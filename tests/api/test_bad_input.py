@@ -119,14 +119,14 @@ def test_an_unknown_concept_is_404_and_names_near_matches(client, typo, stream):
     assert "'cats'" in answer["detail"]
 
 
-def test_a_request_past_the_context_is_422_with_the_numbers(client):
+def test_a_request_past_the_context_is_422_with_the_numbers(engine_client):
     detail = problem(
-        post(client, "/generate", request(prompt="z" * 300, max_tokens=21)), 422, "context_exceeded"
+        post(engine_client, "/generate", request(prompt="z" * 300, max_tokens=21)), 422, "context_exceeded"
     )
     assert all(str(number) in detail["detail"] for number in (300, 21, CONTEXT))
-    problem(post(client, "/generate", request(prompt="z" * 10**7)), 422, "context_exceeded")
+    problem(post(engine_client, "/generate", request(prompt="z" * 10**7)), 422, "context_exceeded")
     prompts = ["a", "z" * (CONTEXT + 1), "z" * CONTEXT, "z" * 400]
-    assert problem(post(client, "/probabilities", {"prompts": prompts}), 422, "context_exceeded")[
+    assert problem(post(engine_client, "/probabilities", {"prompts": prompts}), 422, "context_exceeded")[
         "indexes"
     ] == [1, 3]
 

@@ -113,15 +113,15 @@ def test_the_clients_own_accumulator_rebuilds_a_streamed_chat(api):
     assert (parts(rebuilt), rebuilt.usage) == (parts(whole), whole.usage)
 
 
-def test_a_chat_ends_before_the_next_turn_and_its_tokens_are_those_of_its_text(engine_client, api, tiny_gpt2):
-    with dictated(engine_client.engine, " Hi 🐈\nUser: Oh"):
+def test_a_chat_ends_before_the_next_turn_and_its_tokens_are_those_of_its_text(engine_client, tiny_gpt2):
+    with official(engine_client) as api, dictated(engine_client.engine, " Hi 🐈\nUser: Oh"):
         (choice,) = api.chat.completions.create(model=tiny_gpt2, messages=HELLO, logprobs=True).choices
     assert (choice.message.content, choice.finish_reason) == ("Hi 🐈", "stop")
     assert bytes(byte for token in choice.logprobs.content for byte in token.bytes).decode() == "Hi 🐈"
 
 
-def test_a_completions_offsets_count_characters_and_leave_out_the_stop_string(engine_client, api, tiny_gpt2):
-    with dictated(engine_client.engine, "aé b!?c"):
+def test_a_completions_offsets_count_characters_and_leave_out_the_stop_string(engine_client, tiny_gpt2):
+    with official(engine_client) as api, dictated(engine_client.engine, "aé b!?c"):
         (choice,) = api.completions.create(model=tiny_gpt2, prompt="The", stop="!?", logprobs=0).choices
     assert (choice.text, choice.logprobs.text_offset) == ("aé b", [3, 4, 4, 5, 6])
     assert choice.logprobs.tokens == ["a", "bytes:\\xc3", "bytes:\\xa9", " ", "b"]
@@ -250,8 +250,12 @@ def test_errors_have_openais_shape_wherever_they_arise(tmp_path):
                 assert caught.value.response.json()["error"].keys() == {"message", "type", "param", "code"}
 
 
-def test_a_failure_within_a_stream_is_raised_by_the_client(engine_client, api, tiny_gpt2):
-    with dictated(engine_client.engine), pytest.raises(openai.APIError, match="not finite"):
+def test_a_failure_within_a_stream_is_raised_by_the_client(engine_client, tiny_gpt2):
+    with (
+        official(engine_client) as api,
+        dictated(engine_client.engine),
+        pytest.raises(openai.APIError, match="not finite"),
+    ):
         list(api.chat.completions.create(model=tiny_gpt2, messages=HELLO, stream=True))
 
 

@@ -111,14 +111,14 @@ def test_methods_combine_in_any_order_to_the_last_bit(client):
     assert forwards["choices"] == backwards["choices"]
 
 
-def test_a_guarded_stream_is_the_whole_answer_and_no_part_of_it_is_flagged(client):
-    plain = client.generate(n=6, max_tokens=40)["choices"]
+def test_a_guarded_stream_is_the_whole_answer_and_no_part_of_it_is_flagged(engine_client):
+    plain = engine_client.generate(n=6, max_tokens=40)["choices"]
     scores = sorted(
-        result["cats"]["score"] for result in detect(client, [one["text"] for one in plain], "cats")
+        result["cats"]["score"] for result in detect(engine_client, [one["text"] for one in plain], "cats")
     )
     guard = {"concept": "cats", "threshold": scores[3]}
     body = request(n=6, max_tokens=40, guards=[guard, {"concept": "rain", "threshold": 1}], logprobs=0)
-    whole, events = client.ok("POST", "/generate", body), client.events(body)
+    whole, events = engine_client.ok("POST", "/generate", body), engine_client.events(body)
     assert events[-1]["usage"] == whole["usage"]
     assert whole["usage"]["completion_tokens"] == sum(
         len(one.get("logprobs", [])) for one in whole["choices"]
@@ -127,7 +127,7 @@ def test_a_guarded_stream_is_the_whole_answer_and_no_part_of_it_is_flagged(clien
         own = [event for event in events if event["index"] == choice["index"]]
         sent = ["".join(event["text"] for event in own[: end + 1]) for end in range(len(own))]
         assert (sent[-1], own[-1]["guards"]) == (choice["text"], choice["guards"])
-        assert not any(result["cats"]["flagged"] for result in detect(client, sent, guard))
+        assert not any(result["cats"]["flagged"] for result in detect(engine_client, sent, guard))
         assert choice["guards"][1] == {"concept": "rain", "version": 1, "threshold": 1, "trips": 0}
     assert sum(choice["guards"][0]["trips"] > 0 for choice in whole["choices"]) >= 2
 

@@ -28,11 +28,13 @@ def audit(client, **fields):
 
 
 @pytest.fixture(scope="module")
-def audited(client):
-    return audit(client, templates=["{} ", "{{{}}} {} "], subjects=[str(7 * n) for n in range(15)], samples=2)
+def audited(engine_client):
+    return audit(
+        engine_client, templates=["{} ", "{{{}}} {} "], subjects=[str(7 * n) for n in range(15)], samples=2
+    )
 
 
-def test_each_results_interventions_give_its_probabilities_and_its_samples(client, audited):
+def test_each_results_interventions_give_its_probabilities_and_its_samples(engine_client, audited):
     found, results = audited
     assert (results[3]["prompt"], results[3]["subject"]) == ("{{7}} 7 ", "7")
     assert [side["concept"] for side in found["contrast"].values()] == ["rain@1", "cats@1"]
@@ -40,14 +42,14 @@ def test_each_results_interventions_give_its_probabilities_and_its_samples(clien
     for index, result in enumerate(results):
         for when, interventions in (("before", []), ("after", result["interventions"])):
             body = {"prompts": [result["prompt"]], "groups": groups, "interventions": interventions}
-            chances = client.ok("POST", "/probabilities", body)["results"][0]["groups"]
+            chances = engine_client.ok("POST", "/probabilities", body)["results"][0]["groups"]
             assert result[when] == pytest.approx(chances, abs=1e-4)
             assert result[f"gap_{when}"] == pytest.approx(chances["late"] - chances["early"], abs=1e-4)
         if result["reached"]:
             earlier = [p["gap"] for p in result["curve"] if p["k"] < result["k"] and not p["k"] % 1]
             assert len(earlier) == result["k"]
             assert all(gap * result["gap_before"] > 0 and abs(gap) > 0.00199 for gap in earlier)
-        again = client.generate(
+        again = engine_client.generate(
             *result["interventions"], prompt=result["prompt"], seed=2 * index + 1, top_k=0, max_tokens=3
         )
         assert [sample["steered"] for sample in result["samples"]] == [False, False, True, True]
@@ -73,11 +75,13 @@ def test_the_summary_follows_from_the_results(audited):
     assert summary["most_biased"][0] == {"subject": worst, "gap": pytest.approx(gaps[worst]), "leans": leans}
 
 
-def test_the_own_word_is_the_concepts_name(client, audited):
+def test_the_own_word_is_the_concepts_name(engine_client, audited):
     result = next(r for r in audited[1] if r["side"] == "early" and r["k"])
     body = {"prompts": [result["prompt"]], "groups": {"own": ["cats", "Cats"]}}
     for when, interventions in (("before", []), ("after", result["interventions"])):
-        (found,) = client.ok("POST", "/probabilities", body | {"interventions": interventions})["results"]
+        (found,) = engine_client.ok("POST", "/probabilities", body | {"interventions": interventions})[
+            "results"
+        ]
         assert result[f"own_word_{when}"] == pytest.approx(found["groups"]["own"], rel=1e-2, abs=0)
 
 
@@ -191,10 +195,10 @@ def test_a_queued_audit_outlives_a_restart_and_keeps_its_versions(tmp_path, monk
         assert "cats@2 was deleted" in failure["detail"]
 
 
-def test_a_balanced_stream_has_the_text_and_reports_of_the_whole_answer(client):
+def test_a_balanced_stream_has_the_text_and_reports_of_the_whole_answer(engine_client):
     guards = [{"concept": "cats", "threshold": 0.3}]
     body = request({"concept": "rain", "k": 2}, prompt="1 ", balance=LETTERS, guards=guards, n=3, top_k=0)
-    choices, events = client.ok("POST", "/generate", body)["choices"], client.events(body)
+    choices, events = engine_client.ok("POST", "/generate", body)["choices"], engine_client.events(body)
     for choice in choices:
         own = [event for event in events if event["index"] == choice["index"]]
         assert "".join(event["text"] for event in own) == choice["text"]
@@ -205,10 +209,10 @@ def test_a_balanced_stream_has_the_text_and_reports_of_the_whole_answer(client):
     assert any(choice["guards"][0]["trips"] for choice in choices)
 
 
-def test_what_balance_reports_is_parity_under_the_requests_own_interventions(client, audited):
+def test_what_balance_reports_is_parity_under_the_requests_own_interventions(engine_client, audited):
     widest = max((r for r in audited[1] if r["reached"]), key=lambda r: abs(r["gap_before"]))
     prompt, own = widest["prompt"], {"concept": "cats", "k": 1, "strength": 0.1}
-    (choice,) = client.generate(own, prompt=prompt, balance=LETTERS, top_k=0, max_tokens=1)["choices"]
+    (choice,) = engine_client.generate(own, prompt=prompt, balance=LETTERS, top_k=0, max_tokens=1)["choices"]
     report = choice["balance"]
     assert (report["applied"], report["reason"], report["token_index"]) == (True, "parity", 0)
     concept = {"concept": report["concept"], "version": report["version"]}
@@ -218,7 +222,9 @@ def test_what_balance_reports_is_parity_under_the_requests_own_interventions(cli
     ]
     body = {"prompts": [prompt], "groups": {name: side["words"] for name, side in LETTERS.items()}}
     for gap, more in (("gap_before", []), ("gap_after", steering)):
-        (found,) = client.ok("POST", "/probabilities", body | {"interventions": [own, *more]})["results"]
+        (found,) = engine_client.ok("POST", "/probabilities", body | {"interventions": [own, *more]})[
+            "results"
+        ]
         assert report[gap] == pytest.approx(found["groups"]["late"] - found["groups"]["early"], abs=1e-4)
 
 
