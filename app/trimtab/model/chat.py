@@ -1,4 +1,4 @@
-"""A conversation as the prompt for its next answer. No message can pass for the end of a turn."""
+"""Turns a conversation into the prompt for its next answer. No message can fake the end of a turn."""
 
 import re
 import sys
@@ -20,7 +20,7 @@ Role: TypeAlias = Literal["system", "user", "assistant"]
 
 @dataclass(frozen=True)
 class Message:
-    """No part of it holds NUL."""
+    """One turn of a conversation. None of its fields may contain NUL, which `Template` uses as a marker."""
 
     role: Role
     content: str
@@ -28,15 +28,17 @@ class Message:
 
 
 class Transcript:
-    """For a model with no chat template."""
+    """Formats a conversation as lines of "User: ..." and so on, for a model with no chat template."""
 
     stop = ("\nSystem:", "\nUser:", "\nAssistant:")
-    """It would go on to write the next turn itself."""
+    """The stop strings, without which the model would go on to write the next turn itself."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
 
     def encode(self, messages: Sequence[Message], context: int = sys.maxsize) -> list[int]:
+        """The prompt's tokens. A line of a message that looks like a new turn is indented by a space."""
+
         def turn(message: Message) -> str:
             said = f"({message.name}) {message.content}" if message.name else message.content
             return f"{message.role.title()}: " + re.sub(r"\n(?=(System|User|Assistant):)", "\n ", said)
@@ -45,15 +47,16 @@ class Transcript:
 
 
 class Template:
-    """The model's own template, which transformers renders in Jinja's sandbox.
+    """Formats a conversation with the model's chat template, which transformers renders in Jinja's sandbox.
 
-    A special token's name is that token where the template wrote it, and text where a message did. So
-    names in messages are split by a NUL, and those whole after rendering become aliases that no text holds.
+    A special token's name must become that token where the template wrote it, and stay text where a message
+    did. So names in messages are split by a NUL, and those still whole after rendering are replaced by
+    aliases that no message can contain.
     """
 
     def __init__(self, stock: TokenizersBackend, tokenizer: Tokenizer) -> None:
         self.stop = () if stock.eos_token_id in (None, *tokenizer.end_tokens) else (str(stock.eos_token),)
-        """The end of a turn, where the model's settings for generation leave it out."""
+        """The end-of-turn token as a stop string, if the model's generation config leaves it out."""
         self._stock = stock
         self._backend = tokenizer.backend
         self._special = {

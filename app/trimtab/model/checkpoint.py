@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model as its files have it: its description, and its stock network in float32 on the CPU."""
+    """A model as read from its files: its description, and its stock network in float32 on the CPU."""
 
     info: ModelInfo
     network: PreTrainedModel
@@ -46,7 +46,7 @@ def read_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
 
 
 def _read_anywhere(name: str, revision: str | None) -> tuple[PreTrainedModel, TokenizersBackend]:
-    """The network and its tokenizer. The hub is asked only for what the disk lacks."""
+    """Read the network and its tokenizer. The hub is asked only for what the disk lacks."""
     if Path(name).is_dir():
         if revision:
             raise ValueError("it is a folder, which has no revisions. Unset TRIMTAB_MODEL_REVISION.")
@@ -62,13 +62,16 @@ def _read_anywhere(name: str, revision: str | None) -> tuple[PreTrainedModel, To
 
 
 def _snapshot(name: str, revision: str | None) -> Path | None:
-    """The folder of what has been downloaded before. Its name is the commit."""
+    """The model's folder in the local hub cache, if there is one. The folder's name is the commit."""
     config = try_to_load_from_cache(name, "config.json", revision=revision)
     return Path(config).parent if isinstance(config, str) else None
 
 
 def _read(name: str, **source: Any) -> tuple[PreTrainedModel, TokenizersBackend]:
-    """The weights come last, so a download that was cut short never passes for a whole one."""
+    """Read the network and its tokenizer from one source.
+
+    The weights come last, so a download that was cut short never passes for a whole one.
+    """
     config = _read_config(name, source)
     stock = cast(TokenizersBackend, AutoTokenizer.from_pretrained(name, trust_remote_code=False, **source))
     with suppress(OSError):  # not every model has one
@@ -77,7 +80,7 @@ def _read(name: str, **source: Any) -> tuple[PreTrainedModel, TokenizersBackend]
 
 
 def _read_config(name: str, source: dict[str, Any]) -> PreTrainedConfig:
-    """A model is refused here, before its weights are downloaded."""
+    """Read the configuration, and refuse an unsupported model before its weights are downloaded."""
     kind = PreTrainedConfig.get_config_dict(name, **source)[0].get("model_type")
     if kind and kind not in CONFIG_MAPPING:
         raise ValueError(f"its family, {kind}, needs code from its own repository, which Trimtab never runs.")

@@ -52,7 +52,7 @@ def describe(name: str, network: PreTrainedModel, stock: TokenizersBackend) -> M
 
 
 def weight_of(layer: nn.Module) -> Tensor:
-    """A linear layer's weight as [out, in]. GPT-2's `Conv1D` keeps it the other way round."""
+    """A linear layer's weight as [out, in]. GPT-2's `Conv1D` stores it transposed."""
     weight = layer.get_parameter("weight").data
     return weight.T if isinstance(layer, Conv1D) else weight
 
@@ -72,7 +72,10 @@ def _tokenizer(stock: TokenizersBackend, network: PreTrainedModel) -> Tokenizer:
 
 
 def _fingerprint(network: PreTrainedModel, tokenizer: Tokenizer, family: Family) -> str:
-    """A hash of values, not of files, so that saving the model again or upgrading a library keeps it."""
+    """Hash the weights, the tokenizer and the settings that change the output.
+
+    It hashes values, not files, so that saving the model again or upgrading a library keeps the fingerprint.
+    """
     settings = [getattr(network.config, setting) for setting in family.settings]
     vocabulary = sorted(tokenizer.backend.get_vocab().items())
     splitting = tokenizer.encode_prompt("Sailors' trim tabs, naïvely set,  turn 1,024 ships.\n")

@@ -8,6 +8,8 @@ from transformers import PreTrainedConfig
 
 @dataclass(frozen=True)
 class Family:
+    """An architecture: the paths of its modules in transformers, and how the engine must run it."""
+
     embedding: str
     """The path of the token embedding."""
     blocks: str
@@ -15,15 +17,15 @@ class Family:
     layers: tuple[str, ...]
     """Each block's linear layers, whose outputs are the units."""
     norm: str
-    """Each block's first norm. In a model that writes, it is what attention reads."""
+    """Each block's first norm. In a decoder, its output is the input of attention."""
     settings: tuple[str, ...]
     """Entries of the configuration that change the output without showing in the weights."""
     can_generate: bool = True
-    """False for an encoder: its tokens see both ways, and it has no output head."""
+    """False for an encoder, whose attention is bidirectional and which has no output head."""
     flat: bool = False
     """Whether the engine runs its blocks as straight-line code. Otherwise they are stock, under hooks."""
     counts_from_padding: bool = False
-    """Whether the first position is the one after the padding token's number."""
+    """Whether position ids start at the padding token's id plus one, as in RoBERTa."""
 
 
 _GPT2 = Family(
@@ -80,7 +82,7 @@ FAMILIES = {
     "bert": _BERT,
     "roberta": replace(_BERT, counts_from_padding=True),
 }
-"""By transformers' `model_type`."""
+"""The supported families, by transformers' `model_type`."""
 
 
 def rope_type(config: PreTrainedConfig) -> str | None:
@@ -88,7 +90,7 @@ def rope_type(config: PreTrainedConfig) -> str | None:
 
 
 def objections(config: PreTrainedConfig) -> Iterator[str]:
-    """All that the engine would compute wrongly in this model."""
+    """The reasons to refuse a model: each thing in its configuration that the engine would get wrong."""
 
     def setting(name: str) -> object:
         return getattr(config, name, None)
@@ -116,7 +118,7 @@ def objections(config: PreTrainedConfig) -> Iterator[str]:
 
 
 def _sliding_window(config: PreTrainedConfig) -> int | None:
-    """None too if no block uses it, or if it spans the whole context."""
+    """The size of the sliding window, or None if no block uses one or it spans the whole context."""
     window: int | None = getattr(config, "sliding_window", None)
     used = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
     return window if window and used and window < getattr(config, "max_position_embeddings", 2**63) else None

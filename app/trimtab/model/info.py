@@ -12,14 +12,14 @@ from trimtab.model.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class Site:
-    """A module whose output can be read and edited. `units` are its columns among all sites' columns."""
+    """A module whose output can be read and edited. `units` is the range of its outputs' unit numbers."""
 
     name: str
     units: slice
 
 
 class Units:
-    """Numbers the outputs of some sites, site after site."""
+    """A numbering of the outputs of some sites, which runs on from each site to the next."""
 
     def __init__(self, widths: Mapping[str, int]) -> None:
         self.sites: list[Site] = []
@@ -42,9 +42,9 @@ class Stream:
 
     embedding: Site
     norms: tuple[Site, ...]
-    """What each block's attention reads."""
+    """Each block's first norm, which in a decoder gives the input of attention."""
     outputs: tuple[Site, ...]
-    """What each block hands on."""
+    """The blocks themselves, whose outputs are the hidden states."""
     width: int
 
 
@@ -70,7 +70,7 @@ class ModelInfo:
     parameters: int
     heads: int
     cache_shape: tuple[int, int, int]
-    """The number of blocks, the number of key/value heads, and the size of a head."""
+    """The KV cache's shape for one token: blocks, key/value heads, and the size of a head."""
 
     @property
     def can_generate(self) -> bool:

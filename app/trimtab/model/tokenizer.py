@@ -1,4 +1,4 @@
-"""Text to tokens and back. Safe to share between threads."""
+"""Converts text to tokens and back. Everything here is safe to share between threads."""
 
 import re
 import sys
@@ -17,14 +17,20 @@ _PER_CUT = 128  # the most tokens that cutting a text in two can add
 
 
 def token_ids(backend: tokenizers.Tokenizer, text: str) -> list[int]:
-    """`encode` is the quicker for a short text, but holds the interpreter's lock however long it takes."""
+    """Encode a text without special tokens.
+
+    `backend.encode` is quicker for a short text, but holds the GIL throughout, so a long one goes as a batch.
+    """
     if len(text) <= _PIECE:
         return list(backend.encode(text, add_special_tokens=False).ids)
     return list(backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
 
 def surely_exceeds(backend: tokenizers.Tokenizer, text: str, limit: int) -> bool:
-    """Whether a huge text has more than `limit` tokens. It is read in pieces, and no further than that."""
+    """Whether a huge text certainly has more than `limit` tokens.
+
+    False does not mean that it fits. The text is encoded in pieces, and only until the limit is passed.
+    """
     least = 0
     for start in range(0, len(text) if len(text) > _COUNTED_FIRST else 0, _PIECE):
         (piece,) = backend.encode_batch_fast([text[start : start + _PIECE]], add_special_tokens=False)
@@ -34,19 +40,22 @@ def surely_exceeds(backend: tokenizers.Tokenizer, text: str, limit: int) -> bool
 
 
 def prompt_ids(backend: tokenizers.Tokenizer, text: str, context: int) -> list[int]:
+    """Encode a prompt, but refuse a huge one that cannot fit in `context` without encoding all of it."""
     if surely_exceeds(backend, text, context):
         raise ContextExceeded(context, f"A prompt has {len(text)} characters, which make more.")
     return token_ids(backend, text)
 
 
 def added_before(backend: tokenizers.Tokenizer) -> list[int]:
-    """The tokens that it puts before every text."""
+    """The special tokens that a tokenizer puts before every text."""
     backend.no_padding()
     encoding = backend.encode("a")
     return list(encoding.ids[: encoding.special_tokens_mask.index(0)])
 
 
 class Tokenizer:
+    """A model's tokenizer, with its start and end tokens. It turns off `backend`'s padding and truncation."""
+
     def __init__(
         self,
         backend: tokenizers.Tokenizer,
@@ -64,18 +73,18 @@ class Tokenizer:
         self.prefix = added_before(backend)
         """What the model expects before any text: a start token for Llama, nothing for GPT-2."""
         self.start_token = self.prefix[0] if self.prefix else start_token
-        """The tokenizer's own, where the model's configuration names another."""
+        """The token that opens a text. The tokenizer's own wins if the configuration names another."""
         self.suffix = suffix
-        """What an encoder expects after it."""
+        """What an encoder expects after any text, such as BERT's [SEP]."""
         self._opens_with_space = self.decode(self._letter) != "a"
         self.piece = lru_cache(maxsize=2**15)(self.decode)
-        """`decode` for a tuple of a token or a few, with a memory."""
+        """A cached `decode`, for a tuple of one token or a few."""
 
     def encode(self, text: str) -> list[int]:
         return token_ids(self.backend, text)
 
     def encode_within(self, text: str) -> list[int]:
-        """As the rest of a longer text. SentencePiece would put a space before it."""
+        """Encode text that continues a longer one, without the space that SentencePiece would put first."""
         if not self._opens_with_space:
             return self.encode(text)
         return self.encode(f"\n{text}")[len(self.encode("\n")) :]
@@ -89,16 +98,23 @@ class Tokenizer:
         return tokens[:limit], len(tokens) > limit or len(text) > enough
 
     def encode_prompt(self, text: str, context: int = sys.maxsize) -> list[int]:
-        """At least one token: an empty prompt is the start token. One far past `context` is refused."""
+        """Encode a prompt after the model's prefix.
+
+        An empty prompt becomes the start token. One far longer than `context` is refused; the caller must
+        still check the exact length.
+        """
         return self.prefix + prompt_ids(self.backend, text, context) or [self.start_token]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """As they read within a text. Some decoders drop a leading space, so a letter goes first."""
+        """Decode tokens as they read in the middle of a text.
+
+        Some decoders drop a leading space, so a letter is decoded before them and then removed.
+        """
         text: str = self.backend.decode([*self._letter, *tokens], skip_special_tokens=False)
         return text.removeprefix("a")
 
     def bytes_of(self, token: int) -> bytes:
-        """Its UTF-8, which may be only part of a character."""
+        """A token's UTF-8 bytes, which may be only part of a character."""
         if "\ufffd" not in (text := self.piece((token,))):
             return text.encode()
         name = self.backend.id_to_token(token) or ""
@@ -107,5 +123,8 @@ class Tokenizer:
         return bytes(map(_BYTES.__getitem__, name)) if _BYTES.keys() >= set(name) else text.encode()
 
     def most_characters(self, tokens: int) -> int:
-        """A longer text has more than `tokens` tokens, unless the tokenizer drops some, as BERT's may."""
+        """The most characters that so many tokens can cover.
+
+        It does not hold for a tokenizer that drops characters, as BERT's may.
+        """
         return tokens * self._longest_token
