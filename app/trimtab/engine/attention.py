@@ -13,14 +13,14 @@ from trimtab.engine.reader import Row, Slots
 from trimtab.model.info import ModelInfo
 
 PAGE = 16
-"""Slots of the cache are handed out in pages of this many. Page 0 belongs to nobody: padding writes there."""
+"""The number of slots in a page, the unit of allocation. Page 0 belongs to nobody: padding writes there."""
 
 Address: TypeAlias = tuple[Tensor, ...]
 """Some slots, in the form that a cache's `read` and `write` take."""
 Attend: TypeAlias = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
-"""Attention, from a block's number, its queries, keys and values, each [T, heads, size], and the scale."""
+"""An attention function of a block's number, its queries, keys and values [T, heads, size], and the scale."""
 Group: TypeAlias = tuple[slice | Tensor, Attend]
-"""Some places in the line, and the attention that serves all of them in one call."""
+"""The indexes of some of a pass's packed tokens, and the function that attends for them in one call."""
 
 
 class KVCache:
@@ -46,7 +46,10 @@ class KVCache:
 
 
 class Attention:
-    """Who attends to whom in one forward pass. It is worked out once, and every block calls it."""
+    """The attention of one forward pass, which keeps the packed rows apart.
+
+    Its indexes and masks are built once, and every block then calls it as an `Attend`.
+    """
 
     def __init__(
         self, model: ModelInfo, rows: Sequence[Row], cache: KVCache | None, device: torch.device
@@ -93,7 +96,7 @@ class Attention:
 
 
 def line_index(places: Sequence[int], device: torch.device) -> slice | Tensor:
-    """An index for rising places in the line: a slice if they are neighbours, which saves a copy."""
+    """An index for ascending token places in a pass: a slice if they are contiguous, which saves a copy."""
     if places[-1] - places[0] + 1 == len(places):
         return slice(places[0], places[-1] + 1)
     return torch.tensor(places, device=device)
@@ -113,7 +116,7 @@ def _continued(texts: Sequence[Slots], length: int, cache: KVCache | None, devic
     """Attention for rows that see earlier keys. `texts` has their slots, or with no cache their places."""
     width = max(map(len, texts))
     keys = torch.from_numpy(np.stack([np.append(text, [text[0]] * (width - len(text))) for text in texts]))
-    # Each row is padded with its own first key: a mask does not hide a NaN that a stranger left in another.
+    # Pad each row with its own first key: a mask would not hide a NaN that another request left in a slot.
     keys = keys.to(device, torch.long)
     positions = torch.tensor([range(len(text) - length, len(text)) for text in texts])
     visible = (torch.arange(width) <= positions[:, None, :, None]).to(device)
@@ -127,10 +130,10 @@ def _continued(texts: Sequence[Slots], length: int, cache: KVCache | None, devic
 
 
 def _fused(*states: Tensor, scale: float, visible: Tensor | None = None, causal: bool = False) -> Tensor:
-    """Queries, keys and values, each [B, tokens, heads, size] -> [B * queries, heads, size]."""
+    """Run SDPA on queries, keys and values: each [B, tokens, heads, size] -> [B * queries, heads, size]."""
     query, key, value = (one.transpose(1, 2) for one in states)
     if (group := query.shape[1] // key.shape[1]) > 1:
-        # Some fused kernels take no shared heads, and torch's fallback needs memory quadratic in the length.
+        # Some fused kernels lack grouped-query attention, and torch's fallback needs quadratic memory.
         key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
     output = nn.functional.scaled_dot_product_attention(
         query, key, value, attn_mask=visible, is_causal=causal, scale=scale
@@ -149,7 +152,11 @@ def packed_attention(
     scaling: float,
     **_: object,
 ) -> tuple[Tensor, None]:
-    """The function that transformers calls, with tensors of [1, heads, T, head size]."""
+    """The attention function that is registered with transformers.
+
+    It passes its work on to `packing`. Queries, keys and values are [1, heads, T, size], and the output is
+    [1, T, heads, size].
+    """
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
     assert isinstance(module.layer_idx, int)
     return packing(module.layer_idx, query, key, value, scaling)[None], None

@@ -23,6 +23,10 @@ class Gates:
     rows: Tensor  # [G], the buffer row of the edit that each belongs to
 
     def apply(self, z: Tensor, rows: Tensor) -> Tensor:
+        """Apply the gates to `z` [1, T, width].
+
+        `rows` [T] is each token's buffer row, and picks its gates.
+        """
         present = nn.functional.linear(z.float(), self.probe, -self.floor).relu()
         return z + (present.where(rows[:, None] == self.rows, 0) @ self.push).to(z.dtype)
 
@@ -35,7 +39,7 @@ class StepEdits:
     """Each token's row in the buffers, [T]."""
     gates: Mapping[str, Gates]
     dense: Mapping[str, Tensor]
-    """Scales and shifts: [buffer rows, 2, width]."""
+    """Each site's scales and shifts, [buffer rows, 2, width]."""
 
     def apply(self, site: str, z: Tensor) -> Tensor:
         """Edit a site's output [1, T, width]. A token with no edit gets `z * 1 + 0`, which is exactly `z`."""
@@ -53,16 +57,16 @@ class HeldEdit:
 
     row: int
     units: NDArray[np.int64]
-    """[4, k]: each unit's site and column, and the places of its scale and its shift in the buffer."""
+    """Each unit's site and column, and the indexes of its scale and its shift in the buffer, [4, k]."""
     counts: NDArray[np.int64]
-    """Its units at each site."""
+    """How many of its units are at each site, [sites]."""
 
 
 class EditBuffers:
-    """Dense scales and shifts that never move, with a row for each edit in use. Row 0 changes nothing.
+    """Dense tables of scales and shifts at fixed addresses, with a row for each edit in use.
 
-    An edit is written when a step first names it, over the one unused for longest. So no request
-    has to release anything.
+    Row 0 changes nothing. An edit is written when a step first uses it, over the least recently used one, so
+    no request has to release anything.
     """
 
     def __init__(self, model: ModelInfo, capacity: int, device: torch.device, dtype: torch.dtype) -> None:
@@ -83,7 +87,10 @@ class EditBuffers:
         self._bound: tuple[Sequence[Edit | None], StepEdits] | None = None
 
     def bind(self, edits: Sequence[Edit | None]) -> StepEdits:
-        """The edits of a pass whose tokens have these. Most steps have those of the step before."""
+        """Prepare a pass's edits, given each token's.
+
+        The last result is cached, since most steps repeat it.
+        """
         if self._bound and self._bound[0] == edits:
             return self._bound[1]
         rows, gates = self.hold(edits)
@@ -94,7 +101,11 @@ class EditBuffers:
         return bound
 
     def hold(self, edits: Sequence[Edit | None]) -> tuple[list[int], Mapping[str, Gates]]:
-        """Each edit's row, and their gates: the very same mapping for as long as those do not change."""
+        """Put edits in the buffers, and return each one's row, and their gates by site.
+
+        The gates are the same object for as long as they do not change, so a caller can compare them with
+        `is`.
+        """
         self._bound = None
         wanted = dict.fromkeys(edit for edit in edits if edit)
         if len(wanted) > self._capacity:
@@ -114,7 +125,7 @@ class EditBuffers:
         held: Mapping[int, HeldEdit],
         counts: NDArray[np.int64],
     ) -> StepEdits:
-        """A pass's edits, from those of its tokens and the number of values that they change at each site."""
+        """Build a pass's edits from its tokens' edits. `counts` is how many values change at each site."""
         touched = (self._names[site] for site in counts.nonzero()[0])
         return StepEdits(rows, gates, {name: self.tables[name] for name in touched})
 
@@ -137,7 +148,7 @@ class EditBuffers:
         return HeldEdit(row, units, np.bincount(sites, minlength=len(self._names)))
 
     def _put(self, held: Collection[HeldEdit], values: Tensor) -> None:
-        """One write for any number of edits, since each costs a GPU a transfer."""
+        """Write the scales and shifts of many edits at once, since each write costs a GPU a transfer."""
         places = torch.from_numpy(np.hstack([one.units[2:] for one in held]))
         self._buffer[places.to(self._buffer.device)] = values.to(self._buffer)
 

@@ -1,4 +1,4 @@
-"""The one way from the engine's thread to a caller in asyncio, and the one way to cancel."""
+"""Channels carry results from the engine's thread to callers in asyncio. Closing one cancels its work."""
 
 import asyncio
 from collections import defaultdict
@@ -10,15 +10,19 @@ T = TypeVar("T")
 
 
 class Channel(Generic[T]):
-    """Unbounded, so that a slow reader never holds up the engine; a request's length bounds it."""
+    """A queue of results from the engine's thread to one caller's event loop.
+
+    It is unbounded, so that a slow consumer never holds up the engine; a request's length limits its size.
+    """
 
     def __init__(self) -> None:
         self.closed = False
-        """Set by either side. The engine drops the work behind a closed channel before its next step."""
+        """Whether either side has closed it. The engine then drops its work before the next step."""
         self._loop = asyncio.get_running_loop()
         self._queue: asyncio.Queue[T | Exception] = asyncio.Queue()
 
     async def receive(self) -> T:
+        """Wait for the next item. If that is an exception, raise it."""
         item = await self._queue.get()
         if isinstance(item, Exception):
             raise item

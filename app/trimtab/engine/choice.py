@@ -26,7 +26,7 @@ from trimtab.engine.writer import (
 )
 from trimtab.model.tokenizer import Tokenizer
 
-_BURST = 32
+_BURST = 32  # tokens that are sent at once when the answer is not streamed
 _HEADWAY = 16  # tokens that a preempted choice should add before it is preempted again
 
 
@@ -69,16 +69,19 @@ class Choice:
         self.longest = len(self.tokens) + request.options.max_tokens
         self.cache_tokens = self.longest + (controller.cache_tokens if controller else 0)
         self.shared = len(self.tokens) - 1 if request.options.n > 1 else 0
-        """The prompt's tokens that all choices have in the same slots. Each reads the last one for itself."""
+        """How many prompt tokens have their slots shared by all of the request's choices.
+
+        The last is left out, because each choice runs it to get its own logits.
+        """
         self.slots: Slots = np.arange(0)
-        """The first `longest` are the text's, and the rest the companion row's."""
+        """Its KV cache slots. The first `longest` are the text's, and the rest the companion row's."""
         self.cached = 0
-        """How many of `tokens` are in the cache."""
+        """How many of `tokens` are in the KV cache."""
         self._index = index
         self._controller = controller
         self._end_tokens = tokenizer.end_tokens
         self._drafts: list[Delta] = []
-        self._texts = [TextStream(tokenizer, request.options.stop)]  # to rewind to: before each draft
+        self._texts = [TextStream(tokenizer, request.options.stop)]  # a snapshot before each draft
         self._sent = 0
         self._refused: list[list[int]] = []  # for each rewind, the tokens up to the one refused
         self._finished = False
@@ -96,6 +99,7 @@ class Choice:
 
     @property
     def is_catching_up(self) -> bool:
+        """Whether it has been preempted, and has added fewer than `_HEADWAY` tokens since."""
         return len(self.tokens) < self._caught_up_at
 
     @property
@@ -105,7 +109,7 @@ class Choice:
         return Draw(options.sampling, options.seed, self._index, self.tokens, len(self._refused), refused)
 
     def row(self, count: int) -> Row:
-        """The next `count` tokens that are not in the cache."""
+        """A row of the next `count` tokens that are not yet in the KV cache."""
         end = self.cached + count
         return Row(self.tokens[self.cached : end], self.request.edit, self.slots[:end])
 
@@ -119,7 +123,7 @@ class Choice:
         return Row(self._companion[start:], None, slots[:end])
 
     def forget_cache(self) -> None:
-        """Note that it has been preempted: it has given its slots back, and must read its text again."""
+        """Note that it has been preempted: it has given its slots back, and must be prefilled again."""
         self.cached = self._companion_cached = 0
         self._caught_up_at = len(self.tokens) + _HEADWAY
 
@@ -137,7 +141,7 @@ class Choice:
         self._drafts.append(Delta(self._index, token, text, reason, logprobs))
 
     def review(self) -> Verdict | Review:
-        """What its controller says of the drafts. Without one, all are accepted."""
+        """Ask the controller to judge the drafts. Without a controller, all are accepted."""
         if self._controller is None:
             return Accept(len(self._drafts))
         pieces = [draft.text for draft in self._drafts]

@@ -1,4 +1,4 @@
-"""The plain way to compute, which works on any device. `cpu` and `cuda` each override what they do faster."""
+"""The plain way to compute, which works on any device. `cpu` and `cuda` override what they do faster."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -29,7 +29,7 @@ class Device:
         self.place = place
         self.dtype = dtype
         self.precision = str(dtype).removeprefix("torch.")
-        """The name of the weights' type."""
+        """The name of the weights' dtype."""
 
     def linear(self, model: ModelInfo, weight: Tensor, bias: Tensor | None) -> nn.Module:
         """A linear layer with a copy of this float32 weight, [out, in], and bias."""
@@ -39,7 +39,7 @@ class Device:
         return nn.GELU(approximate="tanh")
 
     def padding(self, rows: int) -> int:
-        """How many rows to add to a matrix product."""
+        """How many filler rows to add to a matrix product that has `rows` rows."""
         return 0
 
     def cache(self, model: ModelInfo, slots: int) -> KVCache:
@@ -64,12 +64,12 @@ class Device:
         return rows.contiguous().sort().values
 
     def default_limits(self, model: ModelInfo, max_batch: int | None) -> dict[str, int]:
-        """Values for `max_batch` and `cache_tokens` that suit it better than the settings' defaults."""
+        """Defaults for `max_batch` and `cache_tokens` that suit this device better than the settings' own."""
         return {}
 
     def claim(self) -> None:
         """Let the calling thread compute at full speed, for as long as it lives."""
 
     def serving(self) -> AbstractContextManager[None]:
-        """Whatever must run beside a server's engine."""
+        """A context manager for any background work that the device needs while a server runs."""
         return nullcontext()

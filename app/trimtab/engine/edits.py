@@ -9,7 +9,7 @@ from trimtab.model.info import Site
 
 @dataclass(frozen=True, eq=False)
 class Gate:
-    """A shift that acts only where something is present: `z += push * relu(z . probe - floor)`."""
+    """A shift that grows with how much of a direction is present: `z += push * relu(z . probe - floor)`."""
 
     site: Site
     push: Tensor  # [width]
@@ -19,10 +19,10 @@ class Gate:
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """A change at every position of a text: `z[units] = z[units] * scale + shift`.
+    """A change to the activations at every position of a text: `z[units] = z[units] * scale + shift`.
 
-    The units are distinct, and all three tensors are [k]. Gates come first, and those at one site all read
-    the same `z`.
+    The units are distinct, and all three tensors are [k]. Gates are applied before the scale and shift, and
+    those at one site all read the same `z`.
     """
 
     units: Tensor

@@ -1,4 +1,4 @@
-"""The thread that owns the model. That ownership is the only lock that the model needs."""
+"""The engine and its thread. Only that thread touches the model, so the model needs no lock."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _PendingTask:
-    """A task in line for the thread, with the channel that its result goes to."""
+    """A task that is queued for the engine's thread, with the channel that its result goes to."""
 
     steps: Task[Any]
     result: Channel[Any]
@@ -46,15 +46,18 @@ class _PendingTask:
 
     @property
     def resumes_a_step(self) -> bool:
-        """Whether it ends a paused request's step. Its result is then that step's messages."""
+        """Whether it finishes the step of a request that a logits processor paused.
+
+        If so, its result is the list of that step's messages.
+        """
         return isinstance(self.result, Request)
 
 
 class Engine:
-    """A `Reader` and a `Writer` for a model in this process. Its thread runs inside `with`.
+    """A `Reader` and a `Writer` for a model in this process.
 
-    Each `caller` gets a fair share. `JOBS` is the server's own work: it waits its turn, where a user's would
-    be refused, and it goes in smaller pieces while a user's text is being written.
+    Its thread runs inside `with`. Each `caller` gets a fair share. `JOBS` is the server's own work: a full
+    queue never refuses it, and its passes are smaller while a user's text is being generated.
     """
 
     def __init__(self, weights: Weights, *, max_batch: int, max_queue: int, cache_tokens: int) -> None:
@@ -71,7 +74,7 @@ class Engine:
             raise StartupError(str(OutOfMemory())) from error
         self._captured = self._device.capture(self._runner) if model.can_generate else None
         self._thread = threading.Thread(target=self._main, name="engine", daemon=True)
-        self._changed = threading.Condition()  # guards the three below
+        self._changed = threading.Condition()  # the lock for the three attributes below
         self._scheduler = Scheduler(max_batch, cache_tokens, self._runner.batch_tokens)
         self._tasks: dict[str, deque[_PendingTask]] = {}  # by caller, with the one whose turn it is first
         self._stop_reason: str | None = None
@@ -134,7 +137,7 @@ class Engine:
         *,
         caller: str = ANYONE,
     ) -> T:
-        """Run a task on the engine's thread, from pause to pause between steps of generation."""
+        """Run a task on the engine's thread. Steps of generation run whenever it yields."""
         with closing(Channel[T]()) as result:
             with self._changed:
                 waiting = {one: sum(not t.resumes_a_step for t in its) for one, its in self._tasks.items()}
@@ -146,7 +149,7 @@ class Engine:
             return await result.receive()
 
     async def compute(self, task: Task[T]) -> T:
-        """Run a task on a thread of its own, from pause to pause so that it can be cancelled."""
+        """Run a task on a thread of its own. It can be cancelled whenever it yields."""
 
         @torch.inference_mode()
         def advance() -> list[T]:
@@ -211,7 +214,10 @@ class Engine:
             spent[lane] += time.monotonic() - started
 
     def _wait_for_work(self) -> dict[Request | None, Batch] | None:
-        """The steps that could run, of which there are none if only tasks have work. None means stop."""
+        """Block until there is work, and return the batches that could run, or None to stop.
+
+        The result is empty if only tasks have work.
+        """
         with self._changed:
             while not self._stop_reason:
                 if (batches := self._scheduler.schedule()) or self._tasks:
@@ -232,7 +238,7 @@ class Engine:
         return messages
 
     def _advance_task(self, beside_users: bool) -> list[Message]:
-        """Run the first caller's first task to its next pause, and send both to the back of their lines."""
+        """Run the first caller's first task to its next yield, and move both to the back of their queues."""
         with self._changed:
             caller, tasks = next(iter(self._tasks.items()))
         task, self._runner.brief = tasks[0], caller == JOBS and beside_users
@@ -245,7 +251,7 @@ class Engine:
         except torch.OutOfMemoryError:
             outcome = [(task.result, OutOfMemory())]
         except Exception as error:
-            self._runner.check_device()  # if that is what failed, so has the engine
+            self._runner.check_device()  # raises if the device is broken, which stops the engine
             outcome = [(task.result, error)]
         with self._changed:
             del self._tasks[caller]

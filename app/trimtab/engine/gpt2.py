@@ -15,10 +15,16 @@ from trimtab.model.info import Site
 
 
 class FlatBlock(nn.Module):
+    """A replacement for `GPT2Block` that calls its layers directly, without module calls or hooks."""
+
     def __init__(
         self, stock: nn.Module, sites: Sequence[Site], at_site: Callable[[Site, Tensor], Tensor]
     ) -> None:
-        """`sites` are its first norm, its four linear layers and its output. All go through `at_site`."""
+        """Take over `stock`'s layers.
+
+        `sites` are its first norm, its four linear layers and the block itself. The output of each goes
+        through `at_site`.
+        """
         super().__init__()
         assert isinstance(stock, GPT2Block)
         self._sites = sites
@@ -35,7 +41,7 @@ class FlatBlock(nn.Module):
         ]
 
     def forward(self, hidden: Tensor, *_: object, packing: Attend, **__: object) -> Tensor:
-        """[1, T, D] -> [1, T, D]"""
+        """Run the block: [1, T, D] -> [1, T, D]."""
         at, (norm, qkv, attended, wide, narrow, output) = self._at_site, self._sites
         to_qkv, from_attention, widen, activate, from_wide = self._layers
         number, by_head, scale = self._attention

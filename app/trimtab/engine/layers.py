@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class Linear(nn.Module):
-    """`x @ weight.T + bias`, with its own copy of both, so that the checkpoint's memory can be let go."""
+    """A plain linear layer. It copies its weight and bias, so that the checkpoint's memory can be freed."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
@@ -32,7 +32,10 @@ class Head(nn.Module):
         self._mean_row = mean_row.to(device)
 
     def forward(self, hidden: Tensor, padding: int = 0) -> Tensor:
-        """The product has `padding` more rows, which the result leaves out."""
+        """Compute the logits.
+
+        `padding` rows of zeros are added for the product, and left out of the result.
+        """
         padded = nn.functional.pad(hidden, (0, 0, 0, padding)) if padding else hidden
         logits: Tensor = self._centred(padded)[: len(hidden)].float()
         return logits.add_(hidden.float() @ self._mean_row.T)

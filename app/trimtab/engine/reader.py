@@ -18,9 +18,9 @@ from trimtab.model.info import ModelInfo, Site
 T = TypeVar("T")
 
 JOBS = "(jobs)"
-"""The caller of the server's own work. No key can have this name."""
+"""The `caller` that background jobs run as. No API key can have this name."""
 ANYONE = ""
-"""The caller of every request to a server that has no keys."""
+"""The `caller` of every request to a server that has no API keys."""
 LOGIT_ROWS = 128
 """How many rows to ask `Forward.logits` for at once, since each is as wide as the vocabulary."""
 
@@ -35,7 +35,7 @@ Observer: TypeAlias = Callable[[Site, Tensor], None]
 SegmentMax: TypeAlias = Callable[[Tensor], Tensor]
 """A function from values for the tokens of several texts, [T, width], to each text's maxima, [N, width]."""
 Slots: TypeAlias = NDArray[np.int64]
-"""Places in the KV cache, one for each position of a text."""
+"""Indexes into the KV cache, one for each position of a text."""
 
 
 class Row(NamedTuple):
@@ -46,7 +46,10 @@ class Row(NamedTuple):
     slots: Slots | None = None
     """The cache slot of each position up to the last of `tokens`. Only generation uses the cache."""
     shared: int = 0
-    """With no cache: `tokens` follow this many positions of the row before, which has the same edit."""
+    """The length of a prefix that is shared with the row before, and so left out of `tokens`.
+
+    Only for rows without a cache. Both rows must have the same edit.
+    """
 
     @property
     def start(self) -> int:
@@ -72,7 +75,7 @@ class Forward(Protocol):
         """The last hidden states of all rows' tokens, [T, D]."""
 
     def logits(self, hidden: Tensor) -> Tensor:
-        """The float32 logits after some hidden states: [B, D] -> [B, V]."""
+        """Apply the output head, giving float32 logits: [B, D] -> [B, V]."""
 
     def activations(self, rows: Sequence[Row], sites: Sequence[Site]) -> Tensor:
         """The outputs of equally wide sites, [T, sites, width]. Nothing after the last one is computed."""
@@ -81,10 +84,10 @@ class Forward(Protocol):
         """Begin an unedited pass. Call the result with each block's number in turn, to run that block."""
 
     def segment_max(self, lengths: Sequence[int], before: int, after: int) -> SegmentMax:
-        """The maximum over texts of these lengths, without their first `before` and last `after` tokens."""
+        """A function that max-pools each text, leaving out its first `before` and last `after` tokens."""
 
     def sort(self, rows: Tensor) -> Tensor:
-        """Each row in rising order, in the way that is fastest on this device."""
+        """Sort each row of a matrix in ascending order, in the way that is fastest on this device."""
 
 
 class Reader(Protocol):
@@ -95,7 +98,7 @@ class Reader(Protocol):
     """The most tokens in one text, which may be fewer than the model's own limit."""
 
     def check_alive(self) -> None:
-        """Raise `EngineStopped` if it has failed or is shutting down."""
+        """Raise `EngineStopped` if the engine has failed or is shutting down."""
 
     async def run(
         self, task: Callable[[Forward], Task[T]], on_progress: OnProgress = ..., *, caller: str = ANYONE
@@ -107,7 +110,7 @@ class Reader(Protocol):
 
 
 def last_places(rows: Sequence[Row]) -> list[int]:
-    """Where each row's last token lies in the line of their pass."""
+    """The index of each row's last token among the T packed tokens of their pass."""
     return [end - 1 for end in accumulate(len(row.tokens) for row in rows)]
 
 

@@ -38,7 +38,7 @@ class Runner:
         self.batch_tokens = weights.device.batch_tokens
         self.max_edits = max_edits
         self.brief = False
-        """While it is set, `batches` are by default a quarter of their usual size."""
+        """While this is true, `batches` are by default a quarter of their usual size."""
         self.cache = weights.device.cache(model, cache_pages * PAGE)
         self.buffers = weights.device.edit_buffers(model, max_edits)
         self._edits: StepEdits | None = None
@@ -58,7 +58,10 @@ class Runner:
     def execute(
         self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
     ) -> tuple[Tensor, list[int]]:
-        """Read rows into the cache. Give the logits [B, V] after B places in their line, and B tokens."""
+        """Run rows into the KV cache, and sample after B of their packed tokens, whose indexes are `places`.
+
+        Return the logits, [B, V], and the B tokens drawn.
+        """
         hidden = self.hidden_states(rows)
         if not places:
             return hidden.new_empty(0, 0), []
@@ -81,7 +84,10 @@ class Runner:
             return self.run(torch.tensor([tokens, positions], device=self.device), edits, attention)[:length]
 
     def run(self, line: Tensor, edits: StepEdits, attention: Attend) -> Tensor:
-        """The pass itself, for tokens and their positions, [2, T]. It never waits for the device."""
+        """Run the network on tokens and their positions, [2, T], giving the last hidden states, [T, D].
+
+        It never synchronises with the device, so a CUDA graph can capture it.
+        """
         self._edits = edits
         try:
             output = self.weights.network.base_model(
@@ -134,7 +140,10 @@ class Runner:
         return advance
 
     def batches(self, lengths: Sequence[int], tokens: int | None = None) -> Iterator[list[int]]:
-        """The indexes of `lengths`, shortest first, in batches of at most `tokens`. A longer one is alone."""
+        """Group the indexes of `lengths`, shortest first, into batches of at most `tokens` tokens.
+
+        A text that is longer than that gets a batch of its own.
+        """
         batch: list[int] = []
         total = 0
         for index in sorted(range(len(lengths)), key=lengths.__getitem__):

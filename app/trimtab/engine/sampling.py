@@ -1,4 +1,4 @@
-"""Draw the next token of every row at once. A row's draw never depends on its neighbours."""
+"""Samples the next token of every row at once. A row's draw never depends on the rest of the batch."""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,15 +10,18 @@ import torch
 from torch import Tensor
 
 NOT_FINITE = -1
-"""Stands for the token of a row whose logits are not finite."""
+"""The token id that is returned for a row whose logits are not finite."""
 FEW = 64
-"""Rows with at most this many candidates are drawn together."""
-_STRETCH = 64
+"""The largest top-k that counts as small. Such rows are sampled together, and a CUDA graph can do it."""
+_CHUNK = 64  # tokens of the vocabulary that `_best` takes one maximum over
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """As in transformers, applied in this order: penalty, temperature, top-k, top-p."""
+    """The sampling options.
+
+    They apply as in transformers, in this order: penalty, temperature, top-k, top-p.
+    """
 
     repetition_penalty: float = 1.0
     temperature: float = 1.0
@@ -26,10 +29,13 @@ class Sampling:
     top_p: float = 1.0
 
     def candidates(self, vocabulary: int) -> int:
+        """How many tokens top-k leaves: one at temperature 0, and all of them if `top_k` is 0."""
         return 1 if self.temperature == 0 else min(self.top_k or vocabulary, vocabulary)
 
 
 class Draw(NamedTuple):
+    """Everything but the logits that decides one choice's next token."""
+
     sampling: Sampling
     seed: int
     choice: int
@@ -46,14 +52,14 @@ class Draw(NamedTuple):
 
     @property
     def key(self) -> int:
-        """64 bits that fix this draw's noise."""
+        """The 64-bit seed of this draw's noise."""
         name = f"{self.seed} {self.choice} {len(self.history)}" + (f" {self.retry}" if self.retry else "")
         return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
 
 
 @dataclass(frozen=True)
 class SamplingTensors:
-    """B draws as tensors."""
+    """The noise keys and sampling options of B draws, as tensors."""
 
     keys: Tensor  # [B, 1]
     options: Tensor  # [B, 3] in float64: temperature, candidates and top-p
@@ -71,7 +77,7 @@ def _options(draws: Sequence[Draw], vocabulary: int, device: torch.device) -> Te
 
 
 def sample(logits: Tensor, draws: Sequence[Draw], at_once: int | None = None) -> list[int]:
-    """A token for each row of `logits` [B, V]: the candidate that is best once Gumbel noise is added.
+    """Draw a token for each row of `logits` [B, V]: the candidate that is best once Gumbel noise is added.
 
     Rounding changes the winner only in a near-tie. Rows with no top-k are drawn `at_once` at a time.
     """
@@ -92,11 +98,12 @@ def sample(logits: Tensor, draws: Sequence[Draw], at_once: int | None = None) ->
 
 
 def where_finite(logits: Tensor, tokens: Tensor) -> Tensor:
+    """Replace each of `tokens` [B] by `NOT_FINITE` if its row of `logits` [B, V] is not finite."""
     return tokens.masked_fill(~logits.sum(dim=1).isfinite(), NOT_FINITE)
 
 
 def chances(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
-    """The distributions that `sample` draws from, [B, V]."""
+    """The probabilities that `sample` draws with, after all sampling options: logits [B, V] -> [B, V]."""
     vocabulary = logits.shape[1]
     options = _options(draws, vocabulary, logits.device)
     most = max(draw.sampling.candidates(vocabulary) for draw in draws)
@@ -107,14 +114,21 @@ def chances(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
 
 
 def draw_among_best(logits: Tensor, tensors: SamplingTensors, most: int) -> Tensor:
-    """For rows with at most `most` candidates. Nothing here waits for the device, so a graph can hold it."""
+    """Draw tokens for rows that have at most `most` candidates: logits [B, V] -> [B].
+
+    Nothing here synchronises with the device, so a CUDA graph can capture it.
+    """
     tokens, scores = _candidates(logits, tensors.options, most)
     noisy = scores - _exponential(tensors.keys, tokens).log()
     return tokens.gather(1, noisy.argmax(dim=1, keepdim=True))[:, 0]
 
 
 def _draw_any(logits: Tensor, tensors: SamplingTensors, at_once: int | None) -> Tensor:
-    """With no top-k. A winner outside the nucleus leaves, with all below it, so top-p needs no sort."""
+    """Draw tokens for rows that have no top-k: logits [B, V] -> [B].
+
+    Top-p needs no sort: a winner outside the nucleus is dropped with all less likely tokens, and the best of
+    the rest is tried.
+    """
     tokens, winners = torch.arange(logits.shape[1], device=logits.device), []
     rows = at_once or len(logits)
     for some, keys, options in zip(
@@ -135,6 +149,7 @@ def _draw_any(logits: Tensor, tensors: SamplingTensors, at_once: int | None) -> 
 
 
 def _penalise(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+    """Apply the repetition penalty to `logits` [B, V], and mask refused tokens. The input is not changed."""
     penalised = [(row, draw) for row, draw in enumerate(draws) if draw.is_penalised]
     if not penalised:
         return logits
@@ -149,7 +164,10 @@ def _penalise(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
 
 
 def _candidates(logits: Tensor, options: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """Each row's `most` best tokens, and their scores after temperature, top-k and top-p."""
+    """Each row's `most` best tokens, and their scores after temperature, top-k and top-p.
+
+    Both are [B, most].
+    """
     tokens, best = _best(logits, most)
     _, count, top_p = options.split(1, dim=1)
     beyond = torch.arange(most, device=logits.device) >= count
@@ -159,12 +177,16 @@ def _candidates(logits: Tensor, options: Tensor, most: int) -> tuple[Tensor, Ten
 
 
 def _best(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """As `topk`, but faster: the best tokens lie in the stretches of the vocabulary with the best maxima."""
+    """A faster `topk`, giving tokens and their logits, both [B, count].
+
+    It searches only the chunks of the vocabulary with the highest maxima, since the best tokens must lie
+    there.
+    """
     vocabulary = logits.shape[1]
-    length = min(_STRETCH, vocabulary)
+    length = min(_CHUNK, vocabulary)
     whole = logits.unfold(1, length, length).amax(dim=2)
-    stretches = _untied(whole, torch.arange(whole.shape[1], device=logits.device))
-    starts = stretches.topk(min(count, whole.shape[1])).indices[:, :, None] * length
+    chunks = _untied(whole, torch.arange(whole.shape[1], device=logits.device))
+    starts = chunks.topk(min(count, whole.shape[1])).indices[:, :, None] * length
     rest = torch.arange(whole.shape[1] * length, vocabulary, device=logits.device).expand(len(logits), -1)
     tokens = torch.cat([(starts + torch.arange(length, device=logits.device)).flatten(1), rest], dim=1)
     best, places = _untied(logits.gather(1, tokens), tokens).topk(count)
@@ -172,7 +194,11 @@ def _best(logits: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _untied(logits: Tensor, tokens: Tensor) -> Tensor:
-    """Ties are common in bfloat16. The lower token wins them, however many candidates a neighbour wants."""
+    """Logits in float64, with ties broken in favour of the lower token id.
+
+    Ties are common in bfloat16, and `topk`'s order for them could depend on how many candidates another row
+    wants.
+    """
     return logits.double().sub_(tokens, alpha=2**-40)
 
 
@@ -181,7 +207,10 @@ def _tempered(scores: Tensor, options: Tensor) -> Tensor:
 
 
 def _exponential(keys: Tensor, tokens: Tensor) -> Tensor:
-    """-log of a number in (0, 1) for each key [B, 1] and token [B, k], by SplitMix64. int64 products wrap."""
+    """Exponential noise, [B, k], hashed by SplitMix64 from each key [B, 1] and token [B, k].
+
+    It is -log of a uniform number in (0, 1). The hash relies on int64 products wrapping around.
+    """
 
     def shifted(x: Tensor, bits: int) -> Tensor:
         return (x >> bits).bitwise_and_((1 << (64 - bits)) - 1)

@@ -1,4 +1,4 @@
-"""Which choices run in the next step, so that callers share the engine fairly. No tensors here."""
+"""Chooses what runs in the next step, so that callers share the engine fairly. It holds no tensors."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +12,7 @@ from trimtab.engine.writer import Load
 Batch: TypeAlias = list[tuple[Choice, int]]
 """Each choice in a step, with how many of its tokens the step takes."""
 _Queued: TypeAlias = deque[Choice]
-"""Those of a request's choices that are not running."""
+"""The choices of one request that are waiting to run."""
 
 
 def serves_users(choices: Iterable[Choice]) -> bool:
@@ -20,11 +20,11 @@ def serves_users(choices: Iterable[Choice]) -> bool:
 
 
 class Scheduler:
-    """The caller that holds the least goes first, and its requests go in the order that they came.
+    """Admits choices to the batch: first those of the caller that holds the least, in order of arrival.
 
     If there is no room, a caller that holds much more has choices preempted: they give their slots back, and
-    later read their text again and go on. An exclusive request is never preempted, as that would move its
-    last bits. So it may hold a quarter of the engine, and all of them together half.
+    are prefilled again later. An exclusive request is never preempted, as that would change its rounding. So
+    it may hold only a quarter of the engine, and all of them together half.
     """
 
     def __init__(self, max_batch: int, cache_tokens: int, prefill_tokens: int) -> None:
@@ -50,9 +50,9 @@ class Scheduler:
         self._waiting.setdefault(choices[0].request.caller, []).append(deque(choices))
 
     def schedule(self) -> dict[Request | None, Batch]:
-        """The steps that could run now: the shared one under None, and each exclusive request's own."""
+        """The batches that could run now: the shared one under None, and each exclusive request's own."""
         self._retire()
-        self._admit()  # before prompts are let go, since the rest of an `n` may want them
+        self._admit()  # before idle prompts are freed, since a request's other choices may need them
         if self._pool.drop_idle_prompts():
             self._admit()
         members: dict[Request | None, list[Choice]] = defaultdict(list, {None: []})
@@ -62,7 +62,7 @@ class Scheduler:
         return {lane: batch for lane, choices in members.items() if (batch := self._batch(choices))}
 
     def _batch(self, choices: Sequence[Choice]) -> Batch:
-        """A long prompt goes in slices, beside the rows that are writing."""
+        """Decide how many tokens each choice runs. A long prompt is prefilled in chunks, beside decoding."""
         batch: Batch = []
         budget, unread = self._prefill_tokens, set[Request]()
         allowed = self._prefill_allowances({choice.request.caller for choice in choices})
@@ -81,7 +81,11 @@ class Scheduler:
         return batch
 
     def _prefill_allowances(self, callers: set[str]) -> dict[str, int]:
-        """Prompts make a step long. Beside a user, jobs and callers that hold more get smaller slices."""
+        """How many tokens each caller may prefill in this step.
+
+        Prefill slows a step for everyone. So a caller with more than the mean share gets smaller chunks, and
+        so do jobs while a user is in the batch.
+        """
         whole, shares = self._prefill_tokens, {one: self._pool.share(one) for one in callers - {JOBS}}
         heavy = [one for one, share in shares.items() if share * len(shares) > sum(shares.values()) + 1e-9]
         allowed = dict.fromkeys(callers, whole) | {one: max(whole // 4 // len(heavy), 2) for one in heavy}
@@ -107,7 +111,10 @@ class Scheduler:
             continue
 
     def _admit_next(self) -> bool:
-        """Once one has to wait for room, only those may pass it that will end before the running ones do."""
+        """Start the next waiting choice that can run, and return whether there was one.
+
+        Once a choice has to wait for room, only those that will end before the running ones may overtake it.
+        """
         horizon, tried = None, set[str]()
         for queued in self._line():
             choice, caller = queued[0], queued[0].request.caller
@@ -127,7 +134,10 @@ class Scheduler:
         return False
 
     def _line(self) -> Iterator[_Queued]:
-        """Of a caller's requests, one with nothing running goes before the rest of another's `n`."""
+        """The waiting requests in order of admission, from the caller that holds the least.
+
+        Of one caller's requests, one with nothing running goes before the rest of another's `n`.
+        """
         for caller in sorted(self._waiting, key=self._pool.share):
             line = self._waiting[caller]
             yield from (queued for queued in line if not self._pool.choices[queued[0].request])
@@ -149,6 +159,10 @@ class Scheduler:
         return max(min(choice.request.options.n, self._pool.max_batch // 4, by_cache), 1)
 
     def _may_be_exclusive(self, caller: str, places: int, tokens: int) -> bool:
+        """Whether an exclusive request may start: one per caller, and together within half of the engine.
+
+        One that would be the only exclusive request always may.
+        """
         others = [choice for choice in self._running if choice.request.options.exclusive]
         if any(choice.request.caller == caller for choice in others):
             return False
@@ -160,9 +174,9 @@ class Scheduler:
         return within_half or not others
 
     def _preempt_for(self, caller: str, places: int, tokens: int) -> bool:
-        """Make this much room, at the cost of those who hold the most, or else change nothing."""
+        """Make this much room by preempting the callers that hold most, or return False and do nothing."""
         pool = self._pool
-        # Reading a text again is waste, so a caller with anything running preempts only twice its share.
+        # A second prefill is waste, so a running caller preempts only those with over twice its share.
         least = pool.share(caller, places, tokens) * (2 if pool.places[caller] else 1)
         rich = {one for one in +pool.places if one != JOBS and pool.share(one) > least}
         if caller == JOBS or not rich:
@@ -183,7 +197,7 @@ class Scheduler:
             victim_of = max((one for one in candidates if candidates[one]), key=share, default=None)
             if victim_of is None or share(victim_of) <= least:
                 return False
-            # The latest has the least to read again, and is never the one that reads a prompt for others.
+            # The newest has the least to prefill again, and is never the one prefilling a shared prompt.
             victim = candidates[victim_of].pop()
             if victim.is_catching_up and pool.places[victim_of] - lost_places[victim_of] == 1:
                 continue  # or a caller with one long text might never get further

@@ -1,4 +1,4 @@
-"""Which of the cache's slots are free, and who holds the rest. No tensors here."""
+"""Tracks which slots of the KV cache are free, and who holds the rest. It holds no tensors."""
 
 from collections import Counter
 
@@ -10,29 +10,34 @@ from trimtab.engine.reader import Slots
 
 
 def pages_needed(max_batch: int, cache_tokens: int) -> int:
-    """With the padding's page, and for each place in the batch the ends of a choice and of two prompts."""
+    """How many pages the KV cache needs in order to hold `cache_tokens` tokens.
+
+    That includes the padding's page and, for each place in the batch, the partly filled last pages of a
+    choice and two prompts.
+    """
     return 1 + cache_tokens // PAGE + 3 * max_batch
 
 
 class SlotPool:
-    """A choice takes a place in the batch and every slot that it may need, so it never runs short.
+    """Hands out places in the batch and slots in the KV cache.
 
-    A request's choices share the slots of its prompt. The first reads it, and the others wait for that.
+    A choice takes every slot that it may need at once, so it never runs short. A request's choices share the
+    slots of its prompt: the first prefills it, and the others wait for that.
     """
 
     def __init__(self, max_batch: int, cache_tokens: int) -> None:
         self.max_batch = self.free_places = max_batch
         self.cache_tokens = self.free_tokens = cache_tokens
         self.choices = Counter[Request]()
-        """How many each request has running."""
+        """How many choices each request has running."""
         self.places, self.tokens = Counter[str](), Counter[str]()
-        """What each caller holds."""
+        """How many places in the batch, and how many slots, each caller holds."""
         # A stack, so a quiet server touches little memory.
         self._free_pages = list(range(pages_needed(max_batch, cache_tokens) - 1, 0, -1))
         self._prompts: dict[Request, Slots] = {}
 
     def share(self, caller: str, more_places: int = 0, more_tokens: int = 0) -> float:
-        """Of the batch or of the cache, whichever the caller holds more of."""
+        """The fraction that a caller holds of the batch or of the KV cache, whichever is larger."""
         places, tokens = self.places[caller] + more_places, self.tokens[caller] + more_tokens
         return max(places / self.max_batch, tokens / self.cache_tokens)
 
@@ -40,7 +45,7 @@ class SlotPool:
         return request in self._prompts
 
     def tokens_for(self, choice: Choice, count: int) -> int:
-        """What `count` choices like this one would take."""
+        """How many slots `count` choices like this one would take."""
         prompt = 0 if self.holds_prompt(choice.request) else choice.shared
         return prompt + count * (choice.cache_tokens - choice.shared)
 
@@ -55,12 +60,12 @@ class SlotPool:
         self._count(request, 1)
 
     def give_back(self, choice: Choice) -> None:
-        """All but its prompt's slots, which the rest of its request may want."""
+        """Free a choice's place and slots, but not the prompt's, which other choices may need."""
         self._give_back(choice.request.caller, choice.slots[choice.shared :])
         self._count(choice.request, -1)
 
     def drop_idle_prompts(self) -> bool:
-        """Those of requests that have nothing running. Gives whether there were any."""
+        """Free the prompts of requests that have nothing running, and return whether there were any."""
         idle = [request for request in self._prompts if not self.choices[request]]
         for request in idle:
             self.drop_prompt(request)

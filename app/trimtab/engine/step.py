@@ -25,9 +25,11 @@ _Drawn: TypeAlias = Mapping[Choice, tuple[int, Logprobs | None]]
 def step(
     runner: Runner, execute: Execute, batch: Batch
 ) -> tuple[list[Message], dict[Request, Task[list[Message]]]]:
-    """Run one step. Give what to send now, and for each request that it paused the task that ends its step.
+    """Run one step.
 
-    If it runs out of memory, no choice has changed, and the step can be tried again with fewer.
+    Return the messages to send now, and for each request that its logits processor paused, the task that
+    finishes its step. If the step runs out of memory, no choice has changed, and it can be retried with
+    fewer.
     """
     rows = [choice.row(count) for choice, count in batch]
     ends = zip(batch, last_places(rows), strict=True)
@@ -57,7 +59,11 @@ def step(
 def _process_logits(
     runner: Runner, request: Request, choices: Sequence[Choice], logits: Tensor
 ) -> Task[list[Message]] | None:
-    """The task that ends a request's step, while it stays paused. None if its processor has no work."""
+    """Call a request's logits processor on its choices' logits, [B, V].
+
+    If the processor has work, pause the request and return the task that finishes its step. Otherwise return
+    None.
+    """
     assert request.logits_processor
     request.paused = True
     draws = [choice.draw for choice in choices]
@@ -83,7 +89,7 @@ def _processor_failed() -> ComputationFailed:
 
 
 def _draft(runner: Runner, drawn: _Drawn) -> list[Message]:
-    """Give each choice its token, and have its controller judge it. Give what may now be sent."""
+    """Add each drawn token to its choice, have the controllers judge, and return what may now be sent."""
     messages: list[Message] = []
     reviews: dict[Choice, Review] = {}
     for choice, (token, logprobs) in drawn.items():
@@ -112,7 +118,10 @@ def _controller_failed(choice: Choice) -> Message:
 
 
 def _conclude(runner: Runner, reviews: Mapping[Choice, Review]) -> list[Message]:
-    """Bring reviews to their verdicts. Their first readings share a pass, then their second, and so on."""
+    """Run the reviews' readings and apply their verdicts.
+
+    All first readings share a pass, then all second readings, and so on.
+    """
     messages: list[Message] = []
     outputs: dict[Choice, list[Tensor]] = {choice: [] for choice in reviews}
     while outputs:
@@ -148,6 +157,7 @@ def _check(model: ModelInfo, review: Review) -> None:
 
 
 def _read(runner: Runner, readings: Mapping[Choice, tuple[Reading, Row]]) -> dict[Choice, Tensor]:
+    """Run readings in one pass for each set of sites. Each result is [tokens, sites, width], on the CPU."""
     alike: dict[tuple[str, ...], list[Choice]] = defaultdict(list)
     for choice, (reading, _) in readings.items():
         alike[tuple(site.name for site in reading.sites)].append(choice)

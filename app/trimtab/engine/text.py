@@ -1,4 +1,4 @@
-"""Tokens to text as they arrive, with whole characters only and nothing of a stop string."""
+"""Incremental decoding of tokens to text, which sends only whole characters and no part of a stop string."""
 
 import codecs
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from trimtab.model.tokenizer import Tokenizer
 
 
 class TextStream:
-    """Decodes one choice's tokens. Nothing is changed in place, so a shallow copy is a snapshot.
+    """Decodes one choice's tokens. No attribute is mutated in place, so a shallow copy is a snapshot.
 
     tokenizers' own `DecodeStream` has no flush, and with byte fallback it raises on a stray byte.
     """
@@ -20,7 +20,7 @@ class TextStream:
         self._held = ""  # text that may be the start of a stop string
 
     def push(self, token: int) -> str:
-        """The text that this token makes safe to send."""
+        """Add a token, and return the text that it makes safe to send."""
         piece = self._tokenizer.piece((token,))
         # Only its bytes tell a real U+FFFD from part of a character.
         if self._unfinished or "\ufffd" in piece:
@@ -35,7 +35,7 @@ class TextStream:
         return text[:safe]
 
     def flush(self) -> str:
-        """All that was held back."""
+        """The text that is still held back, to be sent when the choice ends."""
         return (
             "" if self.stopped else self._until_stop(self._held + self._unfinished.decode(errors="replace"))
         )

@@ -16,13 +16,13 @@ from trimtab.model.info import ModelInfo
 
 @dataclass(frozen=True)
 class Weights:
-    """A network on its device, with the description of the model that it is."""
+    """A network on its device, with its output head and the model's description."""
 
     model: ModelInfo
     device: Device
     network: PreTrainedModel
     head: Head | None
-    """None for an encoder."""
+    """The output head, or None for an encoder."""
 
 
 def place(checkpoint: Checkpoint, device: Device) -> Weights:
@@ -40,7 +40,7 @@ def place(checkpoint: Checkpoint, device: Device) -> Weights:
     for name, module in list(network.named_modules()):
         if isinstance(module, NewGELUActivation):
             network.set_submodule(name, device.gelu())
-    # Copies let go of the mapped checkpoint. Buffers, such as rotary frequencies, stay in float32.
+    # Copying frees the memory-mapped checkpoint. Buffers, such as rotary frequencies, stay in float32.
     for weight in network.parameters():
         weight.data = weight.data.to(device.place, device.dtype, copy=True)
     nn.Module.to(network, device.place).requires_grad_(False).eval()

@@ -1,4 +1,4 @@
-"""The interface that writes texts: what is asked of it, what it answers, and two ways to take part.
+"""The interface that generates text: its options, its results, and two ways to step into decoding.
 
 A `LogitsProcessor` can change the logits before each token is drawn, which is how a request is balanced.
 A `Controller` judges the text after each token and can take it back, which is how a request is guarded.
@@ -28,7 +28,7 @@ class Options:
     n: int = 1
     stop: tuple[str, ...] = ()
     logprobs: int | None = None
-    """How many of the likeliest tokens to report beside the one drawn. None reports neither."""
+    """How many of the likeliest tokens to report beside the one drawn. None reports no logprobs at all."""
     exclusive: bool = False
     """If true, the request shares no step with others, so that a replay is the same to the last bit."""
     stream: bool = True
@@ -37,7 +37,10 @@ class Options:
 
 @dataclass(frozen=True)
 class Logprobs:
-    """The log-probabilities of the drawn token and of the likeliest, under the edit and before sampling."""
+    """The log-probabilities of the drawn token and of the likeliest ones.
+
+    They include the edit, but not the repetition penalty, temperature, top-k or top-p.
+    """
 
     drawn: float
     top: tuple[tuple[int, float], ...]
@@ -49,7 +52,7 @@ class Delta:
 
     index: int
     token: int | None
-    """None only beside `content_filter`, which ends a choice without a token."""
+    """None only when the finish reason is `content_filter`, which ends a choice without a token."""
     text: str
     finish_reason: FinishReason | None
     logprobs: Logprobs | None
@@ -70,7 +73,7 @@ class LogitsProcessor(Protocol):
     """Changes one request's logits before its tokens are drawn. If it raises, only that request fails."""
 
     def process(self, forward: Forward, draws: Sequence[Draw], logits: Tensor) -> Task[None] | None:
-        """A task that overwrites `logits` [B, V] while the request waits, or None to leave them alone."""
+        """Return a task that overwrites `logits` [B, V] while the request waits, or None to leave them."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,10 @@ class Accept:
 
 @dataclass(frozen=True)
 class Rewind:
-    """The verdict to keep `keep` tokens and draw again. Token number `refuse` may not come again there."""
+    """The verdict to keep the first `keep` generated tokens and draw again from there.
+
+    The token at index `refuse` may not be drawn again after the same text.
+    """
 
     keep: int
     refuse: int
@@ -100,21 +106,24 @@ Verdict: TypeAlias = Accept | Rewind | Halt
 
 @dataclass(frozen=True)
 class Reading:
-    """Tokens that a controller wants read in its companion row, which has no edit and a cache of its own."""
+    """Tokens that a controller wants run through the model, and the sites whose outputs it wants.
+
+    They go in the choice's companion row: a second sequence, with no edit and with its own KV cache slots.
+    """
 
     tokens: Sequence[int]
     start: int
-    """The position of the first. Earlier positions stay as earlier readings left them."""
+    """The position of the first token. Earlier positions stay as earlier readings left them."""
     sites: tuple[Site, ...]
 
 
 @dataclass(frozen=True)
 class Review:
-    """A verdict that depends on some readings. Those of all controllers in a step share their passes."""
+    """A verdict that has to wait for some readings. All controllers' readings in a step are batched."""
 
     readings: Sequence[Reading]
     judge: Callable[[Sequence[Tensor]], Verdict]
-    """Is given the outputs of each reading's sites, [tokens, sites, width], on the CPU."""
+    """Gives the verdict from the outputs of each reading's sites, [tokens, sites, width], on the CPU."""
 
 
 class Controller(Protocol):
@@ -125,15 +134,16 @@ class Controller(Protocol):
         """The most positions that its companion row holds."""
 
     def review(self, pieces: Sequence[str], finished: bool) -> Verdict | Review:
-        """Judge the text of each token drawn so far. Accepting a finished choice settles all of it."""
+        """Judge a choice, given the text of each token so far. Accepting a finished one settles it all."""
 
 
+# How busy the engine is.
 @dataclass(frozen=True)
 class Load:
     running: int
-    """Choices in the batch."""
+    """The number of choices in the batch."""
     waiting: int
-    """Requests with a choice that is not yet in it."""
+    """The number of requests with a choice that is not yet in the batch."""
     free_cache_tokens: int
 
 
@@ -160,13 +170,13 @@ class Writer(Protocol):
     def status(self) -> Status: ...
 
     def check_alive(self) -> None:
-        """Raise `EngineStopped` if it has failed or is shutting down."""
+        """Raise `EngineStopped` if the engine has failed or is shutting down."""
 
     def check_room(self, caller: str) -> None:
         """Raise `Overloaded` if `generate` would, so that a request is refused before it is prepared."""
 
     def longest_text(self, controllers: Sequence[Controller], exclusive: bool) -> int:
-        """The most that a prompt and its `max_tokens` may add up to in such a request."""
+        """The most that a prompt and its `max_tokens` may add up to, in a request with these settings."""
 
     def generate(
         self,

@@ -1,4 +1,4 @@
-"""Attention that reads the KV cache where it lies. Copying the keys takes as long as the matrix products."""
+"""Attention that reads the KV cache in place. Copying the keys takes as long as the matrix products."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,11 +13,11 @@ from trimtab.engine.cpu.private_ops import Bags, weighted_sums
 from trimtab.engine.reader import Slots
 from trimtab.model.info import ModelInfo
 
-_FEW_TOKENS = 16  # a longer row pays for a copy of its keys, since all its tokens read that copy
+_FEW_TOKENS = 16  # for a longer row a copy of the keys is worth its cost, since all its tokens read it
 
 
 class PagedKVCache(KVCache):
-    """A cache that keeps each page's keys side by side, as [pages, heads, size, PAGE], for `InPlace`."""
+    """A KV cache that stores its keys as [pages, heads, size, PAGE], the layout that `InPlace` needs."""
 
     def __init__(self, model: ModelInfo, slots: int, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__(model, slots, device, dtype)
@@ -62,11 +62,14 @@ class InPlace:
     """Attention of Q single tokens over their texts' slots. No key or value is copied.
 
     `embedding_bag` adds up chosen rows of a table, each times a weight. With a page's keys as the rows and a
-    query as the weights, that gives the page's scores. With values and their shares, it gives the output.
+    query as the weights, that gives the page's scores. With values and the softmax, it gives the output.
     """
 
     def __init__(self, cache: PagedKVCache, texts: Sequence[Slots], heads: int) -> None:
-        """`texts` has the slots that each token sees. They are padded to the longest, K."""
+        """Build the indexes.
+
+        `texts` has the slots that each token sees, which are padded to the longest, K.
+        """
         self._cache = cache
         _, cached_heads, size = cache.values[0].shape
         head = np.arange(heads)[:, None]
@@ -75,7 +78,7 @@ class InPlace:
         slots, lengths = np.concatenate(texts), np.array([len(text) for text in texts])
         starts, width = lengths.cumsum() - lengths, lengths.max()
         visible = (np.arange(width) < lengths[:, None])[:, None]  # [Q, 1, K]
-        # Pad with the text's own first slot: a mask does not hide a NaN that a stranger left in another.
+        # Pad with the text's own first slot: a mask would not hide a NaN that another request left.
         seen = starts[:, None, None] + np.arange(width) * visible
 
         pages, lanes = np.divmod(slots, PAGE)
@@ -89,7 +92,7 @@ class InPlace:
         self._value_rows = _bags(slots[seen] * cached_heads, cached_head)
 
     def __call__(self, block: int, query: Tensor, _key: Tensor, _value: Tensor, scale: float) -> Tensor:
-        """[Q, heads, size] -> [Q, heads, size]. The new keys and values are in the cache already."""
+        """Attend: [Q, heads, size] -> [Q, heads, size]. The new keys and values must already be cached."""
         keys, values = self._cache.tables[block]
         scores = weighted_sums(keys, self._key_rows, query.index_select(0, self._readers).view(-1))
         shares = self._mask.add(scores.take(self._scores), alpha=scale).softmax(dim=2)  # [Q, heads, K]
@@ -97,7 +100,7 @@ class InPlace:
 
 
 def _bags(first: NDArray[np.integer], further: NDArray[np.integer]) -> Bags:
-    """The rows `first + further` in one line, and where each run of their last axis starts or ends."""
+    """Build `Bags` from the table rows `first + further`, with one bag for each run along the last axis."""
     rows = np.add(first, further, dtype=np.int32)
     offsets = torch.arange(0, rows.size + 1, rows.shape[-1], dtype=torch.int32)
     return torch.from_numpy(rows.ravel()), offsets

@@ -1,7 +1,7 @@
-"""Which threads compute on all of the CPU's cores.
+"""Controls which threads compute on all of the CPU's cores.
 
-OpenMP keeps a team for every thread that has ever done so. Once the teams outnumber the cores, their members
-sleep between operations instead of spinning, and a step of generation takes up to twice as long.
+OpenMP keeps a team of workers for every thread that has ever done so. Once the workers outnumber the cores,
+they sleep between operations instead of spinning, and a step of generation takes up to twice as long.
 """
 
 import os
@@ -14,7 +14,7 @@ import torch
 
 @cache
 def team_size() -> int:
-    """A thread for each core, within a container's CPU quota, unless OMP_NUM_THREADS gives the number."""
+    """How many threads to compute on: OMP_NUM_THREADS if set, or else the cores within any CPU quota."""
     cores = torch.get_num_threads()
     return cores if os.environ.get("OMP_NUM_THREADS") else min(cores, int(joblib.cpu_count()))
 
@@ -29,7 +29,7 @@ def claim_cores() -> None:
     """Make the calling thread compute on all cores. Its team lasts until it ends."""
     default = torch.get_num_threads()
     torch.set_num_threads(team_size())
-    # That set this thread's count, and also the one that later threads begin with.
+    # That also set the count that later threads begin with, so another thread puts the default back.
     restore = Thread(target=torch.set_num_threads, args=[default])
     restore.start()
     restore.join()

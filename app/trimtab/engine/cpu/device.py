@@ -27,9 +27,9 @@ _SMALL_MODEL = 200_000_000  # parameters
 
 
 class Cpu(Device):
-    """A CPU. `dtype` is the setting's value, where int8 is the precision of the weights alone."""
+    """The CPU, with its fast paths. `dtype` is the setting's value; int8 quantizes only the weights."""
 
-    sampling_rows = 2  # which fit in the processor's cache
+    sampling_rows = 2  # this many rows of logits fit in the processor's cache
 
     def __init__(self, dtype: str) -> None:
         low = dtype == "bfloat16" or (dtype != "float32" and ops.has_bfloat16())
@@ -55,7 +55,10 @@ class Cpu(Device):
         leave_cores()
 
     def linear(self, model: ModelInfo, weight: Tensor, bias: Tensor | None) -> nn.Module:
-        """A linear layer. A second copy speeds up a lone request; of a large model, only int8 makes one."""
+        """A linear layer, perhaps with a second copy of its weight that speeds up one-token passes.
+
+        A large model gets that copy only in int8.
+        """
         worth_a_copy = model.can_generate and model.parameters < _SMALL_MODEL and ops.has_avx2()
         one_row = None
         if self._int8:
@@ -72,7 +75,7 @@ class Cpu(Device):
         return Gelu(self.dtype) if self._can_pack else super().gelu()
 
     def padding(self, rows: int) -> int:
-        """Enough that few sizes occur, since oneDNN builds a kernel for each."""
+        """Pad so that only a few row counts occur, since oneDNN builds a kernel for each."""
         return -rows % (4 if rows <= 64 else 16) if rows > 2 else 0
 
     def cache(self, model: ModelInfo, slots: int) -> KVCache:
@@ -87,7 +90,7 @@ class Cpu(Device):
         return SparseEditBuffers(model, capacity, self.place, self.dtype)
 
     def segment_max(self, lengths: Sequence[int], before: int, after: int) -> SegmentMax:
-        """One reduction for each run of equally long texts, which is twenty times the plain one's speed."""
+        """Max-pool with one reduction for each run of equally long texts: twenty times the plain speed."""
         runs = [(len(list(run)), length) for length, run in groupby(lengths)]
 
         def maxima(z: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trimtab.engine.buffers import EditBuffers, Gates, HeldEdit, StepEdits
 
-_SPARSE = 1 / 16  # the share of a site's values up to which it is faster to pick them out
+_SPARSE = 1 / 16  # the fraction of a site's values up to which a sparse edit is faster than a dense one
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,13 @@ class Sparse:
     """A pass's edits at a site where they change few values. All three are [values]."""
 
     places: Tensor
-    """In the flattened output."""
+    """The indexes of the changed values in the flattened output."""
     scale: Tensor | None
-    """None if all are 0, as in do(c, k)."""
+    """The scales, or None if all are 0, as in do(c, k)."""
     shift: Tensor
 
     def apply(self, z: Tensor) -> Tensor:
+        """Edit a site's output, [1, T, width], in place."""
         if self.scale is None:
             return z.put_(self.places, self.shift)
         return z.put_(self.places, self.shift.addcmul(z.take(self.places), self.scale))

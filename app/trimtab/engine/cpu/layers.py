@@ -22,14 +22,17 @@ class PackedLinear(nn.Module):
 
 
 class Gemv:
-    """A linear layer for one row, as a matrix-vector product. It has a scratch buffer, so one thread uses it.
+    """A linear layer for one row, as a matrix-vector product. Its scratch buffer is not thread-safe.
 
     All the time goes into reading the weights. The product is the sum of the weight's columns, each times one
     input, which `embedding_bag` computes at nearly the memory's speed. oneDNN takes half as long again.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, int8: bool = False) -> None:
-        """`weight` is [out, in]. The bias becomes one more column, whose input is always 1."""
+        """Lay out `weight`, [out, in], in strips.
+
+        The bias becomes one more column, whose input is always 1.
+        """
         self._outputs, inputs = weight.shape
         self._dtype, self._int8 = dtype, int8
         strips, working = -(-self._outputs // _STRIP), torch.float32 if int8 else dtype
@@ -44,7 +47,7 @@ class Gemv:
         self._inputs = self._factors.view(strips, -1)[:, :-1]
 
     def __call__(self, x: Tensor) -> Tensor:
-        """[1, in] -> [1, out], or the same with more leading 1s."""
+        """Apply the layer: [1, in] -> [1, out], or the same with more leading 1s."""
         self._inputs.copy_(x.view(-1))
         if self._int8:
             z = ops.quantized_weighted_sums(self._table, self._bags, self._factors).to(self._dtype)
@@ -53,7 +56,7 @@ class Gemv:
         return z.as_strided((*x.shape[:-1], self._outputs), (self._outputs,) * (x.dim() - 1) + (1,))
 
     def rounded(self) -> tuple[Tensor, Tensor]:
-        """The weight and the bias that an 8-bit table stands for."""
+        """The dequantized weight, [out, in], and bias, [out], of an 8-bit layer."""
         table = ops.dequantize(self._table)
         columns = table.view(len(self._inputs), -1, _STRIP).mT.flatten(0, 1)[: self._outputs]
         return columns[:, :-1], columns[:, -1]
@@ -72,7 +75,10 @@ class TwoWayLinear(nn.Module):
 
 
 class Gelu(nn.Module):
-    """GELU with tanh. oneDNN's is far faster than torch's, but must follow a product: the identity's."""
+    """GELU with the tanh approximation, through oneDNN, which is far faster than torch.
+
+    oneDNN offers it only fused after a matrix product, so the input is multiplied by the identity.
+    """
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()

@@ -1,10 +1,10 @@
-"""Keeps a busy neighbour from collapsing the speed on a CPU.
+"""Keeps another busy process, a neighbour, from collapsing the engine's speed on a CPU.
 
 OpenMP's threads spin while they wait for each other, which is fastest while each has a core. Once another
 process takes one, they spin away the time that the awaited thread needs, at each of a step's hundreds of
 operations. GNU OpenMP has no switch for this at run time, but it lets its threads sleep whenever they
 outnumber the cores. So a spare team is kept, asleep, while the cores are crowded. The working teams keep
-their size, and so their results keep their bits.
+their size, so their results stay the same to the last bit.
 """
 
 import os
@@ -27,7 +27,10 @@ _CROWDED = 0.35  # of a core. A neighbour that shares one with a spinning thread
 
 @contextmanager
 def yielding_to_neighbours() -> Iterator[None]:
-    """Watches the cores from a thread of its own. Only Linux says how busy they are."""
+    """Watch the cores from a background thread, and stop OpenMP's spinning while they are crowded.
+
+    It does nothing except on Linux, where /proc/stat says how busy they are.
+    """
     if (team := team_size()) == 1 or not _STAT.exists():
         yield
         return
@@ -58,13 +61,16 @@ def others_seconds(stat: str, cores: set[int]) -> float:
 
 
 def keep_spare_team(crowded: Callable[[], bool | None], size: int) -> None:
-    """Has a team of that size while `crowded` says so, until it says None. A team ends with its thread."""
+    """Keep an idle OpenMP team of `size` threads whenever `crowded()` is true, until it returns None.
+
+    A team ends with the thread that started it.
+    """
     openmp = ThreadpoolController().select(user_api="openmp")
 
     def raise_team() -> None:
         torch.get_num_threads()  # torch sets a thread's count at its first call, and would undo ours
         with openmp.limit(limits=size):
-            torch.ones(2**17)  # large enough to be shared out
+            torch.ones(2**17)  # large enough for torch to run it in parallel
 
     while (state := crowded()) is not None:
         if state:

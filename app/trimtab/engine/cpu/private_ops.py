@@ -14,11 +14,11 @@ from torch import Tensor
 log = logging.getLogger(__name__)
 
 Bags = tuple[Tensor, Tensor]
-"""Rows of a table in one line, and the places where each bag of them starts or ends. Both are int32."""
+"""The indices and offsets of an `embedding_bag`, both int32. The offsets include the last bag's end."""
 
 
 def pack(weight: Tensor, typical_rows: int) -> Tensor:
-    """A weight, [out, in], in the layout that oneDNN computes in."""
+    """Reorder a weight, [out, in], into the layout that oneDNN computes in."""
     packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, typical_rows)
     return packed
 
@@ -39,7 +39,7 @@ def weighted_sums(table: Tensor, bags: Bags, weights: Tensor) -> Tensor:
 
 
 def quantize(table: Tensor) -> Tensor:
-    """A float32 table in 8 bits, with a range for each row."""
+    """Quantize a float32 table to 8 bits, with a range for each row."""
     quantized: Tensor = torch.ops.quantized.embedding_bag_byte_prepack(table)
     return quantized
 
@@ -62,7 +62,7 @@ def has_avx2() -> bool:
 
 @cache
 def has_bfloat16() -> bool:
-    """Whether the CPU has the instructions. Emulated bfloat16 is many times slower than float32."""
+    """Whether the CPU has bfloat16 instructions. Emulated bfloat16 is many times slower than float32."""
     return _probe("the query for bfloat16", lambda: torch.cpu._is_avx512_bf16_supported())
 
 
@@ -107,7 +107,7 @@ def _probe(what: str, works: Callable[[], bool]) -> bool:
 
 
 def _close(found: Tensor, expected: Tensor) -> bool:
-    """True, or else it raises, so that a wrong result is logged as a missing operation is."""
+    """Return True if the tensors agree, and raise if not, so that `_probe` logs a wrong result too."""
     torch.testing.assert_close(found, expected, atol=0.1, rtol=0.02)
     return True
 

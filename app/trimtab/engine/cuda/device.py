@@ -17,7 +17,7 @@ _MAX_BATCH = 256
 
 
 class Cuda(Device):
-    """The GPU `cuda` or `cuda:N`. `dtype` is the setting's value."""
+    """An NVIDIA GPU, named `cuda` or `cuda:N`. `dtype` is the setting's value."""
 
     batch_tokens = 8192
 
@@ -38,7 +38,7 @@ class Cuda(Device):
         return checked_graphs(runner, cuda_capture(self.place))
 
     def default_limits(self, model: ModelInfo, max_batch: int | None) -> dict[str, int]:
-        """Limits that grow with the card. Half of its free memory is left for passes and for workers."""
+        """Size the KV cache by the GPU's free memory, leaving half of it for passes and for workers."""
         max_batch, (free_bytes, _) = max_batch or _MAX_BATCH, torch.cuda.mem_get_info(self.place)
         token_bytes = 2 * prod(model.cache_shape) * self.dtype.itemsize
         room = free_bytes // 2 // token_bytes - PAGE * pages_needed(max_batch, 0)

@@ -1,6 +1,6 @@
-"""A GPU's step, with its edits and its sampling, recorded once for each number of tokens and then replayed.
+"""The step of generation, with its edits and sampling, as one CUDA graph for each power of two of tokens.
 
-A recording reads fixed buffers and nothing else. So a step only fills those, and no request causes another.
+A graph reads only fixed buffers. So a step only fills those, and no request causes a new capture.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,13 +18,13 @@ from trimtab.engine.sampling import FEW, Draw, SamplingTensors, draw_among_best,
 
 Work: TypeAlias = Callable[[], tuple[Tensor, Tensor]]
 Capture: TypeAlias = Callable[[Work], Work]
-"""Records the device's part of some work. The result repeats that, into the same output tensors."""
+"""A function that captures some work's device operations. Its result replays them into the same outputs."""
 
 _PREFILL_TOKENS = 256  # that fit beside a full batch. With more, the plain step's matrix attention is better.
 
 
 class Graphs:
-    """`Runner.execute` as CUDA graphs. A step that no graph can hold is the plain one, on the same cache."""
+    """`Runner.execute` as CUDA graphs. A step that fits no graph runs the plain way, on the same KV cache."""
 
     @torch.inference_mode()
     def __init__(self, runner: Runner, capture: Capture) -> None:
@@ -50,7 +50,11 @@ class Graphs:
     def __call__(
         self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw], at_least: int = 1
     ) -> tuple[Tensor, list[int]]:
-        """The logits are overwritten by the next call. `at_least` chooses a larger graph than is needed."""
+        """Run a step as `Runner.execute` does.
+
+        The next call overwrites the logits. `at_least` forces a graph for that many tokens or more, for the
+        self-test.
+        """
         length = max(sum(len(row.tokens) for row in rows), at_least)
         size = next((size for size in self.sizes if size >= length), None)
         if not size and 0 < sum(len(row.tokens) == 1 for row in rows) < len(rows):
@@ -77,10 +81,10 @@ class Graphs:
     def _prefill_then_decode(
         self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
     ) -> tuple[Tensor, list[int]]:
-        """The prompts take a plain pass, and then the rows that are writing take a graph.
+        """Split a step that fits no graph: prefill in a plain pass, and then decode in a graph.
 
-        In the plain pass, each of those would have its whole cache copied. The prompts go first because a
-        request's other choices read their keys.
+        In the plain pass, each decoding row would have its whole KV cache copied. Prefill goes first because
+        a request's other choices read the prompt's keys.
         """
         index_at, ends = {place: index for index, place in enumerate(places)}, last_places(rows)
         logits = torch.empty(len(places), self._runner.model.vocabulary, device=self._places.device)
@@ -110,7 +114,7 @@ class Graphs:
         self._slots[1 : 1 + ends.sum()] = torch.from_numpy(np.concatenate(texts))
 
     def _write_gates(self, gates: Mapping[str, Gates]) -> bool:
-        """False if there is no room for them."""
+        """Copy the gates into the graphs' fixed buffers. Return False if they do not fit."""
         if gates is self._gates_written:
             return True
         if gates.keys() - self._gates.keys() or any(
@@ -127,6 +131,7 @@ class Graphs:
         return True
 
     def _work(self, size: int) -> tuple[Tensor, Tensor]:
+        """The step that is captured for `size` tokens. It returns the logits, [B, V], and the tokens, [B]."""
         from trimtab.engine.cuda.kernel import attend_in_place
 
         runner, cache, line = self._runner, self._runner.cache, self._line[:, :size]
@@ -145,7 +150,7 @@ class Graphs:
 
 
 def cuda_capture(device: torch.device) -> Capture:
-    """Its graphs share their memory, so one's outputs last only until another runs."""
+    """A `Capture` for real CUDA graphs. They share memory, so one's outputs last only until another runs."""
     pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
 
     def capture(work: Work) -> Work:

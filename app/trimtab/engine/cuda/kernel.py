@@ -1,4 +1,4 @@
-"""Attention of single tokens over their texts' slots, as one GPU kernel. torch's CUDA build brings Triton."""
+"""A Triton kernel for attention that reads the KV cache in place. Triton comes with torch's CUDA build."""
 
 import triton
 import triton.language as tl
@@ -10,9 +10,10 @@ _TILE = 64
 def attend_in_place(
     query: Tensor, keys: Tensor, values: Tensor, slots: Tensor, starts: Tensor, lengths: Tensor, scale: float
 ) -> Tensor:
-    """Token t sees `slots[starts[t] :][: lengths[t]]`. No shape depends on a length, so a graph can hold it.
+    """Attend from each token t to the cache slots `slots[starts[t] :][: lengths[t]]`.
 
-    `query` and the result are [T, heads, size]; `keys` and `values` are laid out as [slots, heads, size].
+    `query` and the result are [T, heads, size]; `keys` and `values` are laid out as [slots, heads, size]. No
+    shape depends on a length, so a CUDA graph can capture it.
     """
     tokens, heads, size = query.shape
     output = query.new_empty(query.shape)
@@ -40,7 +41,7 @@ def kernel(
     padded_size: tl.constexpr,
     tile: tl.constexpr,
 ) -> None:
-    """One token and head. The softmax runs along the text a tile at a time, in float32."""
+    """Attend for one token and one head, with an online softmax over tiles of the text, in float32."""
     token, head = tl.program_id(0), tl.program_id(1)
     columns = tl.arange(0, padded_size)
     real = columns < size

@@ -1,4 +1,4 @@
-"""Graphs serve only once each has agreed with the plain step, on this device and this model."""
+"""Checks at start that each CUDA graph agrees with the plain step, on this device and this model."""
 
 import logging
 from collections.abc import Sequence
@@ -27,7 +27,10 @@ _KERNEL_TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 1e-2}
 
 
 def checked_graphs(runner: Runner, capture: Capture) -> Graphs | None:
-    """Call it before the cache is in use."""
+    """Capture and check the graphs, or log why not and return None.
+
+    The checks overwrite the KV cache, so call this before it is in use.
+    """
     try:
         if rope_type(runner.weights.network.config) == "dynamic":
             raise ComputationFailed("Dynamic rotary positions wait for the device in every pass.")
@@ -47,7 +50,10 @@ def checked_graphs(runner: Runner, capture: Capture) -> Graphs | None:
 
 @torch.inference_mode()
 def _check_the_kernel(model: ModelInfo, device: torch.device, dtype: torch.dtype) -> None:
-    """By itself, against attention in float64. A whole model's rounding would hide a small fault."""
+    """Compare the kernel alone with attention in float64.
+
+    A whole model's rounding would hide a small fault.
+    """
     from trimtab.engine.cuda.kernel import attend_in_place
 
     (_, cached_heads, size), random = model.cache_shape, torch.Generator().manual_seed(0)
@@ -78,7 +84,10 @@ def _check_a_batch(runner: Runner, graphs: Graphs, size: int) -> None:
 
 
 def _check_a_long_text(runner: Runner, graphs: Graphs) -> None:
-    """In scattered slots, and longer than the kernel's tile: a plain prompt, then two steps of one graph."""
+    """Prefill a text the plain way, and check two decode steps of one graph after it.
+
+    The text lies in scattered slots, and is longer than the kernel's tile.
+    """
     model, rng = runner.model, np.random.default_rng(0)
     slots = rng.permutation(np.arange(PAGE, len(runner.cache.values[0])))[: min(150, model.context)]
     text, edit = rng.integers(model.vocabulary, size=len(slots)).tolist(), _random_edit(model, rng)
@@ -89,7 +98,10 @@ def _check_a_long_text(runner: Runner, graphs: Graphs) -> None:
 
 @torch.inference_mode()
 def _check_each_layers_units(runner: Runner, graphs: Graphs) -> None:
-    """As in do(c, k), a layer at a time. The graph must be nearer to the edited step than to the other."""
+    """Check that a graph applies an edit like do(c, k)'s to each linear layer of the last block.
+
+    Its logits must be nearer to the plain step's with the edit than to those without.
+    """
     model, rng = runner.model, np.random.default_rng(0)
     text, slots = rng.integers(model.vocabulary, size=2).tolist(), PAGE + np.arange(2)
     step = [1], [Draw(Sampling(), 0, 0, text)]
@@ -124,7 +136,7 @@ def _compare(runner: Runner, graphs: Graphs, rows: Sequence[Row], size: int) -> 
 
 
 def _check_the_device(runner: Runner) -> None:
-    """Some CUDA errors last as long as the process."""
+    """Raise if a failed capture has broken the GPU. Some CUDA errors last as long as the process."""
     try:
         runner.hidden_states([Row([0])]).cpu()
     except RuntimeError as error:
@@ -132,7 +144,7 @@ def _check_the_device(runner: Runner) -> None:
 
 
 def _random_edit(model: ModelInfo, rng: np.random.Generator) -> Edit:
-    """At the last block's output, where it plainly changes the logits and does not amplify rounding."""
+    """A random edit of the last block's output, where it changes the logits and amplifies no rounding."""
     site, width = model.stream.outputs[-1], model.stream.width
     scale, shift, push = torch.from_numpy(rng.standard_normal((3, width), dtype=np.float32))
     gate = Gate(site, push, probe=torch.zeros(width), floor=torch.tensor(-10.0))
