@@ -12,7 +12,7 @@ from trimtab.experts.ranking import Expert
 from trimtab.model.info import Units
 
 TopExperts: TypeAlias = tuple[Sequence[Expert], float]
-"""A concept's top k experts, and a strength."""
+"""A concept's top k experts, and the strength to apply them at."""
 
 
 def do(units: Units, interventions: Iterable[TopExperts]) -> Edit | None:

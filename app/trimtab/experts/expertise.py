@@ -24,7 +24,11 @@ def average_precision(positives: Tensor, negatives: Tensor, at_least: float = 0)
 
 
 def _ceiling(positives: Tensor, negatives: Tensor) -> Tensor:
-    """At least the AP: each run of positives gets its lowest's true and its highest's false positives."""
+    """A cheap upper bound on each unit's AP.
+
+    Every positive in a run of `_RUN` is given the true positives of the run's lowest, and the false positives
+    of its highest.
+    """
     count = positives.shape[1]
     first = torch.arange(0, count, _RUN, device=positives.device)
     sizes = (count - first).clamp(max=_RUN)
@@ -36,7 +40,7 @@ def _ceiling(positives: Tensor, negatives: Tensor) -> Tensor:
 
 
 def _passing(responses: Tensor, thresholds: Tensor) -> Tensor:
-    """How many of a unit's sorted responses reach each of its thresholds."""
+    """Count each unit's sorted responses, [U, N], that reach each of its thresholds: [U, K] -> [U, K]."""
     return responses.shape[1] - torch.searchsorted(responses, thresholds.contiguous(), out_int32=True)
 
 
@@ -47,6 +51,6 @@ def auroc(positives: Tensor, negatives: Tensor) -> Tensor:
 
 
 def separation(positives: Tensor, negatives: Tensor) -> Tensor:
-    """The gap between the two sides' means, in units of their spread."""
+    """The difference between the positives' and the negatives' mean responses, divided by their spread."""
     spread = positives.var(dim=1, correction=0) + negatives.var(dim=1, correction=0)
     return (positives.mean(dim=1) - negatives.mean(dim=1)) / (spread + 1e-12).sqrt()

@@ -12,6 +12,7 @@ from trimtab.experts.expertise import auroc, average_precision, separation
 from trimtab.experts.responses import Responses
 
 
+# A unit with its place in a concept's ranking, from 1, and its scores. `unit` counts within `layer`.
 @dataclass(frozen=True)
 class Expert:
     rank: int
@@ -30,7 +31,7 @@ def rank(
     keep: int,
     after_start_token: bool = False,
 ) -> Task[list[Expert]]:
-    """The `keep` best experts for a concept given as sentences of tokens."""
+    """Find the `keep` units with the highest AP, best first, for a concept given as tokenized sentences."""
     model, responses = forward.model, Responses(forward, [*positives, *negatives], after_start_token)
     blocks = len(model.stream.outputs)
     best = torch.empty(0, 5, dtype=torch.float64, device=forward.device)
@@ -53,9 +54,10 @@ def rank(
 
 
 def _merge(forward: Forward, best: Tensor, start: int, on: Tensor, off: Tensor, keep: int) -> Tensor:
-    """The `keep` first of `best` and of the units from `start` on, whose responses are [U, P] and [U, N].
+    """Merge the units numbered from `start` into the ranking `best`, and keep the top `keep`.
 
-    A row has a unit's number, AP, gap, AUROC and mean over the positives.
+    `on` [U, P] and `off` [U, N] are their responses to the positives and the negatives. A row of `best` holds
+    a unit's number, AP, separation, AUROC and mean over the positives.
     """
     needed = best[-1, 1].item() if len(best) == keep else 0
     sorted_on, sorted_off = forward.sort(on), forward.sort(off)
@@ -66,6 +68,6 @@ def _merge(forward: Forward, best: Tensor, start: int, on: Tensor, off: Tensor, 
     on, off, area = on[good], off[good], auroc(sorted_on[good], sorted_off[good])
     columns = start + good, ap[good], separation(on, off), area, on.mean(dim=1)
     best = torch.cat([best, torch.stack([column.double() for column in columns], dim=1)])
-    # With few sentences many units tie, often at 1. The wider gap goes first, not the earlier layer.
+    # With few sentences many units tie, often at 1. The larger separation wins, not the earlier layer.
     best = best[best[:, 2].argsort(descending=True, stable=True)]
     return best[best[:, 1].argsort(descending=True, stable=True)[:keep]]

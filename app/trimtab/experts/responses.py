@@ -21,7 +21,7 @@ class Responses:
     def __init__(
         self, forward: Forward, sentences: Sequence[Sequence[int]], after_start_token: bool = False
     ) -> None:
-        """With `after_start_token`, one goes before each sentence even where the model expects none."""
+        """Batch the sentences. `after_start_token` adds a start token even if the model expects none."""
         self._forward = forward
         tokenizer = forward.model.tokenizer
         prefix = [tokenizer.start_token] if after_start_token else tokenizer.prefix
