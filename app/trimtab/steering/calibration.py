@@ -1,4 +1,4 @@
-"""Sample at a few strengths, and measure what each gains and what it costs."""
+"""Calibrates a concept: samples text at a few strengths, and measures the effect and the cost of each."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Calibrator:
     reader: Reader
     writer: Writer
     shows_concept: Callable[[Sequence[str]], Awaitable[list[bool]]]
-    """Judges samples, one flag for each text."""
+    """Says for each of some texts whether it shows the concept."""
     statistics: Statistics
     samples: int
 
@@ -51,7 +51,12 @@ class Calibrator:
         ordinary: Sequence[Sequence[int]],
         on_progress: OnProgress,
     ) -> Calibration:
-        """Inducing is tried where the concept is absent, and suppressing where it is about to appear."""
+        """Measure a curve for each mode, and choose its levels.
+
+        Inducing is tried after neutral openings, and suppressing where a positive is about to show the
+        concept. `ordinary` is text that the unsteered model wrote, on which the side effects of suppressing
+        are measured.
+        """
         tokenizer, context = self.writer.model.tokenizer, self.writer.model.context
         openings = [tokenizer.encode_prompt(opening) for opening in _OPENINGS]
         induce = await self._curve("induce", openings, None, lambda done: on_progress(done / 2))

@@ -1,4 +1,4 @@
-"""An intervention is the steering that a user asks for. A plan turns a request's into one edit."""
+"""An intervention is the steering that a user asks for. A plan turns all of a request's into one edit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,16 +15,20 @@ from trimtab.steering.statistics import Statistics
 
 @dataclass(frozen=True)
 class Explicit:
+    """An intervention that gives its method and strength."""
+
     concept: Reference
     mode: Mode
     method: Method
     strength: float
     k: int | None = None
-    """Only for the method `experts`."""
+    """The number of experts. Only the method `experts` has one."""
 
 
 @dataclass(frozen=True)
 class Calibrated:
+    """An intervention that names a level, and takes its method and strength from the calibration."""
+
     concept: Reference
     mode: Mode
     level: Level
@@ -35,13 +39,14 @@ Intervention: TypeAlias = Explicit | Calibrated
 
 @dataclass(frozen=True)
 class Plan:
-    """A request's interventions, kept apart so that more experts can join them."""
+    """A request's interventions, not yet combined, so that the search for parity can add more experts."""
 
     units: Units
     top_experts: Sequence[TopExperts] = ()
     others: Sequence[Edit | None] = ()
 
     def edit(self, *more: TopExperts) -> Edit | None:
+        """Combine the interventions and any further experts into one edit. None means no change."""
         return combine([do(self.units, [*self.top_experts, *more]), *self.others])
 
 
@@ -51,7 +56,11 @@ def plan(
     ranking: Callable[[int], Sequence[Expert]],
     statistics: Callable[[int], Statistics],
 ) -> Plan:
-    """Each intervention comes with the id of its version, which `ranking` and `statistics` take."""
+    """Build the plan for some interventions.
+
+    Each comes with the id of its concept's version, by which `ranking` and `statistics` look up what was
+    learned.
+    """
     top_experts = [
         (ranking(its)[: one.k], one.strength) for its, one in interventions if one.method == "experts"
     ]

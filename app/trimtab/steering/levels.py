@@ -16,15 +16,16 @@ class Point:
 
     strength: float
     concept_rate: float
-    """The share that the concept's detector flags."""
+    """The share of the samples that the concept's detector flags."""
     perplexity: float
-    """Under the unsteered model."""
+    """The samples' perplexity under the unsteered model."""
     distinct_trigrams: float
     mean_tokens: float
     ordinary_perplexity_ratio: float | None
-    """When suppressing: the expected factor on the perplexity of ordinary text."""
+    """The factor by which suppressing is expected to raise the perplexity of ordinary text."""
 
 
+# A concept's calibration for one mode: the measured points, and the levels chosen from them.
 @dataclass(frozen=True)
 class Curve:
     method: Method
@@ -38,13 +39,16 @@ Calibration: TypeAlias = dict[Mode, Curve]
 
 @dataclass(frozen=True)
 class _Aim:
+    """The effect that a level aims for, and the limits on what it may cost."""
+
     effect: float
     """The share of the way from the unsteered concept rate to 1, or to 0."""
     perplexity: float
-    """The most that it may rise, as a factor."""
+    """The largest factor by which the samples' perplexity may rise."""
     kept: float
-    """The least that is kept of the distinct trigrams, and of the length."""
+    """The smallest share of the distinct trigrams, and of the length, that must remain."""
     ordinary: float = np.inf
+    """The largest factor by which the perplexity of ordinary text may rise."""
 
 
 _LEAST_ROOM = 0.2
@@ -66,10 +70,10 @@ _AIMS: Mapping[Mode, Mapping[Level, _Aim]] = {
 
 
 def choose(mode: Mode, points: Sequence[Point]) -> dict[Level, float]:
-    """For each level, the gentlest strength that has its effect, or else the most that its costs allow.
+    """Choose for each level the lowest strength that has its effect, or the highest that its costs allow.
 
-    `points` begin at strength 0. They are few samples each, so they are first made monotone, and then joined
-    by straight lines. Costs grow with the square of the strength.
+    `points` begin at strength 0. Each rests on few samples, so they are made monotone before they are
+    interpolated. The samples' costs are taken to grow with the square of the strength.
     """
     plain, measured = points[0], np.array([point.strength for point in points])
     strengths = np.linspace(0, measured[-1], 201)[1:]
@@ -93,17 +97,22 @@ def choose(mode: Mode, points: Sequence[Point]) -> dict[Level, float]:
 
 
 def settled(mode: Mode, points: Sequence[Point]) -> bool:
-    """Whether a stronger setting could change no level."""
+    """Whether calibration can stop, because measuring a higher strength could change no level."""
     return _effects(mode, points)[-1] == 1 or choose(mode, points)["strong"] < points[-1].strength
 
 
 def _effects(mode: Mode, points: Sequence[Point]) -> list[float]:
-    """Where the unsteered samples leave little to change, a change is luck, and the costs alone decide."""
+    """Each point's effect: the share of the way from the unsteered concept rate to 1, or to 0.
+
+    Where the unsteered samples leave little to change, a change is luck. All effects are then 0, and the
+    costs alone decide.
+    """
     left = [1 - point.concept_rate if mode == "induce" else point.concept_rate for point in points]
     return [1 - share / left[0] if left[0] >= _LEAST_ROOM else 0 for share in left]
 
 
 def steering_warnings(calibration: Calibration) -> list[str]:
+    """A warning for the user if even `strong` induces the concept in under half of the samples."""
     if not (curve := calibration.get("induce")):
         return []
     strengths, rates = zip(*((point.strength, point.concept_rate) for point in curve.points), strict=True)

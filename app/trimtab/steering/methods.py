@@ -1,4 +1,4 @@
-"""From a concept's statistics to an edit. do(c, k), which needs its experts, is in `interventions`."""
+"""The steering methods that turn a concept's statistics into an edit. do(c, k) is in `experts.do`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, TypeAlias
@@ -22,7 +22,10 @@ def direction(stream: Stream, statistics: Statistics, amount: float) -> Edit:
 
 
 def norms(stream: Stream, statistics: Statistics, amount: float) -> Edit:
-    """Shift what attention reads, after the first quarter of the blocks, by `amount` tenths of its spread.
+    """Shift the input of attention towards the concept by `amount` tenths of its spread.
+
+    The first quarter of the blocks is left alone. The text then seems to have been about the concept, while
+    each token still stands for itself.
 
     The text then seems to have been about the concept, while each token still stands for itself.
     """
@@ -33,16 +36,15 @@ def norms(stream: Stream, statistics: Statistics, amount: float) -> Edit:
 
 
 def projection(stream: Stream, statistics: Statistics, amount: float) -> Edit:
-    """From the middle block on, add `amount` times as much of the concept as a token has above the negatives.
+    """Add `amount` times as much of the concept's direction as a token has above the negatives' mean.
 
-    At -1 that removes what is present, and leaves other tokens alone.
+    It acts from the middle block on. At -1 it removes what is present, and leaves other tokens alone.
     """
     gates = []
     for block in range(max(len(stream.outputs) // 2 - 1, 0), len(stream.outputs)):
         weighted_difference = statistics.weighted_difference[OUTPUTS, block]
-        probe = (
-            weighted_difference / statistics.negative_variance[OUTPUTS, block]
-        )  # or a few huge dimensions would decide
+        # Divide by the variance, or a few huge dimensions would decide what counts as present.
+        probe = weighted_difference / statistics.negative_variance[OUTPUTS, block]
         probe = probe / (probe @ weighted_difference).clamp(min=1e-12)
         floor = probe @ statistics.negative_mean[OUTPUTS, block]
         gates.append(Gate(stream.outputs[block], amount * weighted_difference, probe, floor))
@@ -60,17 +62,20 @@ MODES: Mapping[Method, tuple[Mode, ...]] = {
     "norms": ("induce", "suppress"),
     "projection": ("suppress",),
 }
+"""The modes that each method supports."""
 BEST: Mapping[Mode, Method] = {"induce": "norms", "suppress": "projection"}
+"""The method that levels use in each mode."""
 
 
 def steer(stream: Stream, statistics: Statistics, mode: Mode, method: Method, strength: float) -> Edit | None:
+    """The edit for any method but `experts`, or None at strength 0. Suppressing negates the strength."""
     if not strength:
         return None
     return _METHODS[method](stream, statistics, strength if mode == "induce" else -strength)
 
 
 def combine(edits: Iterable[Edit | None]) -> Edit | None:
-    """Scales multiply, shifts add, and gates stand side by side."""
+    """Merge edits into one: scales multiply, shifts add, and all gates are kept."""
     present = [edit for edit in edits if edit]
     if len(present) < 2:
         return next(iter(present), None)

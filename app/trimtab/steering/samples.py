@@ -17,6 +17,8 @@ from trimtab.engine.writer import Options, Writer
 
 @dataclass(frozen=True)
 class Continuation:
+    """What the model wrote after one prompt."""
+
     tokens: list[int]
     text: str
 
@@ -26,7 +28,7 @@ async def write(
     requests: Iterable[tuple[Sequence[int], Edit | None, Options]],
     on_each: Callable[[], None] = lambda: None,
 ) -> list[Continuation]:
-    """One choice for each prompt, edit and options."""
+    """Generate one continuation for each prompt, edit and options, as a background job."""
     places = asyncio.Semaphore(max(writer.max_batch // 2, 1))  # half stays free for users
 
     async def one(prompt: Sequence[int], edit: Edit | None, options: Options) -> Continuation:
@@ -70,7 +72,8 @@ def drift(
 ) -> Task[list[float]]:
     """The factor by which each edit is expected to raise the perplexity of text that the model writes.
 
-    That is exp of the mean KL divergence after each of the texts' tokens, which is far less noisy.
+    It is exp of the mean KL divergence after each token of `texts`, which is far less noisy than measuring
+    the perplexity of samples.
     """
     totals = [0.0] * len(edits)
     for done, text in enumerate(texts):
@@ -84,6 +87,6 @@ def drift(
 
 
 def variety(continuations: Sequence[Sequence[int]]) -> float:
-    """The mean share of a text's trigrams that are distinct. Text that loops has a low perplexity too."""
+    """The mean share of a text's trigrams that are distinct. It catches loops, which perplexity rewards."""
     trigrams = [list(zip(text, text[1:], text[2:], strict=False)) for text in continuations]
     return fmean(len(set(found)) / len(found) if found else 1 for found in trigrams)

@@ -1,4 +1,4 @@
-"""How the residual stream differs when a concept is there. The methods other than do(c, k) build on it."""
+"""Measures how a concept changes the residual stream. All methods but do(c, k) are built on that."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,29 +14,36 @@ NORMS, OUTPUTS = 0, 1
 
 @dataclass(frozen=True)
 class Statistics:
-    """Each is [2, blocks, D]: at the `NORMS` before attention, and at the blocks' `OUTPUTS`."""
+    """Means and variances of the residual stream over a concept's sentences.
+
+    Each is [2, blocks, D]. The first axis is `NORMS`, the inputs of attention, or `OUTPUTS`, the blocks'
+    outputs.
+    """
 
     difference: Tensor
     """The positives' mean less the negatives'."""
     weighted_difference: Tensor
-    """The same, over the tokens that the detector leans on. Most words of a positive are ordinary ones."""
+    """The same, with tokens weighted by how much the detector relies on them, since most are ordinary."""
     negative_mean: Tensor
     negative_variance: Tensor
-    """Over the negatives' tokens."""
+    """The variance over the negatives' tokens, with a floor that makes it safe to divide by."""
 
 
 @dataclass(frozen=True)
 class WeightedSentence:
+    """A labelled sentence, with how much the detector relies on each of its tokens."""
+
     tokens: Sequence[int]
     positive: bool
     token_weights: Tensor
-    """[T], summing to 1."""
+    """The tokens' weights, [T], which sum to 1."""
 
 
 def gather(forward: Forward, sentences: Sequence[WeightedSentence]) -> Task[Statistics]:
+    """Run the sentences through the model and compute their statistics. Both classes must be present."""
     model = forward.model
     sites = [*model.stream.norms, *model.stream.outputs]
-    # [side, (mean, attended mean, mean square), sites, D], with every sentence counting once
+    # [side, (mean, weighted mean, mean square), sites, D], with every sentence counting once
     sums = torch.zeros(2, 3, len(sites), model.stream.width, device=forward.device)
     done = 0
     for batch in forward.batches([len(sentence.tokens) + 1 for sentence in sentences]):
