@@ -1,8 +1,8 @@
-"""From a text's features to the chance that it shows a concept.
+"""The detector, which turns a text's features into the probability that it shows a concept.
 
-Each token gets two linear scores. A *stretch* of up to 16 tokens scores the largest of the first, which
-catches one telling word, plus the mean of the second, which catches a tone or a topic. A text scores its
-best stretch.
+Each token gets two linear scores. A *stretch* of up to 16 tokens scores the maximum of the first (its
+*peak*), which catches a single word, plus the mean of the second, which catches a tone or a topic. A text
+scores its best stretch.
 """
 
 from collections.abc import Sequence
@@ -18,16 +18,16 @@ from trimtab.references import Reference
 
 STRETCH = 16
 SHRINKAGE = 4
-"""A mean counts this many more tokens, of no weight, so that one or two words cannot swing it."""
+"""The number of zeros that are averaged into each mean, so that one or two words cannot swing it."""
 
 
 @dataclass(frozen=True)
 class Detectors:
-    """Those of C concepts, side by side. Their stretches' scores are calibrated log-odds."""
+    """The detectors of C concepts, stacked. The scores of their stretches are calibrated log-odds."""
 
     weights: Tensor  # [C, 2, features]: for the peak, and for the mean
     biases: Tensor  # [C, 2]
-    floor: Tensor  # [C], the least that a mean counts: very calm words around a telling one do not excuse it
+    floor: Tensor  # [C], a lower bound on the mean, so that harmless words cannot cancel a high peak
     negative_mean: Tensor  # [C], of the scores of stretches without the concept
     negative_std: Tensor  # [C]
     salient: Tensor  # [C], a peak score that few tokens without the concept reach
@@ -40,7 +40,7 @@ class Detectors:
         return len(self.weights)
 
     def token_scores(self, features: Tensor) -> Tensor:
-        """[T, features] -> [T, C, 2]"""
+        """Each token's peak score and mean score for each concept: [T, features] -> [T, C, 2]."""
         weights, biases = self.weights.flatten(0, 1).to(features), self.biases.flatten().to(features)
         scores = nn.functional.linear(features, weights, biases).view(-1, len(self), 2)
         if not scores.isfinite().all():  # NaN is below every threshold, and would pass as clean
@@ -48,7 +48,7 @@ class Detectors:
         return scores
 
     def probabilities(self, token_scores: Tensor) -> Tensor:
-        """A text's score, [C]. An empty one has 0."""
+        """A text's score for each concept, from 0 to 1: [T, C, 2] -> [C]. An empty text scores 0."""
         if not len(token_scores):
             return torch.zeros(len(self), dtype=torch.float64)
         odds = best_stretch(token_scores, self.floor)
@@ -68,17 +68,20 @@ def stretches(token_scores: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def best_stretch(token_scores: Tensor, floor: Tensor) -> Tensor:
-    """[T, C, 2] -> [C]. Only whole stretches count; a shorter text is one."""
+    """The log-odds of a text's best stretch: [T, C, 2] -> [C].
+
+    Only stretches of full length count, unless the whole text is shorter than one.
+    """
     peaks, means = stretches(token_scores, floor)
     return (peaks + means)[min(len(peaks), STRETCH) - 1 :].amax(dim=0)
 
 
 def discounted(odds: Tensor, tokens: int, negative_mean: Tensor, negative_std: Tensor) -> Tensor:
-    """Take from the best of many stretches what their number alone would give it.
+    """Lower the log-odds of a text's best stretch, [..., C], since a long text has more stretches to try.
 
-    With calm stretches taken as normal, the result is as rare for one of them as `odds` is for the best of
-    so many. Strong evidence loses little, so padding does not hide it. Nothing loses more than the median
-    of that best does.
+    The scores of negative stretches are taken as normally distributed. The result is as rare for one of them
+    as `odds` is for the best of this many. Strong evidence loses little, so padding does not hide it. The
+    discount is at most what the median of that best gains over the mean.
     """
     count = tokens / STRETCH
     if count <= 1:
@@ -92,13 +95,17 @@ def discounted(odds: Tensor, tokens: int, negative_mean: Tensor, negative_std: T
 
 @dataclass(frozen=True)
 class DetectorSpec:
+    """A detector as a request or a policy names it."""
+
     concept: Reference
     threshold: float | None
-    """None for the version's own."""
+    """The threshold to flag at, or None for the version's own."""
 
 
 @dataclass(frozen=True)
 class AppliedDetector:
+    """The version and the threshold that a `DetectorSpec` was resolved to."""
+
     name: str
     version: int
     threshold: float

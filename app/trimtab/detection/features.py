@@ -1,6 +1,7 @@
-"""How detectors see a text. Fitting, `/detect` and guards all read through here, and so agree.
+"""The features that detectors score.
 
-Stored detectors were fitted on this view. A change to it needs them fitted again.
+Fitting, `/detect` and guards all compute them here, and so agree. Stored detectors were fitted on these
+features, so any change to them means fitting those again.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,8 @@ _WINDOW = 64
 
 @dataclass(frozen=True)
 class Encoded:
+    """A text as the detectors' tokenizer splits it."""
+
     tokens: list[int]
     offsets: list[tuple[int, int]]
     """Each token's place in the text as it was given, in code points."""
@@ -26,7 +29,10 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Window:
-    """The model reads the tokens from `origin` to `stop`. Those before `first` are only context."""
+    """The part of a text that the model reads in one row: the tokens from `origin` to `stop`.
+
+    Those before `first` are only context, and are not scored.
+    """
 
     origin: int
     first: int
@@ -34,12 +40,14 @@ class Window:
 
 
 class Featurizer:
+    """Normalises and tokenizes texts, cuts them into windows, and computes each token's features."""
+
     def __init__(self, model: ModelInfo) -> None:
         self.sites = (
             model.stream.embedding,
             model.stream.outputs[max(len(model.stream.outputs) // 3 - 1, 0)],
         )
-        """The token itself, and the token in its context. Two thirds of the blocks never run."""
+        """The sites read: the token's embedding, and its state in context after a third of the blocks."""
         self.width = len(self.sites) * model.stream.width
         self.start_token = model.tokenizer.start_token
         self.positions = min(_WINDOW, model.context)
@@ -65,7 +73,10 @@ class Featurizer:
         return surely_exceeds(self._backend, text, tokens)
 
     def windows(self, stop: int, start: int = 0) -> Iterator[Window]:
-        """Those for the tokens from `start` to `stop`. A token's window depends on its index alone."""
+        """The windows that cover the tokens from `start` to `stop`.
+
+        A token's window depends on its index alone, so its features stay the same as the text grows.
+        """
         size = self.positions - 1 - len(self._suffix)
         overlap = size // 4
         stride = size - overlap
@@ -75,7 +86,10 @@ class Featurizer:
             start = origin + size
 
     def row(self, tokens: Sequence[int], window: Window) -> list[int]:
-        """A model's first position is unlike all others, so the start token takes it."""
+        """The model's input for a window.
+
+        The start token goes first, since activations at a model's first position are unlike all others.
+        """
         return [self.start_token, *tokens[window.origin : window.stop], *self._suffix]
 
     def read(
@@ -85,7 +99,10 @@ class Featurizer:
         into: Tensor,
         reduce: Callable[[Tensor], Tensor],
     ) -> Task[Tensor]:
-        """Fill `into` with a line for each token of all texts, which `reduce` makes from its `features`."""
+        """Compute the features of all tokens of `texts`, and store them in `into`, one line for each token.
+
+        `reduce` maps each pass's features, [T, width], to the T lines that are stored.
+        """
         rows: list[Row] = []
         places: list[slice] = []
         offset = 0
@@ -107,5 +124,5 @@ class Featurizer:
 
 
 def features(outputs: Tensor) -> Tensor:
-    """[T, sites, D] -> [T, sites * D], with each site's output normalised."""
+    """Layer-normalise each site's output and concatenate them: [T, sites, D] -> [T, sites * D]."""
     return nn.functional.layer_norm(outputs.float(), outputs.shape[-1:]).flatten(1)

@@ -1,4 +1,4 @@
-"""Fit a concept's detector, and score each sentence with one that never saw it."""
+"""Fits a concept's detector, and scores each sentence by cross-validation, with a fit that never saw it."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,11 +18,13 @@ from trimtab.errors import ComputationFailed
 _FOLDS = 5
 _FRAGMENT = 16
 _CORRECTION_WEIGHT = 20
-_FOCUS = 2.7  # sharpens the peak scores, so that a few tokens of a sentence take most of its attention
+_FOCUS = 2.7  # sharpens the peak scores, so that a few tokens of a sentence take most of its weight
 
 
 @dataclass(frozen=True)
 class _Head:
+    """The settings for fitting one of a detector's two scores. `share` is its weight in their sum."""
+
     penalty: float
     ordinary: float
     """The weight of the model's own text, where the concept's sentences together have 1."""
@@ -37,6 +39,8 @@ _MEAN = _Head(penalty=0.01, ordinary=0.15, rounds=20, share=0.45)
 
 @dataclass(frozen=True)
 class Example:
+    """A labelled sentence as tokens. A user's correction weighs more in the fit than the others."""
+
     tokens: Sequence[int]
     positive: bool
     correction: bool = False
@@ -44,9 +48,11 @@ class Example:
 
 @dataclass(frozen=True)
 class Fit:
+    """A fitted detector, with what the fit found out about each example."""
+
     detector: Detectors
     held_out: list[float]
-    """Each example's score. Empty if a side has too few to hold any out."""
+    """Each example's cross-validated score. It is empty if a class has too few examples to hold any out."""
     token_weights: Sequence[Tensor]
     """For each example, the share of each token in its peak, [T]."""
 
@@ -54,7 +60,11 @@ class Fit:
 def read_examples(
     forward: Forward, featurizer: Featurizer, examples: Sequence[Example], ordinary: Sequence[Sequence[int]]
 ) -> Task[Bags]:
-    """`ordinary` is the model's own text. Its fragments are further negatives: they are what guards read."""
+    """Compute the features of the examples, followed by those of fragments of `ordinary`.
+
+    `ordinary` is the model's own text. Its fragments are further negatives, because such fragments are what
+    guards read.
+    """
     device = forward.device
     texts = [*(example.tokens for example in examples), *ordinary]
     lengths = [len(example.tokens) for example in examples]
@@ -65,7 +75,7 @@ def read_examples(
 
 
 def fit_detector(tokens: Bags, examples: Sequence[Example]) -> Task[Fit]:
-    """From what `read_examples` gave, which it overwrites."""
+    """Fit a detector on the features that `read_examples` gave. They are standardised in place."""
     device, lengths = tokens.features.device, tokens.lengths.tolist()
     centre, spread = _standardise(tokens)
 
@@ -96,7 +106,7 @@ def fit_detector(tokens: Bags, examples: Sequence[Example]) -> Task[Fit]:
 
 
 def _standardise(tokens: Bags) -> tuple[Tensor, Tensor]:
-    """In place. Gives each feature's former mean and spread."""
+    """Standardise the features in place, and return each one's former mean and standard deviation, [F]."""
     count = len(tokens.features)
     centre = torch.stack([chunk.sum(dim=0) for _, chunk in tokens.chunks()]).sum(dim=0) / count
     if not centre.isfinite().all():
@@ -109,14 +119,17 @@ def _standardise(tokens: Bags) -> tuple[Tensor, Tensor]:
 
 
 def _means(tokens: Bags) -> Bags:
-    """Each text as one token: its shrunken mean."""
+    """Reduce each text to a bag of one token: the mean of its features, shrunk by `SHRINKAGE`."""
     texts = tokens.features.split(tokens.lengths.tolist())
     sums = torch.stack([text.sum(dim=0, dtype=torch.float32) for text in texts])
     return Bags(sums / (tokens.lengths[:, None] + SHRINKAGE), torch.ones_like(tokens.lengths))
 
 
 def _folds(examples: Sequence[Example]) -> list[int]:
-    """Each side is dealt out evenly, in an order that only the text decides. Repeats share a fold."""
+    """Assign each example a fold, or return an empty list if a class is too small for two folds.
+
+    Each class is dealt out evenly, in an order that only the text decides. Duplicates share a fold.
+    """
     keys = [
         (example.positive, hashlib.sha256(repr(example.tokens).encode()).digest()) for example in examples
     ]
@@ -127,30 +140,31 @@ def _folds(examples: Sequence[Example]) -> list[int]:
 
 
 def _importance(examples: Sequence[Example], folds: Sequence[int], fragments: int, ordinary: float) -> Tensor:
-    """[N, folds + 1]: what each text weighs in each fit. The two sides weigh the same."""
+    """Each text's weight in each fit, [N, folds + 1]. The two classes weigh the same."""
     columns = len(set(folds)) + 1
     weights = torch.ones(len(examples), columns)
     weights[range(len(folds)), folds] = 0
     positive = torch.tensor([example.positive for example in examples])
     corrections = torch.tensor([example.correction for example in examples])
     for side in (positive, ~positive):
-        # One sentence among a thousand would change nothing. Together, corrections weigh at most as the rest.
+        # Corrections weigh extra, or one in a thousand would do nothing, but no more than matches the rest.
         others_each = (side & ~corrections).sum() / (side & corrections).sum().clamp(min=1)
         weights[side & corrections] *= others_each.clamp(1, _CORRECTION_WEIGHT)
         weights[side] /= 2 * weights[side].sum(dim=0)
     return torch.cat([weights, torch.full((fragments, columns), ordinary / max(fragments, 1))])
 
 
-_FLATTEST = 0.01  # where the scores say nothing, every text gets about a half, and none is turned round
-_SALIENT = 0.995
+_FLATTEST = 0.01  # the least Platt slope: useless scores give about 0.5, and their order is never reversed
+_SALIENT = 0.995  # the quantile of the negatives' peak scores from which a token can be part of a span
 
 
 def scaled(
     weights: Tensor, biases: Tensor, token_scores: Sequence[Tensor], labels: Sequence[bool]
 ) -> tuple[Detectors, list[float]]:
-    """The detector for raw `weights` [2, F] and `biases` [2], and each labelled text's probability.
+    """Calibrate raw `weights` [2, F] and `biases` [2] into a detector, and score each labelled text with it.
 
-    `token_scores` are [T, 1, 2] for each labelled text, and then for fragments of ordinary text.
+    `token_scores` are [T, 1, 2] for each labelled text, and then for fragments of ordinary text. The texts'
+    probabilities are computed from those.
     """
     labelled = token_scores[: len(labels)]
     negatives = [text for text, positive in zip(labelled, labels, strict=True) if not positive]
@@ -175,7 +189,10 @@ def scaled(
 
 
 def _platt(odds: Tensor, positive: Tensor) -> tuple[float, float]:
-    """Platt's sigmoid, as if both sides were equally common. Its soft targets keep a few sentences modest."""
+    """Fit the slope and intercept of Platt scaling, as if both classes were equally common.
+
+    Platt's soft targets keep a fit on few sentences from being overconfident.
+    """
     side = torch.where(positive, positive.sum(), (~positive).sum()).double()
     own = (side + 1) / (side + 2)
     weights = torch.cat([own, 1 - own]) / side.repeat(2)

@@ -1,6 +1,6 @@
 """A guard reads a continuation as it is written, and rewinds it when a detector fires.
 
-It reads the text and not the tokens drawn, so a word spelled in unusual pieces reads as `/detect` reads it.
+It tokenizes the text afresh, so a word that was drawn in unusual pieces reads as `/detect` reads it.
 It judges every stretch by itself, with no discount for length, so `/detect` flags nothing that it lets by.
 """
 
@@ -15,14 +15,19 @@ from trimtab.detection.detector import STRETCH, Detectors, stretches
 from trimtab.detection.features import Encoded, Featurizer, features
 from trimtab.engine.writer import Accept, Halt, Reading, Review, Rewind, Verdict
 
-HELD_TOKENS = 16
-_EVERY = 4  # a pass costs nearly the same for four tokens as for one
-_BACK = 3
-_WARINESS = 1.5  # in log-odds. Drawing again until a text passes would favour those that only just do.
+HELD_TOKENS = 16  # the most tokens that are held back from the caller, so that they can still be rewound
+_EVERY = 4  # tokens between readings. A pass costs nearly the same for four tokens as for one.
+_BACK = 3  # tokens before the blamed one that a rewind also takes back
+# Log-odds added to a detector that has tripped, since redrawing favours texts that only just pass.
+_WARINESS = 1.5
 
 
 class Guard:
-    """The controller of one choice, for all the concepts that it is guarded against."""
+    """The controller that guards one choice against all of its concepts.
+
+    A *piece* is the text of one drawn token, and a *token* is the featurizer's. A *trip* is a detector
+    flagging a stretch.
+    """
 
     def __init__(
         self, featurizer: Featurizer, detectors: Detectors, thresholds: Sequence[float], max_rewinds: int
@@ -36,7 +41,7 @@ class Guard:
         self._clean = [0]  # the numbers of pieces at which the text was judged, and passed
         self._settled = 0
         self._wary_until = 0  # near a trip, every token is judged
-        self._tokens: list[int] = []  # read, and passed
+        self._tokens: list[int] = []  # the tokens that have been read and have passed
         self._scores = torch.empty(0, len(detectors), 2)
         self._origin: int | None = None  # of the window that the companion row holds
 
@@ -80,7 +85,10 @@ class Guard:
         return Accept(self._settled)
 
     def _trip(self, pieces: Sequence[str], encoded: Encoded, at: int, fired: Tensor) -> Verdict:
-        """`fired` [C] marks the detectors that flag the stretch which ends at token `at`."""
+        """Rewind after a trip, or halt if no rewinds are left.
+
+        `fired` [C] marks the detectors that flag the stretch which ends at token `at`.
+        """
         self.trips = [trips + flag for trips, flag in zip(self.trips, fired.tolist(), strict=True)]
         self._tokens = self._tokens[:at]
 

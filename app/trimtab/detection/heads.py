@@ -1,6 +1,7 @@
-"""Logistic regression where only a whole text has a label, and any of its tokens may be the cause.
+"""Multiple-instance logistic regression: only a whole text has a label, and any token may be the cause.
 
-scikit-learn has none that pools. All folds are fitted at once, so that each pass over the tokens serves all.
+It is written here because scikit-learn has none that pools. A *head* is one such regression. The K heads of
+all folds are fitted at once, so that each pass over the tokens serves them all.
 """
 
 from collections.abc import Iterator
@@ -17,31 +18,37 @@ _SHORT = 16
 
 @dataclass(frozen=True)
 class Bags:
-    """N texts, one after another."""
+    """The features of N texts' tokens, concatenated. Each text is one bag of tokens."""
 
     features: Tensor  # [T, F], standardised. Half precision, since there may be gigabytes.
     lengths: Tensor  # [N]
 
     def chunks(self) -> Iterator[tuple[slice, Tensor]]:
-        """In float32. Each overwrites the one before, since fresh memory costs more than the sums do."""
+        """Yield the features in float32 chunks, [tokens, F], each with its slice of the T tokens.
+
+        Each chunk overwrites the one before, since fresh memory costs more than the sums do.
+        """
         buffer = torch.empty_like(self.features[:_CHUNK], dtype=torch.float32)
         for start in range(0, len(self.features), _CHUNK):
             chunk = self.features[start : start + _CHUNK]
             yield slice(start, start + _CHUNK), buffer[: len(chunk)].copy_(chunk)
 
     def project(self, weights: Tensor) -> Tensor:
-        """[K, F] -> [T, K]"""
+        """Score every token with each of K weight vectors: [K, F] -> [T, K]."""
         scores = weights.new_empty(len(self.features), len(weights))
         for rows, chunk in self.chunks():
             scores[rows] = nn.functional.linear(chunk, weights)
         return scores
 
     def total(self, values: Tensor) -> Tensor:
-        """Summed over each text: [T, K] -> [N, K]."""
+        """Sum values over each text's tokens: [T, K] -> [N, K]."""
         return torch.segment_reduce(values, "sum", lengths=self.lengths)
 
     def pool(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """A soft maximum over each text that does not grow with length, [N, K], and each token's share."""
+        """Pool scores, [T, K], into a soft maximum for each text, [N, K], that does not grow with length.
+
+        Also return each token's softmax weight within its text, [T, K].
+        """
         best = torch.segment_reduce(scores, "max", lengths=self.lengths)
         shares = (scores - best.repeat_interleave(self.lengths, dim=0)).exp()
         sums = self.total(shares)
@@ -52,9 +59,10 @@ class Bags:
 def loss_and_gradient(
     bags: Bags, labels: Tensor, importance: Tensor, penalty: float, heads: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """`heads` [K, F + 1] end in their bias. `importance` [N, K] is each text's weight for each head.
+    """The weighted logistic loss of K heads, with an L2 penalty, and its gradient, [K, F + 1].
 
-    The gradient is written out, because a graph would keep every chunk in float32.
+    `heads` [K, F + 1] end in their bias. `importance` [N, K] is each text's weight for each head. The
+    gradient is written out by hand, because autograd would keep every chunk in float32.
     """
     weights, biases = heads[:, :-1].contiguous(), heads[:, -1]
     pooled, shares = bags.pool(bags.project(weights))
@@ -69,7 +77,7 @@ def loss_and_gradient(
 
 
 def fit_heads(bags: Bags, labels: Tensor, importance: Tensor, penalty: float, rounds: int) -> Task[Tensor]:
-    """A head for each column of `importance`, [K, F + 1], after twice `rounds` steps of L-BFGS."""
+    """Fit a head for each column of `importance`, giving [K, F + 1]. A round is two steps of L-BFGS."""
     width = bags.features.shape[1]
     scale = labels.new_tensor([width**-0.5] * width + [1])  # so that weights and bias move the odds alike
     position = labels.new_zeros(importance.shape[1], width + 1)

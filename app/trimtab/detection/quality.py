@@ -13,11 +13,12 @@ _WEAK = 0.8
 _BY_LENGTH = 0.75
 
 
+# How a detector does on held-out sentences at one threshold.
 @dataclass(frozen=True)
 class OperatingPoint:
     threshold: float
     precision: float | None
-    """None where nothing is flagged."""
+    """The share of flagged sentences that are positive, or None if nothing is flagged."""
     recall: float
     false_positive_rate: float
 
@@ -27,7 +28,7 @@ def auroc(labels: Sequence[bool], scores: Sequence[float]) -> float:
 
 
 def operating_points(labels: Sequence[bool], scores: Sequence[float], chosen: float) -> list[OperatingPoint]:
-    """At round thresholds, and at the chosen one. None without scores."""
+    """Measure a detector at round thresholds and at the chosen one. Without scores, the list is empty."""
     if not scores:
         return []
     positive, points = np.array(labels), []
@@ -42,7 +43,7 @@ def operating_points(labels: Sequence[bool], scores: Sequence[float], chosen: fl
 def quality_warnings(
     labels: Sequence[bool], lengths: Sequence[int], held_out_auroc: float | None
 ) -> list[str]:
-    """Each says why the concept should not be trusted, and what to upload instead."""
+    """Warnings for the user, each saying why the concept should not be trusted and what to upload instead."""
     found = []
     counts = {"positive": sum(labels), "negative": len(labels) - sum(labels)}
     if few := [f"{n} {side}{'s' * (n != 1)}" for side, n in counts.items() if n < _FEWEST]:

@@ -12,6 +12,7 @@ from trimtab.detection.features import Encoded, Featurizer
 from trimtab.engine.reader import Forward, Task
 
 
+# Words that raised a text's score. `start` and `end` count code points.
 @dataclass(frozen=True)
 class Span:
     start: int
@@ -22,6 +23,8 @@ class Span:
 
 @dataclass(frozen=True)
 class Finding:
+    """One detector's result for one text. `spans` is None if they were not asked for."""
+
     score: float
     flagged: bool
     spans: list[Span] | None
@@ -30,7 +33,7 @@ class Finding:
 def scan(
     forward: Forward, featurizer: Featurizer, detectors: Detectors, texts: Sequence[Sequence[int]]
 ) -> Task[Sequence[Tensor]]:
-    """Each text's token scores, [T, C, 2], on the CPU."""
+    """Run texts through the model, and return each one's token scores, [T, C, 2], on the CPU."""
     lengths = [len(tokens) for tokens in texts]
     scores = torch.empty(sum(lengths), len(detectors), 2)
     yield from featurizer.read(forward, texts, scores, detectors.token_scores)
@@ -45,7 +48,10 @@ def findings(
     thresholds: Sequence[float],
     with_spans: bool,
 ) -> list[Finding]:
-    """One for each detector. A flagged text has at least one span, and any other has none."""
+    """Turn a text's token scores, [T, C, 2], into a finding for each detector.
+
+    If spans are asked for, a flagged text has at least one, and any other has none.
+    """
     scores = detectors.probabilities(token_scores).tolist()
     flags = [score >= least and score > 0 for score, least in zip(scores, thresholds, strict=True)]
     found: list[list[Span] | None] = [[] if with_spans else None for _ in scores]
@@ -57,9 +63,9 @@ def findings(
 
 
 def token_probabilities(detectors: Detectors, token_scores: Tensor) -> Tensor:
-    """[T, C]: the score that the text would have with each token as its peak, or 0 for an ordinary token.
+    """The score that the text would have with each token as its peak: [T, C, 2] -> [T, C].
 
-    The best of them is the text's own score.
+    A token that is not salient gets 0. The highest is the text's own score.
     """
     length, peaks = len(token_scores), token_scores[:, :, 0].double()
     _, means = stretches(token_scores, detectors.floor)
@@ -86,7 +92,7 @@ def spans(text: str, offsets: Sequence[tuple[int, int]], scores: Tensor, thresho
 
 
 def _words(text: str, found: Iterator[tuple[tuple[int, int], float]]) -> Iterator[tuple[int, int, float]]:
-    """Each token's place, less white space and with the rest of its word. No character is passed twice."""
+    """Widen each token's offsets to its whole word, without white space. No character is scanned twice."""
     reached = 0
     for (start, end), score in found:
         if trimmed := text[start:end].strip():
@@ -102,6 +108,9 @@ def _words(text: str, found: Iterator[tuple[tuple[int, int], float]]) -> Iterato
 
 
 def _same_word(left: str, right: str) -> bool:
-    """Letters of scripts without case do not join: some of those put no spaces between words."""
+    """Whether two adjacent characters belong to one word.
+
+    Letters of scripts without case never do, because some of those scripts put no spaces between words.
+    """
     kinds = unicodedata.category(left), unicodedata.category(right)
     return kinds[1][0] == "M" or all(kind in ("Lu", "Ll", "Lt", "Nd", "Mn", "Cf") for kind in kinds)
