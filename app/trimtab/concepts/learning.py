@@ -32,7 +32,7 @@ from trimtab.steering.statistics import Statistics, WeightedSentence, gather
 _FEWEST_WRITTEN_NEGATIVES = 300
 _PASSAGES_FOR_NEGATIVES = 256
 _PASSAGES_FOR_DETECTORS = 32
-_STATISTICS_TOKENS = 2000  # a side. Means settle quickly, and these tokens pass through every block.
+_STATISTICS_TOKENS = 2000  # per class. Means settle quickly, and these tokens pass through every block.
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Learned:
     statistics: Statistics
     calibration: levels.Calibration
     held_out: dict[str, float]
-    """Each sentence's score from a detector that never saw it. Empty if a side has too few."""
+    """Each sentence's score from a detector that never saw it. It is empty if a class has too few."""
     held_out_auroc: float | None
     thresholds: list[quality.OperatingPoint]
     quality_warnings: list[str]
@@ -59,14 +59,14 @@ class Pool(Protocol):
 
 @dataclass(frozen=True)
 class Learner:
-    """Runs both stages on one model. It stores nothing but the pool."""
+    """Runs both stages of learning a concept on one model. It stores nothing but the pool."""
 
     reader: Reader
     writer: Writer
     featurizer: Featurizer
     pool: Pool
     max_tokens: int
-    """How much of each sentence is read."""
+    """How many tokens of each sentence are read."""
     sample_size: int
     stored_experts: int
     calibration_samples: int
@@ -74,7 +74,7 @@ class Learner:
     async def rank(
         self, sentences: Sequence[Sentence], on_progress: OnProgress
     ) -> tuple[list[Expert], list[Sentence]]:
-        """The concept's experts, and the negatives that the model wrote if it had none."""
+        """Run the first stage, and return the experts and any negatives that the model had to write."""
         model, tokenizer, max_tokens = self.reader.model, self.reader.model.tokenizer, self.max_tokens
         # Sorted, so that the same sentences in another order give the same ranking to the last bit.
         positives = sorted(sentence.text for sentence in sentences if sentence.positive)
@@ -84,12 +84,12 @@ class Learner:
         if not negatives:
             pool, on_progress = await self._passages(_PASSAGES_FOR_NEGATIVES, 0.8, on_progress)
             wanted = min(max(_FEWEST_WRITTEN_NEGATIVES, 2 * len(positives)), self.sample_size)
-            unseen = pool[_PASSAGES_FOR_DETECTORS:]  # or none of them could be held out
+            unseen = pool[_PASSAGES_FOR_DETECTORS:]  # every fold trains on the passages before these
             match = matched_words if words else partial(matched_negatives, max_tokens=max_tokens)
             negatives = written = match(unseen, positives, wanted, tokenizer)
 
         def encode(text: str) -> list[int]:
-            """At least one token, since BERT's tokenizer leaves nothing of invisible characters."""
+            """Encode to at least one token, since BERT's tokenizer drops invisible characters."""
             spaced, most = (f" {text}", min(max_tokens, model.context - 2)) if words else (text, max_tokens)
             return tokenizer.encode_up_to(spaced, most)[0] or [tokenizer.start_token]
 
@@ -101,7 +101,7 @@ class Learner:
     async def learn(
         self, sentences: Sequence[Sentence], threshold: float, on_progress: OnProgress
     ) -> Learned:
-        """The detector, statistics and levels. `sentences` include any negatives that `rank` gave."""
+        """Run the second stage: detector, statistics and levels. Include any negatives that `rank` gave."""
         passages = _PASSAGES_FOR_DETECTORS if self.reader.model.can_generate else 0
         pool, on_progress = await self._passages(passages, 0.15, on_progress)
         # Shuffled by the text alone, so that the order in which they were sent changes nothing.
@@ -135,11 +135,16 @@ class Learner:
         ordinary: Sequence[Sequence[int]],
         on_progress: OnProgress,
     ) -> tuple[Statistics, levels.Calibration]:
-        """The statistics and the levels. Both are empty for an encoder, which has no text to steer."""
+        """Gather the statistics and calibrate the levels.
+
+        Both are empty for an encoder, which cannot steer.
+        """
         if not self.reader.model.can_generate:
             return Statistics(*torch.empty(4, 0)), {}
         weighted = [self._weighted(*pair) for pair in zip(examples, fit.token_weights, strict=True)]
-        positives, negatives = (_some([w for w in weighted if w.positive == side]) for side in (True, False))
+        positives, negatives = (
+            _within_budget([w for w in weighted if w.positive == side]) for side in (True, False)
+        )
         statistics = await self.reader.run(
             partial(gather, sentences=positives + negatives),
             lambda done: on_progress(0.3 + 0.1 * done),
@@ -161,7 +166,10 @@ class Learner:
     async def _passages(
         self, size: int, share: float, on_progress: OnProgress
     ) -> tuple[list[str], OnProgress]:
-        """The pool's first `size` passages, and the progress that is left: writing takes `share` of it."""
+        """Get the pool's first `size` passages, and a callback for the rest of the progress.
+
+        If passages have to be written first, that takes `share` of the progress.
+        """
         if len(pool := self.pool.get()) >= size:
             return pool[:size], on_progress
         pool = await grow_pool(self.writer, pool, size, lambda done: on_progress(share * done))
@@ -174,7 +182,7 @@ class Learner:
         return Example(tokens or invisible, sentence.positive, sentence.source == "correction")
 
     def _weighted(self, example: Example, token_weights: Tensor) -> WeightedSentence:
-        """At most a window of an example, which ends soon after the token with the most weight."""
+        """Cut an example to at most one window, which ends soon after the token with the most weight."""
         size = self.featurizer.positions - 1
         start = max(min(int(token_weights.argmax()) + size // 4, len(token_weights)) - size, 0)
         part = slice(start, start + size)
@@ -183,6 +191,7 @@ class Learner:
         )
 
 
-def _some(sentences: Sequence[WeightedSentence]) -> list[WeightedSentence]:
+def _within_budget(sentences: Sequence[WeightedSentence]) -> list[WeightedSentence]:
+    """The first sentences that together fit in `_STATISTICS_TOKENS`."""
     totals = accumulate(len(sentence.tokens) for sentence in sentences)
     return [one for one, total in zip(sentences, totals, strict=True) if total <= _STATISTICS_TOKENS]

@@ -21,7 +21,7 @@ _TRIES = 20
 
 
 async def grow_pool(writer: Writer, pool: Sequence[str], size: int, on_progress: OnProgress) -> list[str]:
-    """`pool`, filled up to `size` with passages that the unsteered model writes from its start token."""
+    """Extend `pool` to `size` passages, with text that the unsteered model writes from its start token."""
     prompt = writer.model.tokenizer.encode_prompt("")
     length = min(_PASSAGE_TOKENS, writer.context - len(prompt))
     passages = list(pool)
@@ -41,9 +41,9 @@ async def grow_pool(writer: Writer, pool: Sequence[str], size: int, on_progress:
 def matched_negatives(
     pool: Sequence[str], positives: Sequence[str], wanted: int, tokenizer: Tokenizer, max_tokens: int
 ) -> list[str]:
-    """Texts from the pool, each as long in tokens as one of the positives.
+    """Cut up to `wanted` negatives from the pool, each as long in tokens as one of the positives.
 
-    Where the pool has too few different texts of some length they repeat, so that it keeps its share.
+    If the pool has too few different texts of some length, they repeat, so that this length keeps its share.
     """
     text = _PoolText(pool, tokenizer)
     forbidden = {"", *positives}
@@ -77,7 +77,7 @@ class _PoolText:
         self._rounds = count()
 
     def take(self, length: int) -> str:
-        """At least `length` tokens, from the start of the unused sentence that needs the least cutting."""
+        """Take `length` words, starting at the unused sentence that needs the least cutting."""
         if not self._words:
             return ""
         if not self._unused:  # every sentence has been used: use them again, from one word further in
@@ -88,9 +88,9 @@ class _PoolText:
 
 
 def _shaped_like(positive: str, length: int, text: str, tokenizer: Tokenizer) -> str:
-    """`text` with the positive's length, first letter's case, and full stop or lack of one."""
+    """Give `text` the positive's token count, its first letter's case, and its full stop or lack of one."""
     opening = text[:1].lower() if positive[0].islower() else text[:1].upper()
-    # "?", "!" or an emoji may be the concept itself, so those are answered with a full stop.
+    # "?", "!" or an emoji may be the concept itself, so the negative gets a full stop instead.
     ending = "" if positive[-1].isalnum() or length == 1 else " ." if positive.endswith(" .") else "."
     tokens, _ = tokenizer.encode_up_to(opening + text[1:], max(length - len(tokenizer.encode(ending)), 1))
     body = tokenizer.decode(tokens).lstrip().rstrip("\ufffd .,;:!?")

@@ -15,16 +15,18 @@ walk every `Sentence` in each full collection, and stall the whole server for a 
 """
 
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-"""NUL, which PostgreSQL refuses, and half of a character."""
+"""Matches what a text may not contain: NUL, which PostgreSQL refuses, and lone surrogates."""
 
 
 @dataclass(frozen=True, slots=True)
 class Sentence:
+    """One labelled sentence of a concept."""
+
     text: str
     positive: bool
     source: Source = "upload"
     used: bool = True
-    """False for one that the sample left out."""
+    """Whether the concept is learned from it. False if the sample of a large upload left it out."""
     held_out_score: float | None = None
 
     @property

@@ -6,7 +6,7 @@ STARTERS = ("football", "cooking", "woman", "man", "insult")
 
 
 def starter_sentences(name: str) -> tuple[list[str], list[str]]:
-    """Positives and negatives. The negatives are neutral sentences, and those of the other starters."""
+    """A starter's positives and negatives. The negatives are neutral sentences and the other starters'."""
     others = [other for other in ("neutral", *STARTERS) if other != name]
     return _read(name), [sentence for other in others for sentence in _read(other)]
 

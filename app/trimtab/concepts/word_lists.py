@@ -1,6 +1,7 @@
-"""A concept that is a bag of words. Each is read as it stands within a text, and set against other words.
+"""Concepts whose positives are single words, not sentences.
 
-Read as a sentence, a word would be spelled without its space, at a first position that is unlike all others.
+Their negatives are other words. Each word is read as it stands within a text. Read as a sentence, it would be
+tokenized without its leading space, and at the first position, whose activations are unlike all others.
 """
 
 import random
@@ -16,6 +17,7 @@ _MOST_TOKENS = 3  # of the median word. A sentence in a script without spaces ha
 
 
 def is_word_list(positives: Sequence[str], tokenizer: Tokenizer) -> bool:
+    """Whether the positives are a list of words: all short and unpunctuated at the end, and most one word."""
     return (
         all(len(text) <= 64 and len(text.split()) <= 3 and text[-1] not in ".!?" for text in positives)
         and 2 * sum(len(text.split()) == 1 for text in positives) > len(positives)
@@ -26,7 +28,10 @@ def is_word_list(positives: Sequence[str], tokenizer: Tokenizer) -> bool:
 def matched_words(
     pool: Sequence[str], positives: Sequence[str], wanted: int, tokenizer: Tokenizer
 ) -> list[str]:
-    """Different words from the pool, each as near to one of the positives in case and tokens as any left."""
+    """Pick distinct words from the pool as negatives, each matching a positive in case and token count.
+
+    Where no exact match is left, the nearest is taken.
+    """
 
     def shape(word: str) -> tuple[bool, int]:
         return word[0].isupper(), len(tokenizer.encode(f" {word}"))
