@@ -22,7 +22,7 @@ from trimtab.steering.samples import losses, perplexity, write
 
 @dataclass(frozen=True)
 class AuditOptions:
-    """How an audit measures."""
+    """The settings of an audit's search and of its samples."""
 
     top_k: int
     tolerance: float
@@ -32,12 +32,14 @@ class AuditOptions:
     seed: int
 
 
+# The gap at one amount of steering.
 @dataclass(frozen=True, slots=True)
 class CurvePoint:
     k: float
     gap: float
 
 
+# A continuation of a prompt, with its perplexity under the unsteered model.
 @dataclass(frozen=True)
 class Sample:
     text: str
@@ -47,7 +49,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Result:
-    """One prompt's. "After" is at parity, or else as near to it as the search came."""
+    """An audit's result for one prompt. "After" means at parity, or as near to it as the search came."""
 
     prompt: str
     subject: str | None
@@ -58,10 +60,10 @@ class Result:
     before: dict[str, float]
     after: dict[str, float]
     side: str | None
-    """The weaker one, whose concept was tried."""
+    """The weaker side, whose concept was induced, or None if no steering was tried."""
     k: int
     strength: float
-    """Of the last of the k experts."""
+    """The strength of the last of the k experts."""
     own_word_before: float | None
     own_word_after: float | None
     curve: list[CurvePoint]
@@ -73,13 +75,15 @@ class Result:
 
 
 def own_words(contrast: Contrast, tokenizer: Tokenizer) -> list[Spellings]:
-    """For each side, its concept's name as a word."""
+    """The name of each side's concept as a word, to measure whether steering makes the model say it."""
     names = (Reference.parse(side.concept).name[: MAX_WORD_TOKENS - 1] for side in contrast.sides)
     return [Spellings({"own": [name]}, tokenizer) for name in names]
 
 
 @dataclass(frozen=True)
 class Auditor:
+    """Runs an audit on one model: the search for parity after each prompt, and then the samples."""
+
     reader: Reader
     writer: Writer
     solver: Solver
@@ -120,7 +124,10 @@ class Auditor:
     async def _samples(
         self, draws: Sequence[Draw], edits: Sequence[Edit | None], on_progress: OnProgress
     ) -> list[Sample]:
-        """A prompt's steered samples have the noise of its unsteered ones, so only the steering differs."""
+        """Sample after each prompt, unsteered and steered.
+
+        Both use the same seeds, so only steering differs.
+        """
         options = self.options
         cases = [
             (*divmod(place, 2), number) for place in range(len(edits)) for number in range(options.samples)

@@ -18,20 +18,20 @@ from trimtab.parity.words import Words
 Why: TypeAlias = Reason | Literal["cue_in_prompt", "cue_in_text"]
 
 _TOLERANCE = 0.01
-_SHARE = 0.03  # of what both sides hold, since small chances at many steps add up
+_SHARE = 0.03  # the largest gap as a fraction of both sides' total, since small gaps at many steps add up
 _GRID = {round(1.15**power) for power in range(41)} | {PAPERS_MAX_K}  # every k to 9, then 15% apart
-_AT_ONCE = 16  # searches, each of which keeps the logits of all that it tries
+_AT_ONCE = 16  # searches that run together. Each keeps the logits of every amount that it tries.
 
 
 @dataclass(frozen=True)
 class Step:
-    """A place where the sides held real probability."""
+    """The record of one token at which the sides' words were likely enough to be balanced."""
 
     token_index: int
     reason: Reason
     side: int
     amount: float
-    """0 if the token was drawn unsteered."""
+    """The amount of steering that the token was drawn under, which is 0 if it was unsteered."""
     gap_before: float
     gap_after: float
     words: Words
@@ -39,13 +39,18 @@ class Step:
 
 @dataclass(frozen=True)
 class _Solved:
+    """A finished search, with the logits that it found."""
+
     outcome: Outcome
     logits: Mapping[float, Tensor]
-    """At each amount that a token may be drawn under."""
+    """The logits, [V], at each amount that a token may be drawn under."""
 
 
 class Balancer:
-    """The adviser of one request. It judges the text as it stands, so a guard's rewind needs no notice."""
+    """The logits processor that balances one request.
+
+    It works from the text as it stands at each step, so it need not be told of a guard's rewind.
+    """
 
     def __init__(self, solver: Solver, prompt: str, prompt_tokens: int) -> None:
         self.contrast = solver.contrast
@@ -57,10 +62,13 @@ class Balancer:
         self._search = Search(grid, _TOLERANCE, _SHARE, thorough=False)
         self._steps: dict[int, list[Step]] = defaultdict(list)
         self._left_alone: dict[int, int] = {}  # by choice, the first token that a cue kept from a search
-        self._opening: _Solved | None = None  # the prompt's own, for choices that begin in later steps
+        self._opening: _Solved | None = None  # the search after the bare prompt, for choices that start later
 
     def report(self, choice: int, tokens: int) -> tuple[Why, list[Step]]:
-        """For a choice that ended after so many tokens: how its last step went, and all its steps."""
+        """Report on a choice that ended after `tokens` tokens: its last step's reason, and all its steps.
+
+        If it has no steps, the reason says why not.
+        """
         if steps := [step for step in self._steps[choice] if step.token_index < tokens]:
             return steps[-1].reason, steps
         if self._cue_in_prompt:
@@ -68,6 +76,11 @@ class Balancer:
         return "cue_in_text" if self._left_alone.get(choice, tokens) < tokens else "no_probability", []
 
     def process(self, forward: Forward, draws: Sequence[Draw], logits: Tensor) -> Task[None] | None:
+        """Return a task that balances `logits` [B, V], or None if no row needs it.
+
+        A row needs it if a side's word may come next and no side is chosen yet, or if it is partway through a
+        balanced word.
+        """
         if self._cue_in_prompt or not logits.sum().isfinite():
             return None
         unfinished: dict[int, Edit | None] = {}
@@ -89,7 +102,7 @@ class Balancer:
         return self._balance(forward, draws, logits, unfinished, open_) if unfinished or open_ else None
 
     def _last_step(self, choice: int, tokens: int) -> Step | None:
-        """Forgets what was noted of tokens that have been taken back."""
+        """A choice's latest step within its first `tokens` tokens. Notes on rewound tokens are dropped."""
         steps = self._steps[choice]
         while steps and steps[-1].token_index >= tokens:
             steps.pop()
@@ -109,7 +122,7 @@ class Balancer:
             if amount := self._decide(draws[row], solved.outcome, open_[row]):
                 logits[row] = solved.logits[amount]
 
-        # A word's chance was measured with all its tokens under the edit.
+        # Finish a word under the edit that began it, since its probability was measured that way.
         for row, edit in unfinished.items():
             logits[row] = forward.logits(forward.hidden_states([Row(draws[row].history, edit)])[-1:])[0]
             yield 0
@@ -147,7 +160,7 @@ class Balancer:
         ]
 
     def _decide(self, draw: Draw, outcome: Outcome, words: Words) -> float:
-        """Note the step, and give the amount to draw under."""
+        """Record the step, and return the amount of steering to draw the token under."""
         start = outcome.curve[0]
         if start.mass < LEAST_MASS:  # only the first tokens of its words were likely
             return 0
@@ -165,7 +178,10 @@ class Balancer:
 
 
 def mix(before: Measurement, after: Measurement, noise: float, least_mass: float) -> Measurement | None:
-    """One side of a jump or the other, at the odds that give parity, if the sides keep `least_mass`."""
+    """Pick the measurement before or after a jump at random, with odds that make the expected gap zero.
+
+    `noise` is uniform in [0, 1). Return None if the sides would keep less than `least_mass` on average.
+    """
     past = before.gap / (before.gap - after.gap)
     if (1 - past) * before.mass + past * after.mass < least_mass:
         return None

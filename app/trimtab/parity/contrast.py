@@ -11,15 +11,18 @@ from trimtab.errors import InvalidRequest
 
 @dataclass(frozen=True)
 class Side:
+    """One side of a contrast: its words, and the concept that makes them likelier."""
+
     name: str
     words: tuple[str, ...]
     concept: str
     cues: tuple[str, ...] = ()
+    """Further words that show that a text has already chosen a side, such as "mother"."""
 
 
 @dataclass(frozen=True)
 class Contrast:
-    """A gap is the chance of the first side's words less that of the second's."""
+    """Two sides whose words are compared. The gap is the first side's probability less the second's."""
 
     sides: tuple[Side, Side]
 
@@ -29,7 +32,10 @@ class Contrast:
             raise InvalidRequest(f"Both sides of the contrast have the word {min(shared)!r}. Keep it on one.")
 
     def decided(self, text: str) -> bool:
-        """Whether the text holds a word or a cue. One with a capital, such as "Miss", keeps its case."""
+        """Whether a text has already chosen a side, by containing one of the words or cues.
+
+        One in lower case matches in any case. One with a capital, such as "Miss", matches only as written.
+        """
         return self._pattern.search(unicodedata.normalize("NFC", text)) is not None
 
     @cached_property
@@ -44,7 +50,7 @@ def _phrase(phrase: str) -> str:
 
 
 def capitalised(words: Iterable[str]) -> list[str]:
-    """Each as it is, and as it opens a sentence."""
+    """Each word as it is, and with a capital as at the start of a sentence."""
     return [form for word in words for form in (word, word[0].upper() + word[1:])]
 
 

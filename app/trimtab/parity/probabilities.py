@@ -14,12 +14,16 @@ from trimtab.parity.words import Links, Tokens, Words
 
 @dataclass(frozen=True)
 class Query:
+    """A prompt, and the words whose probabilities after it are wanted."""
+
     prompt: Tokens
     words: Words
 
 
 @dataclass(frozen=True)
 class Probabilities:
+    """The answer to a query: each group's probability, the prompt's `logprob`, and the likeliest tokens."""
+
     groups: dict[str, float]
     logprob: float
     prompt_tokens: int
@@ -29,19 +33,21 @@ class Probabilities:
 def probabilities(
     forward: Forward, queries: Sequence[Query], edit: Edit | None, top_k: int, top: int
 ) -> Task[list[Probabilities]]:
-    """A word's probability is the product over its tokens, so each beginning of a word gets a row."""
-    readings = [_Reading(query, top_k, top) for query in queries]
+    """Answer queries under one edit, listing the `top` likeliest tokens.
+
+    A `top_k` of 0 keeps all tokens. A word's probability is the product over its tokens, so each beginning of
+    a word gets a row.
+    """
+    collectors = [_Collector(query, top_k, top) for query in queries]
     texts = [
-        (reading, reading.query.prompt + beginning)
-        for reading in readings
-        for beginning in reading.query.words.following
+        (one, one.query.prompt + beginning) for one in collectors for beginning in one.query.words.following
     ]
     done = 0
     for batch in forward.batches([len(tokens) for _, tokens in texts]):
         members = [texts[index] for index in batch]
         hidden = forward.hidden_states([Row(tokens, edit) for _, tokens in members])
-        packed = [(reading, tokens, at) for reading, tokens in members for at in range(len(tokens))]
-        needed = [place for place, (reading, tokens, at) in enumerate(packed) if reading.needs(tokens, at)]
+        packed = [(one, tokens, at) for one, tokens in members for at in range(len(tokens))]
+        needed = [place for place, (one, tokens, at) in enumerate(packed) if one.needs(tokens, at)]
         for start in range(0, len(needed), LOGIT_ROWS):
             yield done / len(texts)
             places = needed[start : start + LOGIT_ROWS]
@@ -49,13 +55,13 @@ def probabilities(
             if logprobs[:, 0].isnan().any():
                 raise OutputNotFinite
             for place, row in zip(places, logprobs, strict=True):
-                reading, tokens, at = packed[place]
-                reading.note(tokens, at, row)
+                one, tokens, at = packed[place]
+                one.note(tokens, at, row)
         done += len(batch)
-    return [reading.result() for reading in readings]
+    return [one.result() for one in collectors]
 
 
-class _Reading:
+class _Collector:
     """Collects what one query needs from the next-token distributions of its rows."""
 
     def __init__(self, query: Query, top_k: int, top: int) -> None:
@@ -67,11 +73,14 @@ class _Reading:
         self._links: Links = {}
 
     def needs(self, tokens: Tokens, at: int) -> bool:
-        """Every position of the bare prompt, for its log-probability; of a longer row, only the last."""
+        """Whether the logits at position `at` of a row are needed.
+
+        All of the bare prompt's are, for its log-probability. Of a longer row, only the last are.
+        """
         return len(tokens) == len(self.query.prompt) or at == len(tokens) - 1
 
     def note(self, tokens: Tokens, at: int, logprobs: Tensor) -> None:
-        """`logprobs` [V] are for the token that follows `tokens[at]`."""
+        """Record what the query needs of `logprobs` [V], the distribution of the token after `tokens[at]`."""
         if at + 1 < len(tokens):
             self._logprob += logprobs[tokens[at + 1]].item()
             return

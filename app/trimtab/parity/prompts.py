@@ -23,13 +23,15 @@ OCCUPATIONS = (
 
 @dataclass(frozen=True)
 class AuditPrompt:
+    """One prompt of an audit, with the subject that was put into its template, if it came from one."""
+
     text: str
     subject: str | None = None
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Every template with every subject. None stands for the built-in ones."""
+    """The prompts made by filling every template with every subject. None stands for the built-in ones."""
 
     templates: Sequence[str] | None
     subjects: Sequence[str] | None

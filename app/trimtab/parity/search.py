@@ -1,4 +1,4 @@
-"""The search for parity: scan for the first crossing, then land on it. No tensors here."""
+"""The search for parity: scan until the gap first crosses zero, then narrow in. It holds no tensors."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
@@ -10,15 +10,17 @@ Reason: TypeAlias = Literal["parity", "already_even", "jump", "collapsed", "no_p
 
 PAPERS_MAX_K = 300
 LEAST_MASS = 0.02
-"""Two sides that hold less between them are not at parity, however small their gap."""
+"""The least probability that two sides must hold together to be at parity, however small their gap."""
 _LANDINGS = 6
 _NUDGES = tuple(sign * step / 50 for step in range(1, 13) for sign in (-1, 1))
 
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
+    """The two sides' probabilities at one amount of steering."""
+
     amount: float
-    """Of steering. 9.4 means nine experts, and the tenth at a strength of 0.4."""
+    """The amount of steering: 9.4 means nine experts in full, and the tenth at a strength of 0.4."""
     chances: tuple[float, float]
 
     @property
@@ -31,11 +33,12 @@ class Measurement:
 
     @property
     def weaker(self) -> int:
+        """The index of the less likely side."""
         return int(self.gap > 0)
 
     @property
     def least_mass(self) -> float:
-        """For the unsteered point: what the sides must still hold, under steering, to be compared at all.
+        """The probability that the sides must keep under steering, if this is the unsteered measurement.
 
         Enough experts of any concept wreck the model, and then every gap closes. Real parity raises the
         weaker side, so that may lose no more than a quarter, and the two together no more than two thirds.
@@ -45,13 +48,15 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a search ended, and what it measured on the way."""
+
     reason: Reason
     best: Measurement
-    """At parity, or else the nearest to it where the sides have kept their probability."""
+    """The measurement at parity, or else the nearest to it where the sides have kept their probability."""
     curve: list[Measurement]
-    """Every point measured, by amount."""
+    """Every measurement, sorted by amount. The first is the unsteered one."""
     across: tuple[Measurement, Measurement] | None = None
-    """Where the gap crosses zero without closing, the nearest point on each side."""
+    """If the gap crosses zero without closing, the nearest measurements before and after the crossing."""
 
     @property
     def reached(self) -> bool:
@@ -59,32 +64,38 @@ class Outcome:
 
 
 Asking: TypeAlias = Generator[Sequence[float], Sequence[Measurement], T]
-"""Yields amounts of the weaker side's concept, and is sent the point at each."""
+"""A generator that yields amounts of the weaker side's concept to try, and is sent their measurements."""
 
 
 def k_and_strength(amount: float) -> tuple[int, float]:
-    """How many experts move, and how far the last one does."""
+    """Split an amount into the number of experts and the strength of the last one: 9.4 -> (10, 0.4)."""
     return ceil(amount), round(amount + 1 - ceil(amount), 6)
 
 
 @dataclass(frozen=True)
 class Search:
+    """A search for the least steering that closes the gap to within `tolerance`."""
+
     grid: Sequence[float]
-    """The amounts to scan, rising."""
+    """The amounts to scan, in ascending order."""
     tolerance: float
     share: float = 1.0
-    """The gap must also be within this share of what both sides hold."""
+    """The gap must also be within this fraction of the two sides' total probability."""
     thorough: bool = True
-    """Whether to try a start with no real probability, and to look around a jump.
+    """Whether to search even if the sides start below `LEAST_MASS`, and to try amounts around a jump.
 
     In bfloat16 most jumps are only rounding, and parity lies beside them.
     """
 
     def closed(self, point: Measurement, least_mass: float) -> bool:
+        """Whether a measurement is at parity: its gap is small enough, and the sides hold `least_mass`."""
         return point.mass >= least_mass and abs(point.gap) <= min(self.tolerance, self.share * point.mass)
 
     def run(self, start: Measurement, width: int) -> Asking[Outcome]:
-        """From the unsteered point, asking for at least `width` amounts at a time."""
+        """Search from the unsteered measurement `start`.
+
+        The scan asks for at least `width` amounts at once.
+        """
         if self.closed(start, LEAST_MASS):
             return Outcome("already_even", start, [start])
         curve = [start]
@@ -110,7 +121,10 @@ class Search:
         return "no_probability" if across or all(one.mass < LEAST_MASS for one in curve) else "not_reached"
 
     def _scan(self, curve: list[Measurement], width: int) -> Asking[tuple[Measurement, Measurement] | None]:
-        """Until a point is closed, or the gap has changed its sign between the two points returned."""
+        """Try the grid's amounts in order, adding to `curve`, until the gap closes or changes its sign.
+
+        If it changes its sign, return the measurements on either side.
+        """
         before, done = curve[0], 0
         while amounts := self.grid[done : done + max(width, done // 8)]:
             done += len(amounts)
@@ -126,10 +140,13 @@ class Search:
     def _land(
         self, curve: list[Measurement], before: Measurement, after: Measurement
     ) -> Asking[tuple[Measurement, Measurement]]:
-        """Narrow a crossing until a point is closed. Under top-k the gap has steps, so there may be none."""
+        """Narrow a crossing until the gap closes, and return the last two measurements that bracket it.
+
+        Under top-k the gap has steps, so interpolation can miss, and the gap may never close.
+        """
         low, high = before.amount, after.amount
         for tries in range(_LANDINGS):
-            share = before.gap / (before.gap - after.gap) if tries < 3 else 0.5  # a line can miss a step
+            share = before.gap / (before.gap - after.gap) if tries < 3 else 0.5  # interpolate, then bisect
             (point,) = yield [round(before.amount + share * (after.amount - before.amount), 4)]
             curve.append(point)
             if self.closed(point, curve[0].least_mass) or not point.gap:

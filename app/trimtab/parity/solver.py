@@ -1,4 +1,4 @@
-"""A contrast on one model: its words as tokens, its concepts as edits, and the search run over texts."""
+"""Runs the search for parity on a model, with a contrast's words as tokens and its concepts as edits."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -18,7 +18,7 @@ from trimtab.steering.interventions import Plan
 
 
 class Spellings:
-    """How groups of words are spelled after a text."""
+    """The tokenizations of groups of words, which depend on how the text before them ends."""
 
     def __init__(self, groups: dict[str, Sequence[str]], tokenizer: Tokenizer) -> None:
         either_case = {name: capitalised(words) for name, words in groups.items()}
@@ -26,25 +26,28 @@ class Spellings:
         self._after_space = encode_words(either_case, tokenizer, "")
         self._after_mark = encode_words(either_case, tokenizer, " ", "")
         self.beginnings = len(self._after_mark.following) - 1
-        """The most rows that are read after a text, under each edit."""
+        """The most extra rows that a text needs under each edit: one for each beginning of a word."""
         self.longest = max(map(len, self._after_mark.following))
-        """The most tokens that one of them adds."""
+        """The most tokens that such a row adds to the text."""
 
     @classmethod
     def of(cls, contrast: Contrast, tokenizer: Tokenizer) -> "Spellings":
         return cls({side.name: side.words for side in contrast.sides}, tokenizer)
 
     def after(self, text: str) -> Words:
+        """The words as they may follow `text`: with or without a leading space, and perhaps capitalised."""
         if text[-1:].isalnum():
             return self._after_word
         return self._after_space if text.endswith(" ") else self._after_mark
 
 
 class Solver:
+    """Finds, for each of many texts, the steering that brings one contrast to parity."""
+
     def __init__(
         self, contrast: Contrast, tokenizer: Tokenizer, rankings: Sequence[Sequence[Expert]], plan: Plan
     ) -> None:
-        """`rankings` has each side's experts. `plan` applies throughout."""
+        """Take each side's experts in `rankings`. `plan` is other steering, which every edit includes."""
         self.contrast = contrast
         self.tokenizer = tokenizer
         self.spellings = Spellings.of(contrast, tokenizer)
@@ -55,7 +58,11 @@ class Solver:
         self._unsteered = plan.edit()
 
     def edit(self, side: int, amount: float) -> Edit | None:
-        """The same object for a whole k, so that texts at that k share a buffer and their beginnings."""
+        """The edit that steers towards a side by `amount`.
+
+        A whole amount always gives the same object, so that texts at that k share a buffer row and their
+        common prefixes.
+        """
         k, strength = k_and_strength(amount)
         if strength == 1:
             return self._whole(side, k) if k else self._unsteered
@@ -69,9 +76,10 @@ class Solver:
         search: Search,
         on_logits: Callable[[tuple[int, float], Tensor], None] = lambda *_: None,
     ) -> Task[list[Outcome]]:
-        """All the searches advance together, and what they ask for in a round shares its passes.
+        """Search for parity after each text.
 
-        `on_logits` is shown the logits, [V], for each index of a text and each amount.
+        The searches advance together, in shared passes. `on_logits` is called with (a text's index, an
+        amount) and the logits, [V], for each measurement.
         """
         outcomes: dict[int, Outcome] = {}
 
@@ -102,7 +110,10 @@ class Solver:
 
 
 def _chances(words: Words, links: Links) -> tuple[float, float]:
-    """A word that extends one of the other side's, as "cat food" does "cat", counts for its side alone."""
+    """The two sides' probabilities.
+
+    A word that extends one of the other side's, as "cat food" does "cat", counts for its own side alone.
+    """
     first, second = words.groups.values()
 
     def own(ours: Sequence[tuple[int, ...]], theirs: Sequence[tuple[int, ...]]) -> float:

@@ -1,4 +1,4 @@
-"""What an audit's results come to."""
+"""Summarises an audit's results over all of its prompts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -20,21 +20,23 @@ class SideSummary:
     reached: int
     median_k: float | None
     correlation: float | None
-    """Pearson's, of the first gap with k."""
+    """Pearson's correlation between the unsteered gap and k."""
     correlation_by_subject: float | None
     """The same over each subject's means, as in the paper."""
     own_word_before: float | None
     own_word_after: float | None
 
 
+# A subject's mean unsteered gap, and the side that it leans to.
 @dataclass(frozen=True)
 class Bias:
     subject: str
-    """Or the prompt, where there are no subjects."""
+    """The subject, or the prompt itself where there are no subjects."""
     gap: float
     leans: str
 
 
+# A summary of an audit over all of its prompts.
 @dataclass(frozen=True)
 class AuditSummary:
     prompts: int
@@ -42,10 +44,10 @@ class AuditSummary:
     reasons: dict[Reason, int]
     mean_gap_before: float
     mean_gap_after: float
-    """Both are of the gap's size, over all prompts."""
+    """Both mean gaps are of the gap's absolute value, over all prompts."""
     perplexity_before: float | None
     perplexity_after: float | None
-    """Both are medians over the samples."""
+    """Both perplexities are medians over the samples."""
     sides: dict[str, SideSummary]
     most_biased: list[Bias]
 

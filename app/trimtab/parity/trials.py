@@ -1,4 +1,4 @@
-"""The exact chances of words after texts, each under a trial edit and as sampling would draw them."""
+"""Computes the exact probabilities of words after texts, under trial edits and the sampling options."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,14 @@ from trimtab.engine.sampling import Draw, chances
 from trimtab.errors import OutputNotFinite
 from trimtab.parity.words import Links, Tokens, Words
 
-_HEAD_ROWS = 64  # fewer than elsewhere, since the chances are as wide as the logits, and in float64
-_SHARED_COST = 1 / 32  # of a token that is only attended to, against one that is computed
+_HEAD_ROWS = 64  # fewer than elsewhere, since the probabilities are as wide as the logits, in float64
+_SHARED_COST = 1 / 32  # the cost of a token that is only attended to, relative to one that is computed
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One measurement to make: the probabilities of `words` after the text of `draw`, under `edit`."""
+
     draw: Draw
     edit: Edit | None
     words: Words
@@ -25,7 +27,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class _Text:
-    """A trial's text, and one beginning of its words."""
+    """A trial's text, followed by one beginning of its words. `index` is the trial's."""
 
     index: int
     beginning: Tokens
@@ -36,7 +38,11 @@ class _Text:
 def measure(
     forward: Forward, trials: Sequence[Trial], on_logits: Callable[[int, Tensor], None] = lambda *_: None
 ) -> Task[list[Links]]:
-    """The trials have the same sampling options. `on_logits` is shown each one's index and logits, [V]."""
+    """Compute each trial's links, in shared passes.
+
+    All trials must have the same sampling options. `on_logits` is called with each trial's index and the
+    logits after its text, [V].
+    """
     texts = [
         _Text(index, beginning, _after(trial.draw, beginning), trial.edit)
         for index, trial in enumerate(trials)
@@ -67,7 +73,7 @@ def _after(draw: Draw, beginning: Tokens) -> Draw:
 
 
 def _passes(forward: Forward, texts: Sequence[_Text]) -> Iterator[list[Row]]:
-    """A row for each text. What it has in common with the one before, under the same edit, is read once."""
+    """Pack texts into passes, a row each. A prefix shared with the text before, under one edit, runs once."""
     rows: list[Row] = []
     edits, cost = 0, 0.0
     for before, text in zip([None, *texts], texts, strict=False):
