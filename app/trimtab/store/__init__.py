@@ -1,1 +1,1 @@
-"""Tables and queries."""
+"""The database's tables, queries and connections, and the connection to Redis."""

@@ -1,4 +1,4 @@
-"""A version's detector and statistics, as safetensors. Damaged ones are learned again from its sentences."""
+"""Store a version's detector and statistics as safetensors. Damaged ones are learned again."""
 
 import hashlib
 import logging
@@ -32,21 +32,28 @@ _FIELDS = {stored: field for field, stored in _STORED_AS.items()}
 
 @dataclass(frozen=True)
 class Arrays:
+    """The tensors that were learned for a version: its detector, and the statistics that steering uses."""
+
     detector: Detectors
     statistics: Statistics
 
     def encode(self) -> dict[str, object]:
-        """As the columns of their row."""
+        """Serialise the tensors as the columns of a row of `arrays`."""
         detector, statistics = _to_bytes(self.detector), _to_bytes(self.statistics)
         return {"detector": detector, "statistics": statistics, "checksum": _checksum(detector, statistics)}
 
 
 @dataclass(frozen=True)
 class ArrayStore:
+    """Reads versions' arrays, and checks them against their checksum."""
+
     database: Database
 
     def read(self, version_id: int) -> Arrays:
-        """For a version that has been learned. If they are damaged, its job is queued again."""
+        """Read the arrays of a version that has been learned.
+
+        If they are damaged, this queues the version's job again and raises `ConceptNotReady`.
+        """
         with self.database.read() as connection:
             if found := _decode(_row(connection, version_id)):
                 return found
@@ -76,7 +83,10 @@ def _row(connection: sa.Connection, version_id: int) -> sa.Row[*tuple[Any, ...]]
 
 
 def _decode(row: sa.Row[*tuple[Any, ...]]) -> Arrays | None:
-    """None if they are damaged or missing. Rows from before schema 0006 have no checksum."""
+    """Decode a row's arrays, or return None if they are damaged or missing.
+
+    Rows from before schema 0006 have no checksum.
+    """
     try:
         if row.checksum not in (None, _checksum(row.detector, row.statistics)):
             return None
@@ -89,7 +99,10 @@ def _decode(row: sa.Row[*tuple[Any, ...]]) -> Arrays | None:
 
 
 def _queue_again(connection: sa.Connection, version_id: int, job_id: int) -> None:
-    """Its ranking, its threshold and which version is active all stay as they are."""
+    """Drop a version's arrays and levels, and queue its job to learn them again from its sentences.
+
+    Its ranking, its threshold and which version is active all stay as they are.
+    """
     connection.execute(sa.delete(arrays).filter_by(version_id=version_id))
     version = sa.update(versions).filter_by(id=version_id)
     connection.execute(version.values(calibration=None, activate_when_ready=False))

@@ -44,6 +44,8 @@ _ENCODED: dict[str, TypeAdapter[Any]] = {
 
 
 class AuditStore:
+    """Reads and writes audits. A new one is queued for the model with this `fingerprint`."""
+
     def __init__(self, database: Database, model: str, fingerprint: str) -> None:
         self._database = database
         self._model = model
@@ -58,7 +60,7 @@ class AuditStore:
         policy: str | None = None,
         interventions: Sequence[Explicit] = (),
     ) -> str:
-        """Queue one, and give its id. The contrast and the interventions name exact versions."""
+        """Queue an audit, and return its id. The contrast and the interventions must name exact versions."""
         audit_id = secrets.token_hex(8)
         insert = sa.insert(audits).values(
             id=audit_id,
@@ -100,7 +102,7 @@ class AuditStore:
         return read_page(self._database, query, paging, lambda result: RESULT.validate_python(result))
 
     def delete(self, audit_id: str) -> None:
-        """Its job goes too, which lapses any claim on it."""
+        """Delete an audit and its job. A worker that is running the job loses its claim."""
         with self._database.write() as connection:
             delete_with_jobs(connection, audits, audits.c.id == audit_id)
 
@@ -111,13 +113,17 @@ class AuditStore:
 
 
 def encode_results(results: Sequence[Result]) -> list[object]:
-    """Results as JSON for `write_audit`. That takes long, so it is done before other writers must wait."""
+    """Turn results into JSON for `write_audit`.
+
+    It is slow, so do it before the transaction, for which other writers must wait.
+    """
     return [RESULT.dump_python(one) for one in results]
 
 
 def write_audit(
     connection: sa.Connection, audit_id: str, encoded: Sequence[object], summary: AuditSummary
 ) -> None:
+    """Store an audit's encoded results and its summary, in a transaction that has checked the job's claim."""
     rows = [{"audit_id": audit_id, "position": at, "result": one} for at, one in enumerate(encoded)]
     connection.execute(sa.insert(audit_results), rows)
     connection.execute(sa.update(audits).filter_by(id=audit_id).values(summary=SUMMARY.dump_python(summary)))

@@ -1,4 +1,4 @@
-"""Stop waiting for a service that has just failed to answer."""
+"""A circuit breaker, so that callers do not all wait for a service that has just failed to answer."""
 
 import logging
 import math
@@ -11,7 +11,10 @@ _TRY_SECONDS = 10.0  # longer than any time-out that a try runs into
 
 
 class Breaker:
-    """While the service is down, one caller at a time tries it, and the others are refused at once."""
+    """A circuit breaker for one service.
+
+    While the service is down, one caller at a time tries it, and the others are refused at once.
+    """
 
     def __init__(self, service: str) -> None:
         self._service = service
@@ -20,7 +23,7 @@ class Breaker:
         self._failed_at = -math.inf
 
     def allows(self) -> bool:
-        """A caller that is allowed goes on to call `worked` or `failed`."""
+        """Return whether the caller may try the service. If so, it must then call `worked` or `failed`."""
         with self._lock:
             if self._next_try is None:
                 return True

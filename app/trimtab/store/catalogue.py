@@ -12,12 +12,15 @@ from trimtab.store.tables import PRECEDENCE, experts, jobs, sentences, versions
 
 
 class Catalogue:
-    """Concepts as a server with the weights `fingerprint` sees them."""
+    """Reads concepts for the model with this `fingerprint`.
+
+    Other models' versions are found too, but are never active.
+    """
 
     def __init__(self, database: Database, fingerprint: str) -> None:
         self._database = database
         ours = versions.c.fingerprint == fingerprint
-        # A bare name means its active version; failing that, the newest, with these weights' before others'.
+        # A bare name means its active version, or else its newest. This model's versions go before others'.
         precedence = sa.func.row_number().over(
             partition_by=versions.c.name,
             order_by=(ours.desc(), *PRECEDENCE),
@@ -35,6 +38,7 @@ class Catalogue:
         self._versions = select_record(self._all, Version)
 
     def find(self, name: str, number: int | None = None) -> Version | None:
+        """Find a version by its number, or without one the version that the bare name means."""
         which = self._all.c.meant if number is None else self._all.c.number == number
         with self._database.read() as connection:
             row = connection.execute(self._versions.where(self._all.c.name == name, which)).first()
@@ -45,6 +49,7 @@ class Catalogue:
             return list(connection.scalars(sa.select(versions.c.name).distinct()))
 
     def concepts(self, paging: Paging) -> Page[Version]:
+        """List, for each name, the version that the bare name means."""
         return read_page(
             self._database,
             self._versions.where(self._all.c.meant).order_by(self._all.c.name),
@@ -57,13 +62,18 @@ class Catalogue:
         return read_page(self._database, query, paging, _version)
 
     def of_job(self, job_id: int) -> list[Version]:
-        """The versions that a job learns."""
+        """List the versions that a job learns."""
         query = self._versions.where(self._all.c.job_id == job_id).order_by(self._all.c.id)
         return read_page(self._database, query, Paging(), _version).items
 
     def sentences(
         self, version_id: int, paging: Paging, *, mistakes_first: bool = False, only_used: bool = False
     ) -> Page[Sentence]:
+        """List a version's sentences, in the order in which they were stored.
+
+        `mistakes_first` orders them by how far the held-out score is from the label instead. `only_used`
+        keeps those that were sampled for learning.
+        """
         query = select_record(sentences, Sentence).filter_by(version_id=version_id)
         if only_used:
             query = query.filter_by(used=True)
@@ -73,7 +83,7 @@ class Catalogue:
         return read_page(self._database, query.order_by(sentences.c.position), paging, Sentence)
 
     def labelled(self, version_id: int) -> list[Labelled]:
-        """All of a version's sentences, in their order, for another version to build on."""
+        """Read all of a version's sentences, in their order, for another version to build on."""
         query = sa.select(*sentences.c["text", "positive", "source"]).filter_by(version_id=version_id)
         with self._database.read() as connection:
             rows = connection.execute(query.order_by(sentences.c.position).execution_options(yield_per=5000))

@@ -43,7 +43,7 @@ _BY_SQLITE_CODE = {
 
 
 def explain(error: exc.DBAPIError) -> str | None:
-    """None if the fault is Trimtab's own, and not the database's."""
+    """Say what is wrong with the database, in words for a user. Return None if the fault is Trimtab's own."""
     primary_code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
     known = _BY_SQLSTATE.get(getattr(error.orig, "sqlstate", None) or "") or _BY_SQLITE_CODE.get(primary_code)
     return known or (
@@ -52,6 +52,8 @@ def explain(error: exc.DBAPIError) -> str | None:
 
 
 class Database:
+    """A pool of connections to SQLite or PostgreSQL. The database's failures become `DatabaseUnavailable`."""
+
     def __init__(self, url: sa.URL) -> None:
         if url.get_backend_name() not in DIALECTS:
             raise ValueError("it must begin with postgresql:// or sqlite:///")
@@ -65,12 +67,17 @@ class Database:
         self.now = sa.literal_column(self._dialect.now, sa.Double)
 
     def read(self) -> AbstractContextManager[sa.Connection]:
+        """Begin a transaction that reads one consistent snapshot, and waits for no writer."""
         return self._transaction(self._dialect.begin_read)
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """No other runs meanwhile, in any process, so what it has read stays true until it ends."""
-        # The line forms here, so that those who wait leave the connections to readers.
+        """Begin a transaction that writes.
+
+        No other such transaction runs meanwhile, in any process, so what it has read stays true until it
+        ends.
+        """
+        # Writers queue here before they take a connection, so that the pool is left to readers.
         if not self._writing.acquire(timeout=WRITER_WAIT_SECONDS):
             raise DatabaseUnavailable(BUSY)
         try:
@@ -80,15 +87,22 @@ class Database:
             self._writing.release()
 
     def touch(self, statement: sa.Update) -> int:
-        """One statement that needs no turn and holds no lock afterwards. Gives the number of rows changed."""
+        """Run one update outside the writers' queue, and return the number of rows changed.
+
+        It commits at once, so it holds no lock afterwards.
+        """
         with self._connection() as connection:
             return connection.execution_options(isolation_level="AUTOCOMMIT").execute(statement).rowcount
 
     def failed_within(self, seconds: float) -> bool:
-        """Whether it has been away, or has stored nothing, so that no lease could be renewed."""
+        """Return whether the database was down, read-only or full at some time in the last `seconds`.
+
+        No worker could have renewed its lease then.
+        """
         return self._breaker.failed_within(seconds) or time.monotonic() - self._refused_at < seconds
 
     def check(self) -> None:
+        """Raise `DatabaseUnavailable` unless the database answers a query."""
         with self.read() as connection:
             connection.execute(sa.text("SELECT version_num FROM alembic_version"))
 
@@ -116,7 +130,7 @@ class Database:
             connection = self._engine.connect()
         except exc.TimeoutError as error:
             raise DatabaseUnavailable(BUSY) from error
-        except (exc.DBAPIError, exc.InvalidRequestError) as error:  # the second if pings keep failing
+        except (exc.DBAPIError, exc.InvalidRequestError) as error:  # the latter if pings keep failing
             self._breaker.failed(_cause(error))
             self._why_down = (isinstance(error, exc.DBAPIError) and explain(error)) or SILENT
             raise DatabaseUnavailable(self._why_down) from error
@@ -128,13 +142,17 @@ class Database:
                 if not (why := explain(error)):
                     raise
                 self._note_failure(why, error)
-                if why == READ_ONLY:  # a connection stays with its standby, or keeps its file's old mode
+                # Reconnect: an open connection would stay with a standby, or keep a file's read-only mode.
+                if why == READ_ONLY:
                     connection.invalidate()
                     self._engine.dispose()
                 raise DatabaseUnavailable(why) from error
 
     def _note_failure(self, why: str, error: exc.DBAPIError) -> None:
-        """A refusal to store is met again at every look for jobs, and is logged when it begins."""
+        """Log a failed query.
+
+        A read-only or full database fails every poll for jobs, so only the first of such a run is logged.
+        """
         if why not in (READ_ONLY, FULL) or time.monotonic() - self._refused_at > _QUIET_SECONDS:
             log.warning("A query failed: %s", _cause(error))
         if why in (READ_ONLY, FULL):
@@ -142,14 +160,14 @@ class Database:
 
 
 def _cause(error: BaseException) -> str:
-    """The driver's first line. Later ones may quote a row."""
+    """Return the first line of the driver's message. Later lines may quote a row."""
     while error.__cause__:
         error = error.__cause__
     return str(error).partition("\n")[0]
 
 
 def open_database(url: str | None, data_dir: Path) -> Database:
-    """The database at `url`, or else SQLite in `data_dir`, with its schema brought up to date."""
+    """Open the database at `url`, or else SQLite in `data_dir`, and bring its schema up to date."""
     if not url:
         return open_file(data_dir.expanduser() / "trimtab.db")
     with _opening("TRIMTAB_DATABASE_URL"):  # the URL itself may hold a password
@@ -157,6 +175,7 @@ def open_database(url: str | None, data_dir: Path) -> Database:
 
 
 def open_file(file: Path) -> Database:
+    """Open or create a SQLite database, and bring its schema up to date."""
     with _opening(str(file)):
         file.parent.mkdir(parents=True, exist_ok=True)
         return _migrated(sa.URL.create("sqlite", database=str(file)))
@@ -170,6 +189,7 @@ def _migrated(url: sa.URL) -> Database:
 
 @contextmanager
 def _opening(place: str) -> Iterator[None]:
+    """Turn a failure to open the database at `place` into a `StartupError`."""
     try:
         yield
     except CommandError as error:
@@ -179,7 +199,11 @@ def _opening(place: str) -> Iterator[None]:
 
 
 def _parse(url: str) -> sa.URL:
-    """An error about the host or the port would show what belongs to the password."""
+    """Parse a database's URL, and refuse a malformed one without quoting any of it.
+
+    With an unescaped `@`, part of the password would be read as the host or the port, and be shown in an
+    error.
+    """
     with suppress(ValueError, exc.ArgumentError):
         address = sa.make_url(url)
         if address.get_backend_name() == "sqlite" or url.count("@") <= 1 + (address.username or "").count(

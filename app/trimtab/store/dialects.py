@@ -1,4 +1,4 @@
-"""What differs between SQLite and PostgreSQL. On both, writers take turns and a reader sees one moment."""
+"""What differs between SQLite and PostgreSQL. On both, writers take turns and a reader sees one snapshot."""
 
 import selectors
 import sqlite3
@@ -17,8 +17,9 @@ _SILENCE_SECONDS = 2
 _ROWS_AT_ONCE = 20_000
 _LOCK = int.from_bytes(b"trim")
 
-# Those in line end a writer that has gone silent: it is paused, or its host has vanished. PostgreSQL's own
-# time-out for idle transactions does not count one that stopped in the middle of a batch of rows.
+# Waits for the advisory lock that writers share. A waiter terminates a holder that has been silent for 15 s,
+# because it is paused or its host has vanished. PostgreSQL's own time-out for idle transactions would miss
+# one that stopped in the middle of a batch of rows.
 _TAKE_TURN = f"""
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 SET LOCAL lock_timeout = '1s';
@@ -42,6 +43,8 @@ SET LOCAL lock_timeout = '{WRITER_WAIT_SECONDS}s'
 
 @dataclass(frozen=True)
 class Dialect:
+    """How to connect to one kind of database, and its SQL for beginning a transaction and for the time."""
+
     create_engine: Callable[[sa.URL], sa.Engine]
     begin_read: str
     begin_write: str
@@ -87,7 +90,10 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
 
 
 def _ping(connection: psycopg.Connection[Any], *_: object) -> None:
-    """SQLAlchemy's own `pool_pre_ping` would wait for ever for a server that is frozen."""
+    """Check a pooled connection before it is used, with a time-out.
+
+    SQLAlchemy's own `pool_pre_ping` would wait for ever for a server that is frozen.
+    """
     with selectors.DefaultSelector() as selector:
         try:
             connection.pgconn.send_query(b"")
@@ -102,7 +108,10 @@ def _ping(connection: psycopg.Connection[Any], *_: object) -> None:
 
 
 def insert_many(connection: sa.Connection, table: sa.Table, rows: Iterator[tuple[object, ...]]) -> None:
-    """Rows of plain values, in the table's order. Millions must go in while other writers wait."""
+    """Insert rows in bulk, each a tuple of plain values in the order of the table's columns.
+
+    It goes straight to the driver, because millions of rows may have to go in while other writers wait.
+    """
     target = f"{table.name} ({', '.join(table.c.keys())})"
     driver = connection.connection.driver_connection
     while some := list(islice(rows, _ROWS_AT_ONCE)):
@@ -120,6 +129,7 @@ def insert_many(connection: sa.Connection, table: sa.Table, rows: Iterator[tuple
 
 @contextmanager
 def _as_sqlalchemy_would() -> Iterator[None]:
+    """Wrap psycopg's errors in SQLAlchemy's, so that `Database` handles them like any query's."""
     try:
         yield
     except psycopg.Error as error:
@@ -129,7 +139,7 @@ def _as_sqlalchemy_would() -> Iterator[None]:
 _SQLITE = Dialect(
     _sqlite_engine,
     begin_read="BEGIN",
-    begin_write="BEGIN IMMEDIATE",  # one that reads first cannot wait for the lock later; it fails at once
+    begin_write="BEGIN IMMEDIATE",  # after a read, SQLite would fail at once rather than wait for the lock
     now="((julianday('now') - 2440587.5) * 86400)",
 )
 _POSTGRESQL = Dialect(

@@ -1,4 +1,4 @@
-"""The queue of jobs, of any kind. A job's row is the truth, and every write checks the claim on it."""
+"""The queue of jobs, which is the table `jobs`. Every write by a worker checks its claim on the job."""
 
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -63,14 +63,14 @@ def enqueue_again(connection: sa.Connection, which: sa.ColumnElement[bool], prio
 
 
 def delete_with_jobs(connection: sa.Connection, table: sa.Table, *which: sa.ColumnElement[bool]) -> None:
-    """Delete rows, and their jobs unless other rows share them. That lapses any claim on those jobs."""
+    """Delete rows, and their jobs unless other rows share them. A worker on such a job loses its claim."""
     theirs = connection.scalars(sa.delete(table).where(*which).returning(table.c.job_id)).all()
     shared = sa.exists().where(table.c.job_id == jobs.c.id)
     connection.execute(sa.delete(jobs).where(jobs.c.id.in_(theirs), ~shared))
 
 
 class JobStore:
-    """A worker's view of the queue: the jobs for the weights `fingerprint`, and no others."""
+    """A worker's view of the queue. It sees only the jobs for the model with this `fingerprint`."""
 
     def __init__(self, database: Database, fingerprint: str, lease_seconds: float = 30) -> None:
         self._database = database
@@ -84,7 +84,7 @@ class JobStore:
             _take_back(connection, self._ours)
 
     def counts(self) -> dict[str, int]:
-        """How many jobs have each status."""
+        """Count the jobs of each status."""
         query = sa.select(jobs.c.status, sa.func.count()).where(self._ours).group_by(jobs.c.status)
         with self._database.read() as connection:
             return dict(connection.execute(query).all())
@@ -98,7 +98,7 @@ class JobStore:
         take = take.values(status="running", attempt=jobs.c.attempt + 1, **self._lease)
         lapsed = sa.func.coalesce(jobs.c.lease_until, 0) < self._database.now
         with self._database.write() as connection:
-            if not self._database.failed_within(self._lease_seconds):  # or no lease could be renewed
+            if not self._database.failed_within(self._lease_seconds):  # in an outage, live workers lapse too
                 _take_back(connection, self._ours, lapsed)
             job = connection.execute(
                 take.returning(*jobs.c["id", "attempt", "kind", "name", "priority"])
@@ -106,15 +106,18 @@ class JobStore:
         return None if job is None else Claim(*job)
 
     def report(self, claim: Claim, progress: float) -> bool:
-        """Note the progress and renew the lease. Give whether the claim still holds."""
+        """Store the progress and renew the lease. Return whether the claim still holds."""
         return self._database.touch(_held(claim).values(progress=progress, **self._lease)) == 1
 
     def saving(self, claim: Claim) -> AbstractContextManager[sa.Connection]:
-        """A transaction for part of a job's results. It raises `ClaimLapsed` before anything is written."""
+        """Begin a transaction for part of a job's results.
+
+        If the claim no longer holds, it raises `ClaimLapsed` before anything is written.
+        """
         return self._fenced(claim, error=None, **self._lease)
 
     def finishing(self, claim: Claim) -> AbstractContextManager[sa.Connection]:
-        """As `saving`, for the last of the results. The job becomes ready in the same transaction."""
+        """Begin a transaction like `saving`'s for the last results, which also marks the job ready."""
         return self._fenced(claim, status="ready", progress=1)
 
     def hand_back(self, claim: Claim) -> None:
@@ -127,13 +130,17 @@ class JobStore:
             connection.execute(_held(claim).values(status="failed", error=error))
 
     def postpone(self, claim: Claim) -> None:
-        """Leave the rest of a starter's job for later, unless somebody has asked for it meanwhile."""
+        """Queue the rest of a starter's job at background priority.
+
+        If a user has asked for the version meanwhile, the job keeps its higher priority.
+        """
         with suppress(ClaimLapsed), self._fenced(claim, status="queued") as connection:
             starter = sa.update(jobs).filter_by(id=claim.job_id, priority=Priority.STARTER)
             connection.execute(starter.values(priority=Priority.BACKGROUND))
 
     @contextmanager
     def _fenced(self, claim: Claim, **values: object) -> Iterator[sa.Connection]:
+        """Begin a transaction by setting `values` on the job's row, or raise `ClaimLapsed` if it is lost."""
         with self._database.write() as connection:
             if not connection.execute(_held(claim).values(values)).rowcount:
                 raise ClaimLapsed
@@ -149,4 +156,5 @@ def _take_back(connection: sa.Connection, *which: sa.ColumnElement[bool]) -> Non
 
 
 def _held(claim: Claim) -> sa.Update:
+    """Build an update of the job's row that matches nothing once the claim has lapsed."""
     return sa.update(jobs).filter_by(id=claim.job_id, attempt=claim.attempt, status="running")

@@ -18,13 +18,15 @@ Scope: TypeAlias = Literal["use", "manage"]
 
 @dataclass(frozen=True)
 class Key:
+    """An API key as it is stored: the hash of its secret, and what it may do."""
+
     digest: str
     name: str
     scope: Scope
     created_at: datetime
     revoked_at: datetime | None
     policy: str | None
-    """The one that it is pinned to."""
+    """The policy that the key is pinned to."""
 
 
 def digest_of(secret: str) -> str:
@@ -33,10 +35,12 @@ def digest_of(secret: str) -> str:
 
 @dataclass(frozen=True)
 class KeyStore:
+    """Creates, lists and revokes API keys."""
+
     database: Database
 
     def create(self, name: str, scope: Scope, policy: str | None = None) -> str:
-        """The key itself, which cannot be had again."""
+        """Create a key and return its secret, which is not stored and cannot be shown again."""
         _check_name(name)
         secret = f"trimtab_{secrets.token_hex(32)}"
         row = {"digest": digest_of(secret), "name": name, "scope": scope, "created_at": datetime.now(UTC)}
@@ -51,7 +55,7 @@ class KeyStore:
         return secret
 
     def all(self) -> list[Key]:
-        """Oldest first, the revoked ones too."""
+        """List every key, oldest first, including the revoked ones."""
         with self.database.read() as connection:
             rows = connection.execute(sa.select(api_keys).order_by(api_keys.c.created_at)).mappings()
             return [Key(**row) for row in rows]

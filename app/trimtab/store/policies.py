@@ -1,4 +1,4 @@
-"""Write, read and delete policies. Neither a policy nor a key is ever left naming what has gone."""
+"""Write, read and delete policies. What a policy or a pinned key still names cannot be deleted."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,9 +15,12 @@ from trimtab.store.tables import PRECEDENCE, api_keys, policies, versions
 
 @dataclass(frozen=True)
 class PolicyStore:
+    """Reads and writes the stored policies."""
+
     database: Database
 
     def put(self, name: str, policy: Policy) -> None:
+        """Create or replace a policy, after checking in the same transaction that its concepts exist."""
         stored = POLICY.dump_python(policy)
         with self.database.write() as connection:
             for used in set(policy.concepts):
@@ -40,6 +43,7 @@ class PolicyStore:
         return read_page(self.database, sa.select(policies).order_by(policies.c.name), paging, _named)
 
     def delete(self, name: str) -> None:
+        """Delete a policy, unless a key that has not been revoked is pinned to it."""
         pinned = sa.select(api_keys.c.name).filter_by(policy=name, revoked_at=None).order_by(api_keys.c.name)
         with self.database.write() as connection:
             if keys := list(connection.scalars(pinned)):
@@ -50,7 +54,10 @@ class PolicyStore:
 
 
 def check_unused(connection: sa.Connection, name: str, number: int | None) -> None:
-    """Raise if a policy needs this version, or with no number any version. The caller is about to delete."""
+    """Raise `ConceptInUse` if a policy needs this version, or with no `number` any version of the concept.
+
+    Call it in the transaction that deletes the version.
+    """
     place = sa.func.row_number().over(
         partition_by=versions.c.fingerprint,
         order_by=PRECEDENCE,

@@ -7,6 +7,8 @@ from trimtab.store.tables import negative_pools
 
 
 class PoolStore:
+    """Reads and extends one model's pool of passages."""
+
     def __init__(self, database: Database, fingerprint: str) -> None:
         self._database = database
         self._fingerprint = fingerprint
@@ -17,7 +19,10 @@ class PoolStore:
             return connection.scalar(self._query) or []
 
     def keep(self, passages: list[str]) -> list[str]:
-        """The pool that stands. It only grows at its end, even if another process has added its own."""
+        """Store the passages that lie past the end of the stored pool, and return the whole pool.
+
+        Stored passages never change, even if another process wrote different ones first.
+        """
         with self._database.write() as connection:
             earlier: list[str] = connection.scalar(self._query) or []
             grown = earlier + passages[len(earlier) :]

@@ -25,6 +25,8 @@ Status: TypeAlias = Literal["queued", "running", "ready", "failed"]
 
 @dataclass(frozen=True)
 class _FromJob:
+    """The fields that versions and audits share: the state of their job, and the model that it is for."""
+
     status: Status
     progress: float
     error: str | None
@@ -39,12 +41,14 @@ class _FromJob:
 
 @dataclass(frozen=True)
 class Version(_FromJob):
+    """One version of a concept, with the state of its job and a summary of what has been learned."""
+
     id: int
     name: str
     number: int
     active: bool
     activation: int | None
-    """None if it has never been active."""
+    """The ticket with which it last became active, or None if it has never been active."""
     activate_when_ready: bool
     positives: int
     negatives: int
@@ -56,9 +60,9 @@ class Version(_FromJob):
     thresholds: list[OperatingPoint]
     calibration: Calibration | None
     warnings: list[str]
-    """About the upload."""
+    """Warnings about the upload, such as sentences that were repeated or cut."""
     quality_warnings: list[str]
-    """About what was learned from it."""
+    """Warnings about the quality of what was learned from it."""
 
     @property
     def reference(self) -> Reference:
@@ -71,27 +75,32 @@ class Version(_FromJob):
 
     @property
     def ranked(self) -> bool:
-        """Its experts are stored first, and serve while the rest of its job runs."""
+        """Whether its experts are stored. They can be used while the rest of its job runs."""
         return self.max_k is not None
 
     @property
     def learned(self) -> bool:
+        """Whether its detector, statistics and levels are stored too."""
         return self.calibration is not None
 
 
 @dataclass(frozen=True)
 class Audit(_FromJob):
+    """An audit and the state of its job. Its prompts and results are read separately."""
+
     id: str
     contrast: Contrast
     options: AuditOptions
     summary: AuditSummary | None
     policy: str | None
     interventions: list[Explicit]
-    """The policy's when the audit was accepted, with levels spelled out and exact versions."""
+    """The policy's interventions when the audit was accepted, with exact versions and strengths."""
 
 
 @dataclass(frozen=True)
 class NamedPolicy:
+    """A stored policy, with its name."""
+
     name: str
     policy: Policy
     created_at: datetime
@@ -99,12 +108,16 @@ class NamedPolicy:
 
 @dataclass(frozen=True)
 class Paging:
+    """Which part of a list to read. With no `limit`, it reaches to the end."""
+
     limit: int | None = None
     offset: int = 0
 
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
+    """Part of a list, with the length of the whole list."""
+
     items: list[T]
     total: int
 
@@ -128,6 +141,7 @@ def select_record(source: sa.FromClause, record: type[Any]) -> sa.Select[*tuple[
 def read_page(
     database: Database, query: sa.Select[*tuple[Any, ...]], paging: Paging, record: Callable[..., T]
 ) -> Page[T]:
+    """Run a query for one page and for its total, and call `record` with each row's columns as keywords."""
     with database.read() as connection:
         total = connection.execute(sa.select(sa.func.count()).select_from(query.subquery())).scalar_one()
         rows = connection.execute(query.limit(paging.limit).offset(paging.offset)).mappings()

@@ -1,4 +1,4 @@
-"""Redis holds nothing that matters, so whatever uses it goes on without it."""
+"""The connection to Redis. It holds no lasting data, so everything that uses it also works without it."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,6 +13,8 @@ _SILENCE_SECONDS = 0.5
 
 
 class Redis:
+    """A Redis client with short time-outs, behind a circuit breaker."""
+
     def __init__(self, url: str) -> None:
         try:
             self.client = redis.Redis.from_url(
@@ -27,7 +29,7 @@ class Redis:
         self._breaker = Breaker("Redis")
 
     def attempt(self, call: Callable[[], T]) -> T | None:
-        """None if Redis is down."""
+        """Run `call`, which uses Redis, and return its result, or None if Redis is down."""
         if not self._breaker.allows():
             return None
         try:

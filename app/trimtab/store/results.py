@@ -31,9 +31,8 @@ def write_ranking(
     connection.execute(sa.insert(experts), [{"version_id": version_id, **vars(expert)} for expert in ranking])
     summary = sa.update(versions).filter_by(id=version_id)
     connection.execute(summary.values(max_k=len(ranking), best_ap=ranking[0].ap))
-    if (
-        priority == Priority.STARTER
-    ):  # it finishes after later uploads, and must not take the name back from one of them
+    # A starter is activated here, and not when its job ends: by then it could replace a later upload.
+    if priority == Priority.STARTER:
         connection.execute(summary.values(activate_when_ready=False))
         make_active_if_first(connection, version_id)
 
@@ -41,7 +40,10 @@ def write_ranking(
 def write_learned(
     connection: sa.Connection, version_id: int, learned: Learned, blobs: Mapping[str, object]
 ) -> None:
-    """Store the rest, and make the version active if that was asked for. `blobs` are its encoded `Arrays`."""
+    """Store a version's detector, statistics and levels, and make it active if that was asked for.
+
+    `blobs` is the result of `Arrays.encode`.
+    """
     if _priority(connection, version_id) is None:
         return
     connection.execute(sa.insert(arrays).values(version_id=version_id, **blobs))
@@ -60,7 +62,7 @@ def write_learned(
 
 
 def _priority(connection: sa.Connection, version_id: int) -> int | None:
-    """The priority that a version's job has now, or None if the version is gone."""
+    """Return the priority that a version's job has now, or None if the version is gone."""
     query = sa.select(jobs.c.priority).join_from(versions, jobs).where(versions.c.id == version_id)
     priority: int | None = connection.scalar(query)
     return priority

@@ -1,4 +1,4 @@
-"""The schema. The migrations build it, and a test holds the two together."""
+"""The database's schema. The migrations build it, and a test checks that the two agree."""
 
 from datetime import UTC, datetime
 
@@ -15,7 +15,7 @@ metadata = sa.MetaData(
 
 
 class _Moment(sa.TypeDecorator[datetime]):
-    """Written and read in UTC. SQLite keeps no zone, and PostgreSQL answers in the server's."""
+    """A timestamp that is always read in UTC. SQLite keeps no zone, and PostgreSQL uses the server's."""
 
     impl = sa.DateTime(timezone=True)
     cache_ok = True
@@ -33,7 +33,7 @@ def _job_key() -> sa.Column[int]:
     return sa.Column("job_id", sa.ForeignKey("jobs.id"), index=True)
 
 
-# Jobs of every kind. What a job works on names the job, so a new kind changes nothing here.
+# Jobs of every kind. The rows that a job works on hold its id, so a new kind needs no change here.
 jobs = sa.Table(
     "jobs",
     metadata,
@@ -70,7 +70,7 @@ versions = sa.Table(
     sa.Column("fingerprint", sa.Text, nullable=False),
     sa.Column("digest", sa.Text, nullable=False),
     sa.Column("activate_when_ready", sa.Boolean, nullable=False),
-    # The ticket of the request that made it active. The highest, for a name and fingerprint, is active.
+    # The ticket of the request that made it active. The highest for a name and fingerprint is the active one.
     sa.Column("activation", sa.Integer),
     sa.Column("positives", sa.Integer, nullable=False),
     sa.Column("negatives", sa.Integer, nullable=False),
@@ -84,7 +84,8 @@ versions = sa.Table(
     sa.Column("thresholds", sa.JSON, nullable=False, server_default="[]"),
     sa.Column("calibration", sa.JSON),
     sa.Column("doubts", sa.JSON, key="quality_warnings", nullable=False, server_default="[]"),
-    # Drawn when an upload is accepted, so that the order in which jobs end does not decide which is active.
+    # A rising number that an upload draws when it is accepted, so that the order in which jobs end does not
+    # decide which version is active.
     sa.Column("ticket", sa.Integer),
     _job_key(),
     sa.UniqueConstraint("name", "number"),
@@ -159,7 +160,7 @@ audit_results = sa.Table(
     sa.Column("result", sa.JSON, nullable=False),
 )
 
-carried = sa.Table(  # the weights that a version's sentences have been queued for, so that it happens once
+carried = sa.Table(  # the models that a version has been carried over to, so that it happens once
     "carried", metadata, _version_key(), sa.Column("fingerprint", sa.Text, primary_key=True)
 )
 

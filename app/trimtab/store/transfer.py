@@ -13,7 +13,7 @@ _ROWS_AT_ONCE = 500
 
 
 def copy_from_sqlite(file: Path, target: Database) -> int:
-    """All of it or nothing. Gives the number of rows."""
+    """Copy every table into the empty `target` in one transaction, and return the number of rows."""
     copied = 0
     with closing(open_file(file)) as source, source.read() as reader, target.write() as writer:
         for table in metadata.sorted_tables:

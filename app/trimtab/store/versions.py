@@ -20,12 +20,15 @@ CONCEPT_JOB = "concept"
 
 
 class VersionStore:
+    """Writes concepts' versions for the model with this `fingerprint`. `Catalogue` reads them."""
+
     def __init__(self, database: Database, model: str, fingerprint: str) -> None:
         self._database = database
         self._model = model
         self._fingerprint = fingerprint
 
     def has_ever_had(self, name: str) -> bool:
+        """Return whether a concept has ever had this name, even one that has been deleted."""
         with self._database.read() as connection:
             return connection.execute(sa.select(concepts).filter_by(name=name)).first() is not None
 
@@ -39,9 +42,10 @@ class VersionStore:
         activate: bool,
         max_queued: int | None,
     ) -> int:
-        """The number of the version with these sentences. A new or failed one is queued.
+        """Return the number of the version with these sentences, adding one if there is none.
 
-        `max_queued` is None for a starter, which is never refused and lets uploads go first.
+        A new or failed version is queued. `max_queued` is None for a starter, which is never refused and lets
+        uploads go first.
         """
         priority = Priority.STARTER if max_queued is None else Priority.REQUESTED
         with self._database.write() as connection:
@@ -52,7 +56,7 @@ class VersionStore:
                 .where(versions.c.fingerprint == self._fingerprint)
                 .order_by(versions.c.number)
             ).all()
-            # A correction weighs more in the detector, even where it only repeats a label.
+            # A new correction needs a new version even if no label changes: it weighs more in the detector.
             corrections = {sentence.text for sentence in content if sentence.source == "correction"}
             same = next((one for one in alike if corrections <= _corrections(connection, one.id)), None)
             if max_queued is not None and (same is None or same.status == "failed"):
@@ -73,14 +77,14 @@ class VersionStore:
             return int(same.number)
 
     def left_behind(self) -> list[tuple[int, str]]:
-        """For each name that only other weights have: the id of the version that it means, and the name."""
+        """List the concepts that only other models have, as (id of the version to carry, name)."""
         with self._database.read() as connection:
             return [(version.id, version.name) for version in connection.execute(self._left_behind())]
 
     def carry(
         self, source_id: int, content: Iterable[Sentence], digest: str, warnings: Sequence[str]
     ) -> None:
-        """Queue a version that was left behind for these weights, unless another server just has."""
+        """Queue a copy for this model of a version from `left_behind`, unless another server just has."""
         with self._database.write() as connection:
             sources = self._left_behind()
             if source := connection.execute(sources.where(sources.selected_columns.id == source_id)).first():
@@ -94,7 +98,10 @@ class VersionStore:
                 connection.execute(new.values(threshold=source.threshold))
 
     def catch_up(self) -> None:
-        """Queue the versions that an early release stored with a ranking alone. Which is active stays."""
+        """Queue the second stage of ready versions that have a ranking but no detector.
+
+        An early release stored such versions. Which version is active does not change.
+        """
         ready = sa.select(jobs.c.id).filter_by(status="ready", fingerprint=self._fingerprint).correlate(None)
         behind = versions.c.job_id.in_(ready), versions.c.id.not_in(sa.select(arrays.c.version_id))
         with self._database.write() as connection:
@@ -112,7 +119,10 @@ class VersionStore:
             connection.execute(sa.update(versions).filter_by(id=version_id).values(values))
 
     def delete(self, name: str, number: int | None) -> None:
-        """One version, or all of them. Their jobs go too, which lapses any claim on them."""
+        """Delete one version, or with no `number` all of them, unless a policy needs one.
+
+        Their jobs go too, so a worker that is running one loses its claim.
+        """
         numbered = [] if number is None else [versions.c.number == number]
         with self._database.write() as connection:
             check_unused(connection, name, number)
@@ -171,7 +181,7 @@ class VersionStore:
 
 
 def add_sentences(connection: sa.Connection, version_id: int, content: Iterable[Sentence]) -> None:
-    """Append to a version's sentences, and keep its counts true."""
+    """Append to a version's sentences, and update its counts."""
     held = sa.select(sa.func.count()).where(sentences.c.version_id == version_id)
     numbered = enumerate(content, start=connection.execute(held).scalar_one())
     rows = ((version_id, at, s.text, s.positive, s.source, s.used, s.held_out_score) for at, s in numbered)
@@ -189,12 +199,15 @@ def add_sentences(connection: sa.Connection, version_id: int, content: Iterable[
 
 
 def make_active(connection: sa.Connection, version_id: int, ticket: int | None = None) -> None:
-    """As of the request that drew `ticket`, so that any later one outranks it. Without one, as of now."""
+    """Make a version active as of the request that drew `ticket`, or as of now if there is none.
+
+    A version that a later request made active stays the active one.
+    """
     ticket = _next_ticket(connection) if ticket is None else ticket
     earlier = sa.func.coalesce(versions.c.activation, -1) < ticket
     update = sa.update(versions).filter_by(id=version_id).where(earlier).values(activation=ticket)
     if job_id := connection.scalar(update.returning(versions.c.job_id)):
-        # If it still has something to learn, it goes before versions that are not in use.
+        # If its job is not done, that goes before the jobs of versions that are not in use.
         connection.execute(sa.update(jobs).filter_by(id=job_id).values(precedence=ticket))
 
 
@@ -204,6 +217,7 @@ def _next_ticket(connection: sa.Connection) -> int:
 
 
 def make_active_if_first(connection: sa.Connection, version_id: int) -> None:
+    """Make a version active unless its name already has an active version for the same model."""
     version = connection.execute(sa.select(versions).filter_by(id=version_id)).one()
     rivals = sa.select(versions.c.id).filter_by(name=version.name, fingerprint=version.fingerprint)
     if connection.execute(rivals.where(versions.c.activation.is_not(None))).first() is None:
