@@ -12,7 +12,10 @@ log = logging.getLogger("trimtab.worker")
 
 
 def work(settings: Settings, heartbeat: Path | None) -> None:
-    """Run jobs for ever. If the engine fails this raises, so that the process ends and is started again."""
+    """Run jobs for ever, and touch `heartbeat` each second.
+
+    If the engine fails this raises, so that the process ends and can be started again.
+    """
     with open_worker(settings) as model:
         log.info("Waiting for jobs")
         while True:

@@ -1,4 +1,4 @@
-"""The job that runs an audit: from its stored prompts and concepts to its results."""
+"""The job that runs an audit: it reads the stored prompts and concepts, and stores the results."""
 
 import logging
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class AuditJob:
+    """Runs one audit, and stores its results and summary in one transaction at the end."""
+
     reader: Reader
     writer: Writer
     catalogue: Catalogue
@@ -60,6 +62,7 @@ class AuditJob:
 
 
 def _present(found: T | None, what: str = "A concept") -> T:
+    """Return `found`, or fail the job if it is empty: it has been deleted since the job was queued."""
     if not found:
         raise ConceptNotFound(f"{what} was deleted before the audit began.")
     return found

@@ -1,4 +1,4 @@
-"""The job that learns concepts: from a version's stored sentences to its experts, and then to all else."""
+"""The job that learns a concept: first it ranks the experts, then it learns the detector and the levels."""
 
 import logging
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _RANKING_SHARE = 0.4
 
 @dataclass(frozen=True)
 class ConceptJob:
-    """Learns the versions that name a job. A stored ranking is skipped if the job runs again."""
+    """Learns the versions whose `job_id` is this job's. A stored ranking is skipped if the job runs again."""
 
     learner: Learner
     catalogue: Catalogue
@@ -37,9 +37,8 @@ class ConceptJob:
             with job.store.saving(job.claim) as connection:
                 write_ranking(connection, version.id, ranking, negatives)
             log.info("Ranked %s", version.reference)
-        if (
-            unranked and job.claim.priority == Priority.STARTER
-        ):  # so that all starters can soon be used with k
+        # A starter's second stage waits until all starters are ranked, so that each can soon be used with k.
+        if unranked and job.claim.priority == Priority.STARTER:
             job.store.postpone(job.claim)
             return
 
@@ -64,6 +63,6 @@ class ConceptJob:
 
 
 def _shares(versions: list[Version], start: float, end: float) -> list[tuple[Version, float, float]]:
-    """Each version with its equal part of the progress from `start` to `end`."""
+    """Give each version an equal part of the job's progress from `start` to `end`."""
     step = (end - start) / max(len(versions), 1)
     return [(version, start + at * step, start + (at + 1) * step) for at, version in enumerate(versions)]

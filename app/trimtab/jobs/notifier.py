@@ -30,6 +30,7 @@ class WorkerNotifier:
 
     @contextmanager
     def listening(self, run_jobs: Callable[[], None]) -> Iterator[None]:
+        """Call `run_jobs` on a background thread for each message that arrives, while inside `with`."""
         dramatiq.actor(actor_name=_ACTOR, queue_name=self._queue, broker=self._broker)(run_jobs)
         consumer = dramatiq.Worker(self._broker, worker_threads=1, worker_timeout=_IDLE_MS)
         consumer.queue_prefetch = 1  # so that a busy worker leaves the next message to an idle one

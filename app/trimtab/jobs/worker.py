@@ -48,7 +48,10 @@ class Job:
         return task.result()
 
     def _holds(self, progress: float) -> bool:
-        """Report progress. While the database is down the work goes on, and storing it checks the claim."""
+        """Report progress, and return whether the job is still this worker's.
+
+        While the database is down the answer is yes: the work goes on, and storing it checks the claim.
+        """
         try:
             return self.store.report(self.claim, progress)
         except DatabaseUnavailable:
@@ -86,11 +89,11 @@ class Worker:
         self._thread.join()
 
     def wake(self) -> None:
-        """Make it look for jobs now. It also looks every two seconds by itself."""
+        """Make the worker look for jobs now. It also looks every two seconds by itself."""
         self._woken.set()
 
     def drain(self) -> None:
-        """Wake it, and wait until it finds nothing more to do."""
+        """Wake the worker, and wait until it finds nothing more to do."""
         self._idle.clear()
         self.wake()
         while not self._idle.wait(_REPORT_SECONDS) and self._thread.is_alive():
@@ -100,7 +103,7 @@ class Worker:
         claim = None
         while not self._stopping.is_set():
             try:
-                if claim:  # the database failed under it, which must not count as a crash
+                if claim:  # the database failed during this job, which must not count as a crash
                     self._jobs.hand_back(claim)
                 if claim := self._jobs.claim(self._kinds.keys()):
                     asyncio.run(self._run(claim))

@@ -1,0 +1,1 @@
+"""One migration for each version of the schema, numbered in the order in which they run."""

@@ -1,4 +1,4 @@
-"""Concepts, their versions, sentences, experts and jobs, and the pools of negatives."""
+"""Create the tables of concepts, their versions, sentences, experts and jobs, and the pools of negatives."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Detectors, statistics and calibration. Older versions get theirs from a job, which a server queues."""
+"""Add detectors, statistics and calibration. Older versions get theirs from a job that is queued at start."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Audits and their results. A job now belongs to a version or to an audit."""
+"""Add audits and their results, and let a job belong to either a version or an audit."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Leases on jobs, API keys, and a record of the versions that were carried to other weights."""
+"""Add leases on jobs, API keys, and a record of the versions that were carried over to another model."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Policies, the keys that are pinned to one, and the interventions that an audit runs under."""
+"""Add policies, the policy that a key is pinned to, and the interventions that an audit runs under."""
 
 import sqlalchemy as sa
 from alembic import op

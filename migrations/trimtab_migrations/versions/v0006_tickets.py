@@ -1,4 +1,4 @@
-"""An upload's place in the order of activation, and a checksum for a version's arrays."""
+"""Add tickets, which decide the order in which uploads become active, and a checksum for arrays."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -6,7 +6,8 @@ from alembic import op
 revision = "0006"
 down_revision = "0005"
 
-# Those that wait go after all that have been active, in their own order; but not after a newer version.
+# A version that is waiting to become active gets a ticket above every activation, in the order of the ids.
+# If a newer version of its concept has been active, it gets 0, so that it cannot replace that one.
 _TICKETS = """
 UPDATE versions SET ticket = CASE
     WHEN EXISTS (

@@ -1,4 +1,4 @@
-"""Jobs of any kind. A job no longer names its version or audit; they name their job."""
+"""Allow jobs of any kind: a job gets a `kind`, and versions and audits point to their job by `job_id`."""
 
 import sqlalchemy as sa
 from alembic import op
