@@ -1,1 +1,1 @@
-"""What the routes ask for, put together from the layers below. `assembly` builds and starts all of it."""
+"""The operations that routes call, built from the packages below. `assembly` creates and starts them."""

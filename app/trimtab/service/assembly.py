@@ -50,7 +50,7 @@ OpenModel: TypeAlias = Callable[[Settings], AbstractContextManager[tuple[Reader,
 
 @contextmanager
 def open_engine(settings: Settings) -> Iterator[tuple[Reader, Writer, Settings]]:
-    """The `OpenModel` that loads the model into this process."""
+    """Load the model into this process and start its engine. This is the default `OpenModel`."""
     log.info("Loading %s", settings.model)
     weights = load_model(settings.model, settings.device, settings.dtype, settings.model_revision)
     model, device = weights.model, weights.device
@@ -64,7 +64,7 @@ def open_engine(settings: Settings) -> Iterator[tuple[Reader, Writer, Settings]]
 
 @contextmanager
 def open_service(settings: Settings, open_model: OpenModel = open_engine) -> Iterator[Service]:
-    """Run all that is behind a server's routes. Without Redis, that includes a worker."""
+    """Start everything that a server's routes use. Without Redis, that includes a worker's thread."""
     with ExitStack() as stack:
         parts = _open_parts(settings, open_model, stack)
         keyring = stack.enter_context(Keyring(KeyStore(parts.database)))
@@ -84,7 +84,7 @@ def open_service(settings: Settings, open_model: OpenModel = open_engine) -> Ite
 
 @contextmanager
 def open_worker(settings: Settings) -> Iterator[Reader]:
-    """Run the jobs that servers announce through Redis. Give the model, so that its health can be watched."""
+    """Run the jobs that servers announce through Redis. Yield the model, for checks of its health."""
     with ExitStack() as stack:
         parts = _open_parts(settings, open_engine, stack)
         assert parts.redis
@@ -95,7 +95,7 @@ def open_worker(settings: Settings) -> Iterator[Reader]:
 
 @dataclass(frozen=True)
 class _Parts:
-    """What a server and a worker both stand on."""
+    """The parts that a server and a worker both need."""
 
     settings: Settings
     database: Database
@@ -139,7 +139,7 @@ def _open_parts(settings: Settings, open_model: OpenModel, stack: ExitStack) -> 
 
 
 def _worker(parts: _Parts) -> Worker:
-    """A worker for every kind of job. A new kind is added to the list here."""
+    """Build a worker for every kind of job. A new kind is added to the list here."""
     learner = Learner(
         parts.reader,
         parts.writer,

@@ -27,6 +27,8 @@ from trimtab.store.records import Audit, Page, Paging
 
 @dataclass(frozen=True)
 class Audits:
+    """The operations behind `/audits`."""
+
     writer: Writer
     store: AuditStore
     contrasts: Contrasts
@@ -44,7 +46,10 @@ class Audits:
         exact_k: bool,
         policy: str | None,
     ) -> str:
-        """The new audit's id. Unless `exact_k`, `max_k` falls to the number of experts that are stored."""
+        """Check and queue an audit, and return its id.
+
+        If `max_k` is more than the experts that are stored, it is lowered, or with `exact_k` refused.
+        """
         check_limit("Prompts in an audit", len(prompts), self.limits.max_audit_prompts)
         written = 2 * len(prompts) * options.samples * options.max_tokens
         check_limit("2 * prompts * samples * max_tokens", written, self.limits.max_scored_tokens)
@@ -67,6 +72,7 @@ class Audits:
         return audit_id
 
     async def get(self, audit_id: str, wait: float) -> Audit:
+        """Read an audit, after waiting up to `wait` seconds for its job to finish."""
         return await self.waiting.until_finished(lambda: self._find(audit_id), wait)
 
     def all(self, paging: Paging) -> Page[Audit]:
@@ -95,7 +101,10 @@ class Audits:
     def _checked(
         self, prompts: Iterable[AuditPrompt], solver: Solver, options: AuditOptions
     ) -> Iterator[AuditPrompt]:
-        """One at a time, so that a grid too large to hold is never built."""
+        """Yield each prompt after checking that it fits the context and the limit on tokens.
+
+        They are checked one at a time, so that a grid too large to hold is never built.
+        """
         model, read = self.writer.model, 0
         spellings = [solver.spellings, *own_words(solver.contrast, model.tokenizer)]
         room = max(options.max_tokens if options.samples else 0, *(one.longest for one in spellings))

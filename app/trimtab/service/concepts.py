@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Concepts:
+    """The operations behind `/concepts`, and the queueing of starters and carried versions at start."""
+
     catalogue: Catalogue
     store: VersionStore
     arrays: ArrayStore
@@ -39,7 +41,7 @@ class Concepts:
     def dataset(
         self, positives: Sequence[str], negatives: Sequence[str] | None, base: Reference | None
     ) -> Dataset:
-        """What an upload of these would hold. Nothing is stored."""
+        """Clean and sample an upload's sentences, as corrections to `base` if given. Nothing is stored."""
         if base is None:
             return self.builder.build(positives, negatives)
         version = find(self.catalogue, base)
@@ -50,18 +52,18 @@ class Concepts:
         return self.builder.build(positives, negatives or None, "correction", earlier)
 
     def upload(self, name: str, dataset: Dataset, activate: bool) -> Reference:
-        """The version that holds these sentences, which may be an old one."""
+        """Store a dataset as a new version and queue its job, or return the version that already has it."""
         return Reference(name, self._add(name, dataset, activate, self.max_queued_jobs))
 
     def add_starters(self) -> None:
-        """Those whose name has never been used."""
+        """Queue each starter concept whose name has never been used."""
         builder = replace(self.builder, max_sentences=sys.maxsize)
         for name in STARTERS:
             if not self.store.has_ever_had(name):
                 self._add(name, builder.build(*starter_sentences(name), "starter"), True, None)
 
     def carry_over(self) -> None:
-        """Queue, for these weights, each concept that only other weights have."""
+        """Queue, for this model, each concept that only other models have."""
         builder = replace(self.builder, max_sentences=sys.maxsize)
         for source_id, name in self.store.left_behind():
             sentences = self.catalogue.labelled(source_id)
@@ -78,6 +80,7 @@ class Concepts:
             self.wake_worker()
 
     async def get(self, reference: Reference, wait: float) -> Version:
+        """Read a version, after waiting up to `wait` seconds for its job to finish."""
         return await self.waiting.until_finished(lambda: self._verified(reference), wait)
 
     def all(self, paging: Paging) -> Page[Version]:
@@ -98,6 +101,10 @@ class Concepts:
         return _present(self.catalogue.experts(version.id, paging))
 
     def change(self, reference: Reference, activate: bool, threshold: float | None) -> Version:
+        """Set a version's threshold, make it active, or both.
+
+        The version must be fully learned, except that a ranking is enough to roll back to it.
+        """
         version = find(self.catalogue, reference)
         rolling_back = threshold is None and version.activation is not None
         check_usable(version, self.fingerprint, "ranking" if rolling_back else "everything")
@@ -118,7 +125,10 @@ class Concepts:
 
     @again_if_deleted
     def _verified(self, reference: Reference) -> Version:
-        """One that says `ready` can be used. If its arrays are damaged, it is `queued` again."""
+        """Find a version and check its arrays, so that one which says `ready` can really be used.
+
+        If they are damaged, the version comes back as `queued`.
+        """
         version = find(self.catalogue, reference)
         if version.learned and version.fingerprint == self.fingerprint:
             try:
@@ -142,7 +152,10 @@ class Concepts:
 
 
 def _present(page: Page[T]) -> Page[T]:
-    """Every version has sentences, and every ranked one experts."""
+    """Return a page of sentences or experts, or raise `VersionGone` if there are none at all.
+
+    Every version has sentences, and every ranked one has experts, so it must have just been deleted.
+    """
     if not page.total:
         raise VersionGone
     return page

@@ -1,4 +1,4 @@
-"""From the concepts that a request names to detectors: run over texts, or set as guards."""
+"""Turn the concepts that a request names into detectors, which score texts or guard an answer."""
 
 import asyncio
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ from trimtab.settings import Limits
 
 @dataclass(frozen=True)
 class Detection:
+    """Scores texts for `/detect` and moderation, and builds the guards for generation."""
+
     reader: Reader
     featurizer: Featurizer
     library: Library
@@ -25,7 +27,7 @@ class Detection:
     async def detect(
         self, texts: Sequence[str], specs: Sequence[DetectorSpec], with_spans: bool, caller: str
     ) -> tuple[list[list[Finding]], list[AppliedDetector]]:
-        """For each text, a finding for each concept."""
+        """Score texts. Return each text's findings, one for each concept, and the detectors as applied."""
         check_limit("texts", len(texts), self.limits.max_texts)
         check_limit("Characters in texts", sum(map(len, texts)), self.limits.max_characters)
         detectors, applied = await asyncio.to_thread(self._resolve, "concepts", specs)
@@ -40,7 +42,10 @@ class Detection:
     def guards(
         self, specs: Sequence[DetectorSpec], choices: int
     ) -> tuple[list[Guard], list[AppliedDetector]]:
-        """A guard for each choice, or none if nothing is watched."""
+        """Build a guard for each choice, and list the detectors as applied.
+
+        With no `specs`, both are empty.
+        """
         if not specs:
             return [], []
         detectors, applied = self._resolve("guards", specs)
@@ -51,6 +56,7 @@ class Detection:
 
     @again_if_deleted
     def _resolve(self, field: str, specs: Sequence[DetectorSpec]) -> tuple[Detectors, list[AppliedDetector]]:
+        """Find each concept's version and threshold, and join their detectors. `field` is for errors."""
         check_limit(field, len(specs), self.limits.max_detectors)
         detectors, applied = [], []
         for spec in specs:
@@ -62,6 +68,7 @@ class Detection:
         return Detectors.join(detectors), applied
 
     def _encode(self, texts: Sequence[str]) -> list[Encoded]:
+        """Tokenize texts, and refuse them as soon as together they pass `max_scored_tokens`."""
         encoded, left = [], (limit := self.limits.max_scored_tokens)
         for text in texts:
             if not (far_past := self.featurizer.surely_exceeds(text, left)):

@@ -27,7 +27,7 @@ Prompt: TypeAlias = str | Sequence[Message]
 
 
 def encode_prompt(backend: Reader | Writer, field: str, prompt: Prompt) -> list[int]:
-    """A prompt's tokens. One that cannot fit the context is refused before all of it is read."""
+    """Tokenize a prompt or a chat. One that cannot fit the context is refused before all of it is read."""
     model, context = backend.model, backend.context
     if isinstance(prompt, str):
         characters = len(prompt)
@@ -42,7 +42,7 @@ def encode_prompt(backend: Reader | Writer, field: str, prompt: Prompt) -> list[
 
 @dataclass(frozen=True)
 class ActiveGeneration:
-    """With what was applied to it. The caller closes it."""
+    """A generation under way, with what was applied to it. The caller must close it."""
 
     generation: Generation
     interventions: list[Explicit]
@@ -54,6 +54,7 @@ class ActiveGeneration:
     asked_at: float
 
     async def deltas(self) -> AsyncIterator[Delta]:
+        """Yield the generation's deltas, and count them in the metrics."""
         first = True
         async for delta in self.generation:
             if first:
@@ -80,6 +81,8 @@ class _Prepared:
 
 @dataclass(frozen=True)
 class Inference:
+    """Starts generations for every protocol, under a request's interventions, guards and balance."""
+
     writer: Writer
     policies: Policies
     steering: Steering
@@ -96,16 +99,20 @@ class Inference:
         cleanup: ExitStack,
         fit: bool = False,
     ) -> list[ActiveGeneration]:
-        """Refusals are raised here. With `fit`, `max_tokens` falls to the room that a prompt leaves."""
+        """Start a generation for each prompt, and leave it to `cleanup` to close them.
+
+        A request that is refused raises here, before any text. With `fit`, `max_tokens` is lowered to the
+        room that a prompt leaves.
+        """
         asked_at = time.monotonic()
         self.writer.model.check_can_generate()
         check_limit("n" if len(prompts) == 1 else "n * prompts", len(prompts) * options.n, self.limits.max_n)
         if options.logprobs is not None:
             count = len(prompts) * options.n * options.max_tokens * (1 + options.logprobs)
             check_limit("n * max_tokens * (1 + logprobs)", count, self.limits.max_logprobs)
-        self.writer.check_room(asked.caller)  # now too, so that a refusal costs an overloaded server nothing
+        self.writer.check_room(asked.caller)  # early, so that an overloaded server prepares nothing in vain
 
-        # Every change of thread takes the interpreter's lock from the engine, so a request makes one.
+        # Every hop to a thread takes the GIL from the engine, so all the preparation is done in one.
         prepared, edit, applied, detectors = await asyncio.to_thread(
             self._prepare, prompts, asked, options, fit
         )
@@ -128,6 +135,7 @@ class Inference:
     def _prepare(
         self, prompts: Sequence[Prompt], asked: PolicyRequest, options: Options, fit: bool
     ) -> tuple[list[_Prepared], Edit | None, list[Explicit], list[AppliedDetector]]:
+        """Do a request's blocking work: read its policy and concepts, and tokenize its prompts."""
         model, policy = self.writer.model, self.policies.in_force(asked)
         _check_options(policy, options)
         check_sampling(policy, options, asked.key_policy)
@@ -151,7 +159,10 @@ class Inference:
         return prepared, plan.edit(), applied, detectors
 
     def _check_room_for_words(self, tokens: int, further: int) -> None:
-        """A word that may begin at the last token is read to its end."""
+        """Refuse a request that leaves no room in the context for the longest word of its balance.
+
+        A word of `further` tokens may begin at the last token, and must be read to its end.
+        """
         if tokens <= (context := self.writer.context) < tokens + further - 1:
             raise ContextExceeded(
                 context,

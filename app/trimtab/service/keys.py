@@ -21,7 +21,7 @@ _TRUSTED_SECONDS = 60.0  # a server that is cut off from the database would not 
 
 
 class Keyring:
-    """Runs inside `with`."""
+    """An in-memory copy of the API keys. Inside `with`, a thread reads them again five times a second."""
 
     def __init__(self, store: KeyStore) -> None:
         self.locked = False
@@ -42,6 +42,7 @@ class Keyring:
         self._thread.join(timeout=5)
 
     def identify(self, secret: str | None) -> Key:
+        """Return the key that has this secret, or raise. It raises too if the copy is over a minute old."""
         if not secret:
             raise KeyRequired("Send a key, in the header 'Authorization: Bearer KEY'.")
         if time.monotonic() - self._read_at > _TRUSTED_SECONDS:
@@ -67,6 +68,11 @@ class Keyring:
 
 
 class Rates:
+    """Limits each key's requests a minute.
+
+    Servers share their counts through Redis. Without it, or while it is down, each counts by itself.
+    """
+
     def __init__(self, per_minute: int, redis: Redis | None) -> None:
         self._limit = RateLimitItemPerMinute(per_minute, namespace="trimtab")
         self._own = MemoryStorage()
@@ -74,6 +80,7 @@ class Rates:
         self._shared = redis and RedisStorage("redis://", redis.client.connection_pool)
 
     def count(self, key: Key) -> None:
+        """Count one request, and raise `RateLimited` if it is past the key's limit."""
         wait = None
         if self._redis and (shared := self._shared):
             wait = self._redis.attempt(lambda: self._wait(shared, key))
@@ -83,8 +90,8 @@ class Rates:
             raise RateLimited(self._limit.amount, wait)
 
     def _wait(self, storage: Storage, key: Key) -> int:
-        """Seconds until this request would be let in."""
-        paging, name = FixedWindowRateLimiter(storage), key.digest[:16]
-        if paging.hit(self._limit, name):
+        """Count one request in `storage`. Return 0 if it is allowed, or else the seconds to wait."""
+        limiter, name = FixedWindowRateLimiter(storage), key.digest[:16]
+        if limiter.hit(self._limit, name):
             return 0
-        return min(max(ceil(paging.get_window_stats(self._limit, name).reset_time - time.time()), 1), 60)
+        return min(max(ceil(limiter.get_window_stats(self._limit, name).reset_time - time.time()), 1), 60)

@@ -28,7 +28,10 @@ _TRIES = 8
 
 
 def again_if_deleted(work: Callable[P, T]) -> Callable[P, T]:
-    """For work that finds a version and then reads it. If it goes meanwhile, its name may mean another."""
+    """Make a function retry if a version is deleted between its finding the version and reading it.
+
+    The concept's name may then mean another version.
+    """
 
     @wraps(work)
     def tried(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -41,7 +44,7 @@ def again_if_deleted(work: Callable[P, T]) -> Callable[P, T]:
 
 
 def find(catalogue: Catalogue, reference: Reference) -> Version:
-    """The version that a reference means, in whatever state it is."""
+    """Find the version that a reference means, in whatever state it is, or raise with the near matches."""
     if version := catalogue.find(reference.name, reference.number):
         return version
     numbers = [version.number for version in catalogue.versions(reference.name, Paging()).items]
@@ -59,6 +62,7 @@ def find(catalogue: Catalogue, reference: Reference) -> Version:
 
 
 def check_ready(version: Version, need: Need) -> None:
+    """Raise unless the version's job has stored what is needed: its ranking, or everything."""
     if version.ranked if need == "ranking" else version.learned:
         return
     if version.status == "failed":
@@ -75,7 +79,7 @@ def check_ready(version: Version, need: Need) -> None:
 
 
 def check_usable(version: Version, fingerprint: str, need: Need) -> None:
-    """Nothing that was learned is applied to other weights."""
+    """Raise unless the version is ready and belongs to this model. What was learned fits no other."""
     if version.fingerprint != fingerprint:
         raise OtherModel(
             f"{version.reference} belongs to other weights ({version.model}). To rank its sentences on this "
@@ -88,7 +92,11 @@ _KEPT = 64
 
 
 class Library:
-    """`ranking` and `arrays` take the id of a version that `usable` gave, and raise if it has gone since."""
+    """Finds the versions that requests use, and caches their rankings and arrays.
+
+    `ranking` and `arrays` take the id of a version that `usable` gave. They raise `VersionGone` if it has
+    been deleted since and is not in the cache.
+    """
 
     def __init__(self, catalogue: Catalogue, arrays: ArrayStore, fingerprint: str) -> None:
         self._catalogue = catalogue
@@ -97,9 +105,10 @@ class Library:
         self.arrays = lru_cache(_KEPT)(arrays.read)
 
     def usable(self, reference: Reference, need: Need) -> Version:
+        """Find the version that a reference means, and raise unless a request can use it now."""
         version = find(self._catalogue, reference)
         check_usable(version, self._fingerprint, need)
-        # With none active, the version that is about to be serves as soon as it is ranked.
+        # With no active version, one that is waiting to become active serves as soon as it is ranked.
         if reference.number is None and not (version.active or version.activate_when_ready):
             raise NoActiveVersion(
                 f"{version.name} has no active version. Pin one, as in {str(version.reference)!r}, or "

@@ -18,6 +18,8 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Metrics:
+    """The counters and histograms that `/metrics` shows, in a registry of their own."""
+
     def __init__(self, writer: Writer, jobs: JobStore, redis: Redis | None) -> None:
         self.registry = registry = CollectorRegistry()
         self.tokens = Counter("trimtab_generated_tokens", "Tokens in answers", registry=registry)
@@ -43,7 +45,7 @@ class Metrics:
 
 @dataclass(frozen=True, eq=False)
 class _State:
-    """What is read when it is asked for."""
+    """Collects the gauges at each scrape: the engine's load, the jobs, and whether the stores answer."""
 
     writer: Writer
     jobs: JobStore

@@ -1,4 +1,4 @@
-"""What is in force for a request: its policy, with whatever it may add."""
+"""Manage stored policies, and work out which interventions, guards and balance apply to a request."""
 
 from dataclasses import dataclass
 
@@ -15,13 +15,18 @@ _MODERATION = "moderation"
 
 @dataclass(frozen=True)
 class Policies:
+    """The operations behind `/policies`, and the lookup of the policy that applies to a request."""
+
     store: PolicyStore
     steering: Steering
     detection: Detection
     contrasts: Contrasts
 
     def put(self, name: str, policy: Policy) -> None:
-        """It is tried first, so that a policy which cannot run never replaces one that can."""
+        """Create or replace a policy.
+
+        It is resolved first, as for a request, so that a policy which cannot run never replaces one that can.
+        """
         if name == self.steering.model.name:
             raise InvalidRequest(f"{name} is the name of the served model. Give the policy another.")
         if policy.interventions or policy.balance is not None:
@@ -46,7 +51,10 @@ class Policies:
         self.store.delete(self.get(name).name)
 
     def in_force(self, request: PolicyRequest) -> Policy:
-        """Read for each request, so that a change is in every server's next answer."""
+        """Return what applies to a request: its stored policy, if any, with its own additions.
+
+        The policy is read for each request, so that a change reaches every server's next answer.
+        """
         request.check_additions()
         if request.policy is None:
             return request.own
@@ -55,7 +63,10 @@ class Policies:
         return request.added_to(request.policy, stored)
 
     def for_moderation(self, request: PolicyRequest) -> tuple[str | None, tuple[DetectorSpec, ...]]:
-        """The policy and the guards. Callers name OpenAI's models, so an unknown name means the default."""
+        """Return the policy's name and the guards that `/v1/moderations` checks a text with.
+
+        Callers send the names of OpenAI's models, so an unknown name means the policy `moderation`.
+        """
         candidates = (self.store.find(one) for one in (request.named, _MODERATION) if one)
         stored = self.get(request.key_policy) if request.key_policy else next(filter(None, candidates), None)
         name = stored.name if stored else None
@@ -68,6 +79,9 @@ class Policies:
         )
 
     def check_changeable(self, concept: str, key_policy: str | None) -> None:
-        """A new version or threshold of one of its concepts would change the policy."""
+        """Refuse a pinned key's change to a concept that its own policy uses.
+
+        A new version or threshold of that concept would change the policy.
+        """
         if key_policy and any(used.name == concept for used in self.get(key_policy).policy.concepts):
             raise refusal(key_policy, f"It cannot change its {concept}.")

@@ -1,4 +1,4 @@
-"""What the model expects after prompts, under a request's interventions."""
+"""Compute the probabilities of what follows a prompt, under a request's interventions."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,8 @@ from trimtab.steering.interventions import Explicit
 
 @dataclass(frozen=True)
 class Prediction:
+    """The operation behind `/probabilities`."""
+
     reader: Reader
     policies: Policies
     steering: Steering
@@ -32,7 +34,10 @@ class Prediction:
         top_k: int,
         top: int,
     ) -> tuple[list[Probabilities], list[Explicit]]:
-        """Of a policy, only the interventions apply."""
+        """Return each prompt's probabilities, and the interventions as applied.
+
+        Of a policy, only the interventions apply, and not its guards or balance.
+        """
         self.reader.model.check_can_generate()
         check_limit("prompts", len(prompts), self.limits.max_prompts)
         check_limit("Words in groups", sum(map(len, groups.values())), self.limits.max_words)
@@ -45,6 +50,7 @@ class Prediction:
         return await self.reader.run(work, caller=asked.caller), applied
 
     def _queries(self, prompts: Sequence[str], groups: Mapping[str, Sequence[str]]) -> list[Query]:
+        """Tokenize the prompts and words, and check them against the context and the limit on tokens."""
         model = self.reader.model
         spaced, bare = (encode_words(groups, model.tokenizer, before) for before in (" ", ""))
         queries, scored, too_long = [], 0, []

@@ -1,4 +1,4 @@
-"""From the concepts that a request names to its plan of edits, and to the solver for its contrast."""
+"""Turn the concepts that a request names into a plan of edits, and into the solver for its contrast."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,13 +16,15 @@ from trimtab.store.records import Version
 
 @dataclass(frozen=True)
 class Steering:
+    """Resolves a request's interventions against the stored concepts."""
+
     model: ModelInfo
     library: Library
     max_interventions: int
 
     @again_if_deleted
     def resolve(self, interventions: Sequence[Intervention]) -> tuple[Plan, list[Explicit]]:
-        """The plan, and the interventions spelled out and pinned to the versions that it was made from."""
+        """Return the plan of edits, and the interventions as applied: with exact versions and strengths."""
         self.model.check_can_generate()
         check_limit("interventions", len(interventions), self.max_interventions)
         resolved = [self._spell_out(index, one) for index, one in enumerate(interventions)]
@@ -31,6 +33,7 @@ class Steering:
         return made, [one for _, one in resolved]
 
     def _spell_out(self, index: int, one: Intervention) -> tuple[Version, Explicit]:
+        """Find an intervention's version, and replace its level, if any, by a method and a strength."""
         if isinstance(one, Calibrated):
             version = self.library.usable(one.concept, "everything")
             assert version.calibration
@@ -47,6 +50,7 @@ class Steering:
 
 
 def built_in(name: str) -> Contrast:
+    """Return the built-in contrast with this name, or raise `ContrastNotFound`."""
     if name not in BUILT_IN:
         raise ContrastNotFound(
             f"There is no contrast {name!r}. Send two sides, or name one of: {', '.join(BUILT_IN)}."
@@ -56,12 +60,15 @@ def built_in(name: str) -> Contrast:
 
 @dataclass(frozen=True)
 class Contrasts:
+    """Resolves the contrast of an audit or a balance against the stored concepts."""
+
     tokenizer: Tokenizer
     library: Library
     max_words: int
 
     @again_if_deleted
     def solver(self, contrast: Contrast | str, plan: Plan) -> Solver:
+        """Check a contrast, and build its solver on top of `plan`, with an exact version for each side."""
         contrast = built_in(contrast) if isinstance(contrast, str) else contrast
         count = sum(len(side.words) + len(side.cues) for side in contrast.sides)
         check_limit("Words and cues in the contrast", count, self.max_words)

@@ -17,16 +17,21 @@ R = TypeVar("R", Version, Audit)
 
 
 class Waiting:
+    """Holds the requests that ask to `?wait` for a job, by polling the database."""
+
     def __init__(self, fingerprint: str) -> None:
         self._fingerprint = fingerprint
         self._ended = False
 
     def end(self) -> None:
-        """Answer everybody now: the server is stopping, and their jobs go on elsewhere or later."""
+        """End every wait now, because the server is stopping. The jobs go on elsewhere or later."""
         self._ended = True
 
     async def until_finished(self, read: Callable[[], R], wait: float) -> R:
-        """What `read` gives, once `wait` seconds have passed or these weights have no more to do for it."""
+        """Call `read` until its job has finished or `wait` seconds have passed, and return the last result.
+
+        Another model's job is not waited for.
+        """
         deadline, pause = time.monotonic() + wait, 0.01
         while True:
             found = await asyncio.to_thread(read)
@@ -37,7 +42,10 @@ class Waiting:
 
 
 class WriteThreads:
-    """Runs inside `with`. A request whose client has left is dropped, unless it has begun."""
+    """Thread pools for the requests that write to the database, so that readers never wait behind them.
+
+    Use it inside `with`. Work whose client has left is dropped, unless it has begun.
+    """
 
     def __init__(self) -> None:
         self._uploads = ThreadPoolExecutor(4, "upload")
@@ -51,11 +59,11 @@ class WriteThreads:
             threads.shutdown(wait=False, cancel_futures=True)
 
     async def upload(self, work: Callable[[], T]) -> T:
-        """For work that may take long by itself: an upload, or the start of an audit."""
+        """Run a write that may take long by itself: an upload, or the start of an audit."""
         return await asyncio.wrap_future(self._uploads.submit(copy_context().run, work))
 
     async def change(self, work: Callable[[], T]) -> T:
-        """For a short write. One that has been in line for as long as a writer waits is refused."""
+        """Run a short write. It is refused if it has waited `WRITER_WAIT_SECONDS` for a thread."""
         deadline = time.monotonic() + WRITER_WAIT_SECONDS
 
         def in_time() -> T:
