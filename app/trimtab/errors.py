@@ -1,4 +1,8 @@
-"""Every error that Trimtab raises on purpose. A class carries its HTTP status and its stable code."""
+"""Every error that Trimtab raises on purpose.
+
+A class carries its HTTP status and its stable code. The docstring of an error that a route lists is published
+in the OpenAPI document.
+"""
 
 from typing import ClassVar
 
@@ -11,7 +15,7 @@ class TrimtabError(Exception):
     retry_after: int | None = None
 
     def __init__(self, detail: str, **facts: object) -> None:
-        """`detail` says what to change; `facts` repeat its figures for programs."""
+        """Make an error whose `detail` tells a person what to change; `facts` are fields for programs."""
         super().__init__(detail)
         self.detail = detail
         self.facts = facts
@@ -28,11 +32,15 @@ class ComputationFailed(TrimtabError):
 
 
 class OutputNotFinite(ComputationFailed):
+    """The model's output held NaN or infinity, as it can under too strong an intervention."""
+
     def __init__(self) -> None:
         super().__init__("The model's output is not finite. Use a lower strength or k.")
 
 
 class OutOfMemory(ComputationFailed):
+    """The device ran out of memory while it computed this request."""
+
     def __init__(self) -> None:
         super().__init__("The device ran out of memory. Lower TRIMTAB_MAX_BATCH or TRIMTAB_CACHE_TOKENS.")
 
@@ -264,5 +272,6 @@ class DiskFull(TrimtabError):
 
 
 def check_limit(what: str, count: int, limit: int) -> None:
+    """Raise `LimitExceeded` if `count` is past `limit`. `what` names the thing counted, for the message."""
     if count > limit:
         raise LimitExceeded(f"{what}: {count} is past the limit of {limit}.", limit=limit)

@@ -16,8 +16,10 @@ _QUOTING = (ValueError, LookupError, AssertionError, StatementError)
 
 
 class _Discreet(logging.Formatter):
+    """A formatter that keeps users' text out of tracebacks."""
+
     def formatException(self, info: Any) -> str:
-        """Without the messages of errors that quote their input, which may be a prompt."""
+        """Format a chain of errors, without the messages of those that may quote their input."""
         parts: list[str] = []
         error, quoted = info[1], False
         while error and len(parts) < 10:
@@ -33,13 +35,14 @@ class _Json(_Discreet, JsonFormatter):
 
 
 def _with_request_id(record: logging.LogRecord) -> bool:
-    vars(record).pop("color_message", None)  # uvicorn's
+    vars(record).pop("color_message", None)  # uvicorn's copy of the message, with terminal colours
     if current := request_id.get():
         record.request_id = current
     return True
 
 
 def configure_logs(style: Literal["auto", "json", "text"]) -> None:
+    """Send every library's log to standard error. `auto` means text on a terminal, and JSON otherwise."""
     handler = logging.StreamHandler()
     handler.addFilter(_with_request_id)
     if style == "text" or (style == "auto" and sys.stderr.isatty()):
@@ -50,7 +53,7 @@ def configure_logs(style: Literal["auto", "json", "text"]) -> None:
         transformers_logging.disable_progress_bar()
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(True)
-    for name in ("transformers", "huggingface_hub"):  # they print by themselves
+    for name in ("transformers", "huggingface_hub"):  # they install handlers of their own
         logging.getLogger(name).handlers.clear()
         logging.getLogger(name).propagate = True
     for name in ("trimtab", "uvicorn"):

@@ -26,6 +26,7 @@ class Policy:
 
     @property
     def concepts(self) -> list[Reference]:
+        """Every concept that its interventions, guards and balance name."""
         contrast = BUILT_IN[self.balance] if isinstance(self.balance, str) else self.balance
         sides = [Reference.parse(side.concept) for side in contrast.sides] if contrast else []
         return [one.concept for one in self.interventions] + [one.concept for one in self.guards] + sides
@@ -33,12 +34,12 @@ class Policy:
 
 @dataclass(frozen=True)
 class PolicyRequest:
-    """A request's own interventions, guards and balance; the policy that it names; and its key."""
+    """What a request asks for: its own interventions, guards and balance, and perhaps a stored policy."""
 
     own: Policy
     named: str | None = None
     key_policy: str | None = None
-    """The policy that its key is pinned to."""
+    """The policy that the request's key is pinned to."""
     caller: str = ANYONE
 
     @property
@@ -60,7 +61,10 @@ class PolicyRequest:
             raise refusal(self.key_policy, why)
 
     def added_to(self, name: str, stored: Policy) -> Policy:
-        """The stored policy with the request's own fields, which come first so that an error's index fits."""
+        """Combine the request's own fields with the stored policy `name`, and refuse any that clash.
+
+        The request's interventions come first, so that an index in an error matches the request's body.
+        """
         own, steered = self.own, {one.concept.name for one in stored.interventions}
         if both := steered.intersection(one.concept.name for one in own.interventions):
             raise InvalidRequest(
@@ -76,10 +80,12 @@ class PolicyRequest:
 
 
 def refusal(key_policy: str, why: str) -> KeyIsPinned:
+    """Build the error for a request that its key's policy does not allow."""
     return KeyIsPinned(f"This key is pinned to the policy {key_policy}. {why}")
 
 
 def check_sampling(policy: Policy, options: Options, key_policy: str | None) -> None:
+    """Refuse sampling options with which a pinned key could get round its guards or its balance."""
     if key_policy and policy.guards and options.stop and options.logprobs is not None:
         raise refusal(
             key_policy,
@@ -96,5 +102,6 @@ def check_sampling(policy: Policy, options: Options, key_policy: str | None) -> 
 
 
 def check_probabilities(policy: Policy, key_policy: str | None) -> None:
+    """Refuse `/probabilities` to a key that is pinned to a policy with guards or a balance."""
     if key_policy and (policy.guards or policy.balance is not None):
         raise refusal(key_policy, "Probabilities would show what its guards and balance keep back.")

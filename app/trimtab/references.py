@@ -1,4 +1,4 @@
-"""`football` names a concept's active version, and `football@2` pins one."""
+"""How a concept is named: `football` means its active version, and `football@2` an exact one."""
 
 import re
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from trimtab.errors import InvalidRequest
 
 @dataclass(frozen=True)
 class Reference:
+    """A concept's name, with a version's number or else None for the active version."""
+
     name: str
     number: int | None = None
 

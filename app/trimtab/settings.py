@@ -51,6 +51,8 @@ class Limits(BaseModel):
 
 
 class Settings(BaseSettings, Limits):
+    """All settings of a server or a worker: the limits, and the model, storage and time-outs."""
+
     model_config = SettingsConfigDict(env_prefix="TRIMTAB_", env_ignore_empty=True)
 
     model: str = "openai-community/gpt2"
@@ -80,6 +82,7 @@ class Settings(BaseSettings, Limits):
 
 
 def read_settings() -> Settings:
+    """Read the environment, and raise a `StartupError` that names each variable that is wrong."""
     try:
         return Settings()
     except ValidationError as error:
