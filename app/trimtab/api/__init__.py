@@ -1,1 +1,1 @@
-"""HTTP: one module for each resource, with its routes and schemas."""
+"""The HTTP layer: `routes`, their `schemas`, `middleware`, and other people's `protocols`."""

@@ -1,4 +1,4 @@
-"""Where the server may listen. This loads no torch, so that a mistake is reported at once."""
+"""Check where the server may listen. This loads no torch, so that a mistake is reported at once."""
 
 import ipaddress
 import socket
@@ -18,6 +18,7 @@ def is_loopback(host: str) -> bool:
 
 
 def check_address(settings: Settings, host: str, port: int) -> None:
+    """Raise `StartupError` if the address cannot be bound, or is not loopback while no key exists."""
     if not is_loopback(host):
         with closing(open_database(settings.database_url, settings.data_dir)) as database:
             if not KeyStore(database).all():

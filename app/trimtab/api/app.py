@@ -1,4 +1,4 @@
-"""The web application."""
+"""Build the web application from its routes, error handlers and middleware."""
 
 from importlib.metadata import version
 from typing import Any
@@ -38,6 +38,8 @@ _PUBLIC = {
 
 
 class _App(FastAPI):
+    """A FastAPI application whose OpenAPI document shows this server's own limits."""
+
     def openapi(self) -> dict[str, Any]:
         if not self.openapi_schema:
             self.state.bounds.write_into(super().openapi())
@@ -45,7 +47,7 @@ class _App(FastAPI):
 
 
 def create_app(service: Service) -> ASGIApp:
-    """Serve it with lifespan events off: `open_service` starts and stops what is behind it."""
+    """Build the ASGI application. Serve it with lifespan events off: `open_service` starts its parts."""
     app = _App(
         title="Trimtab",
         version=version("trimtab"),

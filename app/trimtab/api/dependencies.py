@@ -23,7 +23,10 @@ TheService = Annotated[Service, Depends(_service)]
 
 
 async def refuse_unknown_parameters(request: Request) -> None:
-    """FastAPI would ignore them, and `?activate=false` would then silently do the opposite."""
+    """Refuse a query parameter that the route does not declare.
+
+    FastAPI would ignore it, and `?activate=false` would then silently do the opposite.
+    """
     for name in request.query_params:
         operation = request.app.openapi()["paths"][request.scope["route"].path_format][request.method.lower()]
         if name not in {one["name"] for one in operation.get("parameters", ()) if one["in"] == "query"}:
@@ -36,7 +39,10 @@ _BEARER = HTTPBearer(
 
 
 async def _check_scope(request: Request, needed: SecurityScopes, _: object = Security(_BEARER)) -> None:
-    """It depends on `_BEARER` to put the scheme and the scope in the OpenAPI document."""
+    """Refuse a key that lacks the scope which the route needs.
+
+    It depends on `_BEARER` only to put the scheme and the scope in the OpenAPI document.
+    """
     if (key := request.scope.get("auth")) and "manage" in needed.scopes and key.scope != "manage":
         raise ScopeTooSmall(f"This needs a key with the scope manage, and {key.name!r} has {key.scope}.")
 
@@ -55,7 +61,7 @@ async def _caller(request: Request) -> str:
 
 
 Caller = Annotated[str, Depends(_caller)]
-"""Whose share of the engine the request takes."""
+"""The name of the caller's key, by which the engine shares its time fairly."""
 
 
 async def _check_unpinned(key_policy: KeyPolicy) -> None:
@@ -64,7 +70,7 @@ async def _check_unpinned(key_policy: KeyPolicy) -> None:
 
 
 UNPINNED = Depends(_check_unpinned)
-"""For a route that changes policies, or that shows text which the model wrote under none."""
+"""Refuses a pinned key. It is for routes that change policies, or show text that no policy checked."""
 USE = Security(_check_scope)
 MANAGE = Security(_check_scope, scopes=["manage"])
 
@@ -93,4 +99,4 @@ async def _until_answered() -> AsyncIterator[ExitStack]:
 
 
 Cleanup = Annotated[ExitStack, Depends(_until_answered)]
-"""Closed after the answer, even if the client leaves before a stream's first event."""
+"""An `ExitStack` that is closed after the answer, even if the client leaves before a stream's first event."""

@@ -1,4 +1,4 @@
-"""A route that takes `multipart/form-data`, beside one at the same path that takes JSON."""
+"""Read `multipart/form-data`, for a route that shares its path with one that takes JSON."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -24,13 +24,18 @@ def is_form(scope: Scope) -> bool:
 
 
 class FormRoute(APIRoute):
+    """A route that matches only forms, and leaves other requests to the next route at its path."""
+
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         return super().matches(scope) if is_form(scope) else (Match.NONE, {})
 
 
 @asynccontextmanager
 async def read_form(request: Request, model: type[T]) -> AsyncIterator[T]:
-    """FastAPI's own `Form` would keep the last of two files, and drop the other in silence."""
+    """Read a request's form into `model`, and close its files on leaving.
+
+    FastAPI's own `Form` would keep the last of two files, and drop the other in silence.
+    """
     try:
         form = await request.form(max_files=8, max_part_size=2**16)
     except HTTPException as error:
@@ -65,13 +70,16 @@ def _validated(form: FormData, model: type[T]) -> T:
 
 
 def documented_form(model: type[BaseModel]) -> dict[str, Any]:
-    """For `openapi_extra`. Swagger UI shows a file picker only for a plain type."""
+    """Describe a form for a route's `openapi_extra`.
+
+    Optional fields lose their `anyOf`, because Swagger UI shows a file picker only for a plain type.
+    """
     schema = model.model_json_schema()
     for field in schema["properties"].values():
         field |= field.pop("anyOf", [{}])[0]
         if field.get("default") is None:
             field.pop("default", None)
-            field["example"] = ""  # or its box would hold "string", or 0
+            field["example"] = ""  # or Swagger UI would fill its box with "string" or 0
     lists = [name for name, field in schema["properties"].items() if field["type"] == "array"]
     content = {"schema": schema, "encoding": {name: {"explode": True} for name in lists}}
     return {"requestBody": {"content": {_MEDIA_TYPE: content}}}

@@ -1,4 +1,4 @@
-"""JSON bodies: measured before they are parsed, and a large one parsed and validated off the event loop."""
+"""Parse JSON bodies. Each is measured first, and a large one is parsed and validated off the event loop."""
 
 import asyncio
 import json
@@ -17,21 +17,26 @@ from trimtab.api.schemas.fields import Refusal
 from trimtab.errors import TrimtabError, check_limit
 from trimtab.settings import Limits
 
-_SMALL = 2**14  # bytes. Up to here, a change of thread would cost more than the work.
+_SMALL = 2**14  # bytes. Up to here, a hop to a thread would cost more than the work.
 _SLICE = 2**20
 _OTHERS = bytes(set(range(256)) - set(b'[{]}",:'))
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The measures of a JSON text that tell what parsing it would cost."""
+
     nesting: int
     structures: int
-    """Arrays, objects and fields."""
+    """The number of arrays, objects and fields."""
     commas: int
 
 
 class JsonRoute(APIRoute):
-    """FastAPI would parse and validate on the event loop, and could not give a schema the server's limits."""
+    """A route that parses and validates its JSON body by this module's rules.
+
+    FastAPI would do both on the event loop, and could not give a schema the server's limits.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
@@ -46,6 +51,8 @@ class JsonRoute(APIRoute):
 
 
 class _JsonRequest(Request):
+    """A request whose `json` gives FastAPI the validated model, or a `Refusal`, in place of plain JSON."""
+
     def __init__(self, request: Request, model: type[BaseModel]) -> None:
         super().__init__(request.scope, request.receive)
         self._model = model
@@ -58,7 +65,7 @@ class _JsonRequest(Request):
 def _parse(body: bytes, model: type[BaseModel], bounds: Bounds) -> BaseModel | Refusal:
     text = body.decode(json.detect_encoding(body), "surrogatepass")  # as `json.loads` would
     _check_shape(text, bounds.limits)
-    # The parser lets go of the interpreter's lock only when it calls Python, and long numbers are slow.
+    # Long numbers are slow, and the parser releases the GIL only when it calls Python, such as these lambdas.
     value = json.loads(text, parse_int=lambda digits: int(digits), parse_float=lambda digits: float(digits))
     try:
         return model.model_validate(value, context=bounds)
@@ -69,6 +76,7 @@ def _parse(body: bytes, model: type[BaseModel], bounds: Bounds) -> BaseModel | R
 
 
 def faults_in_body(error: ValidationError) -> RequestValidationError:
+    """Turn pydantic's error into FastAPI's, without the input values, which may be huge."""
     faults = error.errors(include_input=False)
     return RequestValidationError([fault | {"loc": ("body", *fault["loc"])} for fault in faults])
 
@@ -84,7 +92,7 @@ def _check_shape(text: str, limits: Limits) -> None:
 
 
 def shape(text: str) -> Shape:
-    """Counted without parsing, a slice at a time. What stands inside strings does not count."""
+    """Measure a JSON text without parsing it, a slice at a time. What is inside strings does not count."""
     deepest = depth = structures = commas = quotes = 0
     escape = b""
     for start in range(0, len(text), _SLICE):

@@ -100,6 +100,7 @@ class OpenAiProblem(BaseModel):
 
 
 def answer(error: TrimtabError, scope: Scope) -> Response:
+    """Build the HTTP response for an error, in the shape that the request's path calls for."""
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     if isinstance(error, KeyRequired):
         headers["WWW-Authenticate"] = "Bearer"
@@ -124,7 +125,10 @@ def _openai_status(status: int) -> int:
 def documented(
     *errors: type[TrimtabError], public: bool = False, openai: bool = False
 ) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`, from the errors that it can raise beside those that any can."""
+    """Build a route's `responses` from the errors that it can raise, beside those that any route can.
+
+    Each error's docstring is published as its description.
+    """
     keyed = () if public else (KeyRequired, RateLimited, DatabaseUnavailable)
     lines = defaultdict(list)
     for error in dict.fromkeys((*errors, *keyed, ForeignRequest, InvalidRequest)):
@@ -141,6 +145,8 @@ def documented(
 
 
 def answer_errors_as_problems(app: FastAPI) -> None:
+    """Install the handlers that give every error, FastAPI's included, the same shape."""
+
     @app.exception_handler(TrimtabError)
     async def ours(request: Request, error: TrimtabError) -> Response:
         return answer(error, request.scope)
@@ -174,12 +180,13 @@ def answer_errors_as_problems(app: FastAPI) -> None:
 
 
 def _field(fault: Mapping[str, Any]) -> str:
+    """Spell the place of a validation fault, as in `guards[0].concept`."""
     path = () if fault["type"] == "json_invalid" else fault["loc"][1:]
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path).lstrip(".")
 
 
 def _describe(fault: Mapping[str, Any]) -> str:
-    """Names the field. Never repeats its value, which may be huge, or not even text."""
+    """Describe a validation fault by its field. The value is left out: it may be huge, or not even text."""
     if fault["type"] == "json_invalid":
         return f"The body is not valid JSON: {fault['ctx']['error']}, at character {fault['loc'][1]}."
     reasons = {

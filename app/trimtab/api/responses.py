@@ -28,17 +28,19 @@ _CONVERTED = re.compile(
 
 
 def pending(model: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
+    """Describe, for a route's `responses`, the 202 that it gives while its job is unfinished."""
     return {202: {"model": model, "description": "Queued or running; `Location` says where to ask again"}}
 
 
 def mark_pending(job: Version | Audit, location: str, response: Response) -> None:
+    """If the job has not finished, make the response a 202 whose `Location` says where to ask again."""
     if not job.finished:
         response.status_code = 202
         response.headers["Location"] = location
 
 
 def wants_csv(accept: str) -> bool:
-    """Whether the `Accept` header prefers it to JSON. Of equals, the first counts."""
+    """Return whether an `Accept` header prefers CSV to JSON. Of equal weights, the first listed wins."""
 
     def weight(entry: Sequence[str]) -> str:
         return next(
@@ -60,7 +62,7 @@ def csv_response(name: str, rows: Iterable[Sequence[object]]) -> Response:
 
 
 def _cell(value: object) -> object:
-    """An apostrophe goes before text that could be read as a formula, a number, a date or a truth value."""
+    """Put an apostrophe before text that a spreadsheet could read as a formula, number, date or boolean."""
     if not isinstance(value, str):
         return value
     risky = _CONVERTED.fullmatch(unicodedata.normalize("NFKC", value).strip())

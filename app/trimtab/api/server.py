@@ -21,11 +21,14 @@ _THREADS = 32  # asyncio's default is six on two cores, and a few slow uploads w
 # Longer than clients and load balancers keep an idle connection, or they would send on one as it closes.
 _KEEP_ALIVE_SECONDS = 75
 
-_READERS_PATIENCE = 3  # in time-outs. The kernel's buffer hides a slow reader's progress for a while.
+_READERS_PATIENCE = 3  # time-outs to wait for a client to read; the kernel's buffer hides slow progress
 
 
 class TimedConnection(H11Protocol):
-    """A request's headers must arrive within `timeout`, and so must the rest of a body that was refused."""
+    """An HTTP connection that closes itself when its client stalls, in sending or in reading.
+
+    A request's headers must arrive within `timeout`, and so must the rest of a body that was refused.
+    """
 
     def __init__(self, *args: Any, timeout: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -59,6 +62,7 @@ class TimedConnection(H11Protocol):
         return self.cycle is not None and not self.cycle.response_complete
 
     def _look(self) -> None:
+        """Close the connection if its client has stalled or is idle, and schedule the next check."""
         self._timer = self.loop.call_later(self._timeout / 4, self._look)
         now, unsent = self.loop.time(), self.transport.get_write_buffer_size()
         if not unsent or unsent != self._unsent:
@@ -73,6 +77,8 @@ class TimedConnection(H11Protocol):
 
 
 class Server(uvicorn.Server):
+    """A uvicorn server for a `Service`. At shutdown it first answers the requests that wait for a job."""
+
     def __init__(self, service: Service, host: str, port: int) -> None:
         protocol: Any = partial(TimedConnection, timeout=service.settings.client_timeout_seconds)
         config = uvicorn.Config(
@@ -100,6 +106,7 @@ class Server(uvicorn.Server):
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
+    """Start the service, and serve it until the process is stopped. Off loopback, a key is always needed."""
     with open_service(settings) as service:
         service.keyring.locked |= not is_loopback(host)
         gc.freeze()  # or each full collection walks all of torch and transformers, and stalls every stream

@@ -1,4 +1,4 @@
-"""Who may call: this machine until a key exists, and from then on whoever has one."""
+"""Decide who may call: only this machine until a key exists, and from then on whoever has a key."""
 
 import asyncio
 from collections.abc import Collection
@@ -14,7 +14,10 @@ from trimtab.service.keys import Keyring, Rates
 
 
 def admit(app: ASGIApp, keyring: Keyring, rates: Rates, public: Collection[str]) -> ASGIApp:
-    """Before routing and before the body is read, so that no route can be left open by mistake."""
+    """Wrap `app` to check each request's key and rate limit, and put the key in `scope["auth"]`.
+
+    It runs before routing and before the body is read, so that no route can be left open by mistake.
+    """
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -34,7 +37,7 @@ def admit(app: ASGIApp, keyring: Keyring, rates: Rates, public: Collection[str])
 
 
 def _check_local(headers: Headers) -> None:
-    """A page in the user's browser must not be able to drive the server."""
+    """Refuse a foreign `Host` or `Origin`, so that a page in the user's browser cannot drive the server."""
     host = headers.get("host", "localhost")
     name = host if host.endswith("]") else host.rsplit(":", 1)[0]
     if not (is_loopback(name) and headers.get("origin") in (None, f"http://{host}")):

@@ -11,11 +11,14 @@ from trimtab.errors import BodyTooLarge, Overloaded, RequestTimeout
 from trimtab.settings import Settings
 
 _PROGRESS = 2**14  # bytes that must arrive within each time-out, so that a trickle counts as silence
-_NEVER_REFUSED = 2**16
+_NEVER_REFUSED = 2**16  # bytes. A body this small is let in however many others are under way.
 
 
 def limit_body(app: ASGIApp, settings: Settings) -> ASGIApp:
-    """Starlette's own limit answers in plain text, and does not say what the limit is."""
+    """Wrap `app` to refuse a body that is too large, stalls, or comes while too many others are held.
+
+    Starlette's own limit answers in plain text, and does not say what the limit is.
+    """
     in_flight = Counter[str | None]()  # by key
 
     async def limited(scope: Scope, receive: Receive, send: Send) -> None:

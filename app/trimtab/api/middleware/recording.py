@@ -18,7 +18,10 @@ _POLLED = ("/health/live", "/health/ready", "/metrics")
 
 
 def record_requests(app: ASGIApp, metrics: Metrics) -> ASGIApp:
-    """Only a route's template is recorded: a path or a query could hold anything, even a key."""
+    """Wrap `app` to give each request an id, and to log and time it.
+
+    Only the route's template is recorded: a path or a query could hold anything, even a key.
+    """
 
     async def recorded(scope: Scope, receive: Receive, send: Send) -> None:
         given = Headers(scope=scope).get("x-request-id", "")

@@ -36,8 +36,10 @@ router = APIRouter(prefix="/concepts", tags=["Concepts"], route_class=JsonRoute)
 async def _upload(
     body: Upload | FileUpload, service: Service, key_policy: str | None, response: Response, wait: float
 ) -> Concept | DryRun:
+    """Handle an upload, whether it came as JSON or as a form."""
+
     def work() -> DryRun | tuple[Reference, list[str], list[Report] | None]:
-        """No sentence outlives it, however long the caller then waits."""
+        """Read and store the sentences. They are freed on return, however long the caller then waits."""
         service.policies.check_changeable(body.name, key_policy)
         sent = (
             Contents(body.positives, body.negatives) if isinstance(body, Upload) else body.read(service.files)
@@ -102,6 +104,7 @@ async def upload_concept(
 
 
 def _named(example: str) -> object:
+    """Build the dependency that parses `{name}` into a `Reference`, with this example for /docs."""
     path = Path(description="A name, or `name@version`", openapi_examples={example: {"value": example}})
 
     async def reference(name: Annotated[ShortText, path]) -> Reference:
@@ -114,6 +117,7 @@ Named = Annotated[Reference, _named("football")]
 
 
 def answer(version: Version, response: Response) -> Concept:
+    """Shape a version as the answer, with status 202 while its job is unfinished."""
     mark_pending(version, f"/concepts/{version.reference}", response)
     return Concept.model_validate(version)
 

@@ -1,4 +1,4 @@
-"""The console's files. They hold nothing of this server's own, so they need no key."""
+"""Serve the web console's static files. They hold none of this server's data, so they need no key."""
 
 import hashlib
 from importlib import resources
@@ -16,7 +16,7 @@ _POLICY = (
 
 
 def console_routes() -> list[Route]:
-    """One for each file, so that no path of a request ever reaches the disk."""
+    """Build a route for each file, so that a request's path is never used to look on the disk."""
     own = resources.files("trimtab") / "console"
     files = {f"/console/{file.name}": file for file in own.iterdir() if _kind(file) in _TYPES}
     files["/"] = files.pop("/console/index.html")

@@ -129,7 +129,7 @@ _COLUMNS = (
 
 
 def table(audit: records.Audit, results: Sequence[PromptResult], first: int) -> Iterator[Sequence[object]]:
-    """The heading, and a row for each prompt. `first` is the index of the first."""
+    """Yield the CSV's heading, and then a row for each result. `first` is the first result's index."""
     chances = [(side.name, when) for when in ("before", "after") for side in audit.contrast.sides]
     top_k = audit.options.top_k
     within = f"the top {top_k} tokens" if top_k else "all tokens"

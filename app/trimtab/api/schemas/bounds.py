@@ -1,4 +1,4 @@
-"""A list or a text that a setting bounds. Its length is checked before anything in it is looked at."""
+"""Bound the length of a list or a text by a setting. It is checked before any item is looked at."""
 
 from collections.abc import Sized
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from trimtab.service.service import Service
 from trimtab.settings import Limits
 
 CONTEXT = "context_length"
-"""As a bound: the most characters that could fit in the model's context."""
+"""The bound for a prompt: the most characters that could fit in the model's context."""
 
 _MARK = "x-limit"
 _KEYWORDS = {"array": "maxItems", "string": "maxLength", "object": "maxProperties"}
@@ -20,7 +20,7 @@ _KEYWORDS = {"array": "maxItems", "string": "maxLength", "object": "maxPropertie
 
 @dataclass(frozen=True)
 class Bounds:
-    """Those of one server. Validation is given them as its context."""
+    """One server's limits on lengths, looked up by name. Validation is given them as its context."""
 
     limits: Limits
     context: int
@@ -35,7 +35,7 @@ class Bounds:
         return self.prompt_characters if name == CONTEXT else int(getattr(self.limits, name))
 
     def write_into(self, schema: object) -> None:
-        """Give each bounded field of an OpenAPI document its figure."""
+        """Write each bounded field's limit into an OpenAPI document, as `maxItems` or the like."""
         if isinstance(schema, dict):
             if _MARK in schema:
                 schema[_KEYWORDS[schema["type"]]] = self[schema[_MARK]]
@@ -46,7 +46,10 @@ class Bounds:
 
 @dataclass(frozen=True)
 class AtMost:
-    """For `Annotated`, where it goes last and so runs first. `limit` is a field of `Limits`, or `CONTEXT`."""
+    """An annotation that bounds a field's length by `limit`, which is a field of `Limits`, or `CONTEXT`.
+
+    Put it last in `Annotated`, so that it runs first.
+    """
 
     limit: str
 
@@ -55,9 +58,8 @@ class AtMost:
 
     def __get_pydantic_json_schema__(self, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         schema = handler(core)
-        return (
-            schema | {_MARK: self.limit} if "type" in schema else schema
-        )  # a union's members have their own
+        # A union has no type, and its members have their own bounds.
+        return schema | {_MARK: self.limit} if "type" in schema else schema
 
     def _check(self, value: object, info: ValidationInfo) -> object:
         bounds, field = info.context, info.field_name

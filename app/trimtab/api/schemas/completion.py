@@ -1,4 +1,4 @@
-"""What balancing did to a choice."""
+"""The answer of `/generate`, whole or as a stream of events, with the reports of guards and balance."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -83,6 +83,7 @@ class Reports(BaseModel):
 
     @classmethod
     def of(cls, active: ActiveGeneration, choice: int, tokens: int) -> "Reports":
+        """Build the reports of a finished choice, which has `tokens` tokens."""
         trips = active.guards[choice].trips if active.guards else []
         guards = [
             GuardReport(concept=one.name, version=one.version, threshold=one.threshold, trips=count)
@@ -128,7 +129,7 @@ class _ErrorEvent(Choice):
 
 @dataclass(frozen=True)
 class Answer:
-    """Both forms are made from the same deltas, so they cannot differ."""
+    """Builds the answer of `/generate`, whole or as events. Both come from the same deltas, so they agree."""
 
     active: ActiveGeneration
     tokenizer: Tokenizer
@@ -143,6 +144,7 @@ class Answer:
         return Completion(**dict(self._summary(sum(tokens))), choices=choices)
 
     async def events(self) -> AsyncIterator[str]:
+        """Yield each event as JSON, and then `[DONE]`. An error in mid-stream becomes an event too."""
         unfinished = self.active.generation.options.n
         tokens = [0] * unfinished
         try:
@@ -169,7 +171,7 @@ class Answer:
         )
 
     def _choice(self, deltas: Sequence[Delta], tokens: int) -> Choice:
-        """`tokens` is how many the choice has, up to the last of these."""
+        """Join deltas of one choice. `tokens` is how many it has, up to the last of these."""
         drawn = [
             DrawnToken(
                 **dict(self._token(delta.token, delta.logprobs.drawn)),

@@ -21,7 +21,7 @@ _FAULTS_LISTED = 10_000
 
 
 def _name_every_fault(texts: object) -> object:
-    """So that a caller can drop the bad texts of a batch in one go."""
+    """Refuse a batch with the indexes of all its bad texts, so that a caller can drop them in one go."""
     entries = enumerate(texts if isinstance(texts, list) else [])
     faults = (index for index, text in entries if not isinstance(text, str) or NOT_TEXT.search(text))
     if indexes := list(islice(faults, _FAULTS_LISTED)):

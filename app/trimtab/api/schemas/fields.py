@@ -43,7 +43,10 @@ def is_none(value: object) -> bool:
 
 @dataclass(frozen=True)
 class Refusal:
-    """In place of a body that is wrong. Validating it raises its error, after the checks of the key."""
+    """Stands in for a body that failed validation.
+
+    FastAPI validates it only after the key's checks, and `Body` then raises its error.
+    """
 
     error: Exception
 

@@ -138,7 +138,10 @@ class SideBody(Body):
 
 
 def _name_or_sides(value: object, sides: ValidatorFunctionWrapHandler) -> object:
-    """A union would report every fault twice, once for each of its members."""
+    """Validate a contrast, which is a built-in one's name or two sides.
+
+    A plain union would report every fault twice, once for each of its members.
+    """
     if isinstance(value, str):
         return value[:256]
     if not (isinstance(value, dict) and len(value) == 2):
@@ -148,7 +151,7 @@ def _name_or_sides(value: object, sides: ValidatorFunctionWrapHandler) -> object
 
 Sides = Annotated[dict[ShortText, SideBody], Field(max_length=2)]
 ContrastBody = Annotated[Sides, WrapValidator(_name_or_sides, json_schema_input_type=ShortText | Sides)]
-"""Or a built-in contrast's name."""
+"""A contrast in a request: two sides by name, or the name of a built-in contrast."""
 
 
 def parse_contrast(body: Sides | str) -> Contrast | str:

@@ -1,4 +1,4 @@
-"""From the engine's deltas to OpenAI's answer, whole or as a stream of chunks."""
+"""Turn the engine's deltas into OpenAI's answer, whole or as a stream of chunks."""
 
 import asyncio
 import codecs
@@ -25,6 +25,8 @@ C = TypeVar("C", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Token:
+    """A generated token's bytes and log-probabilities, for an answer with `logprobs`."""
+
     data: bytes
     offset: int
     """Where it begins in the choice's text, in characters."""
@@ -33,8 +35,10 @@ class Token:
 
 @dataclass(frozen=True)
 class Piece:
+    """A stretch of one choice's text, which becomes a chunk of a stream. The last has the `finish_reason`."""
+
     index: int
-    """Among the choices of all prompts."""
+    """The choice's number, counted over the choices of all prompts."""
     text: str = ""
     tokens: Sequence[Token] = ()
     finish_reason: FinishReason | None = None
@@ -47,7 +51,10 @@ class Piece:
 
 
 class _Choice:
-    """A token waits until some of its text has been sent, so those of a stop string never are."""
+    """Turns one choice's deltas into pieces.
+
+    A token is held back until some of its text has been sent, so a stop string's tokens are never sent.
+    """
 
     def __init__(self, index: int, tokenizer: Tokenizer, trim: bool) -> None:
         self.drawn = 0
@@ -59,12 +66,13 @@ class _Choice:
         self._spelled = self._sent = 0
 
     def push(self, delta: Delta, active: ActiveGeneration) -> Piece | None:
+        """Take a delta, and return the piece to send, or None if there is nothing to send yet."""
         self.drawn += delta.token is not None
         if delta.token is not None and delta.logprobs and delta.token not in self._tokenizer.end_tokens:
             data = self._tokenizer.bytes_of(delta.token)
             if self._trim_token:
                 data, self._trim_token = data.removeprefix(b" "), False
-            if data[:1] and not 0x80 <= data[0] < 0xC0:  # it does not go on with a character that was begun
+            if data[:1] and not 0x80 <= data[0] < 0xC0:  # not a UTF-8 continuation byte
                 self._spelled += len(self._decoder.decode(b"", final=True))
             self._waiting.append(Token(data, self._spelled, delta.logprobs))
             self._spelled += len(self._decoder.decode(data))
@@ -81,7 +89,10 @@ class _Choice:
 
 
 class Pieces:
-    """A chat's choices lose the space before their first word, and each opens with an empty piece."""
+    """The pieces of all of a request's choices, as one asynchronous stream.
+
+    A chat's choices lose the space before their first word, and each opens with an empty piece.
+    """
 
     def __init__(self, prompts: Sequence[ActiveGeneration], tokenizer: Tokenizer, chat: bool) -> None:
         self.prompts = prompts
@@ -91,10 +102,11 @@ class Pieces:
 
     @property
     def drawn(self) -> int:
+        """The number of tokens generated so far, over all choices."""
         return sum(choice.drawn for choice in self._choices)
 
     async def __aiter__(self) -> AsyncIterator[Piece]:
-        """A prompt after another. They are written side by side all the same."""
+        """Yield one prompt's pieces after another's. The engine still generates them side by side."""
         for index in range(len(self._choices) if self._chat else 0):
             yield Piece(index)  # OpenAI's client fails unless it meets the choices in order
         for place, active in enumerate(self.prompts):
@@ -122,6 +134,8 @@ class Envelope(BaseModel, Generic[C]):
 
 @dataclass(frozen=True)
 class Answer:
+    """Builds OpenAI's answer from pieces. Its id is `prefix` and `suffix`, as in `chatcmpl-1f2e`."""
+
     pieces: Pieces
     model: str
     prefix: str
@@ -129,6 +143,7 @@ class Answer:
     created: int = field(default_factory=lambda: int(time.time()))
 
     async def whole(self, kind: str, shape: Callable[[Piece], C]) -> Envelope[C]:
+        """Wait for every choice, and build the answer. `shape` makes a choice in the route's own form."""
         by_choice = defaultdict(list)
         async for piece in self.pieces:
             by_choice[piece.index].append(piece)
@@ -137,7 +152,7 @@ class Answer:
         return self._envelope(kind, choices, first=True, usage=self._usage())
 
     async def chunks(self, kind: str, shape: Callable[[Piece], C], with_usage: bool) -> AsyncIterator[str]:
-        """The first has `seed` and `interventions`."""
+        """Yield each chunk as JSON, and then `[DONE]`. The first has `seed` and `interventions`."""
         first = True
         try:
             async for piece in self.pieces:

@@ -1,4 +1,4 @@
-"""`/v1/chat/completions`."""
+"""`/v1/chat/completions` answers a conversation, in OpenAI's shape."""
 
 from typing import ClassVar, Literal, Self
 

@@ -1,4 +1,4 @@
-"""`/v1/completions`."""
+"""`/v1/completions` continues one or more prompts, in OpenAI's shape."""
 
 from typing import Annotated, ClassVar, Self
 
@@ -73,7 +73,10 @@ class TextLogprobs(BaseModel):
 
 
 def _spelled(data: bytes) -> str:
-    """Part of a character is written as OpenAI writes it, so that no two tokens share a key."""
+    """Spell a token's bytes as text.
+
+    Part of a character is escaped as OpenAI does it, so that no two tokens share a key in `top_logprobs`.
+    """
     try:
         return data.decode()
     except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""`/v1/models`: the served model, and each policy as one more."""
+"""`/v1/models` lists the served model, and each policy as if it were another model."""
 
 from typing import Annotated, Literal
 

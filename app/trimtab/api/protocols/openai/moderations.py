@@ -1,4 +1,4 @@
-"""`/v1/moderations`: a policy's guards as categories."""
+"""`/v1/moderations` scores texts with a policy's guards, and reports each guard as a category."""
 
 import asyncio
 import re
@@ -41,7 +41,7 @@ _PARTS = TypeAdapter(_Parts)
 
 
 def _texts(given: object) -> object:
-    """Parts are one text together."""
+    """Turn `input` into a list of texts. A string is one text, and so is a whole list of parts."""
     if isinstance(given, list) and given and isinstance(given[0], dict):
         return ["\n".join(part.text for part in _PARTS.validate_python(given))]
     return [given] if isinstance(given, str) else given
@@ -66,7 +66,10 @@ class Moderation(BaseModel):
 
     @classmethod
     def of(cls, categories: Sequence[str], findings: Sequence[Finding]) -> Self:
-        """Several guards may fill one category."""
+        """Build one text's result.
+
+        Where several guards fill one category, any flag and the top score count.
+        """
         flags, scores = dict.fromkeys(_FIXED, False), dict.fromkeys(_FIXED, 0.0)
         for category, finding in zip(categories, findings, strict=True):
             flags[category] = flags.get(category, False) or finding.flagged

@@ -24,9 +24,9 @@ class OpenAiBody(Body):
     only_at: ClassVar[Mapping[str, Sequence[JsonValue]]] = {}
     """Parameters that Trimtab cannot honour, each with the values at which it asks for nothing."""
     unused: ClassVar[Collection[str]] = ()
-    """Those that change nothing in the answer, whatever their value."""
+    """Parameters that change nothing in the answer, whatever their value."""
     switched_off_by: ClassVar[Mapping[str, str]] = {}
-    """Those that ask for nothing where another parameter is "none"."""
+    """Parameters that ask for nothing when another is "none", each with the name of that other."""
 
     @model_validator(mode="before")
     @classmethod
@@ -76,6 +76,7 @@ class GenerationBody(OpenAiBody, SamplingFields):
         return 1e-9 if top_p == 0 and top_p is not False else top_p
 
     def policy_request(self, served: str, key_policy: str | None, caller: str) -> PolicyRequest:
+        """Build the `PolicyRequest`. A `model` other than the served one names a policy."""
         return PolicyRequest(self.parse(), None if self.model == served else self.model, key_policy, caller)
 
 
