@@ -1,1 +1,1 @@
-"""From the sentences and files that users send to the clean, sampled sentences that are learned from."""
+"""Turn the sentences and files that users send into the clean, sampled sentences that are learned from."""

@@ -1,4 +1,4 @@
-"""From the sentences that a user sent to the ones that are ranked, with an account of the difference."""
+"""Clean and sample the sentences that a user sent, with a warning for whatever is left out or cut."""
 
 import hashlib
 import heapq
@@ -29,7 +29,7 @@ class Dataset:
     """The texts that are ranked."""
     warnings: list[str]
     digest: str
-    """Equal for datasets that rank alike, whatever their order, repeats or outer spaces."""
+    """A hash that is equal for datasets that rank alike, whatever their order, repeats or outer spaces."""
 
     def __iter__(self) -> Iterator[Sentence]:
         return (Sentence(*one, used=one[0] in self.used) for one in self.labelled)
@@ -37,6 +37,8 @@ class Dataset:
 
 @dataclass(frozen=True)
 class DatasetBuilder:
+    """Builds a `Dataset` from an upload's sentences, within one server's limits."""
+
     tokenizer: Tokenizer
     max_sentences: int
     sample_size: int
@@ -50,7 +52,10 @@ class DatasetBuilder:
         source: Source = "upload",
         base: Sequence[Labelled] = (),
     ) -> Dataset:
-        """`negatives` is None where the model is to write them. A new label wins over one in `base`."""
+        """Clean the sentences, add them to `base`, and sample each side.
+
+        `negatives` is None where the model is to write them. A new label wins over one in `base`.
+        """
         self._check_count(len(positives) + len(negatives or ()))
         given = [(tidy(text), True) for text in positives] + [(tidy(text), False) for text in negatives or ()]
         new, warnings = _distinct(given, source)
@@ -80,7 +85,10 @@ class DatasetBuilder:
             )
 
     def _sample(self, name: str, side: Sequence[tuple[str, Source]]) -> set[str]:
-        """Corrections first, then by hash: the order sent does not matter, and an addition moves little."""
+        """Choose up to `sample_size` texts of one side: corrections first, and then by hash.
+
+        So the order sent does not matter, and adding a sentence changes the sample little.
+        """
         corrections = sum(source == "correction" for _, source in side)
         if corrections > self.sample_size:
             raise LimitExceeded(
@@ -92,7 +100,10 @@ class DatasetBuilder:
 
 
 def tidy(text: str) -> str:
-    """Text that looks the same becomes the same tokens, or how one side was typed could be the concept."""
+    """Strip a text and normalise its Unicode, so that text which looks the same becomes the same tokens.
+
+    Otherwise the way in which one side was typed could be learned as the concept.
+    """
     if text.isascii():
         return text.strip()
     composed: str = NFC().normalize_str(text)  # `unicodedata` takes quadratic time on a long run of accents
@@ -100,8 +111,9 @@ def tidy(text: str) -> str:
 
 
 def _distinct(given: Sequence[tuple[str, bool]], source: Source) -> tuple[list[Labelled], list[str]]:
+    """Drop blank sentences, repeats and those on both sides. Return the rest, and the warnings."""
     filled = [(text, positive) for text, positive in given if text]
-    distinct = {pair: None for pair in filled}  # noqa: C420  (`fromkeys` would hold the interpreter's lock)
+    distinct = {pair: None for pair in filled}  # noqa: C420  (`fromkeys` would hold the GIL throughout)
     both = {text for text, positive in distinct if positive and (text, False) in distinct}
     counts = (
         (len(given) - len(filled), "blank, and skipped"),
@@ -115,9 +127,10 @@ def _distinct(given: Sequence[tuple[str, bool]], source: Source) -> tuple[list[L
 
 
 def _digest(sentences: Sequence[Labelled], used: set[str], cut_at: int | None) -> str:
-    """The SHA-256 of the JSON `[sorted triples, cut_at]`. Stored versions are found by it, so it is fixed.
+    """Compute the SHA-256 of the JSON `[sorted triples, cut_at]`.
 
-    It is made in pieces: one call on millions of sentences would hold the interpreter's lock for seconds.
+    Stored versions are found by it, so it must not change. It is computed in pieces, because one call on
+    millions of sentences would hold the GIL for seconds.
     """
     pieces = (sentences[start : start + _AT_ONCE] for start in range(0, len(sentences), _AT_ONCE))
     triples = heapq.merge(*(sorted((text, label, text in used) for text, label, _ in one) for one in pieces))

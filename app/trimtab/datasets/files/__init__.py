@@ -1,1 +1,1 @@
-"""Users' own files to positives and negatives. What is not clear is asked, and never guessed."""
+"""Read users' own files into positives and negatives. What is unclear becomes a question, never a guess."""

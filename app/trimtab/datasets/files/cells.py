@@ -1,4 +1,4 @@
-"""Cells that hold more than text: a conversation, a list of tokens, or several labels."""
+"""Read cells that hold more than plain text: a conversation, a list of tokens, or several labels."""
 
 import ast
 import json
@@ -16,7 +16,7 @@ _SPEAKERS = {"human": "user", "gpt": "assistant", "developer": "system"}
 
 
 def structure(cell: str) -> list[object] | dict[object, object] | None:
-    """The list or object that a cell spells, in JSON or as pandas writes it into a CSV."""
+    """Parse the list or object that a cell spells, in JSON or as pandas writes it, or return None."""
     if cell[0] + cell[-1] in ("[]", "{}"):
         for parse in (json.loads, ast.literal_eval):
             with (
@@ -30,7 +30,10 @@ def structure(cell: str) -> list[object] | dict[object, object] | None:
 
 
 def plain_items(value: object) -> list[str] | None:
-    """The items of a list that holds no lists or objects. Label Studio wraps one in `{"choices": ...}`."""
+    """Return the items of a list that holds no lists or objects, or None for any other value.
+
+    Label Studio's wrapper `{"choices": ...}` is taken off first.
+    """
     if isinstance(value, dict) and value.keys() == {"choices"}:
         value = value["choices"]
     if isinstance(value, list) and not any(isinstance(item, list | tuple | dict) for item in value):
@@ -39,7 +42,10 @@ def plain_items(value: object) -> list[str] | None:
 
 
 def turns(value: object) -> list[tuple[str, str]] | None:
-    """A conversation's roles and texts, in OpenAI's or ShareGPT's shape, without the system's."""
+    """Return a conversation's roles and texts, or None if the value is no conversation.
+
+    It may be in OpenAI's or ShareGPT's shape. System messages are left out.
+    """
     if not (isinstance(value, list) and value):
         return None
     found = []
@@ -58,7 +64,7 @@ def turns(value: object) -> list[tuple[str, str]] | None:
 
 
 def as_text(value: object) -> str | None:
-    """What a conversation or a list of tokens says. None for any other list or object."""
+    """Return the text of a conversation or a list of tokens, or None for any other list or object."""
     if isinstance(value, dict) and len(value) == 1:
         (value,) = value.values()
     if (said := turns(value)) is not None:
@@ -68,9 +74,10 @@ def as_text(value: object) -> str | None:
 
 
 def labels_by_cell(cells: Collection[str], asked: Iterable[str]) -> dict[str, list[str]]:
-    """The labels in each of a column's distinct cells. Each cell is one label if the upload names one whole.
+    """Split each of a column's distinct cells into its labels.
 
-    So it is too where the lists are votes or one-hot vectors, whose items do not name labels.
+    No cell is split if `asked` names one with several labels as a whole, or if the lists are votes or one-hot
+    vectors, whose items do not name labels.
     """
     whole, named = {cell: [cell] for cell in cells}, set(map(label_key, asked))
     separator = _separator(cells, named)
@@ -89,7 +96,11 @@ def _labels(cell: str, separator: str | None) -> list[str]:
 
 
 def _separator(cells: Collection[str], named: set[str]) -> str | None:
-    """A comma or a hash may be part of a label, so it separates only labels that are known by themselves."""
+    """Find the character that separates the labels within these cells, if any does.
+
+    A comma, a hash or a line break may be part of a label, so it counts only beside a label that is known by
+    itself.
+    """
     bare = [cell for cell in cells if cell[0] not in "[{"]
     known = named | set(map(label_key, bare))
     for separator in ";|\n,#":

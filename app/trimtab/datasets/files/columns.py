@@ -1,4 +1,4 @@
-"""Which column holds the text, which the labels, and which a whole side."""
+"""Choose a table's columns: the one with the text, the one with the labels, or those of each side."""
 
 import re
 from collections.abc import Iterable
@@ -25,6 +25,7 @@ _ANNOTATION_NAMES = {"annotation", "annotations", "categories", "cats", "entitie
 
 
 def named(table: Table, field: str, name: str) -> Column:
+    """Find the column that the upload names in `field`: exactly, or else loosely, as by `name_key`."""
     if name in table.columns:
         return table.columns[name]
     found = [column for column in table.columns.values() if name_key(column.name) == name_key(name)]
@@ -37,7 +38,7 @@ def named(table: Table, field: str, name: str) -> Column:
 
 
 def side_columns(table: Table, hints: Hints) -> tuple[list[Column], list[Column]]:
-    """Both are empty unless the file has a column for a side."""
+    """Return the columns of positives and of negatives. Both lists are empty unless a side has its own."""
     if hints.positive_column or hints.negative_column:
         if not hints.positive_column:
             raise ask("It is not said which column is positive.", "positive_column", table.columns.values())
@@ -72,6 +73,7 @@ def side_columns(table: Table, hints: Hints) -> tuple[list[Column], list[Column]
 
 
 def text_column(table: Table, hints: Hints) -> Column:
+    """Choose the column of sentences, by the hint, its name or its contents. Ask if that is unclear."""
     if hints.text_column:
         return named(table, "text_column", hints.text_column)
     label = named(table, "label_column", hints.label_column) if hints.label_column else None
@@ -90,7 +92,7 @@ def text_column(table: Table, hints: Hints) -> Column:
 
 
 def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
-    """None if every row is positive."""
+    """Choose the column of labels, or return None if every row is positive. Ask if that is unclear."""
     if hints.label_column:
         return named(table, "label_column", hints.label_column)
     others = [column for column in table.columns.values() if column is not text]
@@ -109,9 +111,8 @@ def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
         found = [column for column in others if _could_be_labels(column)]
         if len(others) > 1:  # a flag that is always set may be about anything
             found = [column for column in found if not all(map(TRUTHS.get, column.labels))]
-        if not labelled and any(
-            len(column.labels) > 1 for column in found
-        ):  # a flag beside scores is no label
+        # Beside a column of scores, a flag need not be the label, so both become candidates.
+        if not labelled and any(len(column.labels) > 1 for column in found):
             found += [column for column in others if column not in found and _holds_scores(column)]
     if len(found) == 1 and found[0] is not answers:
         return found[0]
@@ -140,7 +141,7 @@ def _holds_text(column: Column) -> bool:
 
 
 def _splits(column: Column) -> bool:
-    """Whether it holds scores between 0 and 1, some low and some high."""
+    """Return whether a column holds scores between 0 and 1, on both sides of 0.5."""
     scores = [score(cell) or 0 for cell in column.cells] if are_scores(column) else [0]
     return 0 <= min(scores) < 0.5 <= max(scores) <= 1
 
@@ -162,5 +163,6 @@ def _holds_scores(column: Column) -> bool:
 
 
 def ask(problem: str, field: str, columns: Iterable[Column], advice: str = "", **facts: str) -> UnclearFile:
+    """Build the error that asks the user to set `field` to one of these columns, each with a sample cell."""
     notes = {one.name: f"such as {one.cells[0][:40]!r}" if one.cells else "empty" for one in columns}
     return question(problem, field, notes, advice, **facts)

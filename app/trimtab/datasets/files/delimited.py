@@ -1,4 +1,4 @@
-"""CSV and TSV to rows. `csv.Sniffer` is not used: the commas and quotes of prose mislead it."""
+"""Read CSV and TSV into rows. `csv.Sniffer` is not used: the commas and quotes of prose mislead it."""
 
 import csv
 import re
@@ -18,6 +18,7 @@ csv.field_size_limit(2**31 - 1)  # the upload has a limit of its own
 
 
 def read_delimited(text: str) -> Rows:
+    """Yield each row's first line number and its cells. The delimiter and the quoting are detected."""
     if declared := re.match(r'"?sep=(.)"?[,;]*(?=\n)', text, re.IGNORECASE):  # as Excel reads it
         text = text[declared.end() :]
     delimiter = declared[1] if declared and declared[1] in _DELIMITERS else _delimiter(text)
@@ -42,7 +43,10 @@ def read_delimited(text: str) -> Rows:
 
 
 def is_table(text: str) -> bool:
-    """For a .txt file: most rows have tabs, as spreadsheets save them, or there is a header or a label."""
+    """Return whether a .txt file is really a table.
+
+    It is if most rows have tabs, as spreadsheets save them, or if it has a header or a column of labels.
+    """
     rows = _sample(text, "\t")
     if 2 * sum(sum(map(bool, row)) > 1 for row in rows) > len(rows):
         return True
@@ -73,7 +77,7 @@ def _has_header(rows: list[list[str]]) -> bool:
 
 
 def _delimiter(text: str) -> str:
-    """The one that splits a header, or else nearly every row below the title, and most evenly."""
+    """Choose the delimiter that splits a header, or else nearly every row below the title, most evenly."""
     scores = {}
     for delimiter in _DELIMITERS:
         rows = _sample(text, delimiter)
@@ -88,7 +92,11 @@ def _delimiter(text: str) -> str:
 
 
 def _quotes_are_text(text: str) -> bool:
-    """Much TSV has no quoting. Then lines are even, and a reading with quoting fails or swallows rows."""
+    """Return whether a TSV's quotes are ordinary characters, as they are in many such files.
+
+    The signs are that its lines have equal numbers of cells, and that reading it with quoting fails or
+    swallows rows.
+    """
     body = dropwhile(lambda line: "\t" not in line, (line for line in lines(text) if not line.isspace()))
     header = next(body, "")
     short = Counter(header.count("\t") - line.count("\t") for line in body)

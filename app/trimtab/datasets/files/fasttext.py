@@ -1,4 +1,4 @@
-"""fastText's format: a text a line, with each of its labels as a word that begins with `__label__`."""
+"""Read fastText's format: one text on each line, with its labels as words that begin with `__label__`."""
 
 import json
 import re
@@ -10,12 +10,13 @@ from trimtab.datasets.files.text import lines
 
 
 def labelled_lines(text: str) -> list[bool]:
-    """Whether each of the first lines that are not empty has a label."""
+    """Return, for each of the first lines that are not empty, whether it has a label."""
     filled = (line for line in lines(text) if not line.isspace())
     return [bool(FASTTEXT_LABEL.search(line)) for line in islice(filled, SAMPLE)]
 
 
 def read_fasttext(text: str, table: Table, report: Report) -> None:
+    """Fill the columns `text` and `label`. Several labels on one line become a JSON list."""
     texts, labels = table.column("text"), table.column("label")
     for number, line in enumerate(lines(text), start=1):
         if line.isspace():

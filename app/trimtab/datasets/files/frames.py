@@ -1,4 +1,4 @@
-"""A whole table in one JSON value, as pandas' `to_json` writes it in its several orients, to records."""
+"""Read a table that is one JSON value, as pandas' `to_json` writes it in its several orients."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from trimtab.errors import UnreadableFile
 
 
 def frame_records(value: object) -> Sequence[object] | None:
-    """None if the value is in none of these shapes."""
+    """Return the table's rows as records, or None if the value has none of the known shapes."""
     if isinstance(value, list):
         return _below_header(value) if value and turns(value) is None else None
     if not (isinstance(value, dict) and value):
@@ -29,6 +29,7 @@ def frame_records(value: object) -> Sequence[object] | None:
 
 
 def _below_header(rows: list[Any]) -> Sequence[object]:
+    """Name the cells of a list of rows by its first row, if that is a header."""
     first = rows[0]
     if isinstance(first, list) and all(isinstance(cell, str) and not is_sentence(cell) for cell in first):
         return _named(first, rows[1:]) if names_columns(first) else rows
@@ -47,7 +48,7 @@ def _named(columns: Sequence[object], rows: Sequence[object]) -> list[object]:
 
 
 def _by_two_keys(value: Mapping[str, Mapping[str, object]]) -> list[object] | None:
-    """`{column: {row: cell}}`, which is pandas' default, or `{row: {column: cell}}`."""
+    """Read `{column: {row: cell}}`, which is pandas' default, or `{row: {column: cell}}`, into records."""
     outer, inner = list(value), list(dict.fromkeys(key for cells in value.values() for key in cells))
     even = all(len(cells) == len(inner) for cells in value.values())
     flat = any(not isinstance(cell, list | dict) for cells in value.values() for cell in cells.values())
@@ -73,6 +74,6 @@ def _are_numbers(keys: Iterable[str]) -> bool:
 
 
 def _are_labels(by_text: Mapping[str, object]) -> bool:
-    """Not lists of sentences under headings of several words."""
+    """Return whether the values are labels, and not lists of sentences under headings of several words."""
     cells = (cell for one in by_text.values() for cell in (one if isinstance(one, list) else [one]))
     return not is_prose([str(cell) for cell in cells])

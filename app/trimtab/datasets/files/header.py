@@ -1,4 +1,4 @@
-"""Rows to a table: find the header below any title, or see that there is none."""
+"""Turn rows into a table: find the header below any title, or see that there is none."""
 
 import re
 from collections import Counter
@@ -30,6 +30,7 @@ _TITLE_ROWS = 30
 
 
 def tabulate(rows: Rows, table: Table, hints: Hints, report: Report) -> None:
+    """Fill `table` from a CSV's or a sheet's rows. Titles, empty rows and repeated headers are skipped."""
     rows = _filled(rows, report)
     head = list(islice(rows, SAMPLE))
     if not head:
@@ -58,7 +59,7 @@ def tabulate(rows: Rows, table: Table, hints: Hints, report: Report) -> None:
 
 
 def names_columns(cells: Sequence[str], hinted: Collection[str] = ()) -> bool:
-    """Whether a row reads as a header by its words alone."""
+    """Return whether a row reads as a header by its words alone. `hinted` are names that the upload gave."""
     keys = {name_key(cell) for cell in cells} - {""}
     if keys & set(hinted) or (keys and keys <= SIDE_NAMES.keys()):
         return True
@@ -74,7 +75,7 @@ def _filled(rows: Rows, report: Report) -> Rows:
 
 
 def _find(head: Sequence[tuple[int, Sequence[str]]], hints: Hints) -> tuple[int, bool]:
-    """The index of the first row below the title, and whether it is a header."""
+    """Return the index of the first row below the title, and whether that row is a header."""
     numbers, rows = zip(*head, strict=True)
     if hints.header is not None:
         if hints.header and hints.header not in numbers:
@@ -109,6 +110,7 @@ def _below(rows: Sequence[Sequence[str]], place: int) -> list[str]:
 
 
 def _is_data(row: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
+    """Return whether a row looks like the `rest` below it, and so is no header."""
     columns = [(cell, _below(rest, place)) for place, cell in enumerate(row) if cell]
     if any(name_key(cell) in SIDE_NAMES and is_prose(cells) for cell, cells in columns):
         return False
@@ -125,7 +127,10 @@ def _is_data(row: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
 
 
 def _is_name(cell: str) -> bool:
-    """One word of a script with case, or two such as "Customer comments"."""
+    """Return whether a cell looks like a column's name.
+
+    That is one word in a script that has case, or two words such as "Customer comments".
+    """
     words = name_key(cell).split() or [""]
     bare = re.fullmatch(r"\w+(\.\w+)*", cell) and cell.lower() != cell.upper()
     return bool(bare) or (len(words) == 2 and words[1] in _KNOWN)
@@ -136,7 +141,10 @@ def _are_long(cells: Sequence[str]) -> bool:
 
 
 def _column_names(header: Sequence[str]) -> Callable[[int], str]:
-    """By place. A column with no name goes by its number, and one with another's has its number too."""
+    """Return a function that names a column by its index.
+
+    A column with no name goes by its number, and one whose name is repeated has its number in front.
+    """
     counts = Counter(header)
 
     @cache

@@ -1,4 +1,4 @@
-"""What an upload says about its files, and how it is asked to say more."""
+"""An upload's hints on how to read its files, and the error that asks for another hint."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ _IN_DETAIL, _IN_FACTS, _CHARACTERS = 12, 200, 256
 
 @dataclass(frozen=True)
 class Hints:
+    """What an upload says about how to read its files. Whatever is left out is worked out, or asked for."""
+
     format: Format | None = None
     encoding: str | None = None
     sheet: str | None = None
@@ -34,13 +36,17 @@ class Hints:
 
     @property
     def names_sides(self) -> bool:
+        """Whether the upload says which labels or scores make a row positive or negative."""
         return bool(self.positive_label or self.negative_label) or self.positive_from is not None
 
 
 def question(
     problem: str, field: str, found: Mapping[str, str], advice: str = "", **facts: str
 ) -> UnclearFile:
-    """`found` has the values that `field` may take, each with a note that helps to choose."""
+    """Build the error that asks the user to set `field`.
+
+    `found` has the values that it may take, each with a note that helps to choose.
+    """
     listed = [(value[:_CHARACTERS], note) for value, note in islice(found.items(), _IN_FACTS)]
     shown = [f"{value[:60]!r} ({note})" if note else repr(value[:60]) for value, note in listed[:_IN_DETAIL]]
     if more := len(found) - len(shown):

@@ -1,6 +1,6 @@
 """Read an upload's files in a process of their own.
 
-A parser holds the interpreter's lock for seconds on a large file, which would stop every other request.
+A parser holds the GIL for seconds on a large file, which would stop every other request.
 The process also has a limit on its memory, and gives all of it back when it ends.
 """
 
@@ -23,15 +23,16 @@ _BASE_MEMORY, _MEMORY_PER_BYTE = 2**30, 16
 
 
 def read_isolated(reader: FileReader, files: dict[str, File], hints: Hints) -> Contents:
-    """`files` has either `file`, or `positives` and `negatives`.
+    """Read `files` in a child process.
 
-    Each way goes a line of JSON, and then the files' bytes or the sentences, each ended by NUL.
+    The keys are either `file`, or `positives` and `negatives`. The child is sent a line of JSON and then the
+    files' bytes. It answers with a line of JSON and then the sentences, each ended by NUL.
     """
     sizes = {part: (file.name, len(file.data)) for part, file in files.items()}
     task = {"reader": asdict(reader), "hints": asdict(hints), "files": sizes}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-    # In a session of its own, Ctrl-C leaves it to finish with the request.
+    # The child has a session of its own, so that Ctrl-C on the server lets it finish with its request.
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True) as child:
         assert child.stdin
         assert child.stdout
@@ -64,6 +65,7 @@ def _line(value: object) -> bytes:
 
 
 def _read(task: dict[str, Any], source: IO[bytes]) -> Contents:
+    """Take the files from `source`, limit this process's memory, and parse them. It runs in the child."""
     reader, hints = FileReader(**task["reader"]), Hints(**task["hints"])
     files = {part: File(name, source.read(size)) for part, (name, size) in task["files"].items()}
     memory = _BASE_MEMORY + _MEMORY_PER_BYTE * max(

@@ -1,4 +1,4 @@
-"""Label Studio's JSON export. A task becomes its data, and a column for each control that was answered."""
+"""Read Label Studio's JSON export. A task becomes its data, and a column for each control answered."""
 
 import json
 from collections import Counter
@@ -19,7 +19,10 @@ def is_task(record: object) -> bool:
 
 
 def flattened(records: Iterable[tuple[int, Any]], table: Table) -> Iterator[tuple[int, object]]:
-    """Any other record passes as it is. Predictions, drafts and cancelled annotations are not labels."""
+    """Turn each Label Studio task into a record of its data and its annotators' commonest answers.
+
+    Any other record passes as it is. Predictions, drafts and cancelled annotations are not labels.
+    """
     tasks = []
     for number, record in records:
         if is_task(record):
@@ -46,7 +49,10 @@ def flattened(records: Iterable[tuple[int, Any]], table: Table) -> Iterator[tupl
 
 
 def _answers(task: dict[str, Any], number: int) -> list[dict[str, str]]:
-    """Each annotation's labels by control, as JSON. One that is marked as the ground truth stands alone."""
+    """Return each annotation's labels by control, as JSON.
+
+    If any is marked as ground truth, only such count.
+    """
     made = task["annotations" if "annotations" in task else "completions"]
     made = [one for one in made if not (one.get("was_cancelled") or one.get("skipped"))]
     try:

@@ -1,4 +1,4 @@
-"""Which labels are positive. Only those that say so themselves, such as TRUE, yes and 1, need no hint."""
+"""Decide which labels are positive. Only obvious ones, such as TRUE, yes and 1, need no hint."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,7 +16,7 @@ ALL_OTHERS = "*"
 
 
 class _Labels:
-    """A column's labels by their meaning, under which `TRUE` and `yes` are one."""
+    """A column's labels, grouped by meaning into `kinds`, so that `TRUE` and `yes` are one kind."""
 
     def __init__(self, column: Column, hints: Hints) -> None:
         self.column = column
@@ -37,6 +37,7 @@ class _Labels:
         return TRUTHS.get(label_key(label)) if self.yes_or_no else label_key(label)
 
     def written(self, kinds: set[object]) -> list[str]:
+        """List these kinds' labels as the file spells them, up to the most that a report shows."""
         return sorted(label for kind in kinds & self.kinds for label in self.spellings[kind])[:LISTED]
 
     def ask(self, problem: str, field: str, kinds: set[object], advice: str = "") -> UnclearFile:
@@ -46,9 +47,10 @@ class _Labels:
 
 
 def sides_of_labels(column: Column, hints: Hints, report: Report, offered: bool = False) -> dict[str, bool]:
-    """By the cell as it is written. One that is on neither side is left out.
+    """Map each cell, as it is written, to whether it is positive.
 
-    With `offered`, each row is about its own label alone, so another label is a negative only if named.
+    A cell on neither side is left out. With `offered`, as in Prodigy's export, each row is about its own
+    label alone, so another label is a negative only if the upload names it.
     """
     labels = _Labels(column, hints)
     wildcard = ALL_OTHERS in hints.negative_label and ALL_OTHERS not in labels.kinds
@@ -86,7 +88,11 @@ def _any_found(labels: _Labels, asked: Sequence[str]) -> bool:
 
 
 def _chosen(labels: _Labels, field: str, asked: Sequence[str], absent_ok: bool) -> set[object]:
-    """Corrections need not hold every label. One that is nearly a label of the file is still a typo."""
+    """Return the kinds of the labels that the upload names in `field`, and refuse any that the file lacks.
+
+    With `absent_ok` one may be missing, as corrections need not hold every label. One that is nearly a label
+    of the file is still refused, as a typo.
+    """
     for label in asked:
         if labels.meaning(label) in labels.kinds:
             continue
@@ -110,6 +116,7 @@ def _chosen(labels: _Labels, field: str, asked: Sequence[str], absent_ok: bool) 
 def _plainly_positive(
     labels: _Labels, negative: set[object], corrections: bool, offered: bool
 ) -> set[object]:
+    """Return the positive kinds where the upload names none and they are obvious. Otherwise ask."""
     column = labels.column
     if corrections and labels.kinds <= negative:
         return set()
@@ -130,7 +137,7 @@ def _plainly_positive(
 
 
 def _check_decimals(labels: _Labels, positive: set[object], negative: set[object]) -> None:
-    """`8,20` may be one number, or the labels 8 and 20."""
+    """Refuse a cell such as `8,20` if its side depends on whether it is one number or two labels."""
     for cell, kinds in labels.of_cell.items():
         in_doubt = kinds <= negative and len(labels.kinds) > 2 and re.fullmatch(r"\d+,\d+", cell)
         if in_doubt and positive.intersection(map(label_key, cell.split(","))):

@@ -1,4 +1,4 @@
-"""OneSec's XML to the sentences of one WordNet sense, and those of other lemmas (the paper's appendix F)."""
+"""Read OneSec's XML: one WordNet sense's sentences, against other lemmas' (the paper's appendix F)."""
 
 import io
 from collections import Counter
@@ -14,7 +14,10 @@ from trimtab.errors import LimitExceeded, UnreadableFile
 
 
 def read_onesec(data: bytes, hints: Hints, max_rows: int, report: Report) -> tuple[list[str], list[str]]:
-    """The lemma's other senses are on neither side, unless `negative_label` names the senses to use."""
+    """Return the sentences of the chosen sense as positives, and those of other lemmas as negatives.
+
+    The lemma's other senses are on neither side, unless `negative_label` names the senses to use.
+    """
     instances = []
     for instance in _instances(data):
         instances.append(instance)
@@ -25,7 +28,10 @@ def read_onesec(data: bytes, hints: Hints, max_rows: int, report: Report) -> tup
         raise UnreadableFile("It has no <instance> with an <answer senseid=...>, as OneSec's XML does.")
 
     def choose(field: str, asked: str | None) -> str:
-        """`shelter%1:06:00` is `shelter%1:06:00::`."""
+        """Find the sense that is asked for, or the only one.
+
+        Trailing colons, as in `1:06:00::`, are ignored.
+        """
         found = [one for one in counts if asked is None or one.rstrip(":") == asked.lower().rstrip(":")]
         if len(found) == 1:
             return found[0]
@@ -51,7 +57,7 @@ def read_onesec(data: bytes, hints: Hints, max_rows: int, report: Report) -> tup
 
 
 def _instances(data: bytes) -> Iterator[tuple[set[str], str]]:
-    """Each one's senses and sentence. XML declares its own encoding."""
+    """Yield each instance's senses and sentence. It takes bytes, because XML declares its own encoding."""
     try:
         for _, element in iterparse(io.BytesIO(data), forbid_entities=True, forbid_external=True):
             if element.tag.rpartition("}")[2] == "instance":

@@ -1,4 +1,4 @@
-"""Parquet to records. A few bytes of it can stand for gigabytes, so what it unpacks to is counted."""
+"""Read Parquet into records. A few bytes can unpack to gigabytes, so the unpacked size is limited."""
 
 from collections.abc import Iterator
 
@@ -38,7 +38,7 @@ def parquet_records(data: bytes, max_rows: int, max_unpacked_bytes: int) -> Iter
 
 
 def _cell(value: object) -> object:
-    """Some writers store text as bytes. NaN is how pandas writes a number that is missing."""
+    """Decode bytes, as which some writers store text, and turn NaN, pandas' missing number, into None."""
     if isinstance(value, bytes):
         try:
             return value.decode()

@@ -1,4 +1,4 @@
-"""An upload's files to its sentences, by the reader that each file's format calls for."""
+"""Read an upload's files into sentences, each with the parser that its format calls for."""
 
 import gzip
 import io
@@ -41,25 +41,32 @@ _SUFFIXES: dict[str, Format] = {
 
 @dataclass(frozen=True)
 class File:
+    """An uploaded file's name and bytes."""
+
     name: str
     data: bytes
 
 
 @dataclass(frozen=True)
 class Contents:
+    """An upload's sentences before they are cleaned, with a report for each file that they came from."""
+
     positives: Sequence[str]
     negatives: Sequence[str] | None
-    """None if the model is to write them."""
+    """The negatives, or None if the model is to write them."""
     reports: Sequence[Report] = ()
 
 
 @dataclass(frozen=True)
 class FileReader:
+    """Reads uploaded files within one server's limits. The server runs it through `read_isolated`."""
+
     max_rows: int
     max_unpacked_bytes: int
     max_characters: int
 
     def whole(self, file: File, hints: Hints) -> Contents:
+        """Read a single file, which holds both sides or only positives."""
         with _about(file):
             file = self._unpacked(file)
             report = Report(file.name, _format(file, hints))
@@ -72,7 +79,7 @@ class FileReader:
         return Contents(positives, negatives, [report])
 
     def apart(self, positives: File | None, negatives: File | None, hints: Hints) -> Contents:
-        """A file for each side."""
+        """Read a separate file for each side."""
         if hints.label_column or hints.names_sides:
             raise InvalidRequest("Labels go with file. All of positives and of negatives is on its own side.")
         reports: list[Report] = []
@@ -128,7 +135,10 @@ class FileReader:
         return File(file.name, data)
 
     def _checked(self, sentences: Sequence[str]) -> int:
-        """Their number. JSON and xlsx can spell characters that no text holds."""
+        """Count the sentences, and refuse one that is too long or is not valid text.
+
+        JSON and xlsx can spell NUL and lone surrogates, which no text holds.
+        """
         if len(longest := max(sentences, key=len, default="")) > (limit := self.max_characters):
             raise LimitExceeded(
                 f"The sentence that begins {longest[:40]!a} is past the limit of {limit} characters.",
@@ -141,6 +151,7 @@ class FileReader:
 
 @contextmanager
 def _about(file: File) -> Iterator[None]:
+    """Add the file's name to any `TrimtabError` that is raised inside."""
     try:
         yield
     except TrimtabError as error:
@@ -148,6 +159,7 @@ def _about(file: File) -> Iterator[None]:
 
 
 def _format(file: File, hints: Hints) -> Format:
+    """Tell a file's format by its magic bytes, or else by the hint, or else by its name."""
     if not file.data:
         raise UnreadableFile("It is empty.")
     if file.data.startswith(b"PK\x03\x04"):
@@ -164,7 +176,10 @@ def _format(file: File, hints: Hints) -> Format:
 
 
 def _by_content(text: str, by_name: Format, hints: Hints) -> Format:
-    """People save anything as .txt or .csv, and type a list of words on one line of either."""
+    """Correct a text file's format by what it holds.
+
+    People save anything as .txt or .csv, and type a list of words on one line of either.
+    """
     if by_name not in ("text", "csv", "tsv") or hints.format not in (None, "text"):
         return by_name
     if _is_fasttext(text, by_name, hints):
@@ -183,7 +198,10 @@ def _by_content(text: str, by_name: Format, hints: Hints) -> Format:
 
 
 def _is_fasttext(text: str, by_name: Format, hints: Hints) -> bool:
-    """A table may hold such labels too. It has a header, or columns that the upload names by number."""
+    """Return whether a text is in fastText's format, and is not just a table that holds such labels.
+
+    A table has a header, or columns that the upload names by number.
+    """
     if not any(labelled := labelled_lines(text)):
         return False
     named = (hints.text_column, hints.label_column, *hints.positive_column)

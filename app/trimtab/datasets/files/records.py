@@ -1,4 +1,4 @@
-"""JSON and JSON Lines to a table. A nested field is a column too, named by its path: `prompt.text`."""
+"""Read JSON and JSON Lines into a table. A nested field is a column, named by its path: `prompt.text`."""
 
 import json
 import re
@@ -28,7 +28,10 @@ _TEXTS_IN_A_RECORD = 10
 
 
 def read_json(text: str, table: Table, report: Report) -> None:
-    """One value after another, so that neither the file's name nor its indentation matters."""
+    """Fill `table` from JSON or JSON Lines.
+
+    Values are read one after another, so that neither the file's name nor its indentation matters.
+    """
     try:
         values = _values(text)
         first = list(islice(values, 2))
@@ -43,7 +46,7 @@ def read_json(text: str, table: Table, report: Report) -> None:
 
 
 def read_records(records: Iterable[tuple[int, object]], table: Table) -> None:
-    """Each record comes with its number, and makes one row."""
+    """Add a row to `table` for each record. A record comes with its row's number."""
     for number, record in label_studio.flattened(records, table):
         table.begin_row(number)
         _add(_as_record(record), "", number, table)
@@ -51,7 +54,7 @@ def read_records(records: Iterable[tuple[int, object]], table: Table) -> None:
 
 
 def _values(text: str) -> Iterator[tuple[int, object]]:
-    """Each with its line. Numbers stay as they are written."""
+    """Yield each top-level JSON value with its line. Numbers stay strings, as they are written."""
     decoder = json.JSONDecoder(
         object_pairs_hook=_without_repeats, parse_int=str, parse_float=str, parse_constant=lambda _: None
     )
@@ -72,7 +75,10 @@ def _without_repeats(pairs: Sequence[tuple[str, object]]) -> dict[str, object]:
 
 
 def _read_whole(value: object, table: Table, report: Report) -> bool:
-    """Read a file that is one JSON value. Gives False if that value is itself a record."""
+    """Read a file that is one JSON value.
+
+    Return False, and read nothing, if that value is a single record.
+    """
     if (records := frame_records(value)) is not None:
         read_records(enumerate(records, start=1), table)
         return True
@@ -106,7 +112,7 @@ def _is_record(lists: Mapping[str, Sequence[object]], others: Mapping[str, objec
 
 
 def _read_lists(lists: Mapping[str, Sequence[object]], table: Table) -> None:
-    """Side by side, as columns."""
+    """Fill `table` with lists side by side, each as a column."""
     for number in range(max(map(len, lists.values()))):
         table.begin_row(number + 1)
     for name, items in lists.items():
@@ -124,11 +130,12 @@ def _read_lists(lists: Mapping[str, Sequence[object]], table: Table) -> None:
 
 
 def _as_record(value: object) -> object:
-    """A list such as `[text, label]` is a row, whose columns go by number."""
+    """Turn a list such as `[text, label]` into a record whose fields are numbered from 1."""
     return dict(enumerate(value, 1)) if isinstance(value, list) and turns(value) is None else value
 
 
 def _add(record: object, path: str, number: int, table: Table) -> None:
+    """Add a record's fields to row `number`. A conversation also gets a column for each role."""
     for name, value in _leaves(record, path):
         if value is None:
             continue
@@ -150,7 +157,10 @@ def _add(record: object, path: str, number: int, table: Table) -> None:
 
 
 def _drop_lone_speakers(table: Table) -> None:
-    """Where one role speaks, its column is the conversation's own. Where several do, the upload chooses."""
+    """Drop a role's column if no other role speaks, since it only repeats the conversation's.
+
+    Where several speak, the upload chooses among their columns.
+    """
     speakers = [column for column in table.columns.values() if column.part_of]
     for column in speakers:
         if sum(other.part_of is column.part_of for other in speakers) == 1:
@@ -158,6 +168,7 @@ def _drop_lone_speakers(table: Table) -> None:
 
 
 def _leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:
+    """Yield the values inside nested objects, each with its dotted path."""
     if not isinstance(value, dict) or (path and plain_items(value) is not None):
         yield path, value
         return

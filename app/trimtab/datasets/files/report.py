@@ -1,4 +1,4 @@
-"""The account of one file: what was read, and what was skipped."""
+"""The report on one uploaded file: what was read, and what was skipped."""
 
 from dataclasses import dataclass, field
 
@@ -39,6 +39,7 @@ class Report:
     skipped: list[Skipped] = field(default_factory=list)
 
     def skip(self, row: int, reason: str) -> None:
+        """Count a row as skipped for this reason."""
         if not (alike := next((one for one in self.skipped if one.reason == reason), None)):
             self.skipped.append(alike := Skipped(reason, 0, []))
         alike.count += 1

@@ -1,4 +1,4 @@
-"""A column of scores, which `positive_from` cuts into two sides."""
+"""Read a column of scores, which `positive_from` cuts into two sides."""
 
 import re
 
@@ -10,7 +10,7 @@ _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 
 def score(cell: str) -> float | None:
-    """None if it is no number. A comma is a decimal point."""
+    """Parse a cell as a number, or return None. A comma is read as a decimal point."""
     number = re.fullmatch(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", cell, re.IGNORECASE | re.ASCII)
     return float(cell.replace(",", ".")) if number else None
 
@@ -21,12 +21,15 @@ def are_numbers(column: Column) -> bool:
 
 
 def are_scores(column: Column) -> bool:
-    """Numbers that are not all whole, and so are not the numbers of classes."""
+    """Return whether a column holds numbers that are not all whole, and so are not class numbers."""
     return are_numbers(column) and any((score(cell) or 0) % 1 for cell in column.cells)
 
 
 def sides_of_scores(column: Column, positive_from: float) -> dict[str, bool]:
-    """By the cell as it is written. One that says that its score is missing is left out."""
+    """Map each cell, as it is written, to whether it is positive.
+
+    A missing score, such as NA, is left out.
+    """
     sides = {}
     for row, cell in zip(column.rows, column.cells, strict=True):
         if (value := score(cell)) is not None:
@@ -40,6 +43,7 @@ def sides_of_scores(column: Column, positive_from: float) -> dict[str, bool]:
 
 
 def ask_for_cut_off(column: Column) -> UnclearFile:
+    """Build the error that asks for `positive_from`, and offers three cut-offs."""
     values = [value for value in map(score, column.cells) if value is not None]
     low, high = (0, 1) if min(values) >= 0 and max(values) <= 1 else (min(values), max(values))
     cuts = (f"{low + share * (high - low):.3g}" for share in (0.5, 0.25, 0.75))

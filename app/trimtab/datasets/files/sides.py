@@ -1,4 +1,4 @@
-"""A table to its positives and negatives."""
+"""Split a table into its positive and negative sentences."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from trimtab.errors import UnclearFile, UnreadableFile
 
 
 def both_sides(table: Table, hints: Hints, report: Report) -> tuple[list[str], list[str] | None]:
-    """The negatives are None if the file has no place for any."""
+    """Return a table's positives and negatives. The negatives are None if the file has no place for any."""
     positive, negative = side_columns(table, hints)
     if positive:
         report.positive_column, report.negative_column = _names(positive), _names(negative)
@@ -52,7 +52,7 @@ def both_sides(table: Table, hints: Hints, report: Report) -> tuple[list[str], l
 
 
 def one_side(table: Table, hints: Hints, positive: bool, report: Report) -> list[str]:
-    """For a file that was sent as the positives, or as the negatives."""
+    """Return the sentences of a file that was sent as the positives, or as the negatives."""
     field = "positive_column" if positive else "negative_column"
     if columns := [named(table, field, name) for name in getattr(hints, field)]:
         setattr(report, field, _names(columns))
@@ -78,7 +78,7 @@ def one_side(table: Table, hints: Hints, positive: bool, report: Report) -> list
 
 
 def _labelled(label: Column, hints: Hints, report: Report, offered: bool = False) -> Mapping[int, bool | str]:
-    """By the row: its side, or why it is skipped."""
+    """Map each row's number to whether it is positive, or to the reason why it is skipped."""
     if hints.positive_from is None:
         sides, otherwise = sides_of_labels(label, hints, report, offered), "another label"
     else:
@@ -88,7 +88,7 @@ def _labelled(label: Column, hints: Hints, report: Report, offered: bool = False
 
 
 def _answered(label: Column, answers: Column, hints: Hints, report: Report) -> Mapping[int, bool | str]:
-    """The same, where each row's label has been accepted, rejected or ignored."""
+    """Do as `_labelled` for Prodigy's export, where each row's label was accepted, rejected or ignored."""
     said = dict(zip(answers.rows, map(label_key, answers.cells), strict=True))
     if label is not answers:
         ticked = label.key == "accept"
@@ -102,7 +102,10 @@ def _answered(label: Column, answers: Column, hints: Hints, report: Report) -> M
 
 
 def _sentences(columns: Sequence[Column], chosen: bool = True) -> list[str]:
-    """A sentence for each cell. JSON stays as it is only in a column of strings that the upload chose."""
+    """Return a sentence for each cell, with conversations and lists of tokens turned into text.
+
+    Other JSON stays as it is only in a column of strings that the upload chose.
+    """
     sentences = []
     for column in columns:
         sample = column.cells[:SAMPLE]
@@ -123,6 +126,7 @@ def _sentences(columns: Sequence[Column], chosen: bool = True) -> list[str]:
 
 
 def _account(table: Table, texts: Sequence[Column], report: Report, *labels: Column | None) -> None:
+    """Report the unused columns and the rows without text, and refuse a table with no text at all."""
     report.unused_columns += _names([one for one in table.columns.values() if one not in (*texts, *labels)])
     if not any(column.cells for column in texts):
         raise UnreadableFile(f"Its column {texts[0].name!r} holds no sentence.")

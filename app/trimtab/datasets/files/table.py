@@ -1,4 +1,4 @@
-"""What every format but XML is read into: named columns of text."""
+"""The table that every format but XML is read into: named columns of text."""
 
 import re
 from array import array
@@ -12,7 +12,7 @@ from trimtab.errors import LimitExceeded
 
 MAX_COLUMNS = 1000
 SAMPLE = 200
-"""How many rows tell what a file or a column is like."""
+"""How many rows are looked at to tell what a file or a column is like."""
 
 TEXT_NAMES = {"text", "texts", "sentence", "sentences"}
 LOOSE_TEXT_NAMES = {"comment", "comments", "comment text", "content", "message", "tweet", "word", "words"}
@@ -29,12 +29,15 @@ Rows: TypeAlias = Iterator[tuple[int, Sequence[str]]]
 
 
 def name_key(name: str) -> str:
-    """`Comment_Text` is `comment text`."""
+    """Normalise a column's name for comparison: `Comment_Text` becomes `comment text`."""
     return " ".join(name.replace("_", " ").casefold().split())
 
 
 def label_key(label: str) -> str:
-    """`TRUE` is `true`, and `1.0`, `1,0` and `1E+00` are `1`. `__label__rude` is `rude`."""
+    """Normalise a label for comparison.
+
+    `TRUE` becomes `true`; `1.0`, `1,0` and `1E+00` become `1`; and `__label__rude` becomes `rude`.
+    """
     key = " ".join(label.casefold().split()).removeprefix("__label__")
     if len(key) < 32 and re.fullmatch(r"[-+]?\d+([.,]\d+)?(e[-+]?\d\d?)?", key):
         return f"{Decimal(key.replace(',', '.')).normalize():f}"
@@ -42,18 +45,21 @@ def label_key(label: str) -> str:
 
 
 def is_sentence(cell: str) -> bool:
-    """Several words, or a run of a script that has no spaces."""
+    """Return whether a cell has several words, or a run of a script that has no spaces."""
     return any(map(str.isalpha, cell)) and (" " in cell or (len(cell) >= 8 and not cell.isascii()))
 
 
 def is_prose(cells: Sequence[str]) -> bool:
-    """Mostly sentences, and mostly different ones."""
+    """Return whether the cells are mostly sentences, and mostly different ones."""
     return 2 * len(set(filter(is_sentence, cells))) > len(cells)
 
 
 @dataclass(eq=False)
 class Column:
-    """Only its filled cells are held, so a sparse file takes no more memory than its size suggests."""
+    """One column of a table: its filled `cells`, and the numbers of their `rows`.
+
+    Empty cells are not held, so a sparse file takes no more memory than its size suggests.
+    """
 
     name: str
     cells: list[str] = field(default_factory=list)
@@ -63,9 +69,9 @@ class Column:
     has_objects: bool = False
     """Whether it had lists of objects here, which are neither text nor labels."""
     part_of: "Column | None" = None
-    """For what one role says, the column of the whole conversation."""
+    """If this column holds what one role says, the column of the whole conversation."""
     withheld: dict[int, str] = field(default_factory=dict)
-    """By the row, why it has no label here."""
+    """The reason why a row has no label here, by the row's number."""
 
     def add(self, row: int, cell: str) -> None:
         if cell := cell.strip():
@@ -74,7 +80,7 @@ class Column:
 
     @cached_property
     def key(self) -> str:
-        """Of the last part of a path such as `prompt.text`."""
+        """The `name_key` of the column's name, or of the last part of a path such as `prompt.text`."""
         return name_key(self.name.rpartition(".")[2])
 
     @cached_property
@@ -91,21 +97,25 @@ class Column:
 
     @cached_property
     def is_id(self) -> bool:
+        """Whether the column looks like row ids: all different, and either numbers or named as an id."""
         if self.is_yes_or_no or len(set(self.cells)) < len(self.cells):
             return False
         return self.key.split()[-1:] in (["id"], ["index"]) or all(map(str.isdigit, self.cells))
 
 
 class Table:
+    """A file's contents as named columns of text, with limits on its rows and columns."""
+
     def __init__(self, max_rows: int) -> None:
         self.columns: dict[str, Column] = {}
         self.rows = array("q")
-        """The numbers of those that hold data."""
+        """The numbers of the rows that hold data."""
         self.known_labels: list[Column] = []
         """The columns that the file's format marks as labels."""
         self._max_rows = max_rows
 
     def column(self, name: str) -> Column:
+        """Return the column with this name, adding it if it is new."""
         if name not in self.columns:
             if len(self.columns) == MAX_COLUMNS:
                 raise LimitExceeded(f"It has more than {MAX_COLUMNS} columns.", limit=MAX_COLUMNS)

@@ -1,4 +1,4 @@
-"""Bytes to text, and plain text to a column: a sentence a line, or a list of words."""
+"""Decode a file's bytes, and read plain text into a column: a sentence on each line, or a list of words."""
 
 import codecs
 import re
@@ -14,7 +14,10 @@ _WORD = re.compile(r"[^,;\t\n]+")
 
 
 def decode(data: bytes, encoding: str | None) -> str:
-    """A byte order mark outranks `encoding`. Every line then ends in LF, those within a cell too."""
+    """Decode a file, and make every line end in LF, within cells too.
+
+    A byte order mark outranks `encoding`.
+    """
     advice = "Save it as UTF-8, or set encoding: Excel's plain CSV is often cp1252."
     try:
         text, _ = webencodings.decode(data, _encoding(encoding or "utf-8"), errors="strict")
@@ -28,9 +31,9 @@ def decode(data: bytes, encoding: str | None) -> str:
 
 
 def _encoding(name: str) -> webencodings.Encoding:
-    """Python's names too, but only for codecs that are character sets."""
+    """Look up an encoding by any of Python's names, but refuse codecs that are not character sets."""
     try:
-        "a".encode(name)  # raises for such as zlib, which `lookup` would give
+        "a".encode(name)  # raises for codecs such as zlib, which `lookup` would accept
         if (codec := codecs.lookup(name)).name not in ("idna", "punycode"):  # which take quadratic time
             return webencodings.Encoding(codec.name, codec)
     except (LookupError, ValueError):
@@ -39,12 +42,19 @@ def _encoding(name: str) -> webencodings.Encoding:
 
 
 def lines(text: str) -> Iterator[str]:
-    """Each with its end. `splitlines` would also split at characters that may stand within a sentence."""
+    """Yield each line with its ending.
+
+    `splitlines` would also split at characters that may stand within a sentence.
+    """
     return (found[0] for found in re.finditer(r"[^\n]+\n?|\n", text))
 
 
 def is_word_list(text: str) -> bool:
-    """Some line has three items, most are one word, and none is a number, a sentence or a table's header."""
+    """Return whether a text is a list of words with delimiters between them.
+
+    It is if some line has three items, most items are one word, few are numbers, and none is a sentence or a
+    table's header.
+    """
     start = text[:10_000]
     items = [item.split() for item in _WORD.findall(start) if item.strip()]
     opening = set(map(name_key, _WORD.findall(start.lstrip().partition("\n")[0])))
@@ -58,6 +68,7 @@ def is_word_list(text: str) -> bool:
 
 
 def read_lines(text: str, table: Table, report: Report) -> None:
+    """Fill the column `text` with each line, or in the format `words` with each word."""
     column = table.column("text")
     for number, line in enumerate(lines(text), start=1):
         if line.isspace():

@@ -1,4 +1,4 @@
-"""A sheet of an Excel workbook to rows. A formula gives the value that was saved with it."""
+"""Read a sheet of an Excel workbook into rows. A formula gives the value that was saved with it."""
 
 import io
 import zipfile
@@ -32,6 +32,7 @@ def read_workbook(data: bytes, wanted: str | None, max_unpacked_bytes: int, repo
 
 @contextmanager
 def _explained() -> Iterator[None]:
+    """Turn any parser's error into `UnreadableFile`."""
     try:
         yield
     except (TrimtabError, MemoryError):
@@ -44,7 +45,10 @@ def _explained() -> Iterator[None]:
 
 
 def _check_archive(data: bytes, limit: int) -> None:
-    """zipfile reads no more of a member than the size that it declares."""
+    """Refuse an archive that is no workbook, or that unpacks to more than `limit` bytes.
+
+    The declared sizes can be trusted, because zipfile reads no more of a member than it declares.
+    """
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if (size := sum(member.file_size for member in archive.infolist())) > limit:
             raise LimitExceeded(f"It unpacks to {size} bytes, past the limit of {limit}.", limit=limit)
@@ -55,6 +59,7 @@ def _check_archive(data: bytes, limit: int) -> None:
 
 
 def _choose(sheets: list[Sheet], wanted: str | None, max_cells: int) -> Sheet:
+    """Choose the `wanted` sheet, or else the only visible one with data or with a labelled table, or ask."""
     if wanted is not None:
         if found := [sheet for sheet in sheets if name_key(sheet.title) == name_key(wanted)]:
             return next((sheet for sheet in found if sheet.title == wanted), found[0])
@@ -71,13 +76,16 @@ def _choose(sheets: list[Sheet], wanted: str | None, max_cells: int) -> Sheet:
 
 
 def _head(sheet: Sheet, max_cells: int) -> list[list[str]]:
-    """The filled cells of its first filled rows."""
+    """Return the filled cells of a sheet's first ten filled rows."""
     filled = ([cell for cell in cells if cell.strip()] for _, cells in _rows(sheet, max_cells))
     return list(islice(filter(None, filled), 10))
 
 
 def _rows(sheet: Sheet, max_cells: int) -> Rows:
-    """openpyxl fills in the rows and cells that a file leaves out, so those count against the limit too."""
+    """Yield a sheet's rows as text, up to `max_cells` cells.
+
+    The rows and cells that a file leaves out count too, because openpyxl fills them in.
+    """
     sheet.reset_dimensions()  # some programs declare too few
     spanned = 0
     for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
