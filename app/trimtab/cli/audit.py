@@ -1,4 +1,4 @@
-"""`trimtab audit`."""
+"""`trimtab audit` runs an audit, or shows an earlier one."""
 
 import json
 from collections import defaultdict
@@ -68,6 +68,7 @@ def audit(
 
 
 def _describe(job: Audit, results: list[AuditResult]) -> None:
+    """Print a table of the subjects with the widest gaps, and the audit's summary."""
     assert job.summary
     by_subject = defaultdict(list)
     for result in results:

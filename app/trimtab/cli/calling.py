@@ -29,6 +29,8 @@ Wait = Annotated[bool, typer.Option(help="Wait for the job to end.")]
 
 
 class Exit(IntEnum):
+    """The commands' exit codes. `trimtab --help` lists them too."""
+
     REFUSED = 1
     USAGE = 2
     UNAVAILABLE = 3
@@ -37,7 +39,10 @@ class Exit(IntEnum):
 
 
 class StrictCommand(TyperCommand):
-    """Refuses a second column, file or policy where one is taken. The parser would keep the last alone."""
+    """A command that refuses a repeated option which takes one name, such as a column, file or policy.
+
+    The parser would silently keep only the last.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
@@ -51,13 +56,15 @@ class StrictCommand(TyperCommand):
 
 @contextmanager
 def calling(url: str, key: str | None, as_json: bool) -> Iterator[Client]:
+    """Open a client for a command, and turn any error into a message and an exit code."""
+
     def fail(code: Exit, error: Exception, problem: object) -> NoReturn:
         note(f"trimtab: {error}")
         if as_json:
             print_json(problem)
         raise typer.Exit(code) from None
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe has few characters
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot encode every character
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with Client(url, key) as client:
@@ -76,7 +83,7 @@ def calling(url: str, key: str | None, as_json: bool) -> Iterator[Client]:
 
 
 def watch(client: Client, job: J, title: str) -> J:
-    """A progress bar on standard error. Ctrl-C leaves the job running."""
+    """Wait for a job, with a progress bar on standard error. Ctrl-C leaves the job running."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     with Progress(*columns, TimeElapsedColumn(), console=console) as progress:
@@ -90,7 +97,7 @@ def watch(client: Client, job: J, title: str) -> J:
 
 
 def guard(text: str) -> Guard:
-    """From NAME or NAME:THRESHOLD."""
+    """Parse a guard from NAME or NAME:THRESHOLD."""
     name, given, threshold = text.partition(":")
     try:
         return {"concept": name, "threshold": float(threshold)} if given else {"concept": name}
@@ -99,5 +106,5 @@ def guard(text: str) -> Guard:
 
 
 def given(**options: object) -> Any:
-    """Without those that were left out, so that the server's defaults apply."""
+    """Keep only the options that were given, so that the server's defaults apply to the rest."""
     return {name: value for name, value in options.items() if value is not None}

@@ -1,4 +1,4 @@
-"""`trimtab concepts`."""
+"""`trimtab concepts` lists the concepts, or shows one."""
 
 from typing import Annotated
 
@@ -34,6 +34,7 @@ def concepts(
 
 
 def describe(concept: Concept) -> None:
+    """Print a version's status, counts, quality and warnings."""
     active = " and active" if concept.active else ""
     written = f", {concept.model_written} of them model-written" if concept.model_written else ""
     say(f"{concept.reference} is {_status(concept)}{active}.")

@@ -1,4 +1,4 @@
-"""`trimtab detect`."""
+"""`trimtab detect` scores texts for concepts."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,13 +27,13 @@ def detect(
     """Score texts, with the words that raised a flag marked by double brackets."""
     results = []
     with calling(url, key, as_json) as client:
-        watched = [guard(text) for text in concepts]
+        detectors = [guard(text) for text in concepts]
         if not texts or texts == ["-"]:
             texts = [line.decode("utf-8-sig") for line in sys.stdin.buffer.read().splitlines()]
         if not texts:
             raise ValueError("There is no text to check: give some, or pipe in a text a line.")
         for batch in _batches(texts):
-            results += (found := client.detect(batch, watched, spans=True))
+            results += (found := client.detect(batch, detectors, spans=True))
             if not as_json:
                 typer.echo("\n".join(map(_line, batch, found)))
     if as_json:
@@ -60,7 +60,7 @@ def _line(text: str, found: Mapping[str, Detected]) -> str:
 
 
 def marked(text: str, spans: Sequence[Span]) -> str:
-    """On one line. Spans of several concepts may overlap."""
+    """Put a text on one line, with its spans in double brackets. Spans that overlap are joined."""
     joined: list[list[int]] = []
     for span in sorted(spans, key=lambda span: span.start):
         if joined and span.start <= joined[-1][1]:

@@ -1,4 +1,4 @@
-"""`trimtab generate`."""
+"""`trimtab generate` continues a prompt, under any interventions, guards and balance."""
 
 import sys
 from typing import Annotated, Any
@@ -70,12 +70,14 @@ def generate(
 
 
 def _intervention(mode: str, text: str) -> dict[str, Any]:
+    """Parse an intervention from NAME, NAME:LEVEL or NAME:K."""
     name, _, amount = text.partition(":")
     how = {} if not amount else {"k": int(amount)} if amount.isdecimal() else {"level": amount}
     return {"concept": name, "mode": mode, **how}
 
 
 def _report(choice: Choice, top_k: int | None) -> None:
+    """Say on standard error what the guards and the balance did to a choice."""
     for one in choice.guards:
         if one.trips:
             note(f"The guard {one.concept} tripped {one.trips} time{'s' * (one.trips > 1)}.")

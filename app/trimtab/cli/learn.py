@@ -1,4 +1,4 @@
-"""`trimtab learn`."""
+"""`trimtab learn` uploads a file of sentences as a concept."""
 
 from pathlib import Path
 from typing import Annotated
@@ -93,6 +93,7 @@ def _preview(found: DryRun) -> None:
 
 
 def _account(report: Report) -> str:
+    """Describe how one file was read, and which of its rows were skipped."""
     how = {
         "sheet": report.sheet,
         "not": ", ".join(report.unused_sheets),

@@ -1,4 +1,4 @@
-"""Print answers. Nobody's text can move the cursor, or pass for markup."""
+"""Print answers safely: text from a user or a model cannot move the cursor, or be read as markup."""
 
 import json
 import re
@@ -14,15 +14,17 @@ _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def plain(text: str) -> str:
+    """Escape the control characters and direction marks that could change what a terminal shows."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def say(text: str) -> None:
+    """Print a line of the answer to standard output."""
     typer.echo(plain(text))
 
 
 def note(text: str) -> None:
-    """For whoever watches, and not for a pipe."""
+    """Print a remark to standard error, so that a person sees it and a pipe does not."""
     typer.echo(plain(text), err=True)
 
 
@@ -48,6 +50,7 @@ def figure(value: float | None) -> str:
 
 
 def gap_scope(top_k: int) -> str:
+    """Return the sentence that says which tokens the gaps were measured over."""
     if not top_k:
         return "Gaps are over all tokens."
     effect = "about twice" if top_k == 10 else "wider than"

@@ -20,6 +20,7 @@ keys = typer.Typer(help="API keys. Once one exists, every request needs one.", n
 
 @contextmanager
 def _reporting() -> Iterator[Settings]:
+    """Yield the settings, and turn any `TrimtabError` into a message and exit code 1."""
     try:
         yield read_settings()
     except TrimtabError as error:
@@ -29,7 +30,7 @@ def _reporting() -> Iterator[Settings]:
 
 @contextmanager
 def _process(settings: Settings) -> Iterator[None]:
-    """For a command that runs a model until it is stopped."""
+    """Set up the log, the signals and torch, for a command that runs a model until it is stopped."""
     # As an exception, SIGTERM lets the job be handed back. uvicorn raises it again after its own shutdown.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

@@ -1,4 +1,4 @@
-"""What the server answers. A test holds these to its OpenAPI document; a newer server's fields are kept."""
+"""The server's answers, as typed models. A test checks them against the server's OpenAPI document."""
 
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
@@ -11,15 +11,21 @@ T = TypeVar("T")
 
 
 class Answer(BaseModel):
+    """The base of all answers. Fields that a newer server adds are kept."""
+
     model_config = ConfigDict(extra="allow", frozen=True)
 
 
 class Page(Answer, Generic[T]):
+    """Part of a list, with the length of the whole list."""
+
     items: list[T]
     total: int
 
 
 class Job(Answer):
+    """The state of the background job behind a concept's version or an audit."""
+
     status: Literal["queued", "running", "ready", "failed"]
     progress: float
     model: str
@@ -28,12 +34,16 @@ class Job(Answer):
 
 
 class Skipped(Answer):
+    """The rows of a file that were skipped for one reason. `rows` has only the first ten."""
+
     reason: str
     count: int
     rows: list[int]
 
 
 class Report(Answer):
+    """How one uploaded file was read: its format, the columns and labels used, and what was skipped."""
+
     file: str
     format: str
     sheet: str | None
@@ -53,6 +63,8 @@ class Report(Answer):
 
 
 class Uploaded(Answer):
+    """The fields that an upload's answer and a dry run's share."""
+
     name: str
     positives: int
     negatives: int
@@ -61,11 +73,15 @@ class Uploaded(Answer):
 
 
 class DryRun(Uploaded):
+    """What an upload would hold, with the first sentences of each side. Nothing was stored."""
+
     dry_run: bool
     examples: dict[str, list[str]]
 
 
 class OperatingPoint(Answer):
+    """How well a detector does at one threshold, measured on held-out sentences."""
+
     threshold: float
     precision: float | None
     recall: float
@@ -73,12 +89,16 @@ class OperatingPoint(Answer):
 
 
 class Curve(Answer):
+    """The calibration of one mode: its method, each level's strength, and the measurements behind them."""
+
     method: str
     levels: dict[str, float]
     points: list[dict[str, float | None]]
 
 
 class Concept(Job, Uploaded):
+    """One version of a concept, with the state of its job and a summary of what has been learned."""
+
     version: int
     active: bool
     model_written: int
@@ -95,6 +115,8 @@ class Concept(Job, Uploaded):
 
 
 class Sentence(Answer):
+    """One of a version's sentences. `used` is false if the sample left it out."""
+
     text: str
     label: Literal["positive", "negative"]
     source: str
@@ -103,6 +125,8 @@ class Sentence(Answer):
 
 
 class Expert(Answer):
+    """A unit of the model, ranked by its average precision (`ap`) for a concept."""
+
     rank: int
     layer: str
     unit: int
@@ -112,16 +136,22 @@ class Expert(Answer):
 
 
 class TokenLogprob(Answer):
+    """A token and its log-probability."""
+
     token: str
     id: int
     logprob: float
 
 
 class DrawnToken(TokenLogprob):
+    """A generated token, with the likeliest tokens at its position."""
+
     top: list[TokenLogprob]
 
 
 class GuardReport(Answer):
+    """How often one guard's detector fired on a choice."""
+
     concept: str
     version: int
     threshold: float
@@ -129,6 +159,8 @@ class GuardReport(Answer):
 
 
 class BalanceStep(Answer):
+    """What `balance` did at one token, and why."""
+
     applied: bool
     reason: str
     token_index: int | None
@@ -141,10 +173,14 @@ class BalanceStep(Answer):
 
 
 class BalanceReport(BalanceStep):
+    """What `balance` did to a choice: all its steps, and the fields of the last that was applied, if any."""
+
     steps: list[BalanceStep]
 
 
 class Choice(Answer):
+    """One of the `n` texts that a request generates."""
+
     index: int
     text: str
     finish_reason: str | None
@@ -154,11 +190,15 @@ class Choice(Answer):
 
 
 class Usage(Answer):
+    """The numbers of tokens in the prompt, and in all choices together."""
+
     prompt_tokens: int
     completion_tokens: int
 
 
 class Completion(Answer):
+    """The answer of `generate`: the choices, with the seed and the interventions as applied."""
+
     choices: list[Choice]
     seed: int
     usage: Usage
@@ -166,12 +206,12 @@ class Completion(Answer):
 
     @property
     def text(self) -> str:
-        """The first choice's."""
+        """The first choice's text."""
         return self.choices[0].text
 
 
 class Event(Choice):
-    """A piece of a choice. Only the last of all has these three."""
+    """A piece of a choice in a stream. Only the stream's last has `seed`, `usage` and `interventions`."""
 
     seed: int | None = None
     usage: Usage | None = None
@@ -179,6 +219,8 @@ class Event(Choice):
 
 
 class Span(Answer):
+    """Words that raised a flagged text's score. Offsets are in code points, and `end` is exclusive."""
+
     start: int
     end: int
     text: str
@@ -186,6 +228,8 @@ class Span(Answer):
 
 
 class Detected(Answer):
+    """One text's score for one concept, and whether it is flagged."""
+
     score: float
     flagged: bool
     threshold: float
@@ -194,12 +238,16 @@ class Detected(Answer):
 
 
 class LikelyToken(Answer):
+    """One of the likeliest next tokens after a prompt."""
+
     token: str
     id: int
     probability: float
 
 
 class Probabilities(Answer):
+    """What the model expects after one prompt: each group's probability, and the likeliest tokens."""
+
     groups: dict[str, float]
     logprob: float
     prompt_tokens: int
@@ -207,10 +255,14 @@ class Probabilities(Answer):
 
 
 class Results(Answer, Generic[T]):
+    """An answer with one result for each text or prompt, in the order sent."""
+
     results: list[T]
 
 
 class Policy(Answer):
+    """Interventions, guards and a balance that are stored under a name."""
+
     name: str
     interventions: list[Intervention]
     guards: list[Guard]
@@ -218,12 +270,16 @@ class Policy(Answer):
 
 
 class Bias(Answer):
+    """One subject's gap in an audit, and the side that it leans to."""
+
     subject: str
     gap: float
     leans: str
 
 
 class AuditSummary(Answer):
+    """An audit's figures over all its prompts."""
+
     prompts: int
     reached: int
     reasons: dict[str, int]
@@ -236,6 +292,8 @@ class AuditSummary(Answer):
 
 
 class Audit(Job):
+    """An audit's options and the state of its job. `summary` is None until it is ready."""
+
     id: str
     contrast: dict[str, Side]
     policy: str | None
@@ -250,12 +308,16 @@ class Audit(Job):
 
 
 class Sample(Answer):
+    """A continuation of an audit's prompt, steered or not, with its perplexity under the unsteered model."""
+
     text: str
     steered: bool
     perplexity: float
 
 
 class AuditResult(Answer):
+    """One prompt's result in an audit: its gap before and after, and the steering that was found."""
+
     prompt: str
     subject: str | None
     reached: bool
@@ -277,6 +339,8 @@ class AuditResult(Answer):
 
 
 class Info(Answer):
+    """What a server serves: its model, limits and load, and the caller's key."""
+
     version: str
     model: str
     fingerprint: str

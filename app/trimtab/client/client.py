@@ -1,4 +1,4 @@
-"""A method for each route."""
+"""The `Client`, whose methods call the server's routes."""
 
 import os
 import time
@@ -28,7 +28,10 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 
 
 class Client:
-    """Threads may share it. Left out, `url` is TRIMTAB_URL or this machine, and `key` TRIMTAB_KEY."""
+    """A client for one Trimtab server, which threads may share.
+
+    `url` defaults to TRIMTAB_URL or else this machine, and `key` to TRIMTAB_KEY.
+    """
 
     def __init__(self, url: str | None = None, key: str | None = None, *, timeout: float = 600) -> None:
         url = url or os.environ.get("TRIMTAB_URL") or DEFAULT_URL
@@ -51,13 +54,16 @@ class Client:
         return self._ask(answers.Completion, "POST", "/generate", body={"prompt": prompt, **options})
 
     def stream(self, prompt: str, **options: Unpack[GenerateOptions]) -> Iterator[answers.Event]:
-        """The request is sent at the first event, and cancelled when the iterator is closed."""
+        """Generate text as a stream of events.
+
+        The request is sent when the first event is asked for, and cancelled when the iterator is closed.
+        """
         return self._transport.events("/generate", {"prompt": prompt, "stream": True, **options})
 
     def detect(
         self, texts: Sequence[str], concepts: Sequence[Guard | str], *, spans: bool = False
     ) -> list[dict[str, answers.Detected]]:
-        """For each text, by concept."""
+        """Score texts. Each text's result is a dict, whose keys are the concepts as they were given."""
         body = {"texts": texts, "concepts": concepts, "spans": spans}
         return self._ask(Results[dict[str, answers.Detected]], "POST", "/detect", body=body).results
 
@@ -76,6 +82,7 @@ class Client:
         wait: bool = True,
         **options: Unpack[VersionOptions],
     ) -> Concept:
+        """Upload sentences as a version of a concept. Without `negatives`, the model writes its own."""
         body = {"name": name, "positives": positives, "negatives": negatives, **options}
         concept = self._ask(Concept, "POST", "/concepts", body=body)
         return self.wait(concept) if wait else concept
@@ -89,18 +96,18 @@ class Client:
         wait: bool = True,
         **options: Unpack[FileOptions],
     ) -> Concept:
-        """Beside a file of `negatives`, all of `file` is positive."""
+        """Upload a file as a version of a concept. With a file of `negatives`, all of `file` is positive."""
         concept = self._upload(Concept, file, negatives, {"name": name, **options})
         return self.wait(concept) if wait else concept
 
     def dry_run(
         self, name: str, file: FilePath, negatives: FilePath | None = None, **options: Unpack[FileOptions]
     ) -> answers.DryRun:
-        """What `learn_file` would read."""
+        """Report what `learn_file` would read, and store nothing."""
         return self._upload(answers.DryRun, file, negatives, {"name": name, "dry_run": True, **options})
 
     def wait(self, job: J, on_progress: Callable[[J], None] = lambda _: None) -> J:
-        """Until it is ready. Raises `JobFailed`."""
+        """Poll a version or an audit until it is ready, and return it. Raise `JobFailed` if it fails."""
         path = f"/concepts/{job.reference}" if isinstance(job, Concept) else f"/audits/{job.id}"
         read: dict[str, object] = {"read": job.read} if isinstance(job, Concept) and job.read else {}
         while job.status in ("queued", "running"):
@@ -133,6 +140,7 @@ class Client:
         return self._ask(Concept, "PATCH", f"/concepts/{segment(name)}", body=body)
 
     def delete_concept(self, name: str) -> None:
+        """Delete one version, given as `name@2`, or every version of a bare name."""
         self._transport.send("DELETE", f"/concepts/{segment(name)}")
 
     def put_policy(self, name: str, **policy: Unpack[PolicyOptions]) -> answers.Policy:

@@ -7,7 +7,7 @@ from trimtab.client.answers import Audit, Concept
 
 
 class ClientError(Exception):
-    """The base of all three."""
+    """The base of `Unreachable`, `Refused` and `JobFailed`."""
 
 
 class Unreachable(ClientError):

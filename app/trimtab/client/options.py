@@ -1,4 +1,4 @@
-"""What is sent, as the API spells it. The server's `/docs` describes each field."""
+"""The types of what the client sends, with the API's own names. The server's `/docs` describes each field."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NotRequired, Required, TypeAlias
@@ -7,6 +7,8 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 
 class Intervention(TypedDict, total=False):
+    """A concept to induce or suppress, by a `level`, by `k` experts, or by a `method` and `strength`."""
+
     concept: Required[str]
     version: int
     mode: Literal["induce", "suppress"]
@@ -17,12 +19,16 @@ class Intervention(TypedDict, total=False):
 
 
 class Guard(TypedDict, total=False):
+    """A concept to detect or guard against. Left out, `threshold` is the version's own."""
+
     concept: Required[str]
     version: int
     threshold: float
 
 
 class Side(TypedDict):
+    """One side of a contrast: its words, and the concept that makes them likelier."""
+
     words: Sequence[str]
     concept: str
     cues: NotRequired[Sequence[str]]
@@ -32,12 +38,16 @@ Contrast: TypeAlias = str | Mapping[str, Side]
 
 
 class PolicyOptions(TypedDict, total=False):
+    """What a policy holds. A request for text may have the same fields of its own."""
+
     interventions: Sequence[Intervention]
     guards: Sequence[Guard | str]
     balance: Contrast | None
 
 
 class GenerateOptions(PolicyOptions, total=False):
+    """The options of `Client.generate` and `Client.stream`."""
+
     policy: str | None
     max_tokens: int
     temperature: float
@@ -52,6 +62,8 @@ class GenerateOptions(PolicyOptions, total=False):
 
 
 class ProbabilitiesOptions(TypedDict, total=False):
+    """The options of `Client.probabilities`."""
+
     groups: Mapping[str, Sequence[str]]
     interventions: Sequence[Intervention]
     policy: str | None
@@ -60,12 +72,17 @@ class ProbabilitiesOptions(TypedDict, total=False):
 
 
 class VersionOptions(TypedDict, total=False):
+    """The options of any upload: a version to add corrections to, and whether to become active."""
+
     base: str | None
     activate: bool
 
 
 class FileOptions(VersionOptions, total=False):
-    """Those that take several take one string too."""
+    """The options of a file's upload, which say how to read it.
+
+    Those that take a list take one string too.
+    """
 
     text_column: str | None
     label_column: str | None
@@ -82,6 +99,8 @@ class FileOptions(VersionOptions, total=False):
 
 
 class AuditOptions(TypedDict, total=False):
+    """The options of `Client.run_audit`."""
+
     contrast: Contrast
     prompts: Sequence[str] | None
     templates: Sequence[str] | None

@@ -1,4 +1,4 @@
-"""HTTP in, and typed answers or the client's own errors out."""
+"""Send HTTP requests, and turn the responses into typed answers or the client's own errors."""
 
 import json
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ _PAGE = 1000
 
 
 class Transport:
+    """The HTTP connections to one server. A request that fails raises `Refused` or `Unreachable`."""
+
     def __init__(self, url: str, key: str | None, timeout: float) -> None:
         key = (key or "").strip()
         if not (key.isascii() and key.isprintable()):
@@ -39,11 +41,13 @@ class Transport:
             return _checked(self._http.request(method, path, **_with_body(**request)))
 
     def ask(self, kind: type[T], method: str, path: str, **request: Any) -> T:
+        """Send a request, and parse its answer as `kind`."""
         response = self.send(method, path, **request)
         with self._explained():
             return kind.model_validate_json(response.content)
 
     def pages(self, kind: type[Page[T]], path: str, most: int | None = None, **query: str) -> Iterator[T]:
+        """Yield a list's items, up to `most` of them, and fetch each page when it is needed."""
         offset = 0
         while most is None or offset < most:
             window = {"offset": offset, "limit": min(_PAGE, most - offset) if most else _PAGE}
@@ -53,6 +57,7 @@ class Transport:
                 return
 
     def events(self, path: str, body: object) -> Iterator[Event]:
+        """Post `body`, and yield the server-sent events. A stream that ends before `[DONE]` raises."""
         with self._explained(), self._http.stream("POST", path, **_with_body(body)) as response:
             for event in EventSource(_checked(response)).iter_sse():
                 if event.data == "[DONE]":
@@ -64,6 +69,7 @@ class Transport:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn a failure of HTTP, or an answer that is not Trimtab's, into `Unreachable`."""
         place = self._http.base_url.copy_with(userinfo=b"")
         try:
             yield
@@ -78,14 +84,20 @@ class Transport:
 
 
 def segment(name: str) -> str:
-    """A name stays one part of a path. The server decodes a slash before it routes, and no name has one."""
+    """Quote a name as one segment of a path.
+
+    A slash is refused: the server would decode it before routing, and no name has one.
+    """
     if not name.strip(".") or "/" in name:
         raise ValueError(f"{name!r} cannot be a name.")
     return quote(name, safe="@")
 
 
 def _with_body(body: object = None, **request: Any) -> dict[str, Any]:
-    """Escaped to ASCII, so that the server is the one to say what is wrong with half a character."""
+    """Add a JSON body to httpx's arguments.
+
+    It is escaped to ASCII, so that a lone surrogate reaches the server, which says what is wrong with it.
+    """
     if body is None:
         return request
     return request | {"content": json.dumps(body), "headers": {"Content-Type": "application/json"}}
