@@ -8,7 +8,7 @@ from functools import partial
 from benchmarks.data import read_concept
 from benchmarks.harness import arguments, serve
 from trimtab.engine.engine import Engine
-from trimtab.engine.loading import load_model
+from trimtab.engine.loading import load_model, prepare_process
 from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
 from trimtab.parity.probabilities import Query, probabilities
@@ -76,6 +76,7 @@ def main():
                 others = len(units(ours[:k]) - units(theirs[name][:k]))
                 print(f"  pronouns at k={k}: within {worst:.6f}; {others} of the k units differ", flush=True)
 
+    prepare_process()
     with Engine(
         load_model(options.model, dtype=options.dtype), max_batch=1, max_queue=1, cache_tokens=2
     ) as engine:

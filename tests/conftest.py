@@ -13,12 +13,17 @@ from tests.driving import open_engine
 from tests.fakes import FAKE
 from tests.programs import require
 from tests.tiny import CATS, RAIN, Stock, save_model
+from trimtab.engine.cuda.device import Cuda
 
 # By name, because these modules need scikit-learn.
 SHORT_JOBS = {
     "trimtab.steering.calibration": {"_TOKENS": {"induce": 4, "suppress": 4}, "_ORDINARY_TEXTS": 1},
     "trimtab.concepts.learning": {"_PASSAGES_FOR_DETECTORS": 4, "_PASSAGES_FOR_NEGATIVES": 24},
 }
+
+
+def pytest_configure():
+    Cuda.prepare_process()  # so that a GPU computes as it does in a server
 
 
 def pytest_collection_modifyitems(items):
@@ -34,15 +39,27 @@ def _no_outside_settings():
         yield
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _short_jobs(request):
+@pytest.fixture(scope="session", autouse=True)
+def short_jobs():
     """A tiny model's samples mean nothing, and writing them is most of what its jobs cost."""
     with pytest.MonkeyPatch.context() as patch:
-        for module, constants in SHORT_JOBS.items():
-            if module in sys.modules and not request.node.get_closest_marker("real"):
-                for name, value in constants.items():
-                    patch.setattr(sys.modules[module], name, value)
-        yield
+        _shorten_jobs(patch)
+        yield patch
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _whole_jobs_on_real_models(request, short_jobs):
+    if real := request.node.get_closest_marker("real"):
+        short_jobs.undo()
+    yield
+    if real:
+        _shorten_jobs(short_jobs)
+
+
+def _shorten_jobs(patch):
+    for module in SHORT_JOBS.keys() & sys.modules.keys():
+        for name, value in SHORT_JOBS[module].items():
+            patch.setattr(sys.modules[module], name, value)
 
 
 @pytest.fixture(scope="session")

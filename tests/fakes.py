@@ -142,7 +142,7 @@ class FakeReader:
 
 
 class FakeWriter:
-    """Writes one choice after another, reading the whole text again for each token."""
+    """Writes each choice whole before it sends any of it, reading the whole text again for each token."""
 
     max_batch, status = 64, Status("cpu", "float32", False, Load(0, 0, 0))
 
@@ -217,9 +217,12 @@ class FakeGeneration:
     choices: list
 
     async def __aiter__(self):
-        for choice in self.choices:
-            async for delta in choice:
+        while self.choices:  # in turn, as an engine's come
+            self.choices.append(choice := self.choices.pop(0))
+            if delta := await anext(choice, None):
                 yield delta
+            else:
+                self.choices.pop()
 
     def close(self):
         self.choices.clear()

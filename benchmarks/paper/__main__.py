@@ -15,7 +15,7 @@ from benchmarks.judges import FluencyJudge, Sample
 from benchmarks.paper import comparison, plots
 from benchmarks.paper.fudge import Fudge
 from benchmarks.paper.pplm import Pplm
-from trimtab.engine.cpu.cores import claim_cores
+from trimtab.engine.cores import claim_cores
 from trimtab.engine.engine import Engine
 from trimtab.engine.loading import load_model, prepare_process
 from trimtab.engine.sampling import Draw, Sampling

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.harness import add_model
-from trimtab.engine.cpu.cores import claim_cores
+from trimtab.engine.cores import claim_cores
 from trimtab.engine.loading import prepare_process
 
 PARTS = {

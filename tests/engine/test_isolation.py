@@ -21,6 +21,8 @@ from tests.driving import (
     tokens_by_choice,
 )
 from tests.tiny import save_model
+from trimtab.engine.cpu.device import Cpu
+from trimtab.engine.device import Device
 from trimtab.engine.edits import Edit
 from trimtab.engine.reader import JOBS
 from trimtab.engine.sampling import Sampling
@@ -56,7 +58,10 @@ def test_each_request_in_a_changing_batch_gets_the_tokens_that_it_gets_alone(eng
     eventually(lambda: engine.status.load == Load(running=0, waiting=0, free_cache_tokens=1024))
 
 
-def test_a_nan_left_in_the_cache_reaches_nobody(tiny_gpt2):
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_nan_left_in_the_cache_reaches_nobody(tiny_gpt2, plain, monkeypatch):
+    if plain:  # the attention that a GPU uses outside its graphs
+        monkeypatch.setattr(Cpu, "cache", Device.cache)
     requests = [([3] * length, None, Options(4, length)) for length in (4, 5, 6, 7)]
 
     async def together(engine):

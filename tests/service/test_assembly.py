@@ -38,7 +38,7 @@ def test_importing_changes_nothing_in_the_process_and_one_call_does(monkeypatch)
 
 
 def test_a_devices_limits_apply_unless_the_settings_have_their_own(tiny_gpt2, tmp_path, monkeypatch):
-    monkeypatch.setattr(Cpu, "default_limits", lambda *_: {"max_batch": 7, "cache_tokens": 999})
-    with serving(tiny_gpt2, tmp_path, device="cpu", cache_tokens=500) as client:
+    monkeypatch.setattr(Cpu, "default_limits", lambda _, __, n: {"max_batch": 9, "cache_tokens": 100 * n})
+    with serving(tiny_gpt2, tmp_path, device="cpu", max_batch=7) as client:
         info = client.ok("GET", "/info")
-    assert (info["limits"]["max_batch"], info["load"]["free_cache_tokens"]) == (7, 500)
+    assert (info["limits"]["max_batch"], info["load"]["free_cache_tokens"]) == (7, 700)

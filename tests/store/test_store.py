@@ -247,3 +247,10 @@ def test_uploading_again_or_rolling_back_outranks_an_upload_that_still_runs(data
     VersionStore(database, "tiny", "ours").activate(catalogue.find("cats", 2).id)
     finish(jobs, jobs.claim())
     assert catalogue.find("cats").number == 2
+
+
+def test_of_two_waiting_jobs_the_active_versions_goes_first(database, jobs, catalogue):
+    for text in "abc":
+        add(database, text)
+    VersionStore(database, "tiny", "ours").activate(catalogue.find("cats", 2).id)
+    assert [claim.name for claim in iter(jobs.claim, None)] == ["cats@2", "cats@1", "cats@3"]

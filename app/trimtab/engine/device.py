@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from trimtab.engine.attention import Attention, KVCache
 from trimtab.engine.buffers import EditBuffers
+from trimtab.engine.cores import claim_cores
 from trimtab.engine.layers import Linear
 from trimtab.engine.reader import Row, SegmentMax
 from trimtab.model.info import ModelInfo
@@ -69,6 +70,7 @@ class Device:
 
     def claim(self) -> None:
         """Let the calling thread compute at full speed, for as long as it lives."""
+        claim_cores()
 
     def serving(self) -> AbstractContextManager[None]:
         """A context manager for any background work that the device needs while a server runs."""

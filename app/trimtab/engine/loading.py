@@ -15,7 +15,7 @@ from trimtab.model.checkpoint import read_checkpoint
 def prepare_process() -> None:
     """Make every process-wide change that the engine's speed depends on. Call it once, before loading.
 
-    Importing Trimtab changes nothing in a process. Without this call the engine is as exact, but slower.
+    No module of Trimtab does so on import. Without this call the engine is as exact, but slower.
     """
     Cpu.prepare_process()
     Cuda.prepare_process()

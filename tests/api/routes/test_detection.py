@@ -164,7 +164,7 @@ def test_a_version_without_its_detector_steers_with_k_guards_nothing_and_displac
     assert client.learn("halfway", RAIN).items() >= {"version": 2, "status": "ready", "active": True}.items()
 
 
-def test_every_starter_is_ranked_before_any_is_calibrated_and_an_upload_goes_first(tmp_path, caplog):
+def test_every_starter_is_ranked_before_any_is_calibrated_and_never_outranks_an_upload(tmp_path, caplog):
     caplog.set_level("INFO", "trimtab")
     with serving(FAKE, tmp_path, starters=True) as client:
         client.learn("man", CATS)

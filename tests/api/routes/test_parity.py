@@ -165,7 +165,9 @@ def test_a_running_audit_has_no_results_and_a_delete_ends_it(engine_client):
         assert (response.status_code, engine_client.get(path).json()["status"]) == (202, "running")
         assert engine_client.ok("GET", "/audits")["items"][0]["id"] == response.json()["id"]
         problem(engine_client.get(f"{path}/results"), 409, "audit_not_ready")
+        assert 'trimtab_jobs{status="running"} 1.0' in engine_client.get("/metrics").text
         assert engine_client.delete(path).status_code == 204
+        assert 'trimtab_jobs{status="running"} 0.0' in engine_client.get("/metrics").text
     audit(engine_client, prompts=["2 "])
     for response in (
         engine_client.get(path),

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from trimtab.engine.cpu import cores
+from trimtab.engine import cores
 from trimtab.engine.cpu.neighbours import others_seconds
 
 LINUX = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import os, torch
 os.environ["OMP_NUM_THREADS"] = "3"
 torch.set_num_threads(3)
-from trimtab.engine.cpu.cores import claim_cores, leave_cores
+from trimtab.engine.cores import claim_cores, leave_cores
 
 leave_cores()
 with ThreadPoolExecutor(1, initializer=claim_cores) as engine, ThreadPoolExecutor(1) as other:

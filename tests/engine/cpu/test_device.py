@@ -1,6 +1,7 @@
 """The CPU's fast paths against the plain device, and the CPU on a torch that lacks them."""
 
 import asyncio
+import platform
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -40,8 +41,10 @@ def test_the_fast_paths_write_what_the_plain_device_writes(folder):
     torch.testing.assert_close(answers(folder, Cpu("float32")), answers(folder, PLAIN), atol=1e-3, rtol=0)
 
 
-@pytest.mark.skipif(not private_ops.has_avx2(), reason="weights are packed only on x86")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="weights are packed only on x86")
 def test_this_torch_has_every_private_operation():
+    assert private_ops.has_avx2()
+    assert torch.cpu._is_avx512_bf16_supported() == private_ops.has_bfloat16()
     assert private_ops.can_pack(torch.float32)
     assert private_ops.can_sum_bags(torch.float32)
     assert private_ops.can_quantize()

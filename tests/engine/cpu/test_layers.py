@@ -1,4 +1,5 @@
 import os
+import platform
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -25,7 +26,7 @@ for rows in (399, 2):
 """
 
 
-@pytest.mark.skipif(not private_ops.has_avx2(), reason="weights are packed only on x86")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="weights are packed only on x86")
 def test_only_recent_kernels_are_kept():
     environment = {name: value for name, value in os.environ.items() if "CACHE_CAPACITY" not in name}
     log = subprocess.check_output(

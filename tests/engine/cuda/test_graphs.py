@@ -37,11 +37,12 @@ def capturer():
 
 
 @contextmanager
-def plain_engine(folder):
+def plain_engine(folder, capture=lambda runner: None):
     with pytest.MonkeyPatch.context() as changes:
         changes.setattr(graphs, "_PREFILL_TOKENS", 4)
         changes.setattr(kernel, "attend_in_place", as_one_operation)
         weights = place(read_checkpoint(folder), Device(DEVICE, torch.float32))
+        changes.setattr(weights.device, "capture", capture)
         with Engine(weights, max_batch=BATCH, max_queue=64, cache_tokens=CACHE) as engine:
             yield engine
 
@@ -56,10 +57,14 @@ def graphed(folder):
         replay = capture(work)
         return lambda: counts.replay() and replay()
 
-    with plain_engine(folder) as engine:
-        engine._captured = checked_graphs(engine._runner, counted)
+    with plain_engine(folder, lambda runner: checked_graphs(runner, counted)) as engine:
         assert engine.status.cuda_graphs
         yield engine, counts
+
+
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
+def test_an_engine_on_a_gpu_captures_graphs_by_itself(engine):
+    assert engine.status.cuda_graphs
 
 
 def with_gates(model, seed, sites):

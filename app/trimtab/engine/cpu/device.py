@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from trimtab.engine.attention import Attention, KVCache
 from trimtab.engine.buffers import EditBuffers
+from trimtab.engine.cores import leave_cores
 from trimtab.engine.cpu import private_ops as ops
 from trimtab.engine.cpu.attention import PagedAttention, PagedKVCache
-from trimtab.engine.cpu.cores import claim_cores, leave_cores
 from trimtab.engine.cpu.edits import SparseEditBuffers
 from trimtab.engine.cpu.layers import Gelu, Gemv, PackedLinear, TwoWayLinear
 from trimtab.engine.cpu.neighbours import yielding_to_neighbours
@@ -102,9 +102,6 @@ class Cpu(Device):
 
     def sort(self, rows: Tensor) -> Tensor:
         return torch.from_numpy(np.sort(rows.contiguous().numpy()))  # numpy uses SIMD, and builds no indexes
-
-    def claim(self) -> None:
-        claim_cores()
 
     def serving(self) -> AbstractContextManager[None]:
         return yielding_to_neighbours()

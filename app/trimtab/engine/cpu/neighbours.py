@@ -18,7 +18,7 @@ from threading import Event, Thread
 import torch
 from threadpoolctl import ThreadpoolController
 
-from trimtab.engine.cpu.cores import team_size
+from trimtab.engine.cores import team_size
 
 _STAT = Path("/proc/stat")
 _SECONDS = 0.25
