@@ -181,7 +181,7 @@ def test_the_requests_of_the_readme_and_the_tour_run(client):
     readme = readme.replace('"insult"', '"rude"')  # the same sentences
     found = re.findall(r"curl -s '?localhost:8000(/\w+)[^ ]* .*?-d '(.*?)'$", readme, re.S | re.M)
     requests = [(path, json.loads(body)) for path, body in found]
-    assert len(requests) == 5
+    assert len(requests) == 7
     for path, body in requests:
         response = client.post(path, json=body)
         assert response.is_success, response.text

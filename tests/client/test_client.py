@@ -145,7 +145,7 @@ def test_policies_detection_probabilities_and_audits(client):
     assert (client.audits()[0], b"The cat" in client.audit_csv(audit.id)) == (client.audit(audit.id), True)
     client.delete_audit(audit.id)
     client.delete_policy("p")
-    assert (client.policies(), client.info().can_generate) == ([], True)
+    assert (client.policies(), client.info().writes) == ([], True)
 
 
 def test_its_errors_say_what_went_wrong(server, client, monkeypatch):

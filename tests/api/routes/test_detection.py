@@ -82,9 +82,9 @@ def test_a_threshold_that_is_set_becomes_that_versions_default(client):
 
 
 def test_a_concept_of_one_invisible_sentence_is_ready_and_claims_no_quality(client):
-    concept = client.learn("least", ["\u200b"], ["b"])
+    concept = client.learn("invisible", ["\u200b"], ["b"])
     assert (concept["status"], concept["held_out_auroc"], concept["thresholds"]) == ("ready", None, [])
-    assert client.ok("PATCH", "/concepts/least", {"threshold": 0.6})["thresholds"] == []
+    assert client.ok("PATCH", "/concepts/invisible", {"threshold": 0.6})["thresholds"] == []
 
 
 @pytest.mark.parametrize("mode", ["induce", "suppress"])
