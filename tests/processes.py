@@ -1,6 +1,7 @@
 """The `trimtab` command in processes of its own."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -13,8 +14,11 @@ import httpx
 from tests.backends import free_port
 from tests.driving import eventually
 from tests.serving import connect
+from trimtab.cli import app
 
 TRIMTAB = Path(sys.executable).with_name("trimtab")
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["trimtab.api.server", "transformers.models.gpt2.modeling_gpt2", __name__])
 
 
 def environment(**settings):
@@ -25,14 +29,45 @@ def run(*arguments, **settings):
     return subprocess.run(arguments, env=environment(**settings), capture_output=True, text=True, timeout=120)
 
 
+class Fork(_FORKS.Process):
+    """The `trimtab` command, forked from a process that has made its imports, which take ten seconds.
+
+    It has the methods of `Popen` that the tests use.
+    """
+
+    def __init__(self, command, *, env, stdout, stderr):
+        super().__init__()
+        self._command, self._environment, self._files = command, env, (stdout.name, stderr.name)
+        self.start()
+
+    def run(self):
+        os.environ.clear()
+        os.environ.update(self._environment)
+        for descriptor, name in enumerate(self._files, 1):
+            os.dup2(os.open(name, os.O_WRONLY | os.O_APPEND), descriptor)
+        app(self._command[1:])
+
+    def poll(self):
+        return self.exitcode
+
+    def wait(self, timeout=None):
+        self.join(timeout)
+        return self.exitcode
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+
 class Process:
     """Starts at once, so that several can load side by side. Leaving `with` kills it."""
+
+    start = subprocess.Popen
 
     def __init__(self, *command, **settings):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(command, env=environment(**settings), stdout=log, stderr=log)
+            self.process = self.start(command, env=environment(**settings), stdout=log, stderr=log)
 
     def __enter__(self):
         return self
@@ -65,6 +100,8 @@ class Process:
 
 
 class WorkerProcess(Process):
+    start = Fork
+
     def __init__(self, **settings):
         super().__init__(TRIMTAB, "worker", **settings)
 
@@ -73,6 +110,8 @@ class WorkerProcess(Process):
 
 
 class ServerProcess(Process):
+    start = Fork
+
     def __init__(self, **settings):
         port = free_port()
         super().__init__(TRIMTAB, "serve", "--port", str(port), **settings)

@@ -31,7 +31,7 @@ INSULTS = (
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    """Every starter is ranked. Calibration takes a minute, so only one concept gets the whole job."""
+    """The other starters are ranked. Calibration takes a minute, so only `insult`, as `rude`, gets it."""
     work = ConceptJob.run
 
     async def no_chores(kind, job):
@@ -42,6 +42,7 @@ def client(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ConceptJob, "run", no_chores)
         patch.setattr(learning, "_PASSAGES_FOR_NEGATIVES", 96)
+        patch.setattr("trimtab.service.concepts.STARTERS", [name for name in STARTERS if name != "insult"])
         with serving(GPT2, tmp_path_factory.mktemp("data"), **settings) as client:
             eventually(lambda: client.get(f"/concepts/{STARTERS[-1]}").json()["max_k"], 280, pause=0.5)
             assert client.learn("rude", *starter_sentences("insult"))["warnings"] == []
