@@ -22,12 +22,37 @@ SHORT_JOBS = {
 }
 
 
+# Beside real models, `--quick` leaves out other programs, other processes, and tests that start many servers.
+SLOW_FIXTURES = {"postgres", "redis", "browser", "engine_client"}
+SLOW_PATHS = (
+    "api/middleware/test_sharing", "api/routes/test_concepts", "api/routes/test_uploads", "api/test_docs",
+    "cli/", "engine/cuda/test_graphs", "engine/test_isolation", "parity/test_balance", "production/",
+    "service/", "test_guides",
+)  # fmt: skip
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests")
+
+
 def pytest_configure():
     Cuda.prepare_process()  # so that a GPU computes as it does in a server
 
 
-def pytest_collection_modifyitems(items):
+def _is_slow(item):
+    return (
+        item.get_closest_marker("real")
+        or item.nodeid.removeprefix("tests/").startswith(SLOW_PATHS)
+        or SLOW_FIXTURES.intersection(item.fixturenames)
+        or "postgresql" in item.name
+    )
+
+
+def pytest_collection_modifyitems(config, items):
     """The longest files first, so that parallel runs end together."""
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
+        items[:] = [item for item in items if not _is_slow(item)]
     items.sort(key=lambda item: (not item.get_closest_marker("real"), item.path.parent.name != "production"))
 
 
