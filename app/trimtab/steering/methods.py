@@ -26,8 +26,6 @@ def norms(stream: Stream, statistics: Statistics, amount: float) -> Edit:
 
     The first quarter of the blocks is left alone. The text then seems to have been about the concept, while
     each token still stands for itself.
-
-    The text then seems to have been about the concept, while each token still stands for itself.
     """
     first = len(stream.norms) // 4
     heading = torch.nn.functional.normalize(statistics.weighted_difference[NORMS, first:], dim=1)
