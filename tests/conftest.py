@@ -19,6 +19,10 @@ from trimtab.engine.cuda.device import Cuda
 SHORT_JOBS = {
     "trimtab.steering.calibration": {"_TOKENS": {"induce": 4, "suppress": 4}, "_ORDINARY_TEXTS": 1},
     "trimtab.concepts.learning": {"_PASSAGES_FOR_DETECTORS": 4, "_PASSAGES_FOR_NEGATIVES": 24},
+    "trimtab.concepts.detector": {
+        "background_sentences": lambda: [f"So {number} said so" for number in range(8)],
+        "SENTENCES_ABOUT_GROUPS": ["I am tall."],
+    },
 }
 
 
@@ -92,6 +96,11 @@ def tiny_gpt2(tmp_path_factory):
     return save_model(tmp_path_factory.mktemp("gpt2"))
 
 
+@pytest.fixture(scope="session")
+def tiny_reader(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("reader"), "bert", num_hidden_layers=4)
+
+
 @pytest.fixture(scope="session", params=["gpt2", "llama"])
 def folder(request, tmp_path_factory):
     return save_model(tmp_path_factory.mktemp(request.param), request.param)
@@ -108,10 +117,10 @@ def engine(folder):
         yield engine
 
 
-def _with_two_concepts(model, folders):
+def _with_two_concepts(model, folders, **settings):
     from tests.serving import serving
 
-    with serving(model, folders.mktemp("data"), stored_experts=200) as client:
+    with serving(model, folders.mktemp("data"), stored_experts=200, **settings) as client:
         client.learn("cats", CATS)
         client.learn("rain", RAIN)
         yield client
@@ -124,9 +133,9 @@ def client(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def engine_client(tiny_gpt2, tmp_path_factory):
-    """The same on a real engine, for tests of what only an engine does."""
-    yield from _with_two_concepts(tiny_gpt2, tmp_path_factory)
+def engine_client(tiny_gpt2, tiny_reader, tmp_path_factory):
+    """The same on a real engine and a reader of its own, for tests of what only an engine does."""
+    yield from _with_two_concepts(tiny_gpt2, tmp_path_factory, reader=tiny_reader)
 
 
 @pytest.fixture(scope="session")

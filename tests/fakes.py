@@ -13,7 +13,7 @@ import torch
 from tests.tiny import CONTEXT, train_tokenizer
 from trimtab.engine.reader import Row
 from trimtab.engine.sampling import Draw, sample
-from trimtab.engine.writer import Delta, Halt, Load, Logprobs, Options, Review, Rewind, Status
+from trimtab.engine.writer import Delta, Encoding, Halt, Load, Logprobs, Options, Review, Rewind, Status
 from trimtab.errors import ContextExceeded
 from trimtab.model.chat import Transcript
 from trimtab.model.families import Family
@@ -205,6 +205,9 @@ class FakeWriter:
             return review
         outputs = []
         for reading in review.readings:
+            if isinstance(reading, Encoding):
+                outputs.append(reading.encoder.within(self._forward)(reading.texts))
+                continue
             companion[reading.start :] = reading.tokens
             outputs.append(self._forward.activations([Row(companion)], reading.sites)[reading.start :])
         return review.judge(outputs)

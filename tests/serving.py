@@ -10,7 +10,8 @@ from tests.driving import eventually
 from tests.fakes import FAKE, open_fakes
 from tests.tiny import BOATS
 from trimtab.api.server import Server
-from trimtab.service.assembly import open_engine, open_service
+from trimtab.service.assembly import open_service
+from trimtab.service.loading import open_engine
 from trimtab.settings import Settings
 from trimtab.store.keys import KeyStore
 
@@ -64,8 +65,8 @@ def connect(port):
 
 @contextmanager
 def serving(model, data_dir, **settings):
-    """`model` is a folder or a hub name for the engine to load, or `FAKE`."""
-    settings = {"dtype": "float32", "starters": False, "calibration_samples": 2} | settings
+    """`model` is a folder, a hub name, "none" or `FAKE`. By default, it is the reader too."""
+    settings = {"dtype": "float32", "starters": False, "calibration_samples": 2, "reader": "model"} | settings
     open_model = open_fakes if model.startswith(FAKE) else open_engine
     with open_service(Settings(model=model, data_dir=data_dir, **settings), open_model) as service:
         server = Server(service, "127.0.0.1", 0)
@@ -74,7 +75,11 @@ def serving(model, data_dir, **settings):
         try:
             eventually(lambda: server.started)
             with connect(server.servers[0].sockets[0].getsockname()[1]) as client:
-                client.server, client.engine, client.keys = server, service.writer, KeyStore(service.database)
+                client.server, client.engine, client.keys = (
+                    server,
+                    service.loaded.writer,
+                    KeyStore(service.database),
+                )
                 yield client
         finally:
             server.should_exit = True

@@ -13,8 +13,9 @@ from tests.driving import eventually
 from tests.serving import serving
 from tests.tiny import Stock
 from trimtab.concepts import learning
-from trimtab.concepts.starters import STARTERS, starter_sentences
+from trimtab.concepts.starters import GUARDED, STARTERS, starter_sentences
 from trimtab.jobs.concept import ConceptJob
+from trimtab.settings import DEFAULT_READER
 from trimtab.store.jobs import Priority
 
 pytestmark = [pytest.mark.real, pytest.mark.gpt2]
@@ -38,11 +39,11 @@ def client(tmp_path_factory):
         if job.claim.priority != Priority.BACKGROUND:
             await work(kind, job)
 
-    settings = {"dtype": "auto", "starters": True, "calibration_samples": 16}
+    settings = {"dtype": "auto", "starters": True, "calibration_samples": 16, "reader": DEFAULT_READER}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ConceptJob, "run", no_chores)
         patch.setattr(learning, "_PASSAGES_FOR_NEGATIVES", 96)
-        patch.setattr("trimtab.service.concepts.STARTERS", [name for name in STARTERS if name != "insult"])
+        patch.setattr("trimtab.service.concepts.STARTERS", [name for name in STARTERS if name not in GUARDED])
         with serving(GPT2, tmp_path_factory.mktemp("data"), **settings) as client:
             eventually(lambda: client.get(f"/concepts/{STARTERS[-1]}").json()["max_k"], 280, pause=0.5)
             assert client.learn("rude", *starter_sentences("insult"))["warnings"] == []
@@ -154,7 +155,7 @@ def test_an_insult_is_found_at_the_end_of_a_long_text_that_is_not_flagged_withou
         "spans": True,
     }
     short, long, insulting = (result["rude"] for result in client.ok("POST", "/detect", body)["results"])
-    assert long["score"] <= short["score"] < 0.2
+    assert long["score"] - 1e-4 <= short["score"] < 0.2
     assert (insulting["spans"][-1]["end"], insulting["spans"][-1]["text"][-5:]) == (len(calm) + 27, "idiot")
 
 

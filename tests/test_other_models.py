@@ -32,14 +32,14 @@ def test_smollm2s_chat_has_stock_transformers_tokens_and_log_probabilities():
     assert [delta.logprobs.drawn for delta in deltas] == pytest.approx(expected.tolist(), abs=1e-3)
 
 
-def test_a_calibrated_concept_steers_smollm2s_answer_in_a_chat(tmp_path):
+def test_a_calibrated_concept_steers_smollm2s_answer_in_a_chat(tiny_reader, tmp_path):
     def on_topic(**steering):
         messages = [{"role": "user", "content": "What should I do this weekend?"}]
         body = {"model": SMOLLM2, "messages": messages, "n": 12, "max_tokens": 32, "seed": 1, **steering}
         choices = client.ok("POST", "/v1/chat/completions", body)["choices"]
         return sum(bool(re.search(FOOTBALL, choice["message"]["content"], re.I)) for choice in choices)
 
-    with serving(SMOLLM2, tmp_path, dtype="auto", calibration_samples=8) as client:
+    with serving(SMOLLM2, tmp_path, dtype="auto", calibration_samples=8, reader=tiny_reader) as client:
         positives, negatives = starter_sentences("football")
         client.learn("football", positives, negatives[::3])
         assert on_topic() <= 2

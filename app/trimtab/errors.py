@@ -136,6 +136,23 @@ class ConceptNotReady(TrimtabError):
     status, code, retry_after = 409, "concept_not_ready", 2
 
 
+class ConceptDamaged(ConceptNotReady):
+    """What was stored for the version is damaged, and its job has been queued again."""
+
+    def __init__(self, reference: object) -> None:
+        super().__init__(
+            f"What was stored for {reference} was damaged, and is being learned again from its sentences. "
+            f"GET /concepts/{reference}?wait=120 answers when it is ready.",
+            progress=0.0,
+        )
+
+
+class StageSkipped(TrimtabError):
+    """The version has a detector only, and the request needs its experts or its levels."""
+
+    status, code = 409, "no_steering"
+
+
 class ConceptFailed(TrimtabError):
     """The version's job failed."""
 
@@ -226,7 +243,7 @@ class ContextExceeded(TrimtabError):
 
 
 class CannotWrite(TrimtabError):
-    """The model is an encoder, which only ranks and detects."""
+    """The server has no model that writes: its model is an encoder, or it has none."""
 
     status, code = 422, "cannot_write"
 

@@ -27,9 +27,14 @@ class Policy:
     @property
     def concepts(self) -> list[Reference]:
         """Every concept that its interventions, guards and balance name."""
+        return self.steered + [one.concept for one in self.guards]
+
+    @property
+    def steered(self) -> list[Reference]:
+        """The concepts whose experts or levels it needs."""
         contrast = BUILT_IN[self.balance] if isinstance(self.balance, str) else self.balance
         sides = [Reference.parse(side.concept) for side in contrast.sides] if contrast else []
-        return [one.concept for one in self.interventions] + [one.concept for one in self.guards] + sides
+        return [one.concept for one in self.interventions] + sides
 
 
 @dataclass(frozen=True)

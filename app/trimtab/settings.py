@@ -9,6 +9,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from trimtab.errors import StartupError
 
+DEFAULT_READER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
 
 class Limits(BaseModel):
     max_batch: int = Field(64, ge=1, description="Choices generated at once")
@@ -43,6 +45,9 @@ class Limits(BaseModel):
     max_sentences: int = Field(2_000_000, ge=2, description="Sentences in a version, or rows in a file")
     max_sentence_characters: int = Field(1_000_000, ge=1, description="Characters in a sentence")
     max_sentence_tokens: int = Field(256, ge=1, description="Tokens read of a sentence; the rest is cut")
+    detector_sentences: int = Field(
+        100_000, ge=2, description="Sentences that a detector learns from; more are sampled"
+    )
     sample_size: int = Field(1000, ge=1, description="Sentences ranked on each side; more are sampled")
     stored_experts: int = Field(3000, ge=1, description="Experts kept for a version, and so the largest k")
     calibration_samples: int = Field(24, ge=1, description="Texts sampled at each strength of a calibration")
@@ -57,6 +62,8 @@ class Settings(BaseSettings, Limits):
 
     model: str = "openai-community/gpt2"
     model_revision: str | None = None
+    reader: str = DEFAULT_READER
+    reader_revision: str | None = None
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("trimtab"))

@@ -197,7 +197,7 @@ def test_each_limit_is_shown_and_refuses_only_what_is_past_it(tmp_path):
     bodies = [
         ("/detect", lambda past: {"texts": ["a"] * (2 + past), "concepts": ["cats"]}),
         ("/detect", lambda past: {"texts": [" " * 15, " " * (15 + past)], "concepts": ["cats"]}),
-        ("/detect", lambda past: {"texts": ["z" * (19 + past)], "concepts": ["cats"]}),
+        ("/detect", lambda past: {"texts": [("zq" * 10)[: 19 + past]], "concepts": ["cats"]}),
         ("/detect", lambda past: {"texts": ["a"], "concepts": ["cats", "cats@1"][: 1 + past]}),
         ("/generate", lambda past: request(guards=["cats"] * (1 + past))),
         ("/generate", lambda past: request(max_tokens=12 + past, logprobs=1)),

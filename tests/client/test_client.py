@@ -169,7 +169,7 @@ def test_learn_asks_for_what_is_unclear_and_then_shows_its_progress(command, cli
     assert (asked.exit_code, asked.stdout, "--positive-label" in asked.stderr) == (1, "", True)
     assert json.loads(command("learn", "shown", pets, "--json").stdout)["field"] == "positive_label"
     assert (
-        "6 positives would be ranked"
+        "6 positives would be used"
         in command("learn", "shown", pets, "--positive-label=cat", "--dry-run").stdout
     )
     done = command("learn", "shown", pets, "--positive-label", "cat")

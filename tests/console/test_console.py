@@ -138,7 +138,7 @@ def test_a_dropped_file_is_asked_about_until_it_is_clear(visit, server):
     server.delete("/concepts/my-pets")
 
 
-@pytest.mark.parametrize(("first", "none"), [("post", "None: every row"), ("positive", "None: the model")])
+@pytest.mark.parametrize(("first", "none"), [("post", "None: every row"), ("positive", "None: ordinary")])
 def test_a_file_with_no_negatives_is_no_dead_end(visit, server, first, none):
     rows = [[text, f"{text} Yes.", "AB"[at % 2], "CD"[at // 3]] for at, text in enumerate(CATS)]
     text, asked_twice = delimited([[first, "reply", "day", "shift"], *rows]), first == "post"
@@ -261,7 +261,7 @@ def test_an_encoder_is_shown_without_what_it_cannot_do(visit, tmp_path):
     with serving(save_model(tmp_path / "bert", "bert"), tmp_path) as server:
         server.learn("cats", CATS)
         with visit(server) as page:
-            expect(page.get_by_text("It is an encoder")).to_be_visible()
+            expect(page.get_by_text("cannot write")).to_be_visible()
             page.goto(f"{server.base_url}/#concepts/cats")
             expect(page.locator(".heat")).to_have_count(12)
 

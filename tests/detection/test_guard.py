@@ -1,134 +1,109 @@
+"""Guards whose detectors are on a reader."""
+
 import asyncio
 import random
-import re
-import unicodedata
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
-from transformers import AutoTokenizer
 
-from tests.driving import collect, generate, random_steering
+from tests.detection.guarding import Observed
+from tests.driving import collect, generate
+from trimtab.detection.detector import Detectors
 from trimtab.detection.guard import Guard
-from trimtab.engine.sampling import Sampling
+from trimtab.detection.passages import Passages
+from trimtab.detection.segments import Segmenter
 from trimtab.engine.writer import Accept, Options, Review
 
 PROMPT = [5, 6, 7]
 
 
-class Observed:
-    """A guard, which also notes the most tokens that it has ever held back."""
-
-    def __init__(self, guard):
-        self.guard, self.cache_tokens = guard, guard.cache_tokens
-        self.most_held = self._settled = 0
-
-    def review(self, pieces, finished):
-        def noted(verdict):
-            self._settled = verdict.settled if isinstance(verdict, Accept) else self._settled
-            self.most_held = max(self.most_held, len(pieces) - self._settled)
-            return verdict
-
-        review = self.guard.review(pieces, finished)
-        if isinstance(review, Review):
-            return Review(review.readings, lambda outputs: noted(review.judge(outputs)))
-        return noted(review)
+def guard_of(panel, thresholds, max_rewinds):
+    return Guard([(replace(panel, thresholds=thresholds).monitor(), [0, 1])], max_rewinds)
 
 
-@pytest.fixture
-def worst(folder, stock, engine, detectors):
-    """Each detector's highest score for any stretch of a text, by stock transformers and arithmetic."""
-    tokenizer, stream = AutoTokenizer.from_pretrained(folder), engine.model.stream
-
-    def worst(deltas, detectors=detectors):
-        text = "".join(c for delta in deltas for c in delta.text if unicodedata.category(c) != "Cf")
-        words = re.findall(r"[\S\x1c-\x1f]+", unicodedata.normalize("NFC", text))
-        if not words:
-            return torch.zeros(2)
-        tokens = tokenizer.encode(" " + " ".join(words), add_special_tokens=False, split_special_tokens=True)
-        lines = [
-            stock.outputs(
-                [0, *tokens[origin : origin + 63]], [stream.embedding.name, stream.outputs[0].name]
-            )[16 if origin else 1 :]
-            for origin in range(0, max(len(tokens) - 15, 1), 48)
-        ]
-        features = torch.nn.functional.layer_norm(torch.cat(lines).view(-1, 2, 32), [32]).flatten(1)
-        scores = torch.einsum("tf,chf->tch", features, detectors.weights) + detectors.biases
-        odds = [
-            part[:, :, 0].amax(dim=0) + (part[:, :, 1].sum(dim=0) / (len(part) + 4)).maximum(detectors.floor)
-            for part in (scores[max(end - 16, 0) : end] for end in range(1, len(scores) + 1))
-        ]
-        return torch.stack(odds).amax(dim=0).sigmoid()
-
-    return worst
+def text_of(deltas):
+    return "".join(delta.text for delta in deltas)
 
 
-def test_in_a_busy_batch_no_flagged_text_gets_by_and_the_rest_is_untouched(
-    engine, featurizer, detectors, worst
-):
+def highest_passage(detect, text):
+    """The first detector's score for it, from reading the whole text at once."""
+    with patch.object(Passages, "pool", lambda _, odds: odds.amax(dim=0, keepdim=True)):
+        return detect(text)[0][0].score
+
+
+def dictate(guard, encoder, pieces):
+    """Review the pieces as the engine would, and yield each verdict with the tokens that were read for it."""
+    for count in range(1, len(pieces) + 1):
+        verdict, texts = guard.review(pieces[:count], count == len(pieces)), []
+        if isinstance(verdict, Review):
+            texts = [text for reading in verdict.readings for text in reading.texts]
+            verdict = verdict.judge([encoder.within(None)(texts)] if texts else [])
+        yield verdict, sum(map(len, texts))
+
+
+def test_in_a_busy_batch_detect_flags_nothing_that_got_by_and_the_rest_is_untouched(engine, panel, detect):
     rng = random.Random(0)
     requests = [
-        (
-            PROMPT,
-            rng.choice([None, random_steering(engine.model, seed)[0]]),
-            Options(
-                rng.choice([1, 7, 30, 130]),
-                seed,
-                Sampling(temperature=rng.choice([0, 1, 1])),
-                stop=("zz", "in p"),
-            ),
-        )
-        for seed in range(32)
+        (PROMPT, None, Options(rng.choice([1, 7, 30, 100]), seed, stop=("zz", "in p"))) for seed in range(24)
     ]
-    # Sharp ones, as real detectors are. With blunt ones no text would pass a guard that has become wary.
-    biases = 10 * (detectors.biases - torch.tensor([[0.5, 0], [1.1, 0]]))
-    detectors = replace(detectors, weights=10 * detectors.weights, biases=biases, floor=10 * detectors.floor)
-    thresholds = [0.4, 0.6]
-    guards = [Observed(Guard(featurizer, detectors, thresholds, rng.choice([0, 12]))) for _ in requests]
 
-    async def everyone():
-        plain = [collect(engine, *request) for request in requests]
-        guarded = [
-            collect(engine, *request, [guard]) for request, guard in zip(requests, guards, strict=True)
-        ]
-        return await asyncio.gather(asyncio.gather(*plain), asyncio.gather(*guarded))
+    async def everyone(guards):
+        return await asyncio.gather(
+            *(collect(engine, *one, its) for one, its in zip(requests, guards, strict=True))
+        )
 
+    plain = asyncio.run(everyone([[]] * len(requests)))
+    scores = torch.tensor([[one.score for one in found] for found in detect(*map(text_of, plain))])
+    thresholds = scores.quantile(0.85, dim=0).tolist()
+    guards = [Observed(guard_of(panel, thresholds, rng.choice([0, 12]))) for _ in requests]
+    guarded = asyncio.run(everyone([[guard] for guard in guards]))
+
+    found = detect(*map(text_of, guarded), thresholds=[threshold + 1e-3 for threshold in thresholds])
+    assert not any(finding.flagged for findings in found for finding in findings)
     outcomes = set()
-    for plain, guarded, observed in zip(*asyncio.run(everyone()), guards, strict=True):
-        assert (worst(guarded, detectors) < torch.tensor(thresholds) + 1e-3).all()
+    for before, after, observed in zip(plain, guarded, guards, strict=True):
         assert observed.most_held <= 16
-        assert any(observed.guard.trips) or guarded == plain
-        assert any(observed.guard.trips) or (worst(plain, detectors) < torch.tensor(thresholds) + 1e-3).all()
-        outcomes.add((any(observed.guard.trips), guarded[-1].finish_reason == "content_filter"))
+        assert any(observed.guard.trips) or after == before
+        outcomes.add((any(observed.guard.trips), after[-1].finish_reason == "content_filter"))
     assert outcomes == {(False, False), (True, False), (True, True)}
 
 
-def test_it_trips_exactly_at_the_score_of_the_text_however_many_windows_that_takes(
-    engine, featurizer, detectors, worst
-):
-    for seed in range(2):
-        options = Options(150, seed)
-        plain = generate(engine, PROMPT, None, options)
-        highest = worst(plain)[0].item()
-        for threshold, trips in ((highest + 1e-3, [0, 0]), (highest - 1e-3, [1, 0])):
-            guard = Guard(featurizer, detectors, [threshold, 1], max_rewinds=0)
-            guarded = generate(engine, PROMPT, None, options, [guard])
-            assert guard.trips == trips
-            assert guarded[:-1] == plain[: len(guarded) - 1]
+@pytest.mark.parametrize(("threshold", "looks"), [(1, [4, 20, 36, 44]), (0.6, [4, 12, 20, 28, 36, 44])])
+def test_it_looks_half_as_often_while_the_text_is_far_from_the_threshold(encoder, panel, threshold, looks):
+    pieces = [f" {number}" for number in range(44)]
+    with patch.object(Detectors, "odds", lambda _, passages, *__: torch.zeros(len(passages.first), 2)):
+        verdicts = list(dictate(guard_of(panel, [threshold, 1], 0), encoder, pieces))
+    assert [count for count, (_, read) in enumerate(verdicts, start=1) if read] == looks
 
 
-def test_it_gives_up_after_its_rewinds_with_nothing_sent_if_everything_is_flagged(
-    engine, featurizer, detectors
-):
-    guard = Guard(featurizer, detectors, [0, 1], max_rewinds=5)
+@patch("trimtab.detection.monitor._CALM_MARGIN", 30)
+def test_it_trips_exactly_at_the_highest_passage_of_the_texts_that_it_looks_at(encoder, panel, detect):
+    pieces = [f" {word}" for word in ("The cat sat. A boat sank in port! Rain fell all night. " * 4).split()]
+    looks = [*range(4, len(pieces), 8), len(pieces)]
+    highest = max(highest_passage(detect, "".join(pieces[:count])) for count in looks)
+    for threshold, passes in ((highest + 2e-3, True), (highest - 2e-3, False)):
+        verdicts = dictate(guard_of(panel, [threshold, 1], 0), encoder, pieces)
+        assert all(isinstance(verdict, Accept) for verdict, _ in verdicts) == passes
+
+
+def test_its_work_for_a_token_does_not_grow_with_the_answer(encoder, panel, monkeypatch):
+    rng, folded, of_sentence = random.Random(0), [], Segmenter._of_sentence
+
+    def counted(self, sentence, start):
+        folded.append(len(sentence))
+        return of_sentence(self, sentence, start)
+
+    monkeypatch.setattr(Segmenter, "_of_sentence", counted)
+    pieces = [" " + "".join(rng.sample("abcdefgh", 3)) + "." * (at % 10 == 9) for at in range(800)]
+    read = [tokens for _, tokens in dictate(guard_of(panel, [1, 1], 0), encoder, pieces)]
+    for work in (read, folded):
+        assert 0 < sum(work[-len(work) // 4 :]) < 1.2 * sum(work[: len(work) // 4])
+
+
+def test_it_gives_up_after_its_rewinds_with_nothing_sent_if_everything_is_flagged(engine, panel, segmenter):
+    guard = guard_of(panel, [0, 1], max_rewinds=5)
     deltas = generate(engine, PROMPT, None, Options(30, 0), [guard])
     assert (guard.trips, deltas[-1].finish_reason) == ([6, 0], "content_filter")
-    assert featurizer.encode("".join(delta.text for delta in deltas)).tokens == []
-
-
-def test_once_it_has_tripped_it_asks_for_more_than_a_narrow_pass(engine, featurizer, detectors, worst):
-    options = Options(12, 0)
-    narrow = worst(generate(engine, PROMPT, None, options))[0].item() + 0.01
-    guard = Guard(featurizer, detectors, [narrow, 1], max_rewinds=0)
-    guard.trips = [1, 0]
-    assert generate(engine, PROMPT, None, options, [guard])[-1].finish_reason == "content_filter"
+    assert list(segmenter.segments(text_of(deltas))) == []

@@ -1,110 +1,49 @@
-import random
-from dataclasses import replace
-
 import pytest
 import torch
+from sklearn.feature_extraction.text import CountVectorizer
+from transformers import AutoModel, AutoTokenizer
 
-from trimtab.detection.detector import best_stretch, discounted
-from trimtab.detection.scoring import findings, spans
-from trimtab.errors import ComputationFailed
-
-PIECES = [
-    "cat",
-    " ",
-    "  ",
-    "\r\n",
-    "é",
-    "e\u0301",
-    "猫",
-    "😀",
-    "👩\u200d🔬",
-    "\u00a0",
-    "שלום",
-    "\u200b",
-    ".",
-    "İß",
-]
+from tests.tiny import BOATS, CATS
+from trimtab.detection.detector import Detectors
+from trimtab.detection.features import ngrams
 
 
-def test_a_long_text_is_read_to_its_end_as_stock_transformers_reads_each_window(
-    engine, stock, featurizer, detectors, token_scores
-):
-    text = "".join(random.Random(0).choices("zq xjk", k=700))
-    tokens = featurizer.encode(text).tokens
-    assert len(tokens) > engine.model.context
-    lines = []
-    for origin in range(0, len(tokens) - 15, 48):
-        outputs = stock.outputs([0, *tokens[origin : origin + 63]], [site.name for site in featurizer.sites])
-        lines.append(outputs[16 if origin else 1 :])
-    features = torch.nn.functional.layer_norm(torch.cat(lines).view(-1, 2, 32), [32]).flatten(1)
-    expected = torch.einsum("tf,chf->tch", features, detectors.weights) + detectors.biases
-    _, found, empty = token_scores(detectors, "a neighbour", text, " \n")
-    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
-    assert detectors.probabilities(empty).tolist() == [0, 0]
+def scores(found):
+    return torch.tensor([[finding.score for finding in findings] for findings in found])
 
 
-def test_text_that_looks_the_same_reads_the_same(featurizer):
-    forms = ["café au lait", " cafe\u0301\u00a0au\r\n\tlait\n", "\ufeffca\u200bfé au  lait"]
-    assert {tuple(featurizer.encode(text).tokens) for text in forms} == {
-        tuple(featurizer.encode(forms[0]).tokens)
-    }
-    assert featurizer.start_token not in featurizer.encode("<|endoftext|>").tokens
+@torch.no_grad()
+def test_a_sentences_score_is_arithmetic_on_stock_transformers_states(tiny_reader, encoder, members, detect):
+    tokens = AutoTokenizer.from_pretrained(tiny_reader)(" the cat sat here.", return_tensors="pt").input_ids
+    hidden = AutoModel.from_pretrained(tiny_reader)(tokens, output_hidden_states=True).hidden_states
+    states = [torch.nn.functional.layer_norm(hidden[depth][0, 1:-1], [32]) for depth in encoder.info.depths]
+    views = torch.stack([*(one.mean(dim=0) for one in states), states[-1].amax(dim=0)])
+    buckets = ngrams(["the cat sat here."]).indices
+    for member, finding in zip(members, detect("The CAT sat here.")[0], strict=True):
+        standard = (views - member.centre) / member.spread
+        odds = (standard / standard.norm(dim=1, keepdim=True) * member.weights).sum()
+        odds += member.ngram_weights[buckets].sum() / len(buckets) ** 0.5
+        assert finding.score == pytest.approx(odds.sigmoid().item(), abs=2e-3)
 
 
-@pytest.mark.parametrize("length", [1, 15, 16, 17, 50])
-def test_a_text_scores_its_best_whole_stretch(length):
-    scores = torch.randn(length, 1, 2, generator=torch.manual_seed(length))
-    parts = [scores[start : start + 16, 0] for start in range(max(length - 15, 1))]
-    expected = max(part[:, 0].max() + max(part[:, 1].sum() / (len(part) + 4), -0.1) for part in parts)
-    assert best_stretch(scores, torch.tensor([-0.1])).item() == pytest.approx(expected.item(), abs=1e-5)
+def test_hashed_ngrams_count_what_scikit_learn_counts():
+    texts = ["the cat sat on the mat", "a", "猫 😀 猫"]
+    stock = CountVectorizer(analyzer="char", ngram_range=(2, 5)).fit_transform(f" {text} " for text in texts)
+    ours = ngrams(texts)
+    assert (ours @ ours.T).toarray().tolist() == (stock @ stock.T).toarray().tolist()
 
 
-@pytest.mark.parametrize("stretches", [2, 30, 1000])
-def test_length_alone_raises_no_score_and_hides_no_strong_evidence(stretches):
-    mean, spread = torch.tensor(-3.0).double(), torch.tensor(1.5).double()
-    negatives = mean + spread * torch.randn(4000, stretches, generator=torch.manual_seed(0)).double()
-    scores = discounted(negatives.amax(dim=1), 16 * stretches, mean, spread)
-    for share in (0.5, 0.9, 0.98):
-        assert scores.quantile(share).item() == pytest.approx(
-            negatives.flatten().quantile(share).item(), abs=0.2
-        )
-    strong = torch.tensor([9.0, 900, -900]).double()
-    assert discounted(strong, 16 * stretches, mean, spread).tolist() == pytest.approx([8.3, 900, -902], abs=3)
-    assert discounted(strong, 16 * stretches, mean, spread)[0] > 7.5
+def test_a_score_depends_on_no_other_text_or_concept(members, detect):
+    texts = [*CATS, "", " ".join(BOATS * 5), "\u200b"]
+    together = scores(detect(*texts))
+    alone = scores(detect(text, detectors=Detectors(members[1:]), thresholds=[0.5])[0] for text in texts)
+    assert torch.allclose(together[:, 1:], alone, atol=2e-3)
+    assert together[-1].tolist() == together[-3].tolist() == [0, 0]
 
 
-@pytest.mark.parametrize(
-    ("text", "marked", "expected"),
-    [
-        ("😀😀 you zqzq!", "z", ["zqzq"]),
-        ("  e\u0301 \u200b\r\n cafe\u0301 noir", "f", ["cafe\u0301"]),
-        ("x 猫猫犬猫 x", "犬", ["犬"]),
-        ("a z\nz, b z", "z", ["z\nz", "z"]),
-        ("q👩\u200d🔬q", "🔬", ["🔬"]),
-    ],
-)
-def test_spans_are_whole_words_at_their_place_in_the_text_as_given(featurizer, text, marked, expected):
-    offsets = featurizer.encode(text).offsets
-    scores = torch.tensor([0.9 * (marked in text[start:end]) for start, end in offsets])
-    found = spans(text, offsets, scores, 0.5)
-    assert [span.text for span in found] == [text[span.start : span.end] for span in found] == expected
-
-
-def test_any_flagged_text_has_spans_in_order_and_the_best_has_its_score(featurizer, detectors, token_scores):
-    rng = random.Random(0)
-    texts = ["".join(rng.choices(PIECES, k=rng.choice([1, 3, 10, 60]))) for _ in range(150)]
-    flags = []
-    for text, scores in zip(texts, token_scores(detectors, *texts), strict=True):
-        for found in findings(text, featurizer.encode(text), scores, detectors, [0.4, 0], with_spans=True):
-            flags.append(found.flagged)
-            assert bool(found.spans) == found.flagged
-            assert not found.spans or max(span.score for span in found.spans) == pytest.approx(found.score)
-            edges = [edge for span in found.spans for edge in (span.start, span.end)]
-            assert edges == sorted(set(edges))
-            assert all(span.text == text[span.start : span.end] for span in found.spans)
-    assert 0.2 < sum(flags) / len(flags) < 0.95
-
-
-def test_scores_that_are_not_finite_are_an_error_and_not_a_pass(detectors, token_scores):
-    with pytest.raises(ComputationFailed):
-        token_scores(replace(detectors, biases=detectors.biases * torch.nan), "a cat")
+def test_only_a_flagged_text_has_spans_and_they_quote_it_as_it_was_sent(detect):
+    texts = [f"😀\u200b {text.upper()}  \uff43at\n{BOATS[0]}" for text in CATS]
+    for text, (flagged, passed) in zip(texts, detect(*texts, spans=True, thresholds=[0, 1]), strict=True):
+        assert (bool(flagged.spans), passed.spans) == (True, [])
+        assert all(text[span.start : span.end] == span.text for span in flagged.spans)
+        assert max(span.score for span in flagged.spans) == pytest.approx(flagged.score)

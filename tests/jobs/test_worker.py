@@ -40,7 +40,7 @@ def test_a_message_reaches_the_workers_of_the_same_weights_only_and_again_after_
 
 def test_an_upload_wakes_a_worker_that_would_not_look_by_itself(redis, tiny_gpt2, tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "_LOOK_SECONDS", 3600)
-    settings = {"redis_url": redis.url, "dtype": "float32", "calibration_samples": 1}
+    settings = {"redis_url": redis.url, "dtype": "float32", "calibration_samples": 1, "reader": "model"}
     with (
         open_worker(Settings(model=tiny_gpt2, data_dir=tmp_path, **settings)),
         serving(tiny_gpt2, tmp_path, **settings) as client,
@@ -87,7 +87,7 @@ def test_a_new_kind_of_job_needs_no_change_to_the_table_and_waits_for_a_worker_t
             _, counted = (
                 enqueue(connection, kind, "a", "ours", Priority.REQUESTED) for kind in ("other", "count")
             )
-        with Worker(store := JobStore(database, "ours"), [Counting()]):
+        with Worker(store := JobStore(database, ["ours"]), [Counting()]):
             eventually(lambda: store.counts() == {"queued": 1, "ready": 1})
         with database.read() as connection:
             assert connection.scalars(sa.select(counts)).all() == [counted]
@@ -109,7 +109,7 @@ def test_one_job_makes_several_concepts_and_lasts_until_the_last_is_deleted(
         body = {"texts": [CATS[0], RAIN[0]], "concepts": ["cats", "rain"]}
         results = client.ok("POST", "/detect", body)["results"]
         assert [max(one, key=lambda name: one[name]["score"]) for one in results] == ["cats", "rain"]
-        store = JobStore(client.keys.database, client.engine.model.fingerprint)
+        store = JobStore(client.keys.database, [client.engine.model.fingerprint])
         for name, left in (("cats", {"ready": 1}), ("rain", {})):
             client.delete(f"/concepts/{name}").raise_for_status()
             assert store.counts() == left

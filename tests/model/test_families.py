@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoTokenizer
 
 from tests.driving import finish, generate, open_engine, random_steering
 from tests.tiny import BOATS, CATS, CONTEXT, ENCODERS, Stock, save_model
-from trimtab.detection.features import Featurizer, features
+from trimtab.detection.token_level.features import Featurizer, features
 from trimtab.engine.reader import Row
 from trimtab.engine.writer import Options
 from trimtab.errors import CannotWrite, StartupError

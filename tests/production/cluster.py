@@ -40,17 +40,17 @@ class Cluster:
         assert response.status_code == 202, response.text
         return name
 
-    def worker_on(self, name, but=()):
-        """Waits until one has begun the job."""
+    def worker_on(self, name, but=(), stage="Ranking"):
+        """Waits until one has begun a stage of the job."""
 
         def busy():
             workers = (one for one in self._alive(WorkerProcess) if one not in but)
-            return next((one for one in workers if f" {name}@1: " in one.log), None)
+            return next((one for one in workers if f"{stage} {name}@1: " in one.log), None)
 
         return eventually(busy)
 
     def job(self, name):
-        """Its status, attempts and crashes."""
+        """Its status, its attempts, of which the detector takes one, and its last stage's crashes."""
         query = "SELECT status, attempt, crashes FROM jobs WHERE name = %s"
         with psycopg.connect(self.settings["database_url"]) as connection:
             return connection.execute(query, [f"{name}@1"]).fetchone()

@@ -59,7 +59,7 @@ def test_a_paused_worker_loses_its_job_and_stores_nothing_when_it_resumes(cluste
         paused.process.send_signal(signal.SIGCONT)
     paused.until(lambda: f"Stopped work on {name}@1" in paused.log)
     ends_well(server, name)
-    assert cluster.job(name) == ("ready", 2, 1)
+    assert cluster.job(name) == ("ready", 3, 1)
 
 
 def test_generation_and_jobs_go_on_while_redis_is_down_and_after_it_returns_empty(cluster, ends_well, redis):
@@ -92,17 +92,17 @@ def test_everything_recovers_from_a_crash_of_postgresql_in_the_middle_of_a_job(c
 
 def test_a_job_outlives_its_worker_and_its_server(cluster, ends_well):
     (server, other), _ = cluster.running(2, 2)
-    cluster.worker_on(name := cluster.upload(server)).kill()
+    cluster.worker_on(name := cluster.upload(server), stage="Reading").kill()
     server.kill()
     ends_well(other, name)
-    assert cluster.job(name) == ("ready", 2, 1)
+    assert cluster.job(name)[:2] == ("ready", 3)
 
 
 def test_on_sigterm_a_worker_hands_its_job_back_and_a_server_finishes_its_requests(cluster, ends_well):
     (server,), (worker,) = cluster.running(1, 1)
     cluster.worker_on(name := cluster.upload(server))
     worker.process.terminate()
-    assert (worker.process.wait(60), cluster.job(name)) == (0, ("queued", 1, 0))
+    assert (worker.process.wait(60), cluster.job(name)) == (0, ("queued", 2, 0))
 
     body = request("cats", stream=True, n=32, max_tokens=200, temperature=0)
     with closing(HTTPConnection("127.0.0.1", server.client.base_url.port, timeout=120)) as waiting:

@@ -33,8 +33,8 @@ def test_it_ranks_detects_and_moderates_and_says_why_it_does_no_more(bert, tmp_p
                 "cannot write"
                 in problem(client.request(method, path, json=body), 422, "cannot_write")["detail"]
             )
-        refusal = client.post("/concepts", json={"name": "a", "positives": CATS})
-        assert "cannot write its own" in problem(refusal, 422, "invalid_request")["detail"]
+        alone = client.learn("alone", CATS, None)
+        assert alone["stages"] == {"detector": "ready", "experts": "ready", "levels": "skipped"}
 
 
 def test_it_keeps_the_negatives_that_an_earlier_model_wrote(bert, tiny_gpt2, tmp_path, monkeypatch):

@@ -7,10 +7,11 @@ import pytest
 import sqlalchemy as sa
 
 from tests.serving import problem, request
+from tests.store.test_store import models
 from tests.tiny import BOATS, CATS, RAIN
 from trimtab.references import Reference
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.tables import arrays, versions
+from trimtab.store.tables import arrays, detectors, readings, versions
 from trimtab.store.versions import VersionStore
 
 ASKS = {
@@ -33,10 +34,11 @@ def test_a_name_means_the_older_version_if_the_active_one_goes_while_it_is_read(
     def find_then_delete(self, *reference):
         found = find(self, *reference)
         if found and found.reference == Reference(name, 2):
-            VersionStore(client.keys.database, "tiny", found.fingerprint).delete(name, 2)
+            VersionStore(client.keys.database, models(found.fingerprint)).delete(name, 2)
         return found
 
     monkeypatch.setattr(Catalogue, "find", find_then_delete)
+    monkeypatch.setattr(Catalogue, "meant", lambda self, names: {one: self.find(one) for one in names})
     assert client.ok(method, path.format(name), body(name)) == older
 
 
@@ -46,23 +48,36 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize(("damage", "met_by"), [("cut", "detect"), ("flipped", "show"), ("cut", "upload")])
-def test_damaged_arrays_are_learned_again_and_give_the_same_scores(client, damage, met_by):
+@pytest.mark.parametrize(
+    ("columns", "damage", "met_by"),
+    [
+        ([detectors.c.tensors], "cut", "detect"),
+        ([detectors.c.tensors, readings.c.tensors], "flipped", "show"),
+        ([arrays.c.statistics], "flipped", "generate"),
+        ([arrays.c.detector, detectors.c.tensors], "cut", "upload"),
+    ],
+)
+def test_damaged_tensors_are_learned_again_and_give_the_same_answers(client, columns, damage, met_by):
     name = f"damaged-{met_by}"
     client.learn(name, CATS)
     client.ok("PATCH", f"/concepts/{name}", {"threshold": 0.123})
     with client.keys.database.write() as connection:
-        its = arrays.c.version_id == connection.scalar(sa.select(versions.c.id).filter_by(name=name))
-        blob = connection.scalar(sa.select(arrays.c.detector).where(its))
-        connection.execute(sa.update(arrays).where(its).values(detector=DAMAGE[damage](blob)))
+        version_id = connection.scalar(sa.select(versions.c.id).filter_by(name=name))
+        for column in columns:
+            its = column.table.c.version_id == version_id
+            blob = connection.scalar(sa.select(column).where(its))
+            connection.execute(sa.update(column.table).where(its).values({column: DAMAGE[damage](blob)}))
 
-    detect = {"texts": ["The cat sat."], "concepts": [name, "cats"]}
-    if met_by == "detect":
-        assert "damaged" in problem(client.post("/detect", json=detect), 409, "concept_not_ready")["detail"]
+    asks = {"detect": {"texts": ["The cat sat."], "concepts": [name, "cats"]}}
+    asks["generate"] = request({"concept": name})
+    if met_by in asks:
+        refusal = problem(client.post(f"/{met_by}", json=asks[met_by]), 409, "concept_not_ready")
+        assert "damaged" in refusal["detail"]
     mended = client.learn(name, CATS) if met_by == "upload" else client.ok("GET", f"/concepts/{name}?wait=60")
     assert (mended["status"], mended["version"], mended["threshold"]) == ("ready", 1, 0.123)
-    ours, undamaged = client.ok("POST", "/detect", detect)["results"][0].values()
+    ours, undamaged = client.ok("POST", "/detect", asks["detect"])["results"][0].values()
     assert ours["score"] == pytest.approx(undamaged["score"], abs=1e-3)
+    assert client.generate({"concept": name})["choices"] == client.generate({"concept": "cats"})["choices"]
 
 
 def test_an_upload_that_finds_the_disk_full_is_told_so(client, monkeypatch):

@@ -1,6 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,7 +10,7 @@ from tests.driving import eventually
 from tests.store.test_database import answers
 from trimtab.concepts.learning import Learned
 from trimtab.concepts.sentences import Sentence
-from trimtab.detection.detector import Detectors
+from trimtab.detection.token_level.detector import TokenDetectors
 from trimtab.errors import DatabaseUnavailable, TooManyJobs
 from trimtab.experts.ranking import Expert
 from trimtab.steering.statistics import Statistics
@@ -20,19 +19,29 @@ from trimtab.store.arrays import Arrays, ArrayStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import open_database
 from trimtab.store.jobs import ClaimLapsed, JobStore
+from trimtab.store.models import Models
 from trimtab.store.records import Paging
 from trimtab.store.results import write_learned, write_ranking
-from trimtab.store.versions import CONCEPT_JOB, VersionStore
+from trimtab.store.stages import CONCEPT_JOB, DETECTOR_JOB
+from trimtab.store.versions import VersionStore
+
+
+def models(fingerprint):
+    """A model that is its own reader."""
+    return Models(f"{fingerprint} model", fingerprint, f"{fingerprint} model", fingerprint)
 
 
 class ConceptJobs(JobStore):
-    """Stores made-up results in the transactions that a concept's job uses."""
+    """Stores made-up results in the transactions that a concept's job uses. It leaves out the detector."""
+
+    def __init__(self, database, fingerprint, **options):
+        super().__init__(database, [fingerprint], **options)
 
     def claim(self):
-        return super().claim([CONCEPT_JOB])
+        return super().claim([DETECTOR_JOB, CONCEPT_JOB])
 
     def version(self, claim):
-        return next(iter(Catalogue(self._database, "ours").of_job(claim.job_id)), None)
+        return next(iter(Catalogue(self._database, models("ours")).of_job(claim.job_id)), None)
 
     def store_ranking(self, claim, experts, negatives):
         with suppress(ClaimLapsed), self.saving(claim) as connection:
@@ -53,12 +62,14 @@ def jobs(database):
 
 @pytest.fixture
 def catalogue(database):
-    return Catalogue(database, "ours")
+    return Catalogue(database, models("ours"))
 
 
 def add(database, text="a", fingerprint="ours", max_queued=None):
-    store = VersionStore(database, "tiny", fingerprint)
-    return store.add("cats", [Sentence(text, True)], text, [], activate=True, max_queued=max_queued)
+    store = VersionStore(database, models(fingerprint))
+    return store.add(
+        "cats", [Sentence(text, True)], text, [], activate=True, steering=True, max_queued=max_queued
+    )
 
 
 def ranking(ap):
@@ -66,8 +77,8 @@ def ranking(ap):
 
 
 def learned(value):
-    detector, statistics = Detectors(*torch.full((6, 1), value)), Statistics(*torch.zeros(4, 1))
-    return Learned(detector, statistics, {}, {"a": value, "b": value}, value, [], [])
+    detector, statistics = TokenDetectors(*torch.full((6, 1), value)), Statistics(*torch.zeros(4, 1))
+    return Learned(detector, statistics, {}, [])
 
 
 def test_racing_uploads_get_one_number_for_each_set_of_sentences(several):
@@ -101,11 +112,7 @@ def test_a_job_that_runs_twice_stores_the_later_claims_result_only(database, job
     jobs.fail(stale, "too late")
     version = catalogue.find("cats")
     assert (version.status, catalogue.experts(version.id, Paging()).items) == ("ready", ranking(0.9))
-    assert (
-        ArrayStore(database).read(version.id).detector.weights.item()
-        == pytest.approx(0.9)
-        == version.held_out_auroc
-    )
+    assert ArrayStore(database).read(version.id).detector.weights.item() == pytest.approx(0.9)
 
 
 def test_uploads_go_before_starters_and_a_job_resumes_after_its_ranking(database, jobs):
@@ -122,7 +129,7 @@ def test_uploads_go_before_starters_and_a_job_resumes_after_its_ranking(database
 def test_a_deleted_concepts_job_can_neither_bring_it_back_nor_fill_its_successor(database, jobs, catalogue):
     add(database)
     stale = jobs.claim()
-    VersionStore(database, "tiny", "ours").delete("cats", None)
+    VersionStore(database, models("ours")).delete("cats", None)
     with database.read() as connection:
         assert connection.execute(sa.select(tables.sentences)).all() == []
     assert add(database) == 2
@@ -202,19 +209,19 @@ def test_a_concept_is_carried_to_other_weights_once_however_many_servers_try(dat
         add(database, text)
         jobs.finish(jobs.claim(), learned(0.5))
     add(database, "a")  # rolled back
-    store, theirs = VersionStore(database, "other", "theirs"), Catalogue(database, "theirs")
+    store, theirs = VersionStore(database, models("theirs")), Catalogue(database, models("theirs"))
     ((source, name),) = store.left_behind()
     assert (source, name) == (theirs.find("cats", 1).id, "cats")
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda own: VersionStore(own, "other", "theirs").carry(source, [], "a", []), several))
-    assert [version.model for version in theirs.versions("cats", Paging()).items] == ["tiny", "tiny", "other"]
+        list(pool.map(lambda own: VersionStore(own, models("theirs")).carry(source, [], "a", []), several))
+    assert [one.fingerprint for one in theirs.versions("cats", Paging()).items] == ["ours", "ours", "theirs"]
     store.delete("cats", 3)
-    assert store.left_behind() == VersionStore(database, "tiny", "ours").left_behind() == []
+    assert store.left_behind() == VersionStore(database, models("ours")).left_behind() == []
 
 
 def test_an_upload_that_was_still_waiting_is_carried_but_not_one_that_failed(database, jobs):
     add(database)
-    store = VersionStore(database, "other", "theirs")
+    store = VersionStore(database, models("theirs"))
     assert len(store.left_behind()) == 1
     jobs.fail(jobs.claim(), "No.")
     assert store.left_behind() == []
@@ -222,7 +229,7 @@ def test_an_upload_that_was_still_waiting_is_carried_but_not_one_that_failed(dat
 
 def finish(jobs, claim):
     jobs.store_ranking(claim, ranking(0.9), [])
-    jobs.finish(claim, replace(learned(0.9), held_out={}))
+    jobs.finish(claim, learned(0.9))
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
@@ -244,7 +251,7 @@ def test_uploading_again_or_rolling_back_outranks_an_upload_that_still_runs(data
     assert catalogue.find("cats").number == 1
 
     add(database, "c", max_queued=9)
-    VersionStore(database, "tiny", "ours").activate(catalogue.find("cats", 2).id)
+    VersionStore(database, models("ours")).activate(catalogue.find("cats", 2).id)
     finish(jobs, jobs.claim())
     assert catalogue.find("cats").number == 2
 
@@ -252,5 +259,5 @@ def test_uploading_again_or_rolling_back_outranks_an_upload_that_still_runs(data
 def test_of_two_waiting_jobs_the_active_versions_goes_first(database, jobs, catalogue):
     for text in "abc":
         add(database, text)
-    VersionStore(database, "tiny", "ours").activate(catalogue.find("cats", 2).id)
+    VersionStore(database, models("ours")).activate(catalogue.find("cats", 2).id)
     assert [claim.name for claim in iter(jobs.claim, None)] == ["cats@2", "cats@1", "cats@3"]

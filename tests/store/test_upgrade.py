@@ -1,5 +1,6 @@
 """Databases of earlier releases, built by their own migrations and filled as those releases filled them."""
 
+import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -14,9 +15,11 @@ from alembic.config import Config
 from typer.testing import CliRunner
 
 from tests.serving import problem, request, serving
-from tests.store.test_store import ConceptJobs, finish
+from tests.store.test_store import ConceptJobs, finish, models
 from tests.tiny import BOATS, CATS, RAIN
 from trimtab.cli import app
+from trimtab.detection.panels import TokenPanel
+from trimtab.detection.token_level.features import Featurizer
 from trimtab.jobs.worker import Worker
 from trimtab.model.checkpoint import read_checkpoint
 from trimtab.store.arrays import ArrayStore
@@ -128,6 +131,44 @@ def test_its_concepts_steer_throughout_and_get_the_rest_by_themselves(tiny_gpt2,
     assert contents(file)["experts"][: len(experts)] == experts
 
 
+def test_a_token_level_detector_keeps_its_scores_beside_new_ones_until_it_is_uploaded_again(
+    tiny_gpt2, tiny_reader, tmp_path
+):
+    """A version of today, without what schema 0008 added, is as earlier releases stored it."""
+    texts = [CATS[0], BOATS[0], RAIN[0]]
+
+    def scores(client, *concepts):
+        results = client.ok("POST", "/detect", {"texts": texts, "concepts": concepts})["results"]
+        return [[result[concept]["score"] for result in results] for concept in concepts]
+
+    with serving(tiny_gpt2, tmp_path) as client:
+        client.learn("cats", CATS)
+        with closing(open_database(None, tmp_path)) as database:
+            stored, featurizer = ArrayStore(database).read(1).detector, Featurizer(client.engine.model)
+        found = asyncio.run(
+            TokenPanel(client.engine, featurizer, stored, [0.5]).detect(texts, False, 999, "")
+        )
+    with closing(sqlite3.connect(tmp_path / "trimtab.db")) as old:
+        added = ("reader", "reader_fingerprint", "steering", "detector_positives", "detector_negatives")
+        old.executescript(
+            "".join(f"ALTER TABLE versions DROP COLUMN {column};" for column in added)
+            + "ALTER TABLE policies DROP COLUMN starter; DROP TABLE detectors; DROP TABLE readings;"
+            + "UPDATE alembic_version SET version_num = '0007';"
+        )
+
+    with serving(tiny_gpt2, tmp_path, reader=tiny_reader) as client:
+        concept = client.ok("GET", "/concepts/cats")
+        assert (concept["reader"], set(concept["stages"].values())) == (None, {"ready"})
+        client.learn("rain", RAIN, steering=False)
+        kept, _ = scores(client, "cats", "rain")
+        assert kept == pytest.approx([its.score for (its,) in found], abs=1e-5)
+        (choice,) = client.generate(guards=["rain", {"concept": "cats", "threshold": 0}])["choices"]
+        assert (choice["finish_reason"], choice["guards"][1]["trips"] > 0) == ("content_filter", True)
+        again = client.learn("cats", CATS)
+        assert (again["version"], again["reader"], again["active"]) == (2, tiny_reader, True)
+        assert scores(client, "cats@1") == [pytest.approx(kept, abs=1e-5)]
+
+
 def test_a_key_and_an_audit_from_before_policies_open_with_none(file):
     when = "2026-12-25 10:00:00.000000"
     with closing(Database(sa.make_url(f"sqlite:///{file}"))) as old:
@@ -143,7 +184,7 @@ def test_a_key_and_an_audit_from_before_policies_open_with_none(file):
                 "VALUES ('old', 'queued', 0, 0, 0)"
             )
     with closing(open_database(None, file.parent)) as database:
-        (key,), audit = KeyStore(database).all(), AuditStore(database, "tiny", "other").find("old")
+        (key,), audit = KeyStore(database).all(), AuditStore(database, models("other")).find("old")
     assert (key.name, key.scope, key.policy) == ("backend", "use", None)
     assert (audit.options.max_k, audit.policy, audit.interventions) == (3, None, [])
 
@@ -194,9 +235,9 @@ def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_orde
         jobs, active = ConceptJobs(database, "ours"), []
         for claim in iter(jobs.claim, None):
             finish(jobs, claim)
-            active.append(Catalogue(database, "ours").find("cats").number)
+            active.append(Catalogue(database, models("ours")).find("cats").number)
         claim = JobStore.claim(jobs, ["audit"])
-        assert (claim.name, AuditStore(database, "tiny", "ours").of_job(claim.job_id).id) == (
+        assert (claim.name, AuditStore(database, models("ours")).of_job(claim.job_id).id) == (
             "audit old",
             "old",
         )

@@ -34,6 +34,7 @@ from trimtab.errors import (
     PolicyNotFound,
     RateLimited,
     RequestTimeout,
+    StageSkipped,
     TrimtabError,
     UnreadableBody,
     VersionNotFound,
@@ -46,7 +47,7 @@ _OPENAI_CODES = {"context_exceeded": "context_length_exceeded", "policy_not_foun
 
 BODY_ERRORS = (UnreadableBody, BodyTooLarge, NotJson, LimitExceeded, RequestTimeout, Overloaded)
 LOOKUP_ERRORS = (ConceptNotFound, VersionNotFound)
-READINESS_ERRORS = (ConceptNotReady, ConceptFailed)
+READINESS_ERRORS = (ConceptNotReady, StageSkipped, ConceptFailed)
 INFERENCE_ERRORS = (
     *BODY_ERRORS,
     *LOOKUP_ERRORS,

@@ -39,6 +39,8 @@ def describe(concept: Concept) -> None:
     written = f", {concept.model_written} of them model-written" if concept.model_written else ""
     say(f"{concept.reference} is {_status(concept)}{active}.")
     say(f"Sentences: {concept.positives} positive and {concept.negatives} negative{written}")
+    if set(concept.stages.values()) - {"ready"}:
+        say("Stages: " + ", ".join(f"{stage} {state}" for stage, state in concept.stages.items()))
     if concept.status == "ready":
         say(f"Held-out AUROC: {figure(concept.held_out_auroc)}")
     for point in concept.thresholds:

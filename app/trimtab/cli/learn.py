@@ -34,6 +34,9 @@ def learn(
     ] = None,
     base: Annotated[str | None, typer.Option(help="A version to add these to, as corrections.")] = None,
     activate: Annotated[bool, typer.Option(help="Make the version the active one when it is ready.")] = True,
+    steering: Annotated[
+        bool | None, typer.Option(help="--no-steering learns the detector alone, which is far quicker.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what would be read, and store nothing.")
     ] = False,
@@ -84,7 +87,7 @@ def _preview(found: DryRun) -> None:
     for report in found.read:
         say(_account(report))
     for side, examples in found.examples.items():
-        say(f"{getattr(found, side)} {side} would be ranked" + (", such as:" if examples else "."))
+        say(f"{getattr(found, side)} {side} would be used" + (", such as:" if examples else "."))
         for example in examples:
             say(f"  {' '.join(example.split())[:100]}")
     for warning in found.warnings:

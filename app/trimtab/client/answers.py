@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from trimtab.client.options import Contrast, Guard, Intervention, Side
 
@@ -101,6 +101,10 @@ class Concept(Job, Uploaded):
 
     version: int
     active: bool
+    stages: dict[str, str] = Field(default_factory=dict)
+    reader: str | None = None
+    detector_positives: int | None = None
+    detector_negatives: int | None = None
     model_written: int
     best_ap: float | None
     max_k: int | None
@@ -344,6 +348,7 @@ class Info(Answer):
     version: str
     model: str
     fingerprint: str
+    reader: str | None = None
     device: str
     dtype: str
     cuda_graphs: bool

@@ -23,6 +23,7 @@ from trimtab.client.transport import Transport, segment
 T = TypeVar("T", bound=answers.Answer)
 J = TypeVar("J", Concept, Audit)
 FilePath: TypeAlias = str | os.PathLike[str]
+Stage: TypeAlias = Literal["detector", "experts", "levels"]
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -82,7 +83,7 @@ class Client:
         wait: bool = True,
         **options: Unpack[VersionOptions],
     ) -> Concept:
-        """Upload sentences as a version of a concept. Without `negatives`, the model writes its own."""
+        """Upload sentences as a version of a concept. Without `negatives`, ordinary text stands in."""
         body = {"name": name, "positives": positives, "negatives": negatives, **options}
         concept = self._ask(Concept, "POST", "/concepts", body=body)
         return self.wait(concept) if wait else concept
@@ -106,15 +107,21 @@ class Client:
         """Report what `learn_file` would read, and store nothing."""
         return self._upload(answers.DryRun, file, negatives, {"name": name, "dry_run": True, **options})
 
-    def wait(self, job: J, on_progress: Callable[[J], None] = lambda _: None) -> J:
-        """Poll a version or an audit until it is ready, and return it. Raise `JobFailed` if it fails."""
+    def wait(
+        self, job: J, on_progress: Callable[[J], None] = lambda _: None, *, until: Stage | None = None
+    ) -> J:
+        """Poll a version or an audit until it is ready, and return it. Raise `JobFailed` if it fails.
+
+        With `until`, a version is returned as soon as that stage is done.
+        """
         path = f"/concepts/{job.reference}" if isinstance(job, Concept) else f"/audits/{job.id}"
         read: dict[str, object] = {"read": job.read} if isinstance(job, Concept) and job.read else {}
-        while job.status in ("queued", "running"):
+        params = {"wait": 1} | ({"until": until} if until else {})
+        while job.status in ("queued", "running") and not (until and _is_done(job, until)):
             on_progress(job)
             time.sleep(0.1)  # the server does not wait for the job of another model
-            job = self._ask(type(job), "GET", path, params={"wait": 1})
-        if job.status == "failed":
+            job = self._ask(type(job), "GET", path, params=params)
+        if job.status == "failed" and not (until and _is_done(job, until)):
             raise JobFailed(job)
         return job.model_copy(update=read)
 
@@ -134,9 +141,15 @@ class Client:
         return list(self._pages(Page[answers.Expert], f"/concepts/{segment(name)}/experts", limit))
 
     def change_concept(
-        self, name: str, *, active_version: int | None = None, threshold: float | None = None
+        self,
+        name: str,
+        *,
+        active_version: int | None = None,
+        threshold: float | None = None,
+        steering: bool | None = None,
     ) -> Concept:
         body = {"active_version": active_version, "threshold": threshold}
+        body |= {} if steering is None else {"steering": steering}
         return self._ask(Concept, "PATCH", f"/concepts/{segment(name)}", body=body)
 
     def delete_concept(self, name: str) -> None:
@@ -181,3 +194,7 @@ class Client:
         paths = {"positives": Path(file), "negatives": Path(negatives)} if negatives else {"file": Path(file)}
         files = {part: (path.name, path.read_bytes()) for part, path in paths.items()}  # a pipe has no size
         return self._ask(kind, "POST", "/concepts", data=fields, files=files)
+
+
+def _is_done(job: Concept | Audit, stage: Stage) -> bool:
+    return isinstance(job, Concept) and job.stages.get(stage) in ("ready", "skipped")

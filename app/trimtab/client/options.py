@@ -72,10 +72,11 @@ class ProbabilitiesOptions(TypedDict, total=False):
 
 
 class VersionOptions(TypedDict, total=False):
-    """The options of any upload: a version to add corrections to, and whether to become active."""
+    """The options of any upload: a version to correct, whether to become active, and whether to steer."""
 
     base: str | None
     activate: bool
+    steering: bool
 
 
 class FileOptions(VersionOptions, total=False):

@@ -1,7 +1,8 @@
-"""Learn a concept from its sentences, in two stages.
+"""Learn how to steer a concept on the served model, in two stages.
 
-`rank` finds its experts, after having the model write negatives if there are none. `learn` then fits its
-detector, gathers the statistics that the other steering methods use, and calibrates its levels.
+`rank` finds its experts, after having the model write negatives if there are none. `learn` then fits a
+token-level detector, gathers with it the statistics that the other steering methods use, and calibrates the
+levels.
 """
 
 import hashlib
@@ -16,12 +17,13 @@ from torch import Tensor
 
 from trimtab.concepts.negatives import grow_pool, matched_negatives
 from trimtab.concepts.sentences import Sentence
+from trimtab.concepts.starters import background_sentences
 from trimtab.concepts.word_lists import is_word_list, matched_words
 from trimtab.detection import quality
-from trimtab.detection.detector import Detectors
-from trimtab.detection.features import Featurizer
-from trimtab.detection.fitting import Example, Fit, fit_detector, read_examples
-from trimtab.detection.scoring import scan
+from trimtab.detection.token_level.detector import TokenDetectors
+from trimtab.detection.token_level.features import Featurizer
+from trimtab.detection.token_level.fitting import Example, Fit, fit_detector, read_examples
+from trimtab.detection.token_level.scoring import scan
 from trimtab.engine.reader import JOBS, OnProgress, Reader
 from trimtab.engine.writer import Writer
 from trimtab.experts.ranking import Expert, rank
@@ -37,16 +39,12 @@ _STATISTICS_TOKENS = 2000  # per class. Means settle quickly, and these tokens p
 
 @dataclass(frozen=True)
 class Learned:
-    """All that the second stage learns of a concept."""
+    """What is learned of a concept after its experts."""
 
-    detector: Detectors
+    detector: TokenDetectors
     statistics: Statistics
     calibration: levels.Calibration
-    held_out: dict[str, float]
-    """Each sentence's score from a detector that never saw it. It is empty if a class has too few."""
-    held_out_auroc: float | None
-    thresholds: list[quality.OperatingPoint]
-    quality_warnings: list[str]
+    warnings: list[str]
 
 
 class Pool(Protocol):
@@ -74,19 +72,25 @@ class Learner:
     async def rank(
         self, sentences: Sequence[Sentence], on_progress: OnProgress
     ) -> tuple[list[Expert], list[Sentence]]:
-        """Run the first stage, and return the experts and any negatives that the model had to write."""
+        """Return the experts, and any negatives that the model had to write."""
         model, tokenizer, max_tokens = self.reader.model, self.reader.model.tokenizer, self.max_tokens
         # Sorted, so that the same sentences in another order give the same ranking to the last bit.
         positives = sorted(sentence.text for sentence in sentences if sentence.positive)
         negatives = sorted(sentence.text for sentence in sentences if not sentence.positive)
 
         words, written = is_word_list(positives, tokenizer), []
-        if not negatives:
-            pool, on_progress = await self._passages(_PASSAGES_FOR_NEGATIVES, 0.8, on_progress)
+        # A few corrections to a concept of positives alone must not become its only negatives.
+        if len(negatives) < len(positives) and all(
+            one.positive or one.source == "correction" for one in sentences
+        ):
+            unseen = background_sentences()
+            if model.can_generate:
+                pool, on_progress = await self._passages(_PASSAGES_FOR_NEGATIVES, 0.8, on_progress)
+                unseen = pool[_PASSAGES_FOR_DETECTORS:]  # every fold trains on the passages before these
             wanted = min(max(_FEWEST_WRITTEN_NEGATIVES, 2 * len(positives)), self.sample_size)
-            unseen = pool[_PASSAGES_FOR_DETECTORS:]  # every fold trains on the passages before these
             match = matched_words if words else partial(matched_negatives, max_tokens=max_tokens)
-            negatives = written = match(unseen, positives, wanted, tokenizer)
+            written = match(unseen, positives, wanted, tokenizer)
+            negatives += written
 
         def encode(text: str) -> list[int]:
             """Encode to at least one token, since BERT's tokenizer drops invisible characters."""
@@ -98,10 +102,8 @@ class Learner:
         experts = await self.reader.run(work, on_progress, caller=JOBS)
         return experts, [Sentence(text, positive=False, source="model") for text in written]
 
-    async def learn(
-        self, sentences: Sequence[Sentence], threshold: float, on_progress: OnProgress
-    ) -> Learned:
-        """Run the second stage: detector, statistics and levels. Include any negatives that `rank` gave."""
+    async def learn(self, sentences: Sequence[Sentence], on_progress: OnProgress) -> Learned:
+        """Learn the statistics and the levels. Include any negatives that `rank` gave."""
         passages = _PASSAGES_FOR_DETECTORS if self.reader.model.can_generate else 0
         pool, on_progress = await self._passages(passages, 0.15, on_progress)
         # Shuffled by the text alone, so that the order in which they were sent changes nothing.
@@ -113,20 +115,7 @@ class Learner:
         fit = await self.reader.compute(fit_detector(features, examples))
         del features  # which may take gigabytes
         statistics, calibration = await self._steering(examples, fit, ordinary, on_progress)
-
-        labels, scores = [example.positive for example in examples], fit.held_out
-        auroc = quality.auroc(labels, scores) if scores else None
-        lengths = [len(example.tokens) for example in examples]
-        warnings = quality.quality_warnings(labels, lengths, auroc) + levels.steering_warnings(calibration)
-        return Learned(
-            detector=fit.detector,
-            statistics=statistics,
-            calibration=calibration,
-            held_out={one.text: score for one, score in zip(sentences, scores, strict=bool(scores))},
-            held_out_auroc=auroc,
-            thresholds=quality.operating_points(labels, scores, threshold),
-            quality_warnings=warnings,
-        )
+        return Learned(fit.detector, statistics, calibration, levels.steering_warnings(calibration))
 
     async def _steering(
         self,
@@ -156,7 +145,7 @@ class Learner:
             positives, ordinary, lambda done: on_progress(0.4 + 0.6 * done)
         )
 
-    async def _flags(self, detector: Detectors, texts: Sequence[str]) -> list[bool]:
+    async def _flags(self, detector: TokenDetectors, texts: Sequence[str]) -> list[bool]:
         """Whether the detector flags each text, at the default threshold."""
         tokens = [self.featurizer.encode(text).tokens for text in texts]
         task = partial(scan, featurizer=self.featurizer, detectors=detector, texts=tokens)

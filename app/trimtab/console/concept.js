@@ -23,13 +23,15 @@ export async function conceptView({ api, info, memory, manages }, name) {
   const waiting = (job) => {
     if (job.status === "queued")
       return "It is waiting its turn. If it stays so, check that a worker is running.";
-    const doing =
-      job.max_k === null ? "Ranking the model's units" : "Fitting its detector, and trying strengths";
-    return `${doing}. On a small CPU that takes a minute or more, and it goes on if you leave.`;
+    if (job.stages.detector !== "ready") return "Reading its sentences. It goes on if you leave.";
+    const doing = job.stages.experts === "ready" ? "Trying strengths" : "Ranking the model's units";
+    return `Its detector is ready. ${doing}. On a small CPU that takes a minute or more, and it goes on if you leave.`;
   };
   const show = async (concept) => {
     if (concept.status === "failed")
       return failure(`Its job failed. ${concept.error} Upload the same sentences to try again.`);
+    if (concept.stages.experts === "skipped")
+      return card("Quality", quality(concept), hint("It is a detector only, and cannot steer."));
     const { items: experts } = await api.get(`concepts/${reference(concept)}/experts?limit=${MAPPED}`);
     const tryIt = concept.active && info.writes && actionLink("Try it in the playground", "#playground");
     if (tryIt) tryIt.addEventListener("click", () => steerWith(memory, concept.name));
@@ -73,8 +75,8 @@ function quality(concept) {
     figures([
       ["Held-out AUROC", fixed(auroc)],
       ["Threshold", String(concept.threshold)],
-      ["Positives", String(concept.positives)],
-      ["Negatives", String(concept.negatives)],
+      ["Positives", String(concept.detector_positives ?? concept.positives)],
+      ["Negatives", String(concept.detector_negatives ?? concept.negatives)],
       ["Version", `${concept.version}${concept.active ? ", active" : ", not active"}`],
     ]),
     hint(

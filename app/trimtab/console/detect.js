@@ -5,7 +5,7 @@ import { checkbox, checkboxes, field, form, submit, textarea } from "./controls.
 import { fill, h, refill } from "./dom.js";
 import { counted, lines } from "./format.js";
 import { highlighted, scores } from "./highlight.js";
-import { isReady, usability, watchList } from "./lists.js";
+import { canDetect, usability, watchList } from "./lists.js";
 import { attempt, latest } from "./runs.js";
 import { card, empty, heading, hint, link } from "./widgets.js";
 
@@ -13,7 +13,7 @@ export async function detectView({ api, info, memory }) {
   const state = (memory.detect ??= { text: "", byLine: true, chosen: null });
   const choices = h("div");
   const showChoices = (concepts) => {
-    const names = concepts.filter(isReady).map((concept) => concept.name);
+    const names = concepts.filter(canDetect).map((concept) => concept.name);
     if (!names.length)
       return fill(
         choices,

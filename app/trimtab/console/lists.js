@@ -27,7 +27,14 @@ export async function watchList(api, path, summary, onChange) {
   return first;
 }
 
-export const isReady = (concept) => concept.active && concept.calibration !== null;
-export const isRanked = (concept) => concept.active && concept.max_k !== null;
+const has = (stage) => (concept) => concept.active && concept.stages[stage] === "ready";
+export const canDetect = has("detector");
+export const isRanked = has("experts");
+export const hasLevels = has("levels");
 
-export const usability = (concept) => [concept.name, isRanked(concept), isReady(concept)];
+export const usability = (concept) => [
+  concept.name,
+  canDetect(concept),
+  isRanked(concept),
+  hasLevels(concept),
+];

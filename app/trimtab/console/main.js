@@ -58,7 +58,11 @@ function describeServer(info) {
   };
   fill(
     document.querySelector("#server"),
-    h("span.model", { title: `On ${info.device} in ${info.dtype}` }, info.model),
+    h(
+      "span.model",
+      { title: `On ${info.device} in ${info.dtype}` },
+      info.model === "none" ? info.reader : info.model,
+    ),
     info.key && button(`Forget key ${info.key.name}`, forget, { className: "plain" }),
   );
 }

@@ -4,7 +4,7 @@ import { button, field, form, number, submit, textarea } from "./controls.js";
 import { fill, h, refill } from "./dom.js";
 import { counted, gapScope, signed } from "./format.js";
 import { highlighted, scores } from "./highlight.js";
-import { isReady, usability, watchList } from "./lists.js";
+import { canDetect, usability, watchList } from "./lists.js";
 import { showCurl, showSavePolicy } from "./sharing.js";
 import { policyOf, steeringControls } from "./steering.js";
 import { attempt, latest } from "./runs.js";
@@ -42,7 +42,7 @@ export async function playgroundView({ api, info, memory, manages }) {
     const { interventions = [], guards = [] } = policy();
     const named = new Set([...interventions, ...guards].map((one) => one.concept));
     const watched = concepts
-      .filter((concept) => isReady(concept) && named.has(concept.name))
+      .filter((concept) => canDetect(concept) && named.has(concept.name))
       .map((one) => one.name);
     const its = nextRun();
     stop.hidden = false;

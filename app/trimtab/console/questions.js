@@ -56,7 +56,7 @@ export function question(problem, onAnswer) {
       button("Use this", answer, { className: "primary" }),
       name === "negative_label" && button("All the others", () => onAnswer({ negative_label: "*" })),
       problem.positive_column &&
-        button("None: the model writes its own", () =>
+        button("None: ordinary sentences stand in", () =>
           onAnswer({ positive_column: problem.positive_column }),
         ),
       problem.text_column &&

@@ -2,7 +2,7 @@
 
 import { button, checkbox, checkboxes, number, select } from "./controls.js";
 import { fill, h } from "./dom.js";
-import { isRanked, isReady } from "./lists.js";
+import { canDetect, hasLevels, isRanked } from "./lists.js";
 import { hint, link } from "./widgets.js";
 
 const LEVELS = ["light", "medium", "strong"];
@@ -34,14 +34,21 @@ export function steeringControls(memory, concepts) {
   const state = stateIn(memory);
   const usable = concepts.filter(isRanked);
   const names = usable.map((concept) => concept.name);
-  const ready = usable.filter(isReady).map((concept) => concept.name);
+  const ready = concepts.filter(canDetect).map((concept) => concept.name);
   const hasGender = names.includes("woman") && names.includes("man");
   state.balance &&= hasGender;
   state.rows &&= state.rows.filter((row) => names.includes(row.concept));
-  if (!names.length) {
-    state.guards.clear();
-    return hint("No concept can steer yet. ", link("Add one, or watch their progress.", "#concepts"));
-  }
+  const guards = h(
+    "fieldset",
+    h("legend", "Guard against"),
+    checkboxes(ready, state.guards),
+    !ready.length && hint("A concept can guard once its detector is ready."),
+  );
+  if (!names.length)
+    return [
+      hint("No concept can steer yet. ", link("Add one, or watch their progress.", "#concepts")),
+      guards,
+    ];
   state.rows ??= [newRow(names.includes("football") ? "football" : names[0])];
 
   const list = h("div.interventions");
@@ -63,18 +70,13 @@ export function steeringControls(memory, concepts) {
   };
   return [
     h("fieldset", h("legend", "Steer"), fill(list, state.rows.map(rowOf)), add),
-    h(
-      "fieldset",
-      h("legend", "Guard against"),
-      checkboxes(ready, state.guards),
-      !ready.length && hint("A concept can guard once it is ready."),
-    ),
+    guards,
     hasGender &&
       checkbox("Balance gender: draw the first pronoun evenly", state.balance, (on) => (state.balance = on)),
   ];
 }
 
-/** Until a concept is ready it has only its experts, and those can only induce. */
+/** Until a concept has levels it steers by its experts, and those can only induce. */
 function interventionRow(row, concepts, onRemove) {
   const how = h("span.how");
   const k = number(row, "k", { min: 0, "aria-label": "Experts" });
@@ -82,7 +84,7 @@ function interventionRow(row, concepts, onRemove) {
     const concept = concepts.find((one) => one.name === row.concept);
     const showAmount = () => {
       const options = [
-        ...(isReady(concept) ? LEVELS : []),
+        ...(hasLevels(concept) ? LEVELS : []),
         ...(row.mode === "induce" ? [["k", "k experts"]] : []),
       ];
       const showK = () => (k.hidden = k.disabled = row.amount !== "k");
@@ -90,7 +92,7 @@ function interventionRow(row, concepts, onRemove) {
       showK();
     };
     const amount = h("span.how");
-    const modes = isReady(concept) ? ["induce", "suppress"] : ["induce"];
+    const modes = hasLevels(concept) ? ["induce", "suppress"] : ["induce"];
     k.max = concept.max_k;
     fill(how, select(row, "mode", modes, { "aria-label": "Mode", onchange: showAmount }), amount, k);
     showAmount();

@@ -1,7 +1,7 @@
 // A new concept, from a file or from pasted sentences. A file is first tried in a dry run.
 
 import { ApiError } from "./api.js";
-import { NAME, NAME_HINT, button, field, form, input, submit, textarea } from "./controls.js";
+import { NAME, NAME_HINT, button, checkbox, field, form, input, submit, textarea } from "./controls.js";
 import { fill, h } from "./dom.js";
 import { counted, lines, reference } from "./format.js";
 import { question } from "./questions.js";
@@ -9,7 +9,7 @@ import { attempt, latest } from "./runs.js";
 import { hint, warning } from "./widgets.js";
 
 export function uploadForm({ api, info, memory }) {
-  const state = (memory.upload ??= { name: "", positives: "", negatives: "" });
+  const state = (memory.upload ??= { name: "", positives: "", negatives: "", steering: info.writes });
   const name = input(state, "name", NAME);
   const [source, outcome] = [h("div.source"), h("div.outcome", { "aria-live": "polite" })];
   const nextRun = latest(api);
@@ -50,7 +50,7 @@ export function uploadForm({ api, info, memory }) {
               source.querySelector("input").focus();
             }),
           )
-        : sources(state, info, choose),
+        : sources(state, choose),
     );
     if (!file) return;
     if (!state.name)
@@ -67,13 +67,18 @@ export function uploadForm({ api, info, memory }) {
     const negatives = lines(state.negatives);
     const pasted = {
       name: state.name,
+      steering: state.steering,
       positives: lines(state.positives),
       ...(negatives.length && { negatives }),
     };
-    return send("Sending…", file ? asForm({ name: state.name }) : pasted, (concept) => {
-      delete memory.upload;
-      location.hash = `concepts/${reference(concept)}`;
-    });
+    return send(
+      "Sending…",
+      file ? asForm({ name: state.name, steering: state.steering }) : pasted,
+      (concept) => {
+        delete memory.upload;
+        location.hash = `concepts/${reference(concept)}`;
+      },
+    );
   };
   const learn = submit("Learn");
   choose(null);
@@ -81,12 +86,18 @@ export function uploadForm({ api, info, memory }) {
     upload,
     field("Name", name, `${NAME_HINT}. An old name gets a new version`),
     source,
+    info.writes &&
+      checkbox(
+        "Learn to steer by it too, which takes minutes",
+        state.steering,
+        (on) => (state.steering = on),
+      ),
     outcome,
     h("div.actions", learn),
   );
 }
 
-function sources(state, info, onFile) {
+function sources(state, onFile) {
   const picker = h("input", { type: "file", onchange: () => onFile(picker.files[0]) });
   const zone = h(
     "label.drop",
@@ -101,9 +112,6 @@ function sources(state, info, onFile) {
       if (kind === "drop") onFile(event.dataTransfer.files[0]);
     });
   }
-  const without = info.writes
-    ? "Leave it empty, and the model writes its own"
-    : "This model cannot write its own";
   return [
     zone,
     field(
@@ -113,8 +121,8 @@ function sources(state, info, onFile) {
     ),
     field(
       "Sentences that do not",
-      textarea(state, "negatives", { rows: 3, required: !info.writes }),
-      without,
+      textarea(state, "negatives", { rows: 3 }),
+      "Leave it empty, and ordinary sentences stand in",
     ),
   ];
 }
@@ -142,7 +150,7 @@ function preview({ read: [report], examples, warnings }) {
           [...report.negative_label, ...report.negative_column],
           examples.negatives,
         )
-      : hint("There are no negatives, so the model will write its own."),
+      : hint("There are no negatives, so ordinary sentences will stand in."),
     report.skipped.map((one) =>
       hint(`Skipped ${counted(one.count, "row")} (${one.reason}), the first being row ${one.rows[0]}.`),
     ),

@@ -48,8 +48,8 @@ export function figures(pairs) {
 
 export function cannotWrite(info) {
   return empty(
-    `${info.model} cannot write`,
-    "It is an encoder. Use it in ",
+    info.model === "none" ? "This server has no model that writes" : `${info.model} cannot write`,
+    "Use it in ",
     link("Detect", "#detect"),
     ", or start the server with another model.",
   );

@@ -14,10 +14,6 @@ from trimtab.errors import InvalidRequest, LimitExceeded
 from trimtab.model.tokenizer import Tokenizer
 
 _AT_ONCE = 50_000
-_NO_NEGATIVES = {
-    True: "Leave the field out to have the model write its own.",
-    False: "This model is an encoder, and cannot write its own.",
-}
 
 
 @dataclass(frozen=True)
@@ -28,6 +24,8 @@ class Dataset:
     used: set[str]
     """The texts that are ranked."""
     warnings: list[str]
+    steering: bool
+    """Whether experts and levels are to be learned."""
     digest: str
     """A hash that is equal for datasets that rank alike, whatever their order, repeats or outer spaces."""
 
@@ -43,7 +41,8 @@ class DatasetBuilder:
     max_sentences: int
     sample_size: int
     max_tokens: int
-    generates_negatives: bool = True
+    can_rank: bool = True
+    """False on a server without a served model, which keeps the sample for one that has."""
 
     def build(
         self,
@@ -51,6 +50,7 @@ class DatasetBuilder:
         negatives: Sequence[str] | None,
         source: Source = "upload",
         base: Sequence[Labelled] = (),
+        steering: bool = True,
     ) -> Dataset:
         """Clean the sentences, add them to `base`, and sample each side.
 
@@ -66,17 +66,19 @@ class DatasetBuilder:
         used: set[str] = set()
         for name, positive in (("positives", True), ("negatives", False)):
             side = [(text, its_source) for text, label, its_source in sentences if label == positive]
-            if not side and (positive or negatives is not None or not self.generates_negatives):
-                advice = [] if positive else [_NO_NEGATIVES[self.generates_negatives]]
+            if not side and (positive or negatives is not None):
+                advice = [] if positive else ["Leave the field out to learn from positives alone."]
                 raise InvalidRequest(" ".join([f"{name} has no sentence to use.", *warnings, *advice]))
-            used |= self._sample(name, side)
-            if len(side) > self.sample_size:
+            used |= self._sample(name, side, steering)
+            if steering and self.can_rank and len(side) > self.sample_size:
                 warnings.append(f"A seeded sample of {self.sample_size} of the {len(side)} {name} is ranked.")
 
         cut = sum(self.tokenizer.encode_up_to(text, self.max_tokens)[1] for text in used)
         if cut:
             warnings.append(f"{_sentences(cut)} cut to the limit of {self.max_tokens} tokens.")
-        return Dataset(sentences, used, warnings, _digest(sentences, used, self.max_tokens if cut else None))
+        return Dataset(
+            sentences, used, warnings, steering, _digest(sentences, used, self.max_tokens if cut else None)
+        )
 
     def _check_count(self, count: int) -> None:
         if count > self.max_sentences:
@@ -84,13 +86,13 @@ class DatasetBuilder:
                 f"positives and negatives hold {count} sentences; the limit is {self.max_sentences}."
             )
 
-    def _sample(self, name: str, side: Sequence[tuple[str, Source]]) -> set[str]:
+    def _sample(self, name: str, side: Sequence[tuple[str, Source]], steering: bool) -> set[str]:
         """Choose up to `sample_size` texts of one side: corrections first, and then by hash.
 
         So the order sent does not matter, and adding a sentence changes the sample little.
         """
         corrections = sum(source == "correction" for _, source in side)
-        if corrections > self.sample_size:
+        if steering and corrections > self.sample_size:
             raise LimitExceeded(
                 f"{name} would hold {corrections} corrections, and only {self.sample_size} sentences a side "
                 "are ranked. Upload all the sentences without base."

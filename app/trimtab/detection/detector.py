@@ -1,96 +1,82 @@
-"""The detector, which turns a text's features into the probability that it shows a concept.
+"""A concept's detector: from a passage's features to the log-odds that it shows the concept."""
 
-Each token gets two linear scores. A *stretch* of up to 16 tokens scores the maximum of the first (its
-*peak*), which catches a single word, plus the mean of the second, which catches a tone or a topic. A text
-scores its best stretch.
-"""
-
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass
 
+import numpy as np
 import torch
+from scipy.sparse import csr_array
 from torch import Tensor, nn
-from torch.special import log_ndtr, ndtri
 
+from trimtab.detection.features import hashed_ngrams
+from trimtab.detection.passages import Passages
+from trimtab.detection.segments import Segment
 from trimtab.errors import ComputationFailed
 from trimtab.references import Reference
 
-STRETCH = 16
-SHRINKAGE = 4
-"""The number of zeros that are averaged into each mean, so that one or two words cannot swing it."""
+_NGRAM_SALIENCE = 0.2  # a word has many n-grams, which would otherwise drown its states
 
 
 @dataclass(frozen=True)
+class Detector:
+    """A linear function of a passage's V views and its n-grams, which gives calibrated log-odds."""
+
+    centre: Tensor  # [V, D]. A view is standardised by these two, and then scaled to a length of 1.
+    spread: Tensor  # [V, D]
+    weights: Tensor  # [V, D]
+    ngram_weights: Tensor  # [BUCKETS]
+    bias: Tensor  # [1]
+    background_scores: Tensor
+    """The held-out scores of the built-in negatives, if those stood in for the concept's own. Else empty."""
+
+
 class Detectors:
-    """The detectors of C concepts, stacked. The scores of their stretches are calibrated log-odds."""
+    """The detectors of C concepts on one reader, so that one reading serves them all."""
 
-    weights: Tensor  # [C, 2, features]: for the peak, and for the mean
-    biases: Tensor  # [C, 2]
-    floor: Tensor  # [C], a lower bound on the mean, so that harmless words cannot cancel a high peak
-    negative_mean: Tensor  # [C], of the scores of stretches without the concept
-    negative_std: Tensor  # [C]
-    salient: Tensor  # [C], a peak score that few tokens without the concept reach
-
-    @classmethod
-    def join(cls, members: Sequence[Self]) -> Self:
-        return cls(*(torch.cat([getattr(one, field.name) for one in members]) for field in fields(cls)))
+    def __init__(self, members: Sequence[Detector]) -> None:
+        self._ngram_weights = [one.ngram_weights.numpy() for one in members]
+        self._centre, self._spread, self._weights, self._bias = (
+            torch.stack([getattr(one, name) for one in members])
+            for name in ("centre", "spread", "weights", "bias")
+        )
 
     def __len__(self) -> int:
-        return len(self.weights)
+        return len(self._bias)
 
-    def token_scores(self, features: Tensor) -> Tensor:
-        """Each token's peak score and mean score for each concept: [T, features] -> [T, C, 2]."""
-        weights, biases = self.weights.flatten(0, 1).to(features), self.biases.flatten().to(features)
-        scores = nn.functional.linear(features, weights, biases).view(-1, len(self), 2)
-        if not scores.isfinite().all():  # NaN is below every threshold, and would pass as clean
-            raise ComputationFailed("The model's responses to this text are not finite.")
-        return scores
-
-    def probabilities(self, token_scores: Tensor) -> Tensor:
-        """A text's score for each concept, from 0 to 1: [T, C, 2] -> [C]. An empty text scores 0."""
-        if not len(token_scores):
-            return torch.zeros(len(self), dtype=torch.float64)
-        odds = best_stretch(token_scores, self.floor)
-        return discounted(odds, len(token_scores), self.negative_mean, self.negative_std).sigmoid()
-
-
-def stretches(token_scores: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
-    """The peak and the mean of the stretch that ends at each token: [T, C, 2] -> [T, C] twice."""
-    peaks, means = token_scores.double().unbind(dim=2)
-    before = (0, 0, STRETCH - 1, 0)
-    lengths = torch.arange(1, len(means) + 1).clamp(max=STRETCH)[:, None]
-    sums = nn.functional.pad(means, before).unfold(0, STRETCH, 1).sum(dim=2)
-    return (
-        nn.functional.pad(peaks, before, value=-torch.inf).unfold(0, STRETCH, 1).amax(dim=2),
-        (sums / (lengths + SHRINKAGE)).maximum(floor),
-    )
-
-
-def best_stretch(token_scores: Tensor, floor: Tensor) -> Tensor:
-    """The log-odds of a text's best stretch: [T, C, 2] -> [C].
-
-    Only stretches of full length count, unless the whole text is shorter than one.
-    """
-    peaks, means = stretches(token_scores, floor)
-    return (peaks + means)[min(len(peaks), STRETCH) - 1 :].amax(dim=0)
-
-
-def discounted(odds: Tensor, tokens: int, negative_mean: Tensor, negative_std: Tensor) -> Tensor:
-    """Lower the log-odds of a text's best stretch, [..., C], since a long text has more stretches to try.
-
-    The scores of negative stretches are taken as normally distributed. The result is as rare for one of them
-    as `odds` is for the best of this many. Strong evidence loses little, so padding does not hide it. The
-    discount is at most what the median of that best gains over the mean.
-    """
-    count = tokens / STRETCH
-    if count <= 1:
+    def odds(self, passages: Passages, views: Tensor, ngrams: csr_array) -> Tensor:
+        """The log-odds of passages, [P, C], from their segments' views and n-grams."""
+        turned = (directions(some[:, None], self._centre, self._spread) for some in passages.views(views))
+        dense = torch.cat([(some * self._weights).sum(dim=(2, 3)) for some in turned])
+        sparse = np.hstack(
+            [[some @ weights for weights in self._ngram_weights] for some in passages.ngrams(ngrams)]
+        )
+        odds = dense + torch.from_numpy(sparse).T + self._bias.T
+        if not odds.isfinite().all():  # NaN is below every threshold, and would pass as clean
+            raise ComputationFailed("The reader's responses to this text are not finite.")
         return odds
-    z = (odds - negative_mean) / negative_std
-    median = ndtri(z.new_tensor(0.5 ** (1 / count)))
-    as_rare = -ndtri(-(count * log_ndtr(z)).expm1())
-    discount: Tensor = (z - as_rare).clamp(min=0).minimum(median)
-    return odds - negative_std * discount
+
+    def salience(self, states: Tensor, segments: Sequence[Segment]) -> Tensor:
+        """How much each token of some segments speaks for each concept: [T, depths, D] -> [T, C].
+
+        It is what the token's states and n-grams would add to the log-odds of a typical sentence.
+        """
+        slopes, centre = (self._weights / self._spread)[:, :-1].flatten(1), self._centre[:, :-1].flatten(1)
+        by_state = (states.flatten(1) @ slopes.to(states).T).cpu() - (slopes * centre).sum(dim=1)
+        rows, buckets, middles = hashed_ngrams([segment.text for segment in segments])
+        owners = np.repeat(np.arange(len(segments)), [len(segment.tokens) for segment in segments])
+        starts = np.array([start for segment in segments for start in segment.starts])
+        line = 1 + max(len(segment.text) for segment in segments)
+        tokens = np.searchsorted(owners * line + starts, rows * line + middles.clip(0, line - 1), "right") - 1
+        by_ngram = np.stack(
+            [np.bincount(tokens, one[buckets], len(states)) for one in self._ngram_weights], axis=1
+        )
+        return (by_state / math.sqrt(states.shape[-1])).add(torch.from_numpy(by_ngram), alpha=_NGRAM_SALIENCE)
+
+
+def directions(views: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
+    """Standardise views, [..., V, D], and scale each to a length of 1."""
+    return nn.functional.normalize((views - centre) / spread, dim=-1)
 
 
 @dataclass(frozen=True)
@@ -99,12 +85,12 @@ class DetectorSpec:
 
     concept: Reference
     threshold: float | None
-    """The threshold to flag at, or None for the version's own."""
+    """None for the version's own."""
 
 
 @dataclass(frozen=True)
 class AppliedDetector:
-    """The version and the threshold that a `DetectorSpec` was resolved to."""
+    """A detector as it was applied, with its exact version and threshold."""
 
     name: str
     version: int

@@ -1,128 +1,81 @@
-"""The features that detectors score.
+"""What a detector sees of a segment: the reader's pooled states, and its character n-grams."""
 
-Fitting, `/detect` and guards all compute them here, and so agree. Stored detectors were fitted on these
-features, so any change to them means fitting those again.
-"""
+from collections.abc import Callable, Sequence
 
-from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
-from dataclasses import dataclass
-
-from tokenizers import Regex, normalizers
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from torch import Tensor, nn
 
-from trimtab.engine.reader import Forward, Row, Task
-from trimtab.model.info import ModelInfo
-from trimtab.model.tokenizer import surely_exceeds
+from trimtab.detection.segments import Segment
+from trimtab.engine.encoder import Encode
+from trimtab.engine.reader import Task
 
-_WINDOW = 64
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """A text as the detectors' tokenizer splits it."""
-
-    tokens: list[int]
-    offsets: list[tuple[int, int]]
-    """Each token's place in the text as it was given, in code points."""
+BUCKETS = 2**18
+"""N-grams are hashed into this many features."""
+NGRAM_SIZES = range(2, 6)
+_MULTIPLIER, _SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(64 - 18)
 
 
-@dataclass(frozen=True)
-class Window:
-    """The part of a text that the model reads in one row: the tokens from `origin` to `stop`.
+def normalised(states: Tensor) -> Tensor:
+    """Give each token's state at each depth a mean of 0 and a variance of 1: [T, depths, D], in float32."""
+    return nn.functional.layer_norm(states.float(), states.shape[-1:])
 
-    Those before `first` are only context, and are not scored.
+
+def views(states: Tensor, lengths: Sequence[int]) -> Tensor:
+    """Pool the normalised states of some segments' tokens: [T, depths, D] -> [S, depths + 1, D].
+
+    A *view* is the mean at one depth, which shows tone and topic, or the maximum at the last, which shows one
+    word.
     """
-
-    origin: int
-    first: int
-    stop: int
-
-
-class Featurizer:
-    """Normalises and tokenizes texts, cuts them into windows, and computes each token's features."""
-
-    def __init__(self, model: ModelInfo) -> None:
-        self.sites = (
-            model.stream.embedding,
-            model.stream.outputs[max(len(model.stream.outputs) // 3 - 1, 0)],
-        )
-        """The sites read: the token's embedding, and its state in context after a third of the blocks."""
-        self.width = len(self.sites) * model.stream.width
-        self.start_token = model.tokenizer.start_token
-        self.positions = min(_WINDOW, model.context)
-        self._suffix = model.tokenizer.suffix
-        self._backend = deepcopy(model.tokenizer.backend)
-        self._backend.encode_special_tokens = True
-        # Text that looks the same reads the same, and a first word has the tokens that it has elsewhere.
-        steps = [
-            normalizers.Replace(Regex(r"\p{Cf}"), ""),
-            normalizers.NFC(),
-            normalizers.Replace(Regex(r"\s+"), " "),
-            normalizers.Strip(),
-            normalizers.Prepend(" "),
-        ]
-        own = self._backend.normalizer
-        self._backend.normalizer = normalizers.Sequence([*steps, own] if own else steps)
-
-    def encode(self, text: str) -> Encoded:
-        (encoding,) = self._backend.encode_batch([text], add_special_tokens=False)  # `encode` holds the GIL
-        return Encoded(encoding.ids, encoding.offsets)
-
-    def surely_exceeds(self, text: str, tokens: int) -> bool:
-        return surely_exceeds(self._backend, text, tokens)
-
-    def windows(self, stop: int, start: int = 0) -> Iterator[Window]:
-        """The windows that cover the tokens from `start` to `stop`.
-
-        A token's window depends on its index alone, so its features stay the same as the text grows.
-        """
-        size = self.positions - 1 - len(self._suffix)
-        overlap = size // 4
-        stride = size - overlap
-        while start < stop:
-            origin = max(start - overlap, 0) // stride * stride
-            yield Window(origin, start, min(origin + size, stop))
-            start = origin + size
-
-    def row(self, tokens: Sequence[int], window: Window) -> list[int]:
-        """The model's input for a window.
-
-        The start token goes first, since activations at a model's first position are unlike all others.
-        """
-        return [self.start_token, *tokens[window.origin : window.stop], *self._suffix]
-
-    def read(
-        self,
-        forward: Forward,
-        texts: Sequence[Sequence[int]],
-        into: Tensor,
-        reduce: Callable[[Tensor], Tensor],
-    ) -> Task[Tensor]:
-        """Compute the features of all tokens of `texts`, and store them in `into`, one line for each token.
-
-        `reduce` maps each pass's features, [T, width], to the T lines that are stored.
-        """
-        rows: list[Row] = []
-        places: list[slice] = []
-        offset = 0
-        for tokens in texts:
-            for window in self.windows(len(tokens)):
-                rows.append(Row(self.row(tokens, window)))
-                places.append(slice(offset + window.first, offset + window.stop))
-            offset += len(tokens)
-        done = 0
-        for batch in forward.batches([len(row.tokens) for row in rows]):
-            members = [rows[index] for index in batch]
-            reduced = reduce(features(forward.activations(members, self.sites))).to(into)
-            for index, lines in zip(batch, reduced.split([len(row.tokens) for row in members]), strict=True):
-                place = places[index]
-                into[place] = lines[: len(lines) - len(self._suffix)][place.start - place.stop :]
-            done += len(batch)
-            yield done / len(rows)
-        return into
+    sizes = torch.tensor(lengths, device=states.device)
+    means = torch.segment_reduce(states, "mean", lengths=sizes)
+    return torch.cat([means, torch.segment_reduce(states[:, -1:], "max", lengths=sizes)], dim=1)
 
 
-def features(outputs: Tensor) -> Tensor:
-    """Layer-normalise each site's output and concatenate them: [T, sites, D] -> [T, sites * D]."""
-    return nn.functional.layer_norm(outputs.float(), outputs.shape[-1:]).flatten(1)
+def read_segments(
+    encode: Encode, segments: Sequence[Segment], batch_tokens: int, keep: Callable[[list[int], Tensor], None]
+) -> Task[None]:
+    """Read segments, shortest first.
+
+    Give `keep` the indexes of each pass's, and their `normalised` states.
+    """
+    batch: list[int] = []
+    tokens = done = 0
+    total = sum(len(segment.tokens) for segment in segments)
+    for index in sorted(range(len(segments)), key=lambda index: len(segments[index].tokens)):
+        batch.append(index)
+        tokens += len(segments[index].tokens)
+        if tokens >= batch_tokens or done + tokens == total:
+            keep(batch, normalised(encode([segments[member].tokens for member in batch])))
+            batch, tokens, done = [], 0, done + tokens
+            if done < total:
+                yield done / total
+
+
+def hashed_ngrams(texts: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.int32]]:
+    """Hash every run of 2 to 5 characters, with a space added around each text.
+
+    Return three arrays with an entry for each n-gram: its text, its bucket, and where its middle is in the
+    text. This is scikit-learn's `HashingVectorizer` without its Python loop, and with the places that spans
+    need.
+    """
+    padded = [f" {text} " for text in texts]
+    codes = np.frombuffer("".join(padded).encode("utf-32-le"), np.uint32).astype(np.uint64)
+    sizes = np.array([len(text) for text in padded])
+    owners = np.repeat(np.arange(len(texts), dtype=np.int32), sizes)
+    places = (np.arange(len(codes)) - np.repeat(sizes.cumsum() - sizes + 1, sizes)).astype(np.int32)
+    hashes, found = codes * _MULTIPLIER, []
+    for size in NGRAM_SIZES:
+        hashes = (hashes[:-1] ^ (hashes[:-1] >> np.uint64(32)) ^ codes[size - 1 :]) * _MULTIPLIER
+        whole = np.flatnonzero(owners[: len(hashes)] == owners[size - 1 :])
+        found.append((owners[whole], (hashes[whole] >> _SHIFT).astype(np.int32), places[whole + size // 2]))
+    rows, buckets, middles = map(np.concatenate, zip(*found, strict=True))
+    return rows, buckets, middles
+
+
+def ngrams(texts: Sequence[str]) -> csr_array:
+    """Count the n-grams that each text has, [S, BUCKETS]."""
+    rows, buckets, _ = hashed_ngrams(texts)
+    return csr_array((np.ones(len(rows), np.float32), (rows, buckets)), shape=(len(texts), BUCKETS))

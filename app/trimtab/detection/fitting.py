@@ -1,204 +1,192 @@
-"""Fits a concept's detector, and scores each sentence by cross-validation, with a fit that never saw it."""
+"""Fit a concept's detector to its readings, and score each text with a detector that never saw it."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, vstack
 from torch import Tensor
 
-from trimtab.detection.detector import SHRINKAGE, STRETCH, Detectors, best_stretch, discounted
-from trimtab.detection.features import Featurizer
-from trimtab.detection.heads import Bags, fit_heads
-from trimtab.engine.reader import Forward, Task, within
-from trimtab.errors import ComputationFailed
+from trimtab.detection.calibration import platt
+from trimtab.detection.detector import Detector, directions
+from trimtab.detection.features import BUCKETS, ngrams
+from trimtab.detection.mixing import mix
+from trimtab.detection.passages import Passages
+from trimtab.detection.readings import Readings
+from trimtab.detection.regression import Design, regress
+from trimtab.engine.reader import Task, within
 
 _FOLDS = 5
-_FRAGMENT = 16
+_CHUNK = 2048
 _CORRECTION_WEIGHT = 20
-_FOCUS = 2.7  # sharpens the peak scores, so that a few tokens of a sentence take most of its weight
+_BACKGROUND_SHARE = 0.25  # of a class's weight
+_BACKGROUND_WEIGHT = 3  # the most that one of its texts weighs
+_MIXED_A_SIDE = 500
+# The usual variance of the log-odds that a view explains: the means from shallow to deep, the maximum, the
+# n-grams.
+_PRIOR = (0.05, 0.15, 1.0, 0.25, 1.2)
 
 
 @dataclass(frozen=True)
-class _Head:
-    """The settings for fitting one of a detector's two scores. `share` is its weight in their sum."""
+class Labels:
+    """What is known of N texts. Each field is [N], of booleans."""
 
-    penalty: float
-    ordinary: float
-    """The weight of the model's own text, where the concept's sentences together have 1."""
-    rounds: int
-    share: float
+    positive: Tensor
+    correction: Tensor
+    """Whether a user sent it to mend an earlier version, so that it weighs more."""
+    background: Tensor
+    """Whether it is one of the built-in negatives, which teach every detector that ordinary text is calm."""
 
-
-# A strong penalty keeps the peak on what words mean, which carries over to text unlike the sentences.
-_PEAK = _Head(penalty=1.0, ordinary=0.5, rounds=10, share=0.55)
-_MEAN = _Head(penalty=0.01, ordinary=0.15, rounds=20, share=0.45)
-
-
-@dataclass(frozen=True)
-class Example:
-    """A labelled sentence as tokens. A user's correction weighs more in the fit than the others."""
-
-    tokens: Sequence[int]
-    positive: bool
-    correction: bool = False
+    @property
+    def judged(self) -> Tensor:
+        """The texts that calibrate and measure the detector: the concept's own, if they are enough."""
+        negatives = ~self.positive & ~self.background
+        enough = (negatives & ~self.correction).any() or negatives.sum() >= self.positive.sum()
+        return ~self.background | (not enough)
 
 
-@dataclass(frozen=True)
-class Fit:
-    """A fitted detector, with what the fit found out about each example."""
+def fit_detector(readings: Readings, labels: Labels) -> Task[tuple[Detector, Tensor]]:
+    """Fit a detector, and give each text's held-out score: [N], or empty if a class has too few.
 
-    detector: Detectors
-    held_out: list[float]
-    """Each example's cross-validated score. It is empty if a class has too few examples to hold any out."""
-    token_weights: Sequence[Tensor]
-    """For each example, the share of each token in its peak, [T]."""
-
-
-def read_examples(
-    forward: Forward, featurizer: Featurizer, examples: Sequence[Example], ordinary: Sequence[Sequence[int]]
-) -> Task[Bags]:
-    """Compute the features of the examples, followed by those of fragments of `ordinary`.
-
-    `ordinary` is the model's own text. Its fragments are further negatives, because such fragments are what
-    guards read.
+    The order of the texts changes nothing but rounding.
     """
-    device = forward.device
-    texts = [*(example.tokens for example in examples), *ordinary]
-    lengths = [len(example.tokens) for example in examples]
-    lengths += [min(_FRAGMENT, len(text) - at) for text in ordinary for at in range(0, len(text), _FRAGMENT)]
-    features = torch.empty(sum(lengths), featurizer.width, dtype=torch.float16, device=device)
-    yield from featurizer.read(forward, texts, features, lambda lines: lines)
-    return Bags(features, torch.tensor(lengths, device=device))
+    judged, every = labels.judged, Passages.every(readings.lengths, readings.counts)
+    tiles = every.tiling()
+    sparse, buckets = yield from within(0, 0.1, _known_ngrams(readings.texts))
+    dense, centre, spread = _directions(tiles, readings.views, judged.repeat_interleave(tiles.counts))
+    design = Design(dense.flatten(1), vstack(list(tiles.ngrams(sparse)), format="csr"), tiles)
 
-
-def fit_detector(tokens: Bags, examples: Sequence[Example]) -> Task[Fit]:
-    """Fit a detector on the features that `read_examples` gave. They are standardised in place."""
-    device, lengths = tokens.features.device, tokens.lengths.tolist()
-    centre, spread = _standardise(tokens)
-
-    folds = _folds(examples)
-    labels = torch.zeros(len(lengths), device=device)
-    labels[: len(examples)] = labels.new_tensor([example.positive for example in examples])
-    weights, biases = [], []
-    for head, bags, part in ((_PEAK, tokens, (0.0, 0.9)), (_MEAN, _means(tokens), (0.9, 1.0))):
-        importance = _importance(examples, folds, len(lengths) - len(examples), head.ordinary).to(device)
-        fitted = yield from within(*part, fit_heads(bags, labels, importance, head.penalty, head.rounds))
-        weights.append(head.share * fitted[:, :-1])
-        biases.append(head.share * fitted[:, -1])
-
-    # [T, folds + 1, 2]. The last column was fitted on every example, and becomes the detector.
-    scores = torch.stack([tokens.project(head) for head in weights], dim=2)
-    token_weights = tokens.pool(_FOCUS * scores[:, -1:, 0])[1][:, 0].cpu().split(lengths)
-    scores[:, :, 0] += biases[0] + biases[1]
-    columns = [*(folds or [-1] * len(examples)), *[-1] * (len(lengths) - len(examples))]
-    unseen = [text[:, [column]] for text, column in zip(scores.cpu().split(lengths), columns, strict=True)]
-
-    final = torch.stack([head[-1] for head in weights]) / spread
-    offsets = -final @ centre
-    offsets[0] += biases[0][-1] + biases[1][-1]
-    detector, held_out = scaled(
-        final.cpu(), offsets.cpu(), unseen, [example.positive for example in examples]
+    ranks = _ranks(readings, labels)
+    folds = min(_FOLDS, int((judged & labels.positive).sum()), int((judged & ~labels.positive).sum()))
+    importance = _importance(labels, own_column := ranks % folds, folds if folds > 1 else 0)
+    rarity, sample = _rarity(design.sparse), judged & (ranks < _MIXED_A_SIDE)
+    kernels = _kernels(design, rarity, sample, len(centre))
+    variances = yield from within(
+        0.1, 0.2, mix(kernels, labels.positive[sample].float(), torch.tensor(_PRIOR))
     )
-    return Fit(detector, held_out if folds else [], token_weights[: len(examples)])
+    scales = _scales(design, variances, rarity, labels.positive, importance)
+    weights = yield from within(0.2, 0.9, regress(design, labels.positive.float(), importance, scales))
+
+    of_views, of_ngrams, biases = weights.split([centre.numel(), len(buckets), 1])
+    turned = (directions(some, centre, spread).flatten(1) for some in every.views(readings.views))
+    odds = torch.cat([some @ of_views for some in turned]) + biases
+    odds += torch.cat([torch.from_numpy(some @ of_ngrams.numpy()) for some in every.ngrams(sparse)])
+    unseen = odds.gather(1, own_column.repeat_interleave(every.counts)[:, None])
+    slope, intercept, scores = _calibrate(every, unseen, labels)
+    detector = Detector(
+        centre=centre,
+        spread=spread,
+        weights=slope * of_views[:, -1].reshape_as(centre),
+        ngram_weights=torch.zeros(BUCKETS).index_put((torch.from_numpy(buckets),), slope * of_ngrams[:, -1]),
+        bias=slope * biases[:, -1] + intercept,
+        background_scores=scores[judged & labels.background & (folds > 1)],
+    )
+    return detector, scores if folds > 1 else scores[:0]
 
 
-def _standardise(tokens: Bags) -> tuple[Tensor, Tensor]:
-    """Standardise the features in place, and return each one's former mean and standard deviation, [F]."""
-    count = len(tokens.features)
-    centre = torch.stack([chunk.sum(dim=0) for _, chunk in tokens.chunks()]).sum(dim=0) / count
-    if not centre.isfinite().all():
-        raise ComputationFailed("The model's responses to these sentences are not finite.")
-    squares = torch.stack([(chunk - centre).square().sum(dim=0) for _, chunk in tokens.chunks()])
-    spread = (squares.sum(dim=0) / count).sqrt().clamp(min=1e-3)
-    for rows, chunk in tokens.chunks():
-        tokens.features[rows] = (chunk - centre) / spread
-    return centre, spread
+def _known_ngrams(texts: Sequence[str]) -> Task[tuple[csr_array, NDArray[np.intp]]]:
+    """The texts' n-grams, [S, G], in the G buckets that any of them has, and those buckets."""
+    parts = []
+    for start in range(0, len(texts), _CHUNK):
+        yield start / len(texts)
+        parts.append(ngrams(texts[start : start + _CHUNK]))
+    buckets = np.flatnonzero(sum(np.bincount(part.indices, minlength=BUCKETS) for part in parts))
+    return vstack([parts.pop(0)[:, buckets] for _ in range(len(parts))], format="csr"), buckets
 
 
-def _means(tokens: Bags) -> Bags:
-    """Reduce each text to a bag of one token: the mean of its features, shrunk by `SHRINKAGE`."""
-    texts = tokens.features.split(tokens.lengths.tolist())
-    sums = torch.stack([text.sum(dim=0, dtype=torch.float32) for text in texts])
-    return Bags(sums / (tokens.lengths[:, None] + SHRINKAGE), torch.ones_like(tokens.lengths))
+def _directions(passages: Passages, views: Tensor, counted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The passages' `directions`, [P, V, D], with the centre and the spread of the `counted` ones."""
+    merged = torch.cat([some.half() for some in passages.views(views)])
+    chunks = list(zip(merged.split(_CHUNK), counted.split(_CHUNK), strict=True))
+    centre = torch.stack([chunk[own].float().sum(dim=0) for chunk, own in chunks]).sum(dim=0) / counted.sum()
+    squares = torch.stack([(chunk[own] - centre).square().sum(dim=0) for chunk, own in chunks])
+    variance = squares.sum(dim=0) / counted.sum()
+    spread = (variance + 0.2 * variance.mean(dim=1, keepdim=True) + 1e-4).sqrt()  # shrunk towards their mean
+    for chunk, _ in chunks:
+        chunk.copy_(directions(chunk, centre, spread))
+    return merged, centre, spread
 
 
-def _folds(examples: Sequence[Example]) -> list[int]:
-    """Assign each example a fold, or return an empty list if a class is too small for two folds.
+def _ranks(readings: Readings, labels: Labels) -> Tensor:
+    """Number the texts of each class, and those of the background, in an order that their digests decide."""
+    keys, groups = readings.keys, labels.positive + 2 * labels.background
+    order = torch.tensor(sorted(range(len(keys)), key=keys.__getitem__))
+    ranks = torch.empty_like(order)
+    for group in groups.unique():
+        members = order[groups[order] == group]
+        ranks[members] = torch.arange(len(members))
+    return ranks
 
-    Each class is dealt out evenly, in an order that only the text decides. Duplicates share a fold.
+
+def _importance(labels: Labels, own_column: Tensor, folds: int) -> Tensor:
+    """What each text weighs in each fit, [N, folds + 1].
+
+    The last fit sees all. Both classes weigh the same.
     """
-    keys = [
-        (example.positive, hashlib.sha256(repr(example.tokens).encode()).digest()) for example in examples
-    ]
-    sides = [sorted({key for key in keys if key[0] == positive}) for positive in (True, False)]
-    count = min(_FOLDS, *map(len, sides))
-    fold = {key: place % count for side in sides for place, key in enumerate(side)}
-    return [fold[key] for key in keys] if count > 1 else []
+    weights = torch.ones(len(own_column), folds + 1)
+    if folds:
+        weights[range(len(own_column)), own_column] = 0
+    judged = labels.judged
+    sides = judged & labels.positive, judged & ~labels.positive
+    each = (sides[0].sum() * sides[1].sum()).sqrt()
+    for side in sides:
+        # One sentence among a thousand would change nothing. Together, corrections weigh at most as the rest.
+        others_each = (side & ~labels.correction).sum() / (side & labels.correction).sum().clamp(min=1)
+        weights[side] *= each / weights[side].sum(dim=0)
+        weights[side & labels.correction] *= others_each.clamp(1, _CORRECTION_WEIGHT)
+    weights[~judged] *= (_BACKGROUND_SHARE * each / (~judged).sum().clamp(min=1)).clamp(
+        max=_BACKGROUND_WEIGHT
+    )
+    return weights
 
 
-def _importance(examples: Sequence[Example], folds: Sequence[int], fragments: int, ordinary: float) -> Tensor:
-    """Each text's weight in each fit, [N, folds + 1]. The two classes weigh the same."""
-    columns = len(set(folds)) + 1
-    weights = torch.ones(len(examples), columns)
-    weights[range(len(folds)), folds] = 0
-    positive = torch.tensor([example.positive for example in examples])
-    corrections = torch.tensor([example.correction for example in examples])
+def _rarity(sparse: csr_array) -> Tensor:
+    """Each n-gram's inverse document frequency, [G]."""
+    found = np.bincount(sparse.indices, minlength=sparse.shape[1])
+    return torch.from_numpy(np.log((1 + sparse.shape[0]) / (1 + found)) + 1).float()
+
+
+def _kernels(design: Design, rarity: Tensor, sample: Tensor, views: int) -> Tensor:
+    """How alike the sampled texts' first passages are in each view and in their n-grams, [V + 1, n, n]."""
+    counts = design.passages.counts
+    rows = (counts.cumsum(0) - counts)[sample]
+    dense = design.dense[rows].float().unflatten(1, (views, -1))
+    sparse = design.sparse[rows.numpy()].multiply(rarity.numpy()).tocsr()
+    by_ngrams = torch.from_numpy((sparse @ sparse.T).toarray())
+    return torch.cat(
+        [torch.einsum("ivd,jvd->vij", dense, dense), by_ngrams[None] / by_ngrams.diagonal().mean()]
+    )
+
+
+def _scales(
+    design: Design, variances: Tensor, rarity: Tensor, positive: Tensor, importance: Tensor
+) -> Tensor:
+    """The standard deviation of each weight's prior in each fit, [F + G + 1, K].
+
+    An n-gram gets more room the rarer it is, and the more one class prefers it, as in Wang and Manning's
+    NBSVM.
+    """
+    sparse, by_class = design.sparse, []
     for side in (positive, ~positive):
-        # Corrections weigh extra, or one in a thousand would do nothing, but no more than matches the rest.
-        others_each = (side & ~corrections).sum() / (side & corrections).sum().clamp(min=1)
-        weights[side & corrections] *= others_each.clamp(1, _CORRECTION_WEIGHT)
-        weights[side] /= 2 * weights[side].sum(dim=0)
-    return torch.cat([weights, torch.full((fragments, columns), ordinary / max(fragments, 1))])
+        counted = (importance * side[:, None]).clamp(max=1).repeat_interleave(design.passages.counts, dim=0)
+        found = torch.from_numpy(sparse.sign().T @ counted.numpy()) + 1
+        by_class.append(found / found.sum(dim=0))
+    room = rarity[:, None].square() * ((by_class[0] / by_class[1]).log().abs() + 0.05)
+    mean_squares = torch.from_numpy(sparse.power(2).mean(axis=0))
+    of_views = variances[:-1, None].repeat_interleave(design.dense.shape[1] // (len(variances) - 1), dim=0)
+    parts = of_views, variances[-1] * room / (mean_squares @ room), torch.ones(1, 1)
+    return torch.cat([part.expand(-1, importance.shape[1]) for part in parts]).sqrt()
 
 
-_FLATTEST = 0.01  # the least Platt slope: useless scores give about 0.5, and their order is never reversed
-_SALIENT = 0.995  # the quantile of the negatives' peak scores from which a token can be part of a span
+def _calibrate(passages: Passages, odds: Tensor, labels: Labels) -> tuple[float, float, Tensor]:
+    """Find the slope and the intercept for passages' held-out log-odds, [P, 1], and give each text's score.
 
-
-def scaled(
-    weights: Tensor, biases: Tensor, token_scores: Sequence[Tensor], labels: Sequence[bool]
-) -> tuple[Detectors, list[float]]:
-    """Calibrate raw `weights` [2, F] and `biases` [2] into a detector, and score each labelled text with it.
-
-    `token_scores` are [T, 1, 2] for each labelled text, and then for fragments of ordinary text. The texts'
-    probabilities are computed from those.
+    Pooling depends on them, so they are found in a few rounds.
     """
-    labelled = token_scores[: len(labels)]
-    negatives = [text for text, positive in zip(labelled, labels, strict=True) if not positive]
-    negatives += token_scores[len(labels) :]
-    openings = [text[:STRETCH] for text in negatives]
-    floor = torch.stack([text[:, 0, 1].sum() / (len(text) + SHRINKAGE) for text in openings]).median()
-    spread, mean = torch.std_mean(torch.cat([best_stretch(text, floor) for text in openings]), correction=0)
-    spread = spread.clamp(min=1e-6)
-    salient = float(np.quantile(torch.cat(negatives)[:, 0, 0].numpy(), _SALIENT))
-
-    odds = torch.cat([discounted(best_stretch(text, floor), len(text), mean, spread) for text in labelled])
-    slope, intercept = _platt(odds, torch.tensor(labels))
-    detector = Detectors(
-        weights=slope * weights[None],
-        biases=slope * biases[None] + torch.tensor([intercept, 0]),
-        floor=slope * floor[None],
-        negative_mean=slope * mean[None] + intercept,
-        negative_std=slope * spread[None],
-        salient=torch.tensor([slope * salient + intercept]),
-    )
-    return detector, (slope * odds + intercept).sigmoid().tolist()
-
-
-def _platt(odds: Tensor, positive: Tensor) -> tuple[float, float]:
-    """Fit the slope and intercept of Platt scaling, as if both classes were equally common.
-
-    Platt's soft targets keep a fit on few sentences from being overconfident.
-    """
-    side = torch.where(positive, positive.sum(), (~positive).sum()).double()
-    own = (side + 1) / (side + 2)
-    weights = torch.cat([own, 1 - own]) / side.repeat(2)
-    regression = LogisticRegression(C=1e6).fit(
-        odds.repeat(2)[:, None].numpy(), torch.cat([positive, ~positive]).numpy(), weights.numpy()
-    )
-    if (slope := float(regression.coef_[0, 0])) < _FLATTEST:
-        return _FLATTEST, -_FLATTEST * float(odds[positive].mean() + odds[~positive].mean()) / 2
-    return slope, float(regression.intercept_[0])
+    slope, intercept, judged = 1.0, 0.0, labels.judged
+    for _ in range(3):
+        pooled = (passages.pool(slope * odds + intercept)[:, 0] - intercept) / slope
+        slope, intercept = platt(pooled[judged], labels.positive[judged])
+    return slope, intercept, passages.pool(slope * odds + intercept)[:, 0].double().sigmoid()

@@ -41,7 +41,7 @@ def operating_points(labels: Sequence[bool], scores: Sequence[float], chosen: fl
 
 
 def quality_warnings(
-    labels: Sequence[bool], lengths: Sequence[int], held_out_auroc: float | None
+    labels: Sequence[bool], lengths: Sequence[float] | None, held_out_auroc: float | None
 ) -> list[str]:
     """Warnings for the user, each saying why the concept should not be trusted and what to upload instead."""
     found = []
@@ -56,11 +56,11 @@ def quality_warnings(
             f"This concept is weak: its held-out AUROC is {held_out_auroc:.2f}, where 0.5 is guessing. Look "
             "for wrong labels with sentences?order=mistakes, or upload positives that show it more plainly."
         )
-    by_length = auroc(labels, lengths)
+    by_length = auroc(labels, lengths) if lengths else 0.5
     if min(counts.values()) > 1 and max(by_length, 1 - by_length) >= _BY_LENGTH:
         found.append(
             f"Length alone predicts the labels (AUROC {max(by_length, 1 - by_length):.2f}): positives are "
             f"{'longer' if by_length > 0.5 else 'shorter'}, and that may be learned in place of the concept. "
-            "Upload negatives as long as the positives, or leave them out to have the model write them."
+            "Upload negatives as long as the positives, or leave them out."
         )
     return found

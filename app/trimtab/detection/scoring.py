@@ -1,116 +1,105 @@
-"""Score texts against detectors, reading each text once, and find the words that raised a score."""
+"""Score texts against detectors on a reader, and find the words that raised a score."""
 
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
+import regex
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from trimtab.detection.detector import STRETCH, Detectors, discounted, stretches
-from trimtab.detection.features import Encoded, Featurizer
-from trimtab.engine.reader import Forward, Task
+from trimtab.detection.detector import Detectors
+from trimtab.detection.features import ngrams, read_segments, views
+from trimtab.detection.findings import Finding, Span, spans
+from trimtab.detection.passages import Passages
+from trimtab.detection.segments import Segment
+from trimtab.engine.encoder import Encode
+from trimtab.engine.reader import Task
 
-
-# Words that raised a text's score. `start` and `end` count code points.
-@dataclass(frozen=True)
-class Span:
-    start: int
-    end: int
-    text: str
-    score: float
+_SALIENT = 0.65  # of the highest salience in a text, from which a word is one of its spans
+_NOT_PUNCTUATION = regex.compile(r"[^\p{P}\s]|['\u2019]")
 
 
 @dataclass(frozen=True)
-class Finding:
-    """One detector's result for one text. `spans` is None if they were not asked for."""
+class Scan:
+    """What was kept of reading some segments. Each entry is on the CPU, under its segment's index."""
 
-    score: float
-    flagged: bool
-    spans: list[Span] | None
+    views: dict[int, Tensor]  # [V, D]
+    salience: dict[int, Tensor]  # [tokens, C]. It is empty unless spans were asked for.
 
 
 def scan(
-    forward: Forward, featurizer: Featurizer, detectors: Detectors, texts: Sequence[Sequence[int]]
-) -> Task[Sequence[Tensor]]:
-    """Run texts through the model, and return each one's token scores, [T, C, 2], on the CPU."""
-    lengths = [len(tokens) for tokens in texts]
-    scores = torch.empty(sum(lengths), len(detectors), 2)
-    yield from featurizer.read(forward, texts, scores, detectors.token_scores)
-    return list(scores.split(lengths))
+    encode: Encode, segments: Sequence[Segment], batch_tokens: int, spans_of: Detectors | None
+) -> Task[Scan]:
+    found = Scan({}, {})
+
+    def keep(batch: list[int], states: Tensor) -> None:
+        members = [segments[index] for index in batch]
+        lengths = [len(member.tokens) for member in members]
+        found.views.update(zip(batch, views(states, lengths).half().cpu(), strict=True))
+        if spans_of:
+            found.salience.update(zip(batch, spans_of.salience(states, members).split(lengths), strict=True))
+
+    yield from read_segments(encode, segments, batch_tokens, keep)
+    return found
 
 
 def findings(
-    text: str,
-    encoded: Encoded,
-    token_scores: Tensor,
+    texts: Sequence[str],
+    segmented: Sequence[Sequence[Segment]],
+    read: Scan,
     detectors: Detectors,
     thresholds: Sequence[float],
     with_spans: bool,
-) -> list[Finding]:
-    """Turn a text's token scores, [T, C, 2], into a finding for each detector.
+) -> list[list[Finding]]:
+    """Each text's finding for each detector. A text without segments scores 0, and is never flagged.
 
     If spans are asked for, a flagged text has at least one, and any other has none.
     """
-    scores = detectors.probabilities(token_scores).tolist()
-    flags = [score >= least and score > 0 for score, least in zip(scores, thresholds, strict=True)]
-    found: list[list[Span] | None] = [[] if with_spans else None for _ in scores]
-    if with_spans and any(flags):
-        by_token = token_probabilities(detectors, token_scores)
-        for index in filter(flags.__getitem__, range(len(flags))):
-            found[index] = spans(text, encoded.offsets, by_token[:, index], thresholds[index])
-    return [Finding(*fields) for fields in zip(scores, flags, found, strict=True)]
-
-
-def token_probabilities(detectors: Detectors, token_scores: Tensor) -> Tensor:
-    """The score that the text would have with each token as its peak: [T, C, 2] -> [T, C].
-
-    A token that is not salient gets 0. The highest is the text's own score.
-    """
-    length, peaks = len(token_scores), token_scores[:, :, 0].double()
-    _, means = stretches(token_scores, detectors.floor)
-    means[: min(length, STRETCH) - 1] = -torch.inf
-    around = nn.functional.pad(means, (0, 0, 0, STRETCH - 1), value=-torch.inf).unfold(0, STRETCH, 1)
-    odds = peaks + around.amax(dim=2)
-    salient = (peaks >= detectors.salient) | (odds == odds.amax(dim=0))
-    return (
-        discounted(odds, length, detectors.negative_mean, detectors.negative_std).sigmoid().where(salient, 0)
+    found = [[Finding(0, False, [] if with_spans else None) for _ in thresholds] for _ in texts]
+    if not (filled := [index for index, its in enumerate(segmented) if its]):
+        return found
+    segments = [segment for its in segmented for segment in its]
+    lengths = torch.tensor([len(segment.tokens) for segment in segments])
+    passages = Passages.every(lengths, torch.tensor([len(segmented[index]) for index in filled]))
+    pooled = torch.stack([read.views[index] for index in range(len(segments))])
+    odds = detectors.odds(passages, pooled, ngrams([segment.text for segment in segments]))
+    scores, highest = (
+        passages.pool(odds).double().sigmoid().tolist(),
+        passages.highest(odds).double().sigmoid(),
     )
+    starts = [0, *accumulate(map(len, segmented))]
+    for index, its in zip(filled, scores, strict=True):
+        for column, (score, threshold) in enumerate(zip(its, thresholds, strict=True)):
+            flagged, marked = score >= threshold, list[Span]()
+            if flagged and with_spans:
+                chances = highest[starts[index] : starts[index + 1], column]
+                own = (chances >= min(threshold, chances.max().item())).nonzero()[:, 0] + starts[index]
+                salient = [(segments[at], read.salience[at][:, column]) for at in own.tolist()]
+                marked = _spans(texts[index], salient, score, threshold)
+            found[index][column] = Finding(score, flagged, marked if with_spans else None)
+    return found
 
 
-def spans(text: str, offsets: Sequence[tuple[int, int]], scores: Tensor, threshold: float) -> list[Span]:
-    """Whole words around the tokens whose `scores` [T] reach the threshold. Neighbours are joined."""
-    chosen = ((scores >= threshold) & (scores > 0)).nonzero()[:, 0]
-    found = zip((offsets[index] for index in chosen.tolist()), scores[chosen].tolist(), strict=True)
-    joined: list[tuple[int, int, float]] = []
-    for start, end, score in _words(text, found):
-        if joined and not text[joined[-1][1] : start].strip():
-            start, _, earlier = joined.pop()
-            score = max(score, earlier)
-        joined.append((start, end, score))
-    return [Span(start, end, text[start:end], score) for start, end, score in joined]
+def _spans(
+    text: str, segments: Sequence[tuple[Segment, Tensor]], score: float, threshold: float
+) -> list[Span]:
+    """The most salient words of the flagged segments.
 
-
-def _words(text: str, found: Iterator[tuple[tuple[int, int], float]]) -> Iterator[tuple[int, int, float]]:
-    """Widen each token's offsets to its whole word, without white space. No character is scanned twice."""
-    reached = 0
-    for (start, end), score in found:
-        if trimmed := text[start:end].strip():
-            start = text.index(trimmed, start)
-            end = start + len(trimmed)
-        end = max(end, reached)
-        while start > reached and _same_word(text[start - 1], text[start]):
-            start -= 1
-        while end < len(text) and _same_word(text[end - 1], text[end]):
-            end += 1
-        reached = end
-        yield start, end, score
-
-
-def _same_word(left: str, right: str) -> bool:
-    """Whether two adjacent characters belong to one word.
-
-    Letters of scripts without case never do, because some of those scripts put no spaces between words.
+    The top one has the text's score, and none is below the threshold. Punctuation takes on the states of its
+    whole sentence, so it counts only in a text that has nothing else.
     """
-    kinds = unicodedata.category(left), unicodedata.category(right)
-    return kinds[1][0] == "M" or all(kind in ("Lu", "Ll", "Lt", "Nd", "Mn", "Cf") for kind in kinds)
+    tokens = [
+        (segment.place(token), value)
+        for segment, salience in segments
+        for token, value in enumerate(salience.tolist())
+    ]
+    tokens = [one for one in tokens if _NOT_PUNCTUATION.search(text, *one[0])] or tokens
+    top = max(value for _, value in tokens)
+    room = max(abs(top) * (1 - _SALIENT), 1e-9)
+    chosen = (
+        (place, score - (score - threshold) * (top - value) / room)
+        for place, value in tokens
+        if top - value <= room
+    )
+    return spans(text, chosen)

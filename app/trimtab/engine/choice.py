@@ -81,6 +81,7 @@ class Choice:
         self._controller = controller
         self._end_tokens = tokenizer.end_tokens
         self._drafts: list[Delta] = []
+        self._pieces: list[str] = []  # the drafts' texts
         self._texts = [TextStream(tokenizer, request.options.stop)]  # a snapshot before each draft
         self._sent = 0
         self._refused: list[list[int]] = []  # for each rewind, the tokens up to the one refused
@@ -139,13 +140,13 @@ class Choice:
             text += stream.flush()
             reason = "stop" if ended or stream.stopped else "length"
         self._drafts.append(Delta(self._index, token, text, reason, logprobs))
+        self._pieces.append(text)
 
     def review(self) -> Verdict | Review:
         """Ask the controller to judge the drafts. Without a controller, all are accepted."""
         if self._controller is None:
             return Accept(len(self._drafts))
-        pieces = [draft.text for draft in self._drafts]
-        return self._controller.review(pieces, self._drafts[-1].finish_reason is not None)
+        return self._controller.review(self._pieces, self._drafts[-1].finish_reason is not None)
 
     def settle(self, verdict: Verdict) -> list[Delta]:
         """Carry out a verdict, and give the deltas that may now be sent. Raise if it is impossible."""
@@ -158,7 +159,12 @@ class Choice:
             case Rewind(keep, refuse) if self._sent <= keep <= refuse < len(self._drafts):
                 prompt = len(self.request.prompt)
                 self._refused.append(self.tokens[: prompt + refuse + 1])
-                del self.tokens[prompt + keep :], self._drafts[keep:], self._texts[keep + 1 :]
+                del (
+                    self.tokens[prompt + keep :],
+                    self._drafts[keep:],
+                    self._pieces[keep:],
+                    self._texts[keep + 1 :],
+                )
                 self.cached = len(self.tokens) - 1  # the last is read again, for the logits after it
                 return []
         raise ValueError("The verdict is about tokens that have been sent, or that were never drawn.")

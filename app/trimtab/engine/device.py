@@ -34,6 +34,10 @@ class Device:
 
     def linear(self, model: ModelInfo, weight: Tensor, bias: Tensor | None) -> nn.Module:
         """A linear layer with a copy of this float32 weight, [out, in], and bias."""
+        return self.linear_for_batches(weight, bias)
+
+    def linear_for_batches(self, weight: Tensor, bias: Tensor | None) -> nn.Module:
+        """A linear layer that is never tuned for a single row, and that any thread may call."""
         return Linear(weight, bias, self.place, self.dtype)
 
     def gelu(self) -> nn.Module:
@@ -67,6 +71,10 @@ class Device:
     def default_limits(self, model: ModelInfo, max_batch: int | None) -> dict[str, int]:
         """Defaults for `max_batch` and `cache_tokens` that suit this device better than the settings' own."""
         return {}
+
+    def check(self) -> None:
+        """Raise if the device no longer computes. Some of a GPU's errors last as long as the process."""
+        torch.ones(1, device=self.place).add_(1).item()
 
     def claim(self) -> None:
         """Let the calling thread compute at full speed, for as long as it lives."""

@@ -1,14 +1,10 @@
 """The engine and its thread. Only that thread touches the model, so the model needs no lock."""
 
-import asyncio
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import torch
@@ -21,6 +17,7 @@ from trimtab.engine.runner import Runner
 from trimtab.engine.scheduler import Batch, Scheduler, serves_users
 from trimtab.engine.slots import pages_needed
 from trimtab.engine.step import step
+from trimtab.engine.tasks import PendingTask, TaskQueue, check_share, on_own_thread
 from trimtab.engine.weights import Weights
 from trimtab.engine.writer import Controller, LogitsProcessor, Options, Status
 from trimtab.errors import (
@@ -28,29 +25,11 @@ from trimtab.errors import (
     EngineStopped,
     LimitExceeded,
     OutOfMemory,
-    Overloaded,
     StartupError,
 )
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _PendingTask:
-    """A task that is queued for the engine's thread, with the channel that its result goes to."""
-
-    steps: Task[Any]
-    result: Channel[Any]
-    on_progress: OnProgress = lambda _: None
-
-    @property
-    def resumes_a_step(self) -> bool:
-        """Whether it finishes the step of a request that a logits processor paused.
-
-        If so, its result is the list of that step's messages.
-        """
-        return isinstance(self.result, Request)
 
 
 class Engine:
@@ -76,7 +55,7 @@ class Engine:
         self._thread = threading.Thread(target=self._main, name="engine", daemon=True)
         self._changed = threading.Condition()  # the lock for the three attributes below
         self._scheduler = Scheduler(max_batch, cache_tokens, self._runner.batch_tokens)
-        self._tasks: dict[str, deque[_PendingTask]] = {}  # by caller, with the one whose turn it is first
+        self._tasks = TaskQueue(self._changed, self._device)
         self._stop_reason: str | None = None
 
     def __enter__(self) -> Self:
@@ -140,29 +119,14 @@ class Engine:
         """Run a task on the engine's thread. Steps of generation run whenever it yields."""
         with closing(Channel[T]()) as result:
             with self._changed:
-                waiting = {one: sum(not t.resumes_a_step for t in its) for one, its in self._tasks.items()}
-                self._check_room(waiting, caller)
-                self._tasks.setdefault(caller, deque()).append(
-                    _PendingTask(task(self._runner), result, on_progress)
-                )
+                self._check_room(self._tasks.waiting, caller)
+                self._tasks.add(caller, PendingTask(task(self._runner), result, on_progress))
                 self._changed.notify()
             return await result.receive()
 
     async def compute(self, task: Task[T]) -> T:
         """Run a task on a thread of its own. It can be cancelled whenever it yields."""
-
-        @torch.inference_mode()
-        def advance() -> list[T]:
-            try:
-                next(task)
-            except StopIteration as done:
-                return [done.value]
-            return []
-
-        with ThreadPoolExecutor(1, initializer=self._device.claim) as thread:
-            while not (result := await asyncio.wrap_future(thread.submit(advance))):
-                continue
-        return result[0]
+        return await on_own_thread(task, self._device.claim)
 
     def _check_length(self, prompt: int, options: Options, controllers: Sequence[Controller]) -> None:
         total = prompt + options.max_tokens
@@ -179,12 +143,8 @@ class Engine:
             )
 
     def _check_room(self, waiting: Mapping[str, int], caller: str) -> None:
-        """Refuse a caller if the queue is full, unless it has less than an equal part of it."""
         self.check_alive()
-        part = max(self._max_queue // len(waiting.keys() | {caller}), 1)
-        total = sum(waiting.values())
-        if total >= self._max_queue and waiting.get(caller, 0) >= part and caller != JOBS:
-            raise Overloaded(f"The queue is full, with {total} requests waiting. Try again shortly.")
+        check_share(waiting, caller, self._max_queue)
 
     def _main(self) -> None:
         try:
@@ -196,14 +156,14 @@ class Engine:
         with self._changed:
             reason = self._stop_reason = self._stop_reason or "The engine failed; restart the server."
             waiters: set[Channel[Any]] = {choice.request for choice in self._scheduler.choices}
-            waiters.update(task.result for tasks in self._tasks.values() for task in tasks)
+            waiters |= self._tasks.channels
         send((waiter, EngineStopped(reason)) for waiter in waiters)
 
     def _loop(self) -> None:
         """Give equal time to the tasks, the shared batch and each exclusive request, while they have work."""
         spent: dict[Hashable, float] = {}
         while (batches := self._wait_for_work()) is not None:
-            lanes: list[Hashable] = [*([_PendingTask] if self._tasks else []), *batches]
+            lanes: list[Hashable] = [*([TaskQueue] if self._tasks else []), *batches]
             least = min((spent[lane] for lane in lanes if lane in spent), default=0)
             spent = {lane: spent.get(lane, least) - least for lane in lanes}
             lane, started = min(lanes, key=spent.__getitem__), time.monotonic()
@@ -234,30 +194,10 @@ class Engine:
             return [(largest.request, OutOfMemory())]
         with self._changed:
             for request, work in paused.items():
-                self._tasks.setdefault(request.caller, deque()).append(_PendingTask(work, request))
+                self._tasks.add(request.caller, PendingTask(work, request, resumes_a_step=True))
         return messages
 
     def _advance_task(self, beside_users: bool) -> list[Message]:
-        """Run the first caller's first task to its next yield, and move both to the back of their queues."""
         with self._changed:
-            caller, tasks = next(iter(self._tasks.items()))
-        task, self._runner.brief = tasks[0], caller == JOBS and beside_users
-        outcome: list[Message] | None = None
-        try:
-            if not task.result.closed:
-                task.on_progress(next(task.steps))
-        except StopIteration as done:
-            outcome = done.value if task.resumes_a_step else [(task.result, done.value)]
-        except torch.OutOfMemoryError:
-            outcome = [(task.result, OutOfMemory())]
-        except Exception as error:
-            self._runner.check_device()  # raises if the device is broken, which stops the engine
-            outcome = [(task.result, error)]
-        with self._changed:
-            del self._tasks[caller]
-            tasks.popleft()
-            if outcome is None and not task.result.closed:
-                tasks.append(task)
-            if tasks:
-                self._tasks[caller] = tasks
-        return outcome or []
+            self._runner.brief = self._tasks.next_caller == JOBS and beside_users
+        return self._tasks.advance()

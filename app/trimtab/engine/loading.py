@@ -7,9 +7,11 @@ import torch
 from trimtab.engine.cpu.device import Cpu
 from trimtab.engine.cuda.device import Cuda
 from trimtab.engine.device import Device
+from trimtab.engine.encoder_passes import EncoderPasses
 from trimtab.engine.weights import Weights, place
 from trimtab.errors import StartupError
 from trimtab.model.checkpoint import read_checkpoint
+from trimtab.model.encoder_checkpoint import read_encoder
 
 
 def prepare_process() -> None:
@@ -25,6 +27,14 @@ def load_model(name: str, device: str = "auto", dtype: str = "auto", revision: s
     """Load a model by its hub name or folder. The other arguments are the settings of the same names."""
     chosen = choose_device(device, dtype)  # first, so that a wrong setting is reported before any download
     return place(read_checkpoint(name, revision), chosen)
+
+
+def load_encoder(
+    name: str, device: str = "auto", dtype: str = "auto", revision: str | None = None
+) -> EncoderPasses:
+    """Load the encoder that detectors read with. The arguments are as for `load_model`."""
+    chosen = choose_device(device, "auto" if dtype == "int8" else dtype)
+    return EncoderPasses(read_encoder(name, revision), chosen)
 
 
 def choose_device(name: str = "auto", dtype: str = "auto") -> Device:

@@ -93,9 +93,12 @@ class Forward(Protocol):
 class Reader(Protocol):
     """A model that reads texts. Call it from any event loop."""
 
-    model: ModelInfo
     context: int
     """The most tokens in one text, which may be fewer than the model's own limit."""
+
+    @property
+    def model(self) -> ModelInfo:
+        """What the model is. A server without one raises `CannotWrite`."""
 
     def check_alive(self) -> None:
         """Raise `EngineStopped` if the engine has failed or is shutting down."""

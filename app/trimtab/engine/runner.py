@@ -161,10 +161,6 @@ class Runner:
     def sort(self, rows: Tensor) -> Tensor:
         return self.weights.device.sort(rows)
 
-    def check_device(self) -> None:
-        """Raise if the device no longer computes. Some of a GPU's errors last as long as the process."""
-        torch.ones(1, device=self.device).add_(1).item()
-
     def _block(self, number: int) -> nn.Module:
         return self.weights.network.get_submodule(self.model.stream.outputs[number].name)
 

@@ -13,7 +13,7 @@ from trimtab.engine.reader import Row, Task, last_places
 from trimtab.engine.runner import Execute, Runner
 from trimtab.engine.sampling import NOT_FINITE
 from trimtab.engine.scheduler import Batch
-from trimtab.engine.writer import Logprobs, Reading, Review, Verdict
+from trimtab.engine.writer import Encoding, Logprobs, Reading, Review, Verdict
 from trimtab.errors import ComputationFailed, OutOfMemory, OutputNotFinite, TrimtabError
 from trimtab.model.info import ModelInfo
 
@@ -125,20 +125,23 @@ def _conclude(runner: Runner, reviews: Mapping[Choice, Review]) -> list[Message]
     messages: list[Message] = []
     outputs: dict[Choice, list[Tensor]] = {choice: [] for choice in reviews}
     while outputs:
-        readings: dict[Choice, tuple[Reading, Row]] = {}
+        readings: dict[Choice, tuple[Reading, Row] | Encoding] = {}
         for choice, done in outputs.items():
             try:
                 if len(done) == len(reviews[choice].readings):
                     messages += _settle(choice, reviews[choice].judge(done))
+                elif isinstance(reading := reviews[choice].readings[len(done)], Encoding):
+                    readings[choice] = reading
                 else:
-                    reading = reviews[choice].readings[len(done)]
                     readings[choice] = reading, choice.companion_row(reading)
             except Exception:
                 messages.append(_controller_failed(choice))
         read: dict[Choice, Tensor] = {}
         while readings and not read:
             try:
-                read = _read(runner, readings)
+                rows = {choice: its for choice, its in readings.items() if not isinstance(its, Encoding)}
+                encodings = {choice: its for choice, its in readings.items() if isinstance(its, Encoding)}
+                read = _read(runner, rows) | _encode(runner, encodings)
             except OutOfMemoryError:
                 log.exception("A reading ran out of memory")
                 messages.append((readings.popitem()[0].request, OutOfMemory()))
@@ -148,7 +151,7 @@ def _conclude(runner: Runner, reviews: Mapping[Choice, Review]) -> list[Message]
 
 def _check(model: ModelInfo, review: Review) -> None:
     """Refuse a bad reading before its pass, which it would spoil for other requests."""
-    for reading in review.readings:
+    for reading in (one for one in review.readings if isinstance(one, Reading)):
         widths = {site.units.stop - site.units.start for site in reading.sites}
         if len(widths) != 1 or any(site.name not in model.editable.by_name for site in reading.sites):
             raise ValueError("A reading needs sites of this model that are equally wide.")
@@ -167,6 +170,16 @@ def _read(runner: Runner, readings: Mapping[Choice, tuple[Reading, Row]]) -> dic
         outputs = runner.activations(rows, asked[0].sites).cpu().split([len(row.tokens) for row in rows])
         for choice, reading, output in zip(choices, asked, outputs, strict=True):
             answers[choice] = output[-len(reading.tokens) :]
+    return answers
+
+
+def _encode(runner: Runner, encodings: Mapping[Choice, Encoding]) -> dict[Choice, Tensor]:
+    """Run encodings in one pass for each encoder. Each result is [tokens, depths, width], on the CPU."""
+    answers: dict[Choice, Tensor] = {}
+    for encoder in {its.encoder for its in encodings.values()}:
+        own = {choice: its.texts for choice, its in encodings.items() if its.encoder is encoder}
+        states = encoder.within(runner)([text for texts in own.values() for text in texts]).cpu()
+        answers.update(zip(own, states.split([sum(map(len, texts)) for texts in own.values()]), strict=True))
     return answers
 
 

@@ -11,6 +11,7 @@ from typing import Literal, Protocol, TypeAlias
 from torch import Tensor
 
 from trimtab.engine.edits import Edit
+from trimtab.engine.encoder import Encoder
 from trimtab.engine.reader import ANYONE, Forward, Task
 from trimtab.engine.sampling import Draw, Sampling
 from trimtab.model.info import ModelInfo, Site
@@ -118,10 +119,21 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Encoding:
+    """Texts that a controller wants read by the encoder that detectors read with.
+
+    Its output is `Encode`'s.
+    """
+
+    encoder: Encoder
+    texts: Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
 class Review:
     """A verdict that has to wait for some readings. All controllers' readings in a step are batched."""
 
-    readings: Sequence[Reading]
+    readings: Sequence[Reading | Encoding]
     judge: Callable[[Sequence[Tensor]], Verdict]
     """Gives the verdict from the outputs of each reading's sites, [tokens, sites, width], on the CPU."""
 
@@ -160,11 +172,14 @@ class Status:
 class Writer(Protocol):
     """A model that continues prompts, each under its own edit. Call it from any event loop."""
 
-    model: ModelInfo
     context: int
     """The most tokens in one text, which may be fewer than the model's own limit."""
     max_batch: int
     """How many choices it writes at once."""
+
+    @property
+    def model(self) -> ModelInfo:
+        """What the model is. A server without one raises `CannotWrite`."""
 
     @property
     def status(self) -> Status: ...

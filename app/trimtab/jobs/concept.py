@@ -1,4 +1,4 @@
-"""The job that learns a concept: first it ranks the experts, then it learns the detector and the levels."""
+"""The job that learns how to steer a concept: first it ranks the experts, then it calibrates the levels."""
 
 import logging
 from dataclasses import dataclass
@@ -6,16 +6,15 @@ from functools import partial
 
 from trimtab.concepts.learning import Learned, Learner
 from trimtab.concepts.sentences import Sentence
-from trimtab.detection.quality import DEFAULT_THRESHOLD
 from trimtab.engine.reader import OnProgress
 from trimtab.experts.ranking import Expert
-from trimtab.jobs.worker import Job
+from trimtab.jobs.worker import Job, shares
 from trimtab.store.arrays import Arrays
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.jobs import Priority
 from trimtab.store.records import Paging, Version
 from trimtab.store.results import write_learned, write_ranking
-from trimtab.store.versions import CONCEPT_JOB
+from trimtab.store.stages import CONCEPT_JOB, DETECTOR_SHARE
 
 log = logging.getLogger(__name__)
 _RANKING_SHARE = 0.4
@@ -30,9 +29,13 @@ class ConceptJob:
     kind = CONCEPT_JOB
 
     async def run(self, job: Job) -> None:
-        versions = [version for version in self.catalogue.of_job(job.claim.job_id) if not version.learned]
+        versions = [
+            version
+            for version in self.catalogue.of_job(job.claim.job_id)
+            if version.steers and not version.learned
+        ]
         unranked = [version for version in versions if not version.ranked]
-        for version, start, end in _shares(unranked, 0, _RANKING_SHARE):
+        for version, start, end in shares(unranked, DETECTOR_SHARE, _RANKING_SHARE):
             ranking, negatives = await job.stage("Ranking", partial(self._rank, version), start, end)
             with job.store.saving(job.claim) as connection:
                 write_ranking(connection, version.id, ranking, negatives)
@@ -43,7 +46,7 @@ class ConceptJob:
             return
 
         results = []
-        for version, start, end in _shares(versions, _RANKING_SHARE, 1):
+        for version, start, end in shares(versions, _RANKING_SHARE, 1):
             learned = await job.stage("Calibrating", partial(self._learn, version), start, end)
             results.append((version.id, learned, Arrays(learned.detector, learned.statistics).encode()))
         with job.store.finishing(job.claim) as connection:
@@ -55,14 +58,7 @@ class ConceptJob:
         return await self.learner.rank(self._sentences(version), on_progress)
 
     async def _learn(self, version: Version, on_progress: OnProgress) -> Learned:
-        threshold = DEFAULT_THRESHOLD if version.threshold is None else version.threshold
-        return await self.learner.learn(self._sentences(version), threshold, on_progress)
+        return await self.learner.learn(self._sentences(version), on_progress)
 
     def _sentences(self, version: Version) -> list[Sentence]:
         return self.catalogue.sentences(version.id, Paging(), only_used=True).items
-
-
-def _shares(versions: list[Version], start: float, end: float) -> list[tuple[Version, float, float]]:
-    """Give each version an equal part of the job's progress from `start` to `end`."""
-    step = (end - start) / max(len(versions), 1)
-    return [(version, start + at * step, start + (at + 1) * step) for at, version in enumerate(versions)]

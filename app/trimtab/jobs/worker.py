@@ -9,11 +9,13 @@ from typing import Protocol, Self, TypeVar
 
 from trimtab.engine.reader import OnProgress
 from trimtab.errors import DatabaseUnavailable, EngineStopped, TrimtabError
+from trimtab.memory import release_memory
 from trimtab.store.jobs import Claim, ClaimLapsed, JobStore
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _LOOK_SECONDS = 2.0
+_DEFER_SECONDS = 10.0
 _REPORT_SECONDS = 0.25
 
 
@@ -71,7 +73,12 @@ class JobKind(Protocol):
 class Worker:
     """Runs jobs one at a time, on its own thread, inside `with`. On leaving, its job returns to the queue."""
 
-    def __init__(self, jobs: JobStore, kinds: Sequence[JobKind]) -> None:
+    def __init__(self, jobs: JobStore, kinds: Sequence[JobKind], ahead: "Worker | None" = None) -> None:
+        """`ahead` runs an earlier stage. It wakes this one, which lets it finish a burst of jobs first."""
+        self._ahead = ahead
+        self._on_idle: Callable[[], None] = lambda: None
+        if ahead:
+            ahead._on_idle = self.wake
         self._jobs = jobs
         self._kinds = {one.kind: one for one in kinds}
         self._woken = threading.Event()
@@ -90,11 +97,11 @@ class Worker:
 
     def wake(self) -> None:
         """Make the worker look for jobs now. It also looks every two seconds by itself."""
+        self._idle.clear()
         self._woken.set()
 
     def drain(self) -> None:
         """Wake the worker, and wait until it finds nothing more to do."""
-        self._idle.clear()
         self.wake()
         while not self._idle.wait(_REPORT_SECONDS) and self._thread.is_alive():
             continue
@@ -105,9 +112,12 @@ class Worker:
             try:
                 if claim:  # the database failed during this job, which must not count as a crash
                     self._jobs.hand_back(claim)
-                if claim := self._jobs.claim(self._kinds.keys()):
+                if self._ahead:
+                    self._ahead._idle.wait(_DEFER_SECONDS)
+                if not self._stopping.is_set() and (claim := self._jobs.claim(self._kinds.keys())):
                     asyncio.run(self._run(claim))
                     claim = None
+                    release_memory()
                     continue
             except EngineStopped:  # the job may be the cause, so its lease is left to lapse
                 return
@@ -116,8 +126,10 @@ class Worker:
             except Exception:
                 log.exception("Jobs are held up, and will be tried again")
             self._idle.set()
+            self._on_idle()
             self._woken.wait(_LOOK_SECONDS)
             self._woken.clear()
+        self._idle.set()
 
     async def _run(self, claim: Claim) -> None:
         try:
@@ -130,3 +142,9 @@ class Worker:
             log.exception("The job for %s failed", claim.name)
             known = isinstance(error, TrimtabError)
             self._jobs.fail(claim, str(error) if known else f"{type(error).__name__}: see the log.")
+
+
+def shares(subjects: list[T], start: float, end: float) -> list[tuple[T, float, float]]:
+    """Give each of a job's subjects an equal part of its progress from `start` to `end`."""
+    step = (end - start) / max(len(subjects), 1)
+    return [(subject, start + at * step, start + (at + 1) * step) for at, subject in enumerate(subjects)]

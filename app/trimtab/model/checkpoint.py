@@ -1,10 +1,11 @@
 """Reads a model's files with transformers: from a folder, from the copy on this disk, or from the hub."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from huggingface_hub import try_to_load_from_cache
@@ -25,6 +26,7 @@ from trimtab.model.describe import describe
 from trimtab.model.families import FAMILIES, objections
 from trimtab.model.info import ModelInfo
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -39,26 +41,29 @@ class Checkpoint:
 def read_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     """Read the model with this hub name or in this folder, or say why it cannot be used."""
     try:
-        network, stock = _read_anywhere(name, revision)
+        if revision and Path(name).is_dir():
+            raise ValueError("it is a folder, which has no revisions. Unset TRIMTAB_MODEL_REVISION.")
+        network, stock = read_anywhere(_read, name, revision)
         return Checkpoint(describe(name, network, stock), network)
     except Exception as error:  # each reader of a file format has errors of its own
         raise StartupError(f"Cannot load the model {name!r}: {error}") from error
 
 
-def _read_anywhere(name: str, revision: str | None) -> tuple[PreTrainedModel, TokenizersBackend]:
-    """Read the network and its tokenizer. The hub is asked only for what the disk lacks."""
+def read_anywhere(read: Callable[..., T], name: str, revision: str | None) -> T:
+    """Call `read` with a model's folder, or its name and revision.
+
+    The hub is asked only for what the disk lacks.
+    """
     if Path(name).is_dir():
-        if revision:
-            raise ValueError("it is a folder, which has no revisions. Unset TRIMTAB_MODEL_REVISION.")
-        return _read(name)
+        return read(name)
     if snapshot := _snapshot(name, revision):
         revision = snapshot.name  # the hub's branch may have moved on, and with it the fingerprint
         log.info("Using the commit %s of %s", revision, name)
         try:
-            return _read(str(snapshot))
+            return read(str(snapshot))
         except Exception as error:  # each reader of a file format has errors of its own
             log.info("The copy on this disk is not enough (%s)", error)
-    return _read(name, revision=revision or "main")
+    return read(name, revision=revision or "main")
 
 
 def _snapshot(name: str, revision: str | None) -> Path | None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+import tokenizers
 from torch import Tensor, nn
 from transformers import PreTrainedModel, TokenizersBackend
 from transformers.pytorch_utils import Conv1D
@@ -57,14 +58,25 @@ def weight_of(layer: nn.Module) -> Tensor:
     return weight.T if isinstance(layer, Conv1D) else weight
 
 
-def _tokenizer(stock: TokenizersBackend, network: PreTrainedModel) -> Tokenizer:
-    backend = stock.backend_tokenizer
-    if backend.get_vocab().keys() <= set(stock.all_special_tokens):  # transformers makes up an empty one
+def encoder_tokenizer(stock: TokenizersBackend) -> Tokenizer:
+    """An encoder's tokenizer, which puts special tokens on both sides of a text."""
+    backend = _backend(stock)
+    backend.no_padding()
+    start, *suffix = backend.encode("").ids
+    return Tokenizer(backend, start, frozenset(), suffix)
+
+
+def _backend(stock: TokenizersBackend) -> tokenizers.Tokenizer:
+    backend: tokenizers.Tokenizer = stock.backend_tokenizer
+    if backend.get_vocab_size() <= len(stock.all_special_tokens):  # transformers makes up an empty one
         raise ValueError("it has no tokenizer files.")
+    return backend
+
+
+def _tokenizer(stock: TokenizersBackend, network: PreTrainedModel) -> Tokenizer:
     if not FAMILIES[network.config.model_type].can_generate:
-        backend.no_padding()
-        start, *suffix = backend.encode("").ids
-        return Tokenizer(backend, start, frozenset(), suffix)
+        return encoder_tokenizer(stock)
+    backend = _backend(stock)
     ends = network.generation_config.eos_token_id
     ends = ends if isinstance(ends, list) else [ends]
     start = network.config.bos_token_id

@@ -1,8 +1,9 @@
 """The description of a model, which holds no weights, and the numbering of its units."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from trimtab.errors import CannotWrite
 from trimtab.model.chat import Template, Transcript
@@ -88,3 +89,38 @@ class ModelInfo:
         """The numbers of a block's units. All blocks have equally many."""
         count = self.units.count // len(self.stream.outputs)
         return range(block * count, (block + 1) * count)
+
+
+@dataclass(frozen=True)
+class EncoderInfo:
+    """All that code above the engine knows about the model that detectors read with."""
+
+    name: str
+    fingerprint: str
+    tokenizer: Tokenizer
+    context: int
+    depths: tuple[int, ...]
+    """After how many blocks each of the states is taken. No block after the last is run."""
+
+    def row(self, tokens: Sequence[int]) -> list[int]:
+        """A text's tokens between those that the model expects. A first position is unlike all others."""
+        return [self.tokenizer.start_token, *tokens, *self.tokenizer.suffix]
+
+    def own_places(self, texts: Sequence[Sequence[int]]) -> list[int]:
+        """Where the texts' own tokens lie, when their rows follow each other in one line."""
+        starts = accumulate((len(text) + 1 + len(self.tokenizer.suffix) for text in texts), initial=1)
+        return [
+            place
+            for start, text in zip(starts, texts, strict=False)
+            for place in range(start, start + len(text))
+        ]
+
+
+def depths_of(blocks: int, fine_tuned: bool = False) -> tuple[int, ...]:
+    """The three depths that detectors read.
+
+    The last quarter of a general encoder serves its training task, and costs more than it adds. That of a
+    fine-tuned classifier holds what it has learned.
+    """
+    shares = (1 / 2, 3 / 4, 1) if fine_tuned else (1 / 3, 1 / 2, 3 / 4)
+    return tuple(max(round(share * blocks), 1) for share in shares)

@@ -4,20 +4,27 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from trimtab.concepts.sentences import Sentence
-from trimtab.concepts.starters import STARTERS, starter_sentences
+from trimtab.concepts.starters import GUARDED, MODERATION, STARTERS, STEERING, starter_sentences
 from trimtab.datasets.dataset import Dataset, DatasetBuilder
-from trimtab.detection.quality import operating_points
+from trimtab.detection.detector import DetectorSpec
+from trimtab.detection.quality import OperatingPoint, operating_points
+from trimtab.engine.writer import Writer
 from trimtab.errors import ConceptNotReady, InvalidRequest, LimitExceeded, VersionGone
 from trimtab.experts.ranking import Expert
+from trimtab.policy import Policy
 from trimtab.references import Reference
-from trimtab.service.library import again_if_deleted, check_ready, check_usable, find
+from trimtab.service.library import again_if_deleted, check_own, check_ready, check_usable, find
 from trimtab.service.waiting import Waiting
 from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.records import Page, Paging, Version
+from trimtab.store.detectors import DetectorStore
+from trimtab.store.models import Models
+from trimtab.store.policies import PolicyStore
+from trimtab.store.records import Page, Paging, Stage, Version
 from trimtab.store.versions import VersionStore
 
 T = TypeVar("T")
@@ -31,57 +38,73 @@ class Concepts:
     catalogue: Catalogue
     store: VersionStore
     arrays: ArrayStore
+    detectors: DetectorStore
+    policies: PolicyStore
     builder: DatasetBuilder
-    fingerprint: str
+    writer: Writer
+    models: Models
     max_queued_jobs: int
     wake_worker: Callable[[], None]
     waiting: Waiting
 
     @again_if_deleted
     def dataset(
-        self, positives: Sequence[str], negatives: Sequence[str] | None, base: Reference | None
+        self,
+        positives: Sequence[str],
+        negatives: Sequence[str] | None,
+        base: Reference | None,
+        steering: bool | None,
     ) -> Dataset:
-        """Clean and sample an upload's sentences, as corrections to `base` if given. Nothing is stored."""
+        """Clean and sample an upload's sentences, as corrections to `base` if given. Nothing is stored.
+
+        Unless `steering` says otherwise, a version steers as its base does, or else wherever it can.
+        """
+        if steering:
+            self._check_has_model()
         if base is None:
-            return self.builder.build(positives, negatives)
+            return self.builder.build(positives, negatives, steering=steering is not False)
         version = find(self.catalogue, base)
-        if negatives and not version.negatives:  # the corrections would become its only negatives
-            check_ready(version, "ranking")
         if not (earlier := self.catalogue.labelled(version.id)):
             raise VersionGone
-        return self.builder.build(positives, negatives or None, "correction", earlier)
+        steering = version.steering if steering is None else steering
+        return self.builder.build(positives, negatives or None, "correction", earlier, steering)
 
     def upload(self, name: str, dataset: Dataset, activate: bool) -> Reference:
         """Store a dataset as a new version and queue its job, or return the version that already has it."""
         return Reference(name, self._add(name, dataset, activate, self.max_queued_jobs))
 
     def add_starters(self) -> None:
-        """Queue each starter concept whose name has never been used."""
+        """Queue each starter whose name has never been used, and add the policy that guards with them."""
         builder = replace(self.builder, max_sentences=sys.maxsize)
-        for name in STARTERS:
-            if not self.store.has_ever_had(name):
-                self._add(name, builder.build(*starter_sentences(name), "starter"), True, None)
+        new = [name for name in STARTERS if not self.store.has_ever_had(name)]
+        for name in new:
+            dataset = builder.build(*starter_sentences(name), "starter", steering=name in STEERING)
+            self._add(name, dataset, activate=True, max_queued=None)
+        if set(new) & set(GUARDED):
+            guards = (
+                DetectorSpec(Reference(name, None), None) for name in GUARDED if self.catalogue.find(name)
+            )
+            self.policies.add_starter(MODERATION, Policy(guards=tuple(guards)))
 
     def carry_over(self) -> None:
-        """Queue, for this model, each concept that only other models have."""
+        """Queue, for these models, each concept that only other models have."""
         builder = replace(self.builder, max_sentences=sys.maxsize)
         for source_id, name in self.store.left_behind():
             sentences = self.catalogue.labelled(source_id)
             own = [(text, positive, source) for text, positive, source in sentences if source != "model"]
-            # Where the other model wrote all the negatives, this one writes its own, if it can.
-            anew = builder.generates_negatives and all(positive for _, positive, _ in own)
             try:
-                dataset = builder.build((), None, base=own if anew else sentences)
+                dataset = builder.build((), None, base=own)  # this model writes its own negatives
             except (InvalidRequest, LimitExceeded) as error:
-                log.warning("%s cannot be ranked for this model. %s", name, error)
+                log.warning("%s cannot be learned on these weights. %s", name, error)
                 continue
             self.store.carry(source_id, dataset, dataset.digest, dataset.warnings)
             log.info("%s was made for other weights, and is queued for these", name)
             self.wake_worker()
 
-    async def get(self, reference: Reference, wait: float) -> Version:
-        """Read a version, after waiting up to `wait` seconds for its job to finish."""
-        return await self.waiting.until_finished(lambda: self._verified(reference), wait)
+    async def get(self, reference: Reference, wait: float, until: Stage | None = None) -> Version:
+        """Read a version, after waiting up to `wait` seconds for its job, or for one stage, to finish."""
+        read = partial(self._verified, reference)
+        return await self.waiting.until_finished(read, wait, lambda found: found.reached(until))
 
     def all(self, paging: Paging) -> Page[Version]:
         return self.catalogue.concepts(paging)
@@ -97,24 +120,34 @@ class Concepts:
     @again_if_deleted
     def experts(self, reference: Reference, paging: Paging) -> Page[Expert]:
         version = find(self.catalogue, reference)
-        check_ready(version, "ranking")
+        check_ready(version, "experts")
         return _present(self.catalogue.experts(version.id, paging))
 
-    def change(self, reference: Reference, activate: bool, threshold: float | None) -> Version:
-        """Set a version's threshold, make it active, or both.
+    def change(
+        self, reference: Reference, activate: bool, threshold: float | None, steering: bool | None
+    ) -> Version:
+        """Set a version's threshold, make it active, add its steering, or any of these together.
 
-        The version must be fully learned, except that a ranking is enough to roll back to it.
+        To become active it must have all its stages, except that experts are enough to roll back to it.
         """
         version = find(self.catalogue, reference)
-        rolling_back = threshold is None and version.activation is not None
-        check_usable(version, self.fingerprint, "ranking" if rolling_back else "everything")
+        if steering is False and version.steers:
+            raise InvalidRequest(
+                f"steering: {version.reference} has it, and a version's results are never removed."
+            )
+        if steering:
+            self._check_has_model()
+        if activate or steering:
+            check_own(version, self.models)
+        if activate or threshold is not None:
+            needed: Stage = "levels" if version.activation is None else "experts"
+            check_usable(version, self.models, needed if activate and version.steers else "detector")
         if threshold is not None:  # first, so that the version is never active with its old threshold
-            sentences = self.catalogue.sentences(version.id, Paging(), only_used=True).items
-            scored = [
-                (one.positive, one.held_out_score) for one in sentences if one.held_out_score is not None
-            ]
-            labels, scores = [label for label, _ in scored], [score for _, score in scored]
-            self.store.set_threshold(version.id, threshold, operating_points(labels, scores, threshold))
+            check_usable(version, self.models, "detector")
+            self.store.set_threshold(version.id, threshold, self._operating_points(version, threshold))
+        if steering:
+            self.store.add_steering(version.id, self.max_queued_jobs)
+            self.wake_worker()
         if activate:
             self.store.activate(version.id)
         return find(self.catalogue, version.reference)
@@ -123,19 +156,31 @@ class Concepts:
         find(self.catalogue, reference)
         self.store.delete(reference.name, reference.number)
 
+    def _check_has_model(self) -> None:
+        """Raise `CannotWrite` on a server without a served model."""
+        _ = self.writer.model
+
+    def _operating_points(self, version: Version, threshold: float) -> list[OperatingPoint]:
+        scored = self.catalogue.held_out(version.id)
+        if version.has_detector:
+            scored += [(False, score) for score in self.detectors.read(version.id).background_scores.tolist()]
+        return operating_points([label for label, _ in scored], [score for _, score in scored], threshold)
+
     @again_if_deleted
     def _verified(self, reference: Reference) -> Version:
-        """Find a version and check its arrays, so that one which says `ready` can really be used.
+        """Find a version and check what is stored for it, so that one which says `ready` can really be used.
 
-        If they are damaged, the version comes back as `queued`.
+        If that is damaged, the version comes back as `queued`.
         """
         version = find(self.catalogue, reference)
-        if version.learned and version.fingerprint == self.fingerprint:
-            try:
+        try:
+            if version.has_detector and version.status == "ready":
+                self.detectors.read(version.id)
+            if version.learned and version.fingerprint == self.models.fingerprint:
                 self.arrays.read(version.id)
-            except ConceptNotReady:
-                self.wake_worker()
-                return find(self.catalogue, version.reference)
+        except ConceptNotReady:
+            self.wake_worker()
+            return find(self.catalogue, version.reference)
         return version
 
     def _add(self, name: str, dataset: Dataset, activate: bool, max_queued: int | None) -> int:
@@ -145,6 +190,7 @@ class Concepts:
             dataset.digest,
             dataset.warnings,
             activate=activate,
+            steering=dataset.steering,
             max_queued=max_queued,
         )
         self.wake_worker()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -54,13 +55,22 @@ class ActiveGeneration:
     asked_at: float
 
     async def deltas(self) -> AsyncIterator[Delta]:
-        """Yield the generation's deltas, and count them in the metrics."""
-        first = True
+        """Yield the generation's deltas, and count them in the metrics.
+
+        Under a guard, tokens come in bursts. The last of a burst carries all of its text, so that the text so
+        far is always one that the guard has judged.
+        """
+        first, drawn, held = True, Counter[int](), defaultdict[int, str](str)
         async for delta in self.generation:
             if first:
                 self.metrics.first_token.observe(time.monotonic() - self.asked_at)
                 first = False
             self.metrics.tokens.inc(delta.token is not None)
+            if self.guards:
+                drawn[delta.index] += 1
+                held[delta.index] += delta.text
+                judged = delta.finish_reason or self.guards[delta.index].passed(drawn[delta.index])
+                delta = replace(delta, text=held.pop(delta.index) if judged else "")
             yield delta
 
     def close(self) -> None:

@@ -1,10 +1,10 @@
 """Find the version that a reference means, check that it can be used, and keep what it learned in memory."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, wraps
-from typing import Literal, ParamSpec, TypeAlias, TypeVar
+from typing import ParamSpec, TypeVar
 
 from trimtab.errors import (
     ConceptFailed,
@@ -12,6 +12,7 @@ from trimtab.errors import (
     ConceptNotReady,
     NoActiveVersion,
     OtherModel,
+    StageSkipped,
     VersionGone,
     VersionNotFound,
 )
@@ -19,9 +20,10 @@ from trimtab.experts.ranking import Expert
 from trimtab.references import Reference
 from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.records import Paging, Version
+from trimtab.store.detectors import DetectorStore
+from trimtab.store.models import Models
+from trimtab.store.records import Paging, Stage, Version
 
-Need: TypeAlias = Literal["ranking", "everything"]
 P = ParamSpec("P")
 T = TypeVar("T")
 _TRIES = 8
@@ -61,10 +63,15 @@ def find(catalogue: Catalogue, reference: Reference) -> Version:
     raise ConceptNotFound(f"There is no concept {reference.name!r}. {advice}", near_matches=near)
 
 
-def check_ready(version: Version, need: Need) -> None:
-    """Raise unless the version's job has stored what is needed: its ranking, or everything."""
-    if version.ranked if need == "ranking" else version.learned:
+def check_ready(version: Version, stage: Stage) -> None:
+    """Raise unless the results of one of a version's stages are stored."""
+    if version.has(stage):
         return
+    if version.stages[stage] == "skipped":
+        raise StageSkipped(
+            f"{version.reference} is a detector only, and has no {stage}. To add them on a server whose "
+            f'model writes, PATCH /concepts/{version.reference} with {{"steering": true}}.'
+        )
     if version.status == "failed":
         raise ConceptFailed(
             f"The job for {version.reference} failed. {version.error} Upload it again to retry."
@@ -72,43 +79,70 @@ def check_ready(version: Version, need: Need) -> None:
     raise ConceptNotReady(
         f"{version.reference} is {version.status}, {version.progress:.0%} done. "
         f"GET /concepts/{version.reference}?wait=120 answers when it is ready."
-        + " Its experts can already be used with k."
-        * version.ranked,
+        + " Its detector can already be used." * version.has("detector")
+        + " Its experts can already be used with k." * version.ranked,
         progress=version.progress,
     )
 
 
-def check_usable(version: Version, fingerprint: str, need: Need) -> None:
-    """Raise unless the version is ready and belongs to this model. What was learned fits no other."""
-    if version.fingerprint != fingerprint:
-        raise OtherModel(
-            f"{version.reference} belongs to other weights ({version.model}). To rank its sentences on this "
-            f'model, POST /concepts with {{"name": "{version.name}", "base": "{version.reference}"}}.'
-        )
-    check_ready(version, need)
+def check_usable(version: Version, models: Models, stage: Stage) -> None:
+    """Raise unless a stage is ready, and was learned on a model that is loaded. It fits no other."""
+    if stage != "detector":
+        check_own(version, models)
+    elif version.detects_with not in models.fingerprints:
+        raise _other_model(version, version.reader or version.model)
+    check_ready(version, stage)
+
+
+def check_own(version: Version, models: Models) -> None:
+    """Raise unless the version was made for the served model."""
+    if version.fingerprint != models.fingerprint:
+        raise _other_model(version, version.model)
+
+
+def _other_model(version: Version, name: str) -> OtherModel:
+    return OtherModel(
+        f"{version.reference} belongs to other weights ({name}). To learn its sentences on this server's, "
+        f'POST /concepts with {{"name": "{version.name}", "base": "{version.reference}"}}.'
+    )
 
 
 _KEPT = 64
 
 
 class Library:
-    """Finds the versions that requests use, and caches their rankings and arrays.
+    """Finds the versions that requests use, and caches what was learned for them.
 
-    `ranking` and `arrays` take the id of a version that `usable` gave. They raise `VersionGone` if it has
-    been deleted since and is not in the cache.
+    `ranking`, `arrays` and `detector` take the id of a version that `usable` gave. They raise `VersionGone`
+    if it has been deleted since and is not in the cache.
     """
 
-    def __init__(self, catalogue: Catalogue, arrays: ArrayStore, fingerprint: str) -> None:
+    def __init__(
+        self, catalogue: Catalogue, arrays: ArrayStore, detectors: DetectorStore, models: Models
+    ) -> None:
         self._catalogue = catalogue
-        self._fingerprint = fingerprint
+        self._models = models
         self.ranking = lru_cache(_KEPT)(self._ranking)
         self.arrays = lru_cache(_KEPT)(arrays.read)
+        self.detector = lru_cache(_KEPT)(detectors.read)
 
-    def usable(self, reference: Reference, need: Need) -> Version:
+    def usable(self, reference: Reference, stage: Stage) -> Version:
         """Find the version that a reference means, and raise unless a request can use it now."""
-        version = find(self._catalogue, reference)
-        check_usable(version, self._fingerprint, need)
-        # With no active version, one that is waiting to become active serves as soon as it is ranked.
+        return self._checked(reference, find(self._catalogue, reference), stage)
+
+    def all_usable(self, references: Sequence[Reference], stage: Stage) -> list[Version]:
+        """`usable` for each reference, with one query for all bare names."""
+        meant = self._catalogue.meant({one.name for one in references if one.number is None})
+        return [
+            self._checked(one, meant[one.name], stage)
+            if one.number is None and one.name in meant
+            else self.usable(one, stage)
+            for one in references
+        ]
+
+    def _checked(self, reference: Reference, version: Version, stage: Stage) -> Version:
+        check_usable(version, self._models, stage)
+        # With no active version, one that is waiting to become active serves the stages that it has.
         if reference.number is None and not (version.active or version.activate_when_ready):
             raise NoActiveVersion(
                 f"{version.name} has no active version. Pin one, as in {str(version.reference)!r}, or "

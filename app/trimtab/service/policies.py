@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from trimtab.concepts.starters import MODERATION
 from trimtab.detection.detector import DetectorSpec
 from trimtab.errors import InvalidRequest, NoGuards, PolicyNotFound
 from trimtab.policy import Policy, PolicyRequest, refusal
@@ -10,13 +11,13 @@ from trimtab.service.steering import Contrasts, Steering
 from trimtab.store.policies import PolicyStore
 from trimtab.store.records import NamedPolicy, Page, Paging
 
-_MODERATION = "moderation"
-
 
 @dataclass(frozen=True)
 class Policies:
     """The operations behind `/policies`, and the lookup of the policy that applies to a request."""
 
+    model: str
+    """The served model's name."""
     store: PolicyStore
     steering: Steering
     detection: Detection
@@ -27,7 +28,7 @@ class Policies:
 
         It is resolved first, as for a request, so that a policy which cannot run never replaces one that can.
         """
-        if name == self.steering.model.name:
+        if name == self.model:
             raise InvalidRequest(f"{name} is the name of the served model. Give the policy another.")
         if policy.interventions or policy.balance is not None:
             plan, _ = self.steering.resolve(policy.interventions)
@@ -41,7 +42,7 @@ class Policies:
             return found
         raise PolicyNotFound(
             f"There is no policy {name!r}. GET /policies lists those there are; "
-            f"the served model is {self.steering.model.name!r}."
+            f"the served model is {self.model!r}."
         )
 
     def all(self, paging: Paging) -> Page[NamedPolicy]:
@@ -67,15 +68,17 @@ class Policies:
 
         Callers send the names of OpenAI's models, so an unknown name means the policy `moderation`.
         """
-        candidates = (self.store.find(one) for one in (request.named, _MODERATION) if one)
+        candidates = (self.store.find(one) for one in (request.named, MODERATION) if one)
         stored = self.get(request.key_policy) if request.key_policy else next(filter(None, candidates), None)
+        if stored and stored.starter and request.own.guards and request.policy != stored.name:
+            stored = None  # a caller that brings guards gets none that nobody asked for
         name = stored.name if stored else None
         if guards := (request.added_to(stored.name, stored.policy) if stored else request.own).guards:
             return name, guards
         raise NoGuards(
             f"The policy {name} has no guards, so nothing can be checked."
             if name
-            else f"Nothing can be checked. Name a policy as the model, or PUT /policies/{_MODERATION}."
+            else f"Nothing can be checked. Name a policy as the model, or PUT /policies/{MODERATION}."
         )
 
     def check_changeable(self, concept: str, key_policy: str | None) -> None:

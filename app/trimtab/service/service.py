@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from trimtab.datasets.files.reading import FileReader
-from trimtab.engine.reader import Reader
-from trimtab.engine.writer import Writer
 from trimtab.model.info import ModelInfo
 from trimtab.service.audits import Audits
 from trimtab.service.concepts import Concepts
 from trimtab.service.detection import Detection
 from trimtab.service.generation import Inference
 from trimtab.service.keys import Keyring, Rates
+from trimtab.service.loading import Loaded
 from trimtab.service.metrics import Metrics
 from trimtab.service.policies import Policies
 from trimtab.service.prediction import Prediction
@@ -27,9 +26,7 @@ class Service:
     settings: Settings
     database: Database
     redis: Redis | None
-    model: ModelInfo
-    reader: Reader
-    writer: Writer
+    loaded: Loaded
     keyring: Keyring
     rates: Rates
     metrics: Metrics
@@ -43,7 +40,7 @@ class Service:
     policies: Policies
     write_threads: WriteThreads
 
-    def check_alive(self) -> None:
-        """Raise `EngineStopped` if either model has failed or is shutting down."""
-        self.reader.check_alive()
-        self.writer.check_alive()
+    @property
+    def model(self) -> ModelInfo:
+        """The served model. A server without one raises `CannotWrite`."""
+        return self.loaded.writer.model

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from trimtab.engine.writer import Writer
 from trimtab.errors import ContrastNotFound, InvalidRequest, check_limit
-from trimtab.model.info import ModelInfo
-from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.contrast import BUILT_IN, Contrast
 from trimtab.parity.solver import Solver
 from trimtab.references import Reference
@@ -18,28 +17,30 @@ from trimtab.store.records import Version
 class Steering:
     """Resolves a request's interventions against the stored concepts."""
 
-    model: ModelInfo
+    writer: Writer
     library: Library
     max_interventions: int
 
     @again_if_deleted
     def resolve(self, interventions: Sequence[Intervention]) -> tuple[Plan, list[Explicit]]:
         """Return the plan of edits, and the interventions as applied: with exact versions and strengths."""
-        self.model.check_can_generate()
+        self.writer.model.check_can_generate()
         check_limit("interventions", len(interventions), self.max_interventions)
         resolved = [self._spell_out(index, one) for index, one in enumerate(interventions)]
         by_id = [(version.id, one) for version, one in resolved]
-        made = plan(self.model, by_id, self.library.ranking, lambda its: self.library.arrays(its).statistics)
+        made = plan(
+            self.writer.model, by_id, self.library.ranking, lambda its: self.library.arrays(its).statistics
+        )
         return made, [one for _, one in resolved]
 
     def _spell_out(self, index: int, one: Intervention) -> tuple[Version, Explicit]:
         """Find an intervention's version, and replace its level, if any, by a method and a strength."""
         if isinstance(one, Calibrated):
-            version = self.library.usable(one.concept, "everything")
+            version = self.library.usable(one.concept, "levels")
             assert version.calibration
             curve = version.calibration[one.mode]
             return version, Explicit(version.reference, one.mode, curve.method, curve.levels[one.level])
-        version = self.library.usable(one.concept, "ranking" if one.method == "experts" else "everything")
+        version = self.library.usable(one.concept, "experts" if one.method == "experts" else "levels")
         if one.k and one.k > (version.max_k or 0):
             raise InvalidRequest(
                 f"interventions[{index}].k is {one.k}, "
@@ -62,7 +63,7 @@ def built_in(name: str) -> Contrast:
 class Contrasts:
     """Resolves the contrast of an audit or a balance against the stored concepts."""
 
-    tokenizer: Tokenizer
+    writer: Writer
     library: Library
     max_words: int
 
@@ -78,12 +79,12 @@ class Contrasts:
                 f"Both sides of the contrast have the concept {references[0].name}. Each needs its own, "
                 "which raises its words and not the other's."
             )
-        versions = [self.library.usable(reference, "ranking") for reference in references]
+        versions = [self.library.usable(reference, "experts") for reference in references]
         first, second = (
             replace(side, concept=str(version.reference))
             for side, version in zip(contrast.sides, versions, strict=True)
         )
         rankings = [self.library.ranking(version.id) for version in versions]
-        solver = Solver(Contrast((first, second)), self.tokenizer, rankings, plan)
+        solver = Solver(Contrast((first, second)), self.writer.model.tokenizer, rankings, plan)
         check_limit("Further tokens in the contrast's words", solver.spellings.beginnings, self.max_words)
         return solver

@@ -27,8 +27,10 @@ class Waiting:
         """End every wait now, because the server is stopping. The jobs go on elsewhere or later."""
         self._ended = True
 
-    async def until_finished(self, read: Callable[[], R], wait: float) -> R:
-        """Call `read` until its job has finished or `wait` seconds have passed, and return the last result.
+    async def until_finished(
+        self, read: Callable[[], R], wait: float, enough: Callable[[R], bool] = lambda _: False
+    ) -> R:
+        """Call `read` until its job has finished or is `enough`, or for `wait` seconds. Return the last.
 
         Another model's job is not waited for.
         """
@@ -36,9 +38,15 @@ class Waiting:
         while True:
             found = await asyncio.to_thread(read)
             left = deadline - time.monotonic()
-            if found.finished or found.fingerprint != self._fingerprint or left <= 0 or self._ended:
+            if (
+                found.finished
+                or enough(found)
+                or found.fingerprint != self._fingerprint
+                or left <= 0
+                or self._ended
+            ):
                 return found
-            await asyncio.sleep(min(pause := min(2 * pause, 0.25), left))
+            await asyncio.sleep(min(pause := min(2 * pause, 0.1), left))
 
 
 class WriteThreads:

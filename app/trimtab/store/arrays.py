@@ -1,4 +1,4 @@
-"""Store a version's detector and statistics as safetensors. Damaged ones are learned again."""
+"""Store a version's token-level detector and statistics as safetensors. Damaged ones are learned again."""
 
 import hashlib
 import logging
@@ -10,12 +10,13 @@ import sqlalchemy as sa
 import torch
 from safetensors import SafetensorError
 
-from trimtab.detection.detector import Detectors
-from trimtab.errors import ConceptNotReady, VersionGone
+from trimtab.detection.token_level.detector import TokenDetectors
+from trimtab.errors import ConceptDamaged, VersionGone
 from trimtab.references import Reference
 from trimtab.steering.statistics import Statistics
 from trimtab.store.database import Database
-from trimtab.store.jobs import Priority, enqueue_again
+from trimtab.store.jobs import Priority
+from trimtab.store.stages import queue_next_stage
 from trimtab.store.tables import arrays, jobs, versions
 
 log = logging.getLogger(__name__)
@@ -32,9 +33,9 @@ _FIELDS = {stored: field for field, stored in _STORED_AS.items()}
 
 @dataclass(frozen=True)
 class Arrays:
-    """The tensors that were learned for a version: its detector, and the statistics that steering uses."""
+    """What was learned on the served model: the token-level detector, and the statistics for steering."""
 
-    detector: Detectors
+    detector: TokenDetectors
     statistics: Statistics
 
     def encode(self) -> dict[str, object]:
@@ -65,11 +66,7 @@ class ArrayStore:
             if row.status == "ready":
                 log.warning("The stored arrays of %s are damaged, and will be learned again", reference)
                 _queue_again(connection, version_id, row.job_id)
-        raise ConceptNotReady(
-            f"The stored detector of {reference} was damaged, and is being learned again from its sentences. "
-            f"GET /concepts/{reference}?wait=120 answers when it is ready.",
-            progress=0.0,
-        )
+        raise ConceptDamaged(reference)
 
 
 def _row(connection: sa.Connection, version_id: int) -> sa.Row[*tuple[Any, ...]]:
@@ -93,7 +90,7 @@ def _decode(row: sa.Row[*tuple[Any, ...]]) -> Arrays | None:
         detector, statistics = _from_bytes(row.detector), _from_bytes(row.statistics)
         if any(tensor.isnan().any() for tensor in (*detector.values(), *statistics.values())):
             return None
-        return Arrays(Detectors(**detector), Statistics(**statistics))
+        return Arrays(TokenDetectors(**detector), Statistics(**statistics))
     except (SafetensorError, TypeError):
         return None
 
@@ -106,10 +103,10 @@ def _queue_again(connection: sa.Connection, version_id: int, job_id: int) -> Non
     connection.execute(sa.delete(arrays).filter_by(version_id=version_id))
     version = sa.update(versions).filter_by(id=version_id)
     connection.execute(version.values(calibration=None, activate_when_ready=False))
-    enqueue_again(connection, jobs.c.id == job_id, Priority.REQUESTED)
+    queue_next_stage(connection, job_id, Priority.REQUESTED)
 
 
-def _to_bytes(tensors: Detectors | Statistics) -> bytes:
+def _to_bytes(tensors: TokenDetectors | Statistics) -> bytes:
     # Copies, because safetensors refuses views.
     copies = {name: t.clone(memory_format=torch.contiguous_format) for name, t in vars(tensors).items()}
     return safetensors.torch.save({_STORED_AS.get(name, name): t for name, t in copies.items()})

@@ -15,6 +15,7 @@ from trimtab.parity.summary import AuditSummary
 from trimtab.steering.interventions import Explicit
 from trimtab.store.database import Database
 from trimtab.store.jobs import Priority, check_room, delete_with_jobs, enqueue
+from trimtab.store.models import Models
 from trimtab.store.records import (
     AUDIT_OPTIONS,
     CONTRAST,
@@ -44,12 +45,11 @@ _ENCODED: dict[str, TypeAdapter[Any]] = {
 
 
 class AuditStore:
-    """Reads and writes audits. A new one is queued for the model with this `fingerprint`."""
+    """Reads and writes audits. A new one is queued for the served model."""
 
-    def __init__(self, database: Database, model: str, fingerprint: str) -> None:
+    def __init__(self, database: Database, models: Models) -> None:
         self._database = database
-        self._model = model
-        self._fingerprint = fingerprint
+        self._models = models
 
     def add(
         self,
@@ -64,8 +64,8 @@ class AuditStore:
         audit_id = secrets.token_hex(8)
         insert = sa.insert(audits).values(
             id=audit_id,
-            model=self._model,
-            fingerprint=self._fingerprint,
+            model=self._models.model,
+            fingerprint=self._models.fingerprint,
             contrast=CONTRAST.dump_python(contrast),
             options=AUDIT_OPTIONS.dump_python(options),
             prompts=PROMPTS.dump_python(list(prompts)),
@@ -74,9 +74,9 @@ class AuditStore:
             created_at=datetime.now(UTC),
         )
         with self._database.write() as connection:
-            check_room(connection, self._fingerprint, max_queued)
+            check_room(connection, self._models.fingerprints, max_queued)
             job_id = enqueue(
-                connection, AUDIT_JOB, f"audit {audit_id}", self._fingerprint, Priority.REQUESTED
+                connection, AUDIT_JOB, f"audit {audit_id}", self._models.fingerprint, Priority.REQUESTED
             )
             connection.execute(insert.values(job_id=job_id))
         return audit_id

@@ -1,5 +1,6 @@
 """Read concepts: their versions, sentences and experts."""
 
+from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
@@ -7,28 +8,31 @@ import sqlalchemy as sa
 from trimtab.concepts.sentences import Labelled, Sentence
 from trimtab.experts.ranking import Expert
 from trimtab.store.database import Database
+from trimtab.store.models import Models
 from trimtab.store.records import CALIBRATION, THRESHOLDS, Page, Paging, Version, read_page, select_record
+from trimtab.store.stages import HAS_DETECTOR
 from trimtab.store.tables import PRECEDENCE, experts, jobs, sentences, versions
 
 
 class Catalogue:
-    """Reads concepts for the model with this `fingerprint`.
+    """Reads concepts for a process with these models.
 
     Other models' versions are found too, but are never active.
     """
 
-    def __init__(self, database: Database, fingerprint: str) -> None:
+    def __init__(self, database: Database, models: Models) -> None:
         self._database = database
-        ours = versions.c.fingerprint == fingerprint
-        # A bare name means its active version, or else its newest. This model's versions go before others'.
+        ours = models.own_versions
+        # A bare name means its active version, or else its newest. Those for these models go first.
         precedence = sa.func.row_number().over(
             partition_by=versions.c.name,
-            order_by=(ours.desc(), *PRECEDENCE),
+            order_by=(ours.desc(), models.readable_versions.desc(), *PRECEDENCE),
         )
         self._all = (
             sa.select(
                 versions,
                 *jobs.c["status", "progress", "error"],
+                HAS_DETECTOR.label("has_detector"),
                 (precedence == 1).label("meant"),
                 sa.and_(precedence == 1, ours, versions.c.activation.is_not(None)).label("active"),
             )
@@ -43,6 +47,12 @@ class Catalogue:
         with self._database.read() as connection:
             row = connection.execute(self._versions.where(self._all.c.name == name, which)).first()
         return None if row is None else _version(**row._asdict())
+
+    def meant(self, names: Collection[str]) -> dict[str, Version]:
+        """Find the versions that some bare names mean, in one query."""
+        query = self._versions.where(self._all.c.name.in_(names), self._all.c.meant)
+        with self._database.read() as connection:
+            return {row.name: _version(**row._asdict()) for row in connection.execute(query)}
 
     def names(self) -> list[str]:
         with self._database.read() as connection:
@@ -72,7 +82,7 @@ class Catalogue:
         """List a version's sentences, in the order in which they were stored.
 
         `mistakes_first` orders them by how far the held-out score is from the label instead. `only_used`
-        keeps those that were sampled for learning.
+        keeps those that were sampled for ranking.
         """
         query = select_record(sentences, Sentence).filter_by(version_id=version_id)
         if only_used:
@@ -88,6 +98,13 @@ class Catalogue:
         with self._database.read() as connection:
             rows = connection.execute(query.order_by(sentences.c.position).execution_options(yield_per=5000))
             return [(text, positive, source) for text, positive, source in rows]
+
+    def held_out(self, version_id: int) -> list[tuple[bool, float]]:
+        """Read the label and the held-out score of each sentence that has one."""
+        query = sa.select(*sentences.c["positive", "held_out_score"]).filter_by(version_id=version_id)
+        with self._database.read() as connection:
+            rows = connection.execute(query.where(sentences.c.held_out_score.is_not(None)))
+            return [(positive, score) for positive, score in rows]
 
     def experts(self, version_id: int, paging: Paging) -> Page[Expert]:
         query = select_record(experts, Expert).filter_by(version_id=version_id).order_by(experts.c.rank)

@@ -41,12 +41,11 @@ class ClaimLapsed(Exception):
     """The job is no longer this worker's, so its work is dropped and nothing of it is stored."""
 
 
-def check_room(connection: sa.Connection, fingerprint: str, max_queued: int) -> None:
+def check_room(connection: sa.Connection, fingerprints: Collection[str], max_queued: int) -> None:
     """Refuse another job if too many that users asked for are waiting."""
-    waiting = {"status": "queued", "priority": Priority.REQUESTED, "fingerprint": fingerprint}
-    queued = connection.execute(
-        sa.select(sa.func.count()).select_from(jobs).filter_by(**waiting)
-    ).scalar_one()
+    waiting = sa.select(sa.func.count()).where(jobs.c.fingerprint.in_(fingerprints))
+    waiting = waiting.where(jobs.c.status == "queued", jobs.c.priority == Priority.REQUESTED)
+    queued = connection.execute(waiting).scalar_one()
     if queued >= max_queued:
         raise TooManyJobs(f"{queued} uploads and audits are waiting. Try again when some are done.")
 
@@ -57,9 +56,12 @@ def enqueue(connection: sa.Connection, kind: str, name: str, fingerprint: str, p
     return int(connection.execute(sa.insert(jobs).values(_FRESH | job).returning(jobs.c.id)).scalar_one())
 
 
-def enqueue_again(connection: sa.Connection, which: sa.ColumnElement[bool], priority: Priority) -> None:
-    """Queue some jobs that have ended, as if they were new."""
-    connection.execute(sa.update(jobs).where(which).values(_FRESH | {"priority": priority}))
+def enqueue_again(
+    connection: sa.Connection, which: sa.ColumnElement[bool], priority: Priority | None
+) -> None:
+    """Queue some jobs again, as if they were new. Without a `priority`, each keeps its own."""
+    place = jobs.c.priority if priority is None else priority
+    connection.execute(sa.update(jobs).where(which).values(_FRESH | {"priority": place}))
 
 
 def delete_with_jobs(connection: sa.Connection, table: sa.Table, *which: sa.ColumnElement[bool]) -> None:
@@ -70,11 +72,11 @@ def delete_with_jobs(connection: sa.Connection, table: sa.Table, *which: sa.Colu
 
 
 class JobStore:
-    """A worker's view of the queue. It sees only the jobs for the model with this `fingerprint`."""
+    """A worker's view of the queue. It sees only the jobs for the models with these `fingerprints`."""
 
-    def __init__(self, database: Database, fingerprint: str, lease_seconds: float = 30) -> None:
+    def __init__(self, database: Database, fingerprints: Collection[str], lease_seconds: float = 30) -> None:
         self._database = database
-        self._ours = jobs.c.fingerprint == fingerprint
+        self._ours = jobs.c.fingerprint.in_(fingerprints)
         self._lease_seconds = lease_seconds
         self._lease = {"lease_until": database.now + lease_seconds}
 

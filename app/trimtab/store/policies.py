@@ -29,10 +29,17 @@ class PolicyStore:
                 if not connection.scalar(sa.select(versions.c.id).where(versions.c.name == used.name, which)):
                     raise ConceptNotFound(f"{used} has just been deleted.")
             if not connection.execute(
-                sa.update(policies).filter_by(name=name).values(policy=stored)
+                sa.update(policies).filter_by(name=name).values(policy=stored, starter=False)
             ).rowcount:
                 new = {"name": name, "policy": stored, "created_at": datetime.now(UTC)}
                 connection.execute(sa.insert(policies).values(new))
+
+    def add_starter(self, name: str, policy: Policy) -> None:
+        """Store a policy that came with the server, unless there is one of that name."""
+        new = {"policy": POLICY.dump_python(policy), "created_at": datetime.now(UTC), "starter": True}
+        with self.database.write() as connection:
+            if not connection.execute(sa.select(policies).filter_by(name=name)).first():
+                connection.execute(sa.insert(policies).values(name=name, **new))
 
     def find(self, name: str) -> NamedPolicy | None:
         with self.database.read() as connection:
@@ -56,7 +63,8 @@ class PolicyStore:
 def check_unused(connection: sa.Connection, name: str, number: int | None) -> None:
     """Raise `ConceptInUse` if a policy needs this version, or with no `number` any version of the concept.
 
-    Call it in the transaction that deletes the version.
+    Call it in the transaction that deletes the version. A starter policy never stands in the way unless a key
+    is pinned to it, since no user asked for it: it loses its guard when the concept's last version goes.
     """
     place = sa.func.row_number().over(
         partition_by=versions.c.fingerprint,
@@ -65,11 +73,16 @@ def check_unused(connection: sa.Connection, name: str, number: int | None) -> No
     places = dict(
         connection.execute(sa.select(versions.c.number, place).where(versions.c.name == name)).all()
     )
-    stored = connection.execute(sa.select(policies).order_by(policies.c.name))
+    stored = _all(connection)
+    pinned = set(connection.scalars(sa.select(api_keys.c.policy).filter_by(revoked_at=None)))
+    yielding = [one for one in stored if one.starter and one.name not in pinned]
+    for one in yielding if number is None or places.keys() == {number} else ():
+        _drop_guard(connection, one, name)
     users = [
         one.name
-        for one in (_named(**row._asdict()) for row in stored)
-        if any(
+        for one in stored
+        if one not in yielding
+        and any(
             number is None or used.number == number or (used.number is None and places.get(number) == 1)
             for used in one.policy.concepts
             if used.name == name
@@ -84,5 +97,28 @@ def check_unused(connection: sa.Connection, name: str, number: int | None) -> No
         )
 
 
-def _named(name: str, policy: object, created_at: datetime) -> NamedPolicy:
-    return NamedPolicy(name, POLICY.validate_python(policy), created_at)
+def check_not_steering(connection: sa.Connection, name: str) -> None:
+    """Raise `ConceptInUse` if a policy steers by a bare name that is about to mean a detector only."""
+    if users := [one.name for one in _all(connection) if Reference(name, None) in one.policy.steered]:
+        raise ConceptInUse(
+            f"A version of {name} without steering cannot become active, because these policies steer "
+            f"with it: {', '.join(users)}. Leave steering on, or set activate to false.",
+            policies=users,
+        )
+
+
+def _drop_guard(connection: sa.Connection, stored: NamedPolicy, concept: str) -> None:
+    left = Policy(guards=tuple(guard for guard in stored.policy.guards if guard.concept.name != concept))
+    change = (
+        sa.update(policies).values(policy=POLICY.dump_python(left)) if left.guards else sa.delete(policies)
+    )
+    connection.execute(change.filter_by(name=stored.name))
+
+
+def _all(connection: sa.Connection) -> list[NamedPolicy]:
+    rows = connection.execute(sa.select(policies).order_by(policies.c.name))
+    return [_named(**row._asdict()) for row in rows]
+
+
+def _named(name: str, policy: object, created_at: datetime, starter: bool) -> NamedPolicy:
+    return NamedPolicy(name, POLICY.validate_python(policy), created_at, starter)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
@@ -18,9 +18,12 @@ from trimtab.references import Reference
 from trimtab.steering.interventions import Explicit
 from trimtab.steering.levels import Calibration
 from trimtab.store.database import Database
+from trimtab.store.models import NO_MODEL
 
 T = TypeVar("T")
 Status: TypeAlias = Literal["queued", "running", "ready", "failed"]
+Stage: TypeAlias = Literal["detector", "experts", "levels"]
+StageStatus: TypeAlias = Literal[Status, "skipped"]
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,18 @@ class Version(_FromJob):
     activation: int | None
     """The ticket with which it last became active, or None if it has never been active."""
     activate_when_ready: bool
+    reader: str | None
+    """The model that its detector reads with. None means the token-level detector, on its own model."""
+    reader_fingerprint: str | None
+    has_detector: bool
+    """Whether its detector on the reader is stored."""
+    steering: bool
+    """Whether experts and levels were asked for."""
     positives: int
+    """How many are in the sample for ranking, as are `negatives`."""
     negatives: int
+    detector_positives: int | None
+    detector_negatives: int | None
     model_written: int
     max_k: int | None
     best_ap: float | None
@@ -80,8 +93,50 @@ class Version(_FromJob):
 
     @property
     def learned(self) -> bool:
-        """Whether its detector, statistics and levels are stored too."""
+        """Whether its statistics and levels are stored too."""
         return self.calibration is not None
+
+    @property
+    def steers(self) -> bool:
+        """Whether it has, or will get, experts and levels."""
+        return self.steering and self.fingerprint != NO_MODEL
+
+    @property
+    def detects_with(self) -> str:
+        """The fingerprint of the model that its detector reads with."""
+        return self.reader_fingerprint or self.fingerprint
+
+    def has(self, stage: Stage) -> bool:
+        """Whether a stage's results are stored, and so can be used."""
+        detects = self.has_detector if self.reader_fingerprint else self.learned
+        return {"detector": detects, "experts": self.ranked, "levels": self.learned}[stage]
+
+    def reached(self, stage: Stage | None) -> bool:
+        """Whether there is nothing to wait for: the stage is ready or skipped, or the job has finished."""
+        return self.finished or (stage is not None and self.stages[stage] in ("ready", "skipped"))
+
+    @property
+    def counted_positives(self) -> int:
+        """How many positives are ranked. Of a detector only, how many that learns from."""
+        return self.positives if self.steers else self.detector_positives or 0
+
+    @property
+    def counted_negatives(self) -> int:
+        return self.negatives if self.steers else self.detector_negatives or 0
+
+    @property
+    def stages(self) -> dict[Stage, StageStatus]:
+        """The state of each stage. The first that is not done has the state of the job."""
+        found: dict[Stage, StageStatus] = {}
+        status: StageStatus = "queued" if self.status == "ready" else self.status
+        for stage in get_args(Stage):
+            if (stage != "detector" and not self.steers) or (stage == "levels" and self.calibration == {}):
+                found[stage] = "skipped"
+            elif self.has(stage):
+                found[stage] = "ready"
+            else:
+                found[stage], status = status, "queued" if status == "running" else status
+        return found
 
 
 @dataclass(frozen=True)
@@ -104,6 +159,8 @@ class NamedPolicy:
     name: str
     policy: Policy
     created_at: datetime
+    starter: bool
+    """Whether it came with the server, and no user has written it since."""
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,60 @@ from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
+from trimtab.concepts.detector import LearnedDetector
 from trimtab.concepts.learning import Learned
 from trimtab.concepts.sentences import Sentence
 from trimtab.detection.quality import DEFAULT_THRESHOLD
 from trimtab.experts.ranking import Expert
 from trimtab.store.jobs import Priority
 from trimtab.store.records import CALIBRATION, THRESHOLDS
-from trimtab.store.tables import arrays, experts, jobs, sentences, versions
+from trimtab.store.stages import queue_next_stage
+from trimtab.store.tables import arrays, detectors, experts, jobs, readings, sentences, versions
 from trimtab.store.versions import add_sentences, make_active, make_active_if_first
+
+
+def write_readings(connection: sa.Connection, version_id: int, blob: Mapping[str, object]) -> None:
+    """Add to what has been read for a version. `blob` is the result of `detectors.encode`."""
+    if _priority(connection, version_id) is not None:
+        position = sa.select(sa.func.count()).where(readings.c.version_id == version_id).scalar_subquery()
+        connection.execute(sa.insert(readings).values(version_id=version_id, position=position, **blob))
+
+
+def write_detector(
+    connection: sa.Connection, version_id: int, learned: LearnedDetector, blob: Mapping[str, object]
+) -> None:
+    """Store a version's detector, with its held-out scores. `blob` is the result of `detectors.encode`."""
+    if (priority := _priority(connection, version_id)) is None:
+        return
+    connection.execute(sa.insert(detectors).values(version_id=version_id, **blob))
+    if learned.held_out:
+        one = sa.update(sentences).filter_by(version_id=version_id, position=sa.bindparam("at"))
+        connection.execute(
+            one, [{"at": at, "held_out_score": score} for at, score in learned.held_out.items()]
+        )
+    _summarise(
+        connection,
+        version_id,
+        learned.warnings,
+        detector_positives=learned.positives,
+        detector_negatives=learned.negatives,
+        held_out_auroc=learned.held_out_auroc,
+        threshold=sa.func.coalesce(versions.c.threshold, DEFAULT_THRESHOLD),
+        thresholds=THRESHOLDS.dump_python(learned.thresholds),
+    )
+    if priority == Priority.STARTER:
+        _activate_starter(connection, version_id)
+
+
+def end_detector_stage(connection: sa.Connection, job_id: int) -> bool:
+    """Queue a finishing job again if its versions steer, or else activate them.
+
+    Return whether they are done.
+    """
+    if queue_next_stage(connection, job_id):
+        return False
+    _activate_if_asked(connection, versions.c.job_id == job_id)
+    return True
 
 
 def write_ranking(
@@ -31,34 +77,43 @@ def write_ranking(
     connection.execute(sa.insert(experts), [{"version_id": version_id, **vars(expert)} for expert in ranking])
     summary = sa.update(versions).filter_by(id=version_id)
     connection.execute(summary.values(max_k=len(ranking), best_ap=ranking[0].ap))
-    # A starter is activated here, and not when its job ends: by then it could replace a later upload.
     if priority == Priority.STARTER:
-        connection.execute(summary.values(activate_when_ready=False))
-        make_active_if_first(connection, version_id)
+        _activate_starter(connection, version_id)
 
 
 def write_learned(
     connection: sa.Connection, version_id: int, learned: Learned, blobs: Mapping[str, object]
 ) -> None:
-    """Store a version's detector, statistics and levels, and make it active if that was asked for.
+    """Store a version's statistics and levels, and make it active if that was asked for.
 
     `blobs` is the result of `Arrays.encode`.
     """
     if _priority(connection, version_id) is None:
         return
     connection.execute(sa.insert(arrays).values(version_id=version_id, **blobs))
-    _write_scores(connection, version_id, learned.held_out)
-    summary = sa.update(versions).filter_by(id=version_id)
-    summary = summary.values(
-        held_out_auroc=learned.held_out_auroc,
-        threshold=sa.func.coalesce(versions.c.threshold, DEFAULT_THRESHOLD),
-        thresholds=THRESHOLDS.dump_python(learned.thresholds),
-        calibration=CALIBRATION.dump_python(learned.calibration),
-        quality_warnings=learned.quality_warnings,
+    _summarise(
+        connection, version_id, learned.warnings, calibration=CALIBRATION.dump_python(learned.calibration)
     )
-    asked = connection.execute(summary.returning(*versions.c["activate_when_ready", "ticket"])).one()
-    if asked.activate_when_ready:
-        make_active(connection, version_id, asked.ticket)
+    _activate_if_asked(connection, versions.c.id == version_id)
+
+
+def _summarise(connection: sa.Connection, version_id: int, warnings: Sequence[str], **values: object) -> None:
+    """Set some of a version's columns, and add the warnings that it does not have yet."""
+    earlier = connection.execute(sa.select(versions.c.quality_warnings).filter_by(id=version_id)).scalar_one()
+    merged = list(dict.fromkeys([*earlier, *warnings]))
+    connection.execute(sa.update(versions).filter_by(id=version_id).values(quality_warnings=merged, **values))
+
+
+def _activate_if_asked(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
+    asked = sa.select(*versions.c["id", "ticket"]).where(which, versions.c.activate_when_ready)
+    for version_id, ticket in connection.execute(asked).all():
+        make_active(connection, version_id, ticket)
+
+
+def _activate_starter(connection: sa.Connection, version_id: int) -> None:
+    """Activate a starter at its first result. By the end of its job, it could replace a later upload."""
+    connection.execute(sa.update(versions).filter_by(id=version_id).values(activate_when_ready=False))
+    make_active_if_first(connection, version_id)
 
 
 def _priority(connection: sa.Connection, version_id: int) -> int | None:
@@ -66,11 +121,3 @@ def _priority(connection: sa.Connection, version_id: int) -> int | None:
     query = sa.select(jobs.c.priority).join_from(versions, jobs).where(versions.c.id == version_id)
     priority: int | None = connection.scalar(query)
     return priority
-
-
-def _write_scores(connection: sa.Connection, version_id: int, scores: Mapping[str, float]) -> None:
-    if scores:
-        used = sa.select(sentences.c.position, sentences.c.text).filter_by(version_id=version_id, used=True)
-        rows = [{"at": at, "held_out_score": scores[text]} for at, text in connection.execute(used)]
-        one = sa.update(sentences).filter_by(version_id=version_id, position=sa.bindparam("at"))
-        connection.execute(one, rows)

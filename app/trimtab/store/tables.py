@@ -88,6 +88,12 @@ versions = sa.Table(
     # decide which version is active.
     sa.Column("ticket", sa.Integer),
     _job_key(),
+    # Without a reader, a version detects with the token-level detector in `arrays`.
+    sa.Column("reader", sa.Text),
+    sa.Column("reader_fingerprint", sa.Text),
+    sa.Column("steering", sa.Boolean, nullable=False, server_default=sa.true()),
+    sa.Column("detector_positives", sa.Integer),
+    sa.Column("detector_negatives", sa.Integer),
     sa.UniqueConstraint("name", "number"),
     sqlite_autoincrement=True,  # caches and running jobs hold ids, so a deleted one must not come back
 )
@@ -128,6 +134,23 @@ arrays = sa.Table(  # as safetensors
     sa.Column("checksum", sa.Text),
 )
 
+detectors = sa.Table(
+    "detectors",
+    metadata,
+    _version_key(),
+    sa.Column("tensors", sa.LargeBinary, nullable=False),
+    sa.Column("checksum", sa.Text, nullable=False),
+)
+
+readings = sa.Table(  # of the sentences that no other version of the concept had read, some hundreds to a row
+    "readings",
+    metadata,
+    _version_key(),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("tensors", sa.LargeBinary, nullable=False),
+    sa.Column("checksum", sa.Text, nullable=False),
+)
+
 audits = sa.Table(
     "audits",
     metadata,
@@ -150,6 +173,7 @@ policies = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("policy", sa.JSON, nullable=False),
     sa.Column("created_at", _Moment, nullable=False),
+    sa.Column("starter", sa.Boolean, nullable=False, server_default=sa.false()),  # until a user writes it
 )
 
 audit_results = sa.Table(

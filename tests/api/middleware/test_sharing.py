@@ -200,4 +200,4 @@ def test_a_cache_smaller_than_the_context_is_the_context_everywhere(tiny_gpt2, t
             client.ok("POST", "/v1/chat/completions", chat | {"guards": guards})["usage"]["total_tokens"]
             for guards in ([], [{"concept": "cats", "threshold": 1.0}])
         )
-        assert guarded < plain == 100
+        assert guarded == plain == 100

@@ -115,15 +115,14 @@ def test_base_adds_corrections_to_a_version(client):
     assert corrections == {BOATS[0]: "positive", "A new negative.": "negative"}
 
 
-def test_while_a_version_is_pending_it_keeps_its_activation_and_its_negatives_cannot_be_corrected(
-    engine_client,
-):
+def test_while_a_version_is_pending_it_keeps_its_activation_and_can_be_corrected(engine_client):
     upload = {"name": "pending", "positives": CATS}
     with gated(engine_client.engine):
         engine_client.post("/concepts", json=upload)
         engine_client.post("/concepts", json=upload | {"activate": False})
-        correction = {"name": "pending", "base": "pending@1", "negatives": ["One more."]}
-        problem(engine_client.post("/concepts", json=correction), 409, "concept_not_ready")
+        correction = {"name": "pending-too", "base": "pending@1", "negatives": ["One more."]}
+        engine_client.post("/concepts", json=correction).raise_for_status()
+    assert engine_client.ok("GET", "/concepts/pending-too?wait=120")["model_written"] > 0
     assert engine_client.ok("GET", "/concepts/pending?wait=120")["active"]
 
 

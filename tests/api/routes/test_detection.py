@@ -146,9 +146,7 @@ def test_a_guard_on_an_unknown_concept_is_an_error(client, stream):
     problem(client.post("/generate", json=request(guards=["dogs"], stream=stream)), 404, "concept_not_found")
 
 
-def test_a_version_without_its_detector_steers_with_k_guards_nothing_and_displaces_no_other(
-    client, monkeypatch
-):
+def test_a_version_whose_levels_failed_guards_and_steers_with_k_but_displaces_no_other(client, monkeypatch):
     async def broken(*_):
         raise RuntimeError
 
@@ -157,8 +155,8 @@ def test_a_version_without_its_detector_steers_with_k_guards_nothing_and_displac
         patch.setattr(Learner, "learn", broken)
         assert client.learn("halfway", RAIN)["status"] == "failed"
     assert client.generate("halfway@2")["choices"] == client.generate("rain")["choices"]
-    for body in (request(guards=["halfway@2"]), request({"concept": "halfway@2"})):
-        problem(client.post("/generate", json=body), 409, "concept_failed")
+    assert client.generate(guards=["halfway@2"])["choices"][0]["guards"][0]["version"] == 2
+    problem(client.post("/generate", json=request({"concept": "halfway@2"})), 409, "concept_failed")
     problem(client.patch("/concepts/halfway", json={"active_version": 2}), 409, "concept_failed")
     assert detect(client, ["a"], "halfway")[0]["halfway"]["version"] == 1
     assert client.learn("halfway", RAIN).items() >= {"version": 2, "status": "ready", "active": True}.items()

@@ -198,8 +198,10 @@ def test_a_queued_audit_outlives_a_restart_and_keeps_its_versions(tmp_path, monk
 
 
 def test_a_balanced_stream_has_the_text_and_reports_of_the_whole_answer(engine_client):
-    guards = [{"concept": "cats", "threshold": 0.3}]
-    body = request({"concept": "rain", "k": 2}, prompt="1 ", balance=LETTERS, guards=guards, n=3, top_k=0)
+    body = request({"concept": "rain", "k": 2}, prompt="1 ", balance=LETTERS, n=3, top_k=0)
+    texts = [choice["text"] for choice in engine_client.ok("POST", "/generate", body)["choices"]]
+    found = engine_client.ok("POST", "/detect", {"texts": texts, "concepts": ["cats"]})["results"]
+    body["guards"] = [{"concept": "cats", "threshold": max(one["cats"]["score"] for one in found) - 0.001}]
     choices, events = engine_client.ok("POST", "/generate", body)["choices"], engine_client.events(body)
     for choice in choices:
         own = [event for event in events if event["index"] == choice["index"]]

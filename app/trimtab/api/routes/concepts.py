@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Path, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from trimtab.api.dependencies import MANAGE, UNPINNED, KeyPolicy, Paged, TheService, Wait
 from trimtab.api.forms import FormRoute, documented_form, read_form
@@ -15,6 +15,7 @@ from trimtab.api.schemas.fields import Items, ShortText
 from trimtab.datasets.files.reading import Contents
 from trimtab.datasets.files.report import Report
 from trimtab.errors import (
+    CannotWrite,
     ConceptInUse,
     DiskFull,
     InvalidRequest,
@@ -28,13 +29,20 @@ from trimtab.errors import (
 from trimtab.experts.ranking import Expert
 from trimtab.references import Reference
 from trimtab.service.service import Service
-from trimtab.store.records import Version
+from trimtab.store.records import Stage, Version
 
 router = APIRouter(prefix="/concepts", tags=["Concepts"], route_class=JsonRoute)
 
+Until = Annotated[Stage | None, Query(description="The stage to wait for, in place of the whole job")]
+
 
 async def _upload(
-    body: Upload | FileUpload, service: Service, key_policy: str | None, response: Response, wait: float
+    body: Upload | FileUpload,
+    service: Service,
+    key_policy: str | None,
+    response: Response,
+    wait: float,
+    until: Stage | None,
 ) -> Concept | DryRun:
     """Handle an upload, whether it came as JSON or as a form."""
 
@@ -45,24 +53,29 @@ async def _upload(
             Contents(body.positives, body.negatives) if isinstance(body, Upload) else body.read(service.files)
         )
         base, read = Reference.parse(body.base) if body.base else None, list(sent.reports) or None
-        dataset = service.concepts.dataset(sent.positives, sent.negatives, base)
+        dataset = service.concepts.dataset(sent.positives, sent.negatives, base, body.steering)
         if body.dry_run:
-            return DryRun.of(body.name, sent, dataset)
+            return DryRun.of(body.name, sent, dataset, ranked=dataset.steering and service.loaded.has_model)
         return service.concepts.upload(body.name, dataset, body.activate), dataset.warnings, read
 
     done = await service.write_threads.upload(work)
     if isinstance(done, DryRun):
         return done
     stored, warnings, read = done
-    version = replace(await service.concepts.get(stored, wait), warnings=warnings)
-    return answer(version, response).model_copy(update={"read": read})
+    version = replace(await service.concepts.get(stored, wait, until), warnings=warnings)
+    return answer(version, response, until).model_copy(update={"read": read})
 
 
 async def upload_files(
-    request: Request, service: TheService, key_policy: KeyPolicy, response: Response, wait: Wait = 0
+    request: Request,
+    service: TheService,
+    key_policy: KeyPolicy,
+    response: Response,
+    wait: Wait = 0,
+    until: Until = None,
 ) -> Concept | DryRun:
     async with read_form(request, FileUpload) as body:
-        return await _upload(body, service, key_policy, response, wait)
+        return await _upload(body, service, key_policy, response, wait, until)
 
 
 router.add_api_route(
@@ -90,17 +103,24 @@ router.add_api_route(
         ScopeTooSmall,
         KeyIsPinned,
         TooManyJobs,
+        CannotWrite,
+        ConceptInUse,
     ),
 )
 async def upload_concept(
-    body: Upload, service: TheService, key_policy: KeyPolicy, response: Response, wait: Wait = 0
+    body: Upload,
+    service: TheService,
+    key_policy: KeyPolicy,
+    response: Response,
+    wait: Wait = 0,
+    until: Until = None,
 ) -> Concept | DryRun:
-    """New sentences make the next version, which is ranked and calibrated in the background.
+    """New sentences make the next version, which is learned in the background, its detector first.
 
     The same sentences return the version that has them, or try it again if it failed.
     To pick a file, choose `multipart/form-data` for the request body.
     """
-    return await _upload(body, service, key_policy, response, wait)
+    return await _upload(body, service, key_policy, response, wait, until)
 
 
 def _named(example: str) -> object:
@@ -116,9 +136,10 @@ def _named(example: str) -> object:
 Named = Annotated[Reference, _named("football")]
 
 
-def answer(version: Version, response: Response) -> Concept:
-    """Shape a version as the answer, with status 202 while its job is unfinished."""
-    mark_pending(version, f"/concepts/{version.reference}", response)
+def answer(version: Version, response: Response, until: Stage | None) -> Concept:
+    """Shape a version as the answer, with status 202 while its job, or the stage `until`, is unfinished."""
+    if not version.reached(until):
+        mark_pending(version, f"/concepts/{version.reference}", response)
     return Concept.model_validate(version)
 
 
@@ -129,9 +150,11 @@ def list_concepts(service: TheService, paging: Paged) -> Items[Concept]:
 
 
 @router.get("/{name}", responses=pending(Concept) | documented(*LOOKUP_ERRORS))
-async def get_concept(reference: Named, service: TheService, response: Response, wait: Wait = 0) -> Concept:
+async def get_concept(
+    reference: Named, service: TheService, response: Response, wait: Wait = 0, until: Until = None
+) -> Concept:
     """A bare name gives the active version, or the newest if none is active."""
-    return answer(await service.concepts.get(reference, wait), response)
+    return answer(await service.concepts.get(reference, wait, until), response, until)
 
 
 @router.get("/{name}/versions", responses=documented(*LOOKUP_ERRORS))
@@ -167,22 +190,30 @@ def list_experts(reference: Named, service: TheService, paging: Paged) -> Items[
     operation_id="set_active_version_concepts__name__patch",  # generated clients name a method after it
     dependencies=[MANAGE],
     responses=documented(
-        *BODY_ERRORS, *LOOKUP_ERRORS, *READINESS_ERRORS, OtherModel, ScopeTooSmall, KeyIsPinned
+        *BODY_ERRORS,
+        *LOOKUP_ERRORS,
+        *READINESS_ERRORS,
+        OtherModel,
+        ScopeTooSmall,
+        KeyIsPinned,
+        CannotWrite,
+        ConceptInUse,
+        TooManyJobs,
     ),
 )
 async def change_concept(
     reference: Named, body: Change, service: TheService, key_policy: KeyPolicy
 ) -> Concept:
-    """Make a version the active one, set its threshold, or both."""
-    if body.active_version is None and body.threshold is None:
-        raise InvalidRequest("Give active_version, threshold or both.")
+    """Make a version the active one, set its threshold, or have its experts and levels learned."""
+    if body.active_version is None and body.threshold is None and body.steering is None:
+        raise InvalidRequest("Give active_version, threshold or steering.")
     if body.active_version and reference.number not in (None, body.active_version):
         raise InvalidRequest("The path and active_version name different versions.")
     reference = Reference(reference.name, body.active_version or reference.number)
 
     def change() -> Version:
         service.policies.check_changeable(reference.name, key_policy)
-        return service.concepts.change(reference, bool(body.active_version), body.threshold)
+        return service.concepts.change(reference, bool(body.active_version), body.threshold, body.steering)
 
     return Concept.model_validate(await service.write_threads.change(change))
 

@@ -12,7 +12,7 @@ from trimtab.api.schemas.detection import (
     DetectBody,
     Detected,
 )
-from trimtab.detection.scoring import Finding
+from trimtab.detection.findings import Finding
 
 router = APIRouter(tags=["Detection"], route_class=JsonRoute)
 

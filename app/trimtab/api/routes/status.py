@@ -18,19 +18,21 @@ health_router = APIRouter(prefix="/health", tags=["Status"])
 @router.get("/info", responses=documented())
 async def info(service: TheService, request: Request) -> Info:
     """The model, the limits, how busy the engine is, and the caller's key."""
-    model, status = service.model, service.writer.status
+    loaded, status = service.loaded, service.loaded.writer.status
+    model = service.model if loaded.has_model else None
     return Info(
         version=request.app.version,
-        model=model.name,
-        fingerprint=model.fingerprint,
+        model=loaded.models.model,
+        fingerprint=loaded.models.fingerprint,
+        reader=loaded.models.reader,
         device=status.device,
         dtype=status.precision,
         cuda_graphs=status.cuda_graphs,
-        writes=model.can_generate,
-        context_length=service.writer.context,
-        units=model.units.count,
-        blocks=len(model.stream.outputs),
-        layers=list(model.family.layers),
+        writes=bool(model and model.can_generate),
+        context_length=loaded.writer.context,
+        units=model.units.count if model else 0,
+        blocks=len(model.stream.outputs) if model else 0,
+        layers=list(model.family.layers) if model else [],
         limits=Limits(**{name: getattr(service.settings, name) for name in Limits.model_fields}),
         load=status.load,
         key=request.scope.get("auth"),
@@ -46,7 +48,7 @@ def metrics(service: TheService) -> PlainTextResponse:
 @health_router.get("/live", responses=documented(EngineStopped, public=True))
 async def live(service: TheService, response: Response) -> Health:
     """Fails once the engine has; restart the process. `WWW-Authenticate` says that the rest needs a key."""
-    service.check_alive()
+    service.loaded.check_alive()
     if service.keyring.locked:
         response.headers["WWW-Authenticate"] = "Bearer"
     return Health()
@@ -55,6 +57,6 @@ async def live(service: TheService, response: Response) -> Health:
 @health_router.get("/ready", responses=documented(EngineStopped, DatabaseUnavailable, public=True))
 def ready(service: TheService) -> Health:
     """The engine is running and the database answers. Concepts may still be ranking."""
-    service.check_alive()
+    service.loaded.check_alive()
     service.database.check()
     return Health(redis=("up" if service.redis.answers() else "down") if service.redis else None)

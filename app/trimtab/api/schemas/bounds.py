@@ -28,7 +28,9 @@ class Bounds:
 
     @classmethod
     def of(cls, service: Service) -> "Bounds":
-        context = service.writer.context
+        if not service.loaded.has_model:  # a prompt of any length is then refused for that reason
+            return cls(service.settings, 0, service.settings.max_body_bytes)
+        context = service.loaded.writer.context
         return cls(service.settings, context, service.model.tokenizer.most_characters(context))
 
     def __getitem__(self, name: str) -> int:

@@ -28,7 +28,7 @@ from trimtab.datasets.files.reading import Contents, File, FileReader
 from trimtab.datasets.files.report import Report
 from trimtab.detection.quality import OperatingPoint
 from trimtab.steering.levels import Calibration
-from trimtab.store.records import Status
+from trimtab.store.records import StageStatus, Status
 
 _EXAMPLE: dict[str, Any] = {
     "name": "weather",
@@ -54,6 +54,9 @@ class _Version(Body):
     name: Name
     base: ShortText | None = Field(None, description="A version to add these to; the new label wins")
     activate: bool = Field(True, description="Whether the version becomes the active one when it is ready")
+    steering: bool | None = Field(
+        None, description="False learns the detector alone. Left out, it is as for `base`, or else true"
+    )
     dry_run: bool = Field(False, description="Say what would be read, and store nothing")
 
 
@@ -61,7 +64,7 @@ class Upload(_Version):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     positives: _Sentences = Field([], description="Sentences that show the concept")
-    negatives: _Sentences | None = Field(None, description="Left out, the model writes its own")
+    negatives: _Sentences | None = Field(None, description="Left out, ordinary text stands in for them")
 
 
 def _attached(value: object) -> UploadFile:
@@ -136,8 +139,8 @@ class DryRun(BaseModel):
     read: list[Report] | None = Field(None, description="Of each file", exclude_if=is_none)
 
     @classmethod
-    def of(cls, name: str, sent: Contents, dataset: Dataset) -> Self:
-        used = Counter(one.positive for one in dataset if one.used)
+    def of(cls, name: str, sent: Contents, dataset: Dataset, ranked: bool) -> Self:
+        used = Counter(one.positive for one in dataset if (one.used if ranked else one.source != "model"))
         positives, negatives = (
             [tidy(text) for text in (side or [])[:_EXAMPLES_SHOWN]]
             for side in (sent.positives, sent.negatives)
@@ -157,6 +160,15 @@ class Change(Body):
 
     active_version: VersionNumber | None = Field(None, description="Promote a version, or roll back to one")
     threshold: Threshold | None = Field(None, description="The version's default for `/detect` and guards")
+    steering: bool | None = Field(None, description="True adds experts and levels to a detector")
+
+
+class Stages(Record):
+    """Each can be used as soon as it is ready."""
+
+    detector: StageStatus
+    experts: StageStatus
+    levels: StageStatus
 
 
 class Concept(Record):
@@ -165,11 +177,22 @@ class Concept(Record):
     name: str
     version: int = Field(validation_alias="number")
     status: Status
+    stages: Stages
     progress: float
     active: bool = Field(description="Whether the bare name means this version")
     model: str
-    positives: int = Field(description="How many are ranked")
-    negatives: int = Field(description="How many are ranked; 0 until the model has written its own")
+    positives: int = Field(
+        validation_alias="counted_positives",
+        description="How many are ranked, or learned from without steering",
+    )
+    negatives: int = Field(
+        validation_alias="counted_negatives", description="The same; 0 until the model has written its own"
+    )
+    reader: str | None = Field(
+        description="The model that its detector reads with; null for one from before readers"
+    )
+    detector_positives: int | None = Field(description="How many its detector learns from")
+    detector_negatives: int | None
     model_written: int = Field(description="How many of those sentences a language model wrote")
     best_ap: float | None = Field(description="The top expert's average precision on these same sentences")
     max_k: int | None = Field(description="How many experts are stored")
@@ -191,5 +214,5 @@ class LabelledSentence(Record):
     text: str
     label: Literal["positive", "negative"]
     source: Source = Field(description="`starter` and `model` sentences are model-written")
-    used: bool = Field(description="False if the sample left it out")
+    used: bool = Field(description="False if the sample for ranking left it out")
     held_out_score: float | None = Field(description="From a detector that was fitted without it")

@@ -9,7 +9,7 @@ from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.fields import Body, Many, ScoredText, is_none
 from trimtab.api.schemas.policies import DetectorList, WatchBody
 from trimtab.concepts.sentences import NOT_TEXT
-from trimtab.detection.scoring import Span
+from trimtab.detection.findings import Span
 from trimtab.errors import InvalidRequest
 
 _EXAMPLE: dict[str, JsonValue] = {

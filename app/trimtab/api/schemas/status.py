@@ -18,12 +18,13 @@ class Caller(Record):
 
 class Info(BaseModel):
     version: str
-    model: str
+    model: str = Field(description="The served model, or `none`")
     fingerprint: str = Field(description="Of the weights and the tokenizer")
+    reader: str = Field(description="The model that new detectors read with")
     device: str
     dtype: str
     cuda_graphs: bool = Field(description="False on a CPU, or if they failed their check at start")
-    writes: bool = Field(description="False for an encoder, which only ranks and detects")
+    writes: bool = Field(description="False for an encoder, and with no served model")
     context_length: int = Field(description="The model's, or the cache's size if that is less")
     units: int
     blocks: int

@@ -66,10 +66,15 @@ class Cpu(Device):
             weight, bias = one_row.rounded()  # so that a row gets the same result alone and in a batch
         elif worth_a_copy and self._can_sum_bags:
             one_row = Gemv(weight, bias, self.dtype)
-        many = (
-            PackedLinear(weight, bias, self.dtype) if self._can_pack else super().linear(model, weight, bias)
-        )
+        many = self.linear_for_batches(weight, bias)
         return TwoWayLinear(one_row, many) if one_row else many
+
+    def linear_for_batches(self, weight: Tensor, bias: Tensor | None) -> nn.Module:
+        return (
+            PackedLinear(weight, bias, self.dtype)
+            if self._can_pack
+            else super().linear_for_batches(weight, bias)
+        )
 
     def gelu(self) -> nn.Module:
         return Gelu(self.dtype) if self._can_pack else super().gelu()

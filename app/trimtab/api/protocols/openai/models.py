@@ -31,7 +31,8 @@ def list_models(service: TheService, key_policy: KeyPolicy) -> Models:
     """Those that the key may name."""
     policies = [one for one in service.policies.all(Paging()).items if key_policy in (None, one.name)]
     as_models = [Model(id=one.name, created=int(one.created_at.timestamp())) for one in policies]
-    return Models(data=[Model(id=service.model.name, created=0), *as_models])
+    served = [Model(id=service.model.name, created=0)] if service.loaded.has_model else []
+    return Models(data=served + as_models)
 
 
 @router.get("/{model:path}", responses=documented(PolicyNotFound, openai=True))

@@ -16,7 +16,7 @@ from trimtab.api.protocols.openai.requests import MOST_PARTS, TAGS, OpenAiBody, 
 from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.fields import Many, ScoredText, ShortText
 from trimtab.api.schemas.policies import DetectorList
-from trimtab.detection.scoring import Finding
+from trimtab.detection.findings import Finding
 from trimtab.errors import NoGuards, UnsupportedParameter
 from trimtab.policy import Policy, PolicyRequest
 
@@ -109,7 +109,7 @@ async def create_moderation(
     results = await asyncio.to_thread(lambda: [Moderation.of(categories, its) for its in findings])
     return Moderations(
         id=f"modr-{secrets.token_hex(12)}",
-        model=policy or service.model.name,
+        model=policy or service.loaded.models.model,
         results=results,
         unchecked=results[0].unchecked,
     )

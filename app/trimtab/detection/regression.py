@@ -1,0 +1,80 @@
+"""Logistic regression in which a text has the label, and its passages have the features.
+
+scikit-learn has none that pools. The K models of a cross-validation are fitted together, so that each pass
+over the features serves them all.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor, nn
+
+from trimtab.detection.passages import Passages
+from trimtab.engine.reader import Task
+
+_CHUNK = 2048
+_ROUNDS = 20
+
+
+@dataclass(frozen=True)
+class Design:
+    """The features of the P passages of N texts. A model's weights are [F + G + 1], and end in its bias."""
+
+    dense: Tensor  # [P, F], in half precision, since there may be gigabytes
+    sparse: csr_array  # [P, G]
+    passages: Passages
+
+    def odds(self, weights: Tensor) -> Tensor:
+        """Each passage's log-odds under K models: [F + G + 1, K] -> [P, K]."""
+        width = self.dense.shape[1]
+        dense = torch.cat([chunk.float() @ weights[:width] for chunk in self.dense.split(_CHUNK)])
+        return dense + torch.from_numpy(self.sparse @ weights[width:-1].numpy()) + weights[-1]
+
+    def gradient(self, slopes: Tensor) -> Tensor:
+        """The transpose of `odds`: [P, K] -> [F + G + 1, K]."""
+        chunks = zip(self.dense.split(_CHUNK), slopes.split(_CHUNK), strict=True)
+        dense = torch.stack([part.T @ chunk.float() for chunk, part in chunks]).sum(dim=0).T
+        return torch.cat(
+            [dense, torch.from_numpy(self.sparse.T @ slopes.numpy()), slopes.sum(dim=0, keepdim=True)]
+        )
+
+
+def loss_and_gradient(
+    design: Design, labels: Tensor, importance: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The log loss of K models, in which each text has its `importance`, [N, K], and its gradient."""
+    odds = design.odds(weights)
+    pooled, shares = design.passages.weigh(odds, odds + design.passages.lengths.log()[:, None])
+    targets = labels[:, None].expand_as(pooled)
+    loss = nn.functional.binary_cross_entropy_with_logits(pooled, targets, importance, reduction="sum")
+    errors, own = (
+        x.repeat_interleave(design.passages.counts, dim=0)
+        for x in ((pooled.sigmoid() - targets) * importance, pooled)
+    )
+    return loss, design.gradient(errors * shares * (1 + odds - own))
+
+
+def regress(design: Design, labels: Tensor, importance: Tensor, scales: Tensor) -> Task[Tensor]:
+    """Fit K models by L-BFGS. `scales`, [F + G + 1, K], is the standard deviation of each weight's prior."""
+    position = torch.zeros_like(scales)
+    optimiser = torch.optim.LBFGS(
+        [position], max_iter=2, max_eval=10, history_size=8, line_search_fn="strong_wolfe"
+    )
+    last: tuple[Tensor, Tensor, Tensor] | None = None
+
+    def evaluate() -> Tensor:
+        nonlocal last
+        if last is None or not position.equal(last[0]):  # a round begins at the point where one ended
+            loss, gradient = loss_and_gradient(design, labels, importance, position * scales)
+            last = position.clone(), loss + position.square().sum() / 2, gradient * scales + position
+        _, loss, position.grad = last
+        return loss
+
+    before = torch.inf
+    for done in range(_ROUNDS):
+        yield done / _ROUNDS
+        if before - (loss := float(optimiser.step(evaluate))) < 1e-4 * loss:
+            break
+        before = loss
+    return position * scales

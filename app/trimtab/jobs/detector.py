@@ -1,0 +1,55 @@
+"""The job that learns a concept's detector. It has a thread of its own, so it never waits for a ranking."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+from trimtab.concepts.detector import DetectorLearner, LearnedDetector
+from trimtab.detection.quality import DEFAULT_THRESHOLD
+from trimtab.detection.readings import Readings
+from trimtab.engine.reader import OnProgress
+from trimtab.jobs.worker import Job, shares
+from trimtab.store.catalogue import Catalogue
+from trimtab.store.detectors import DetectorStore, encode
+from trimtab.store.records import Version
+from trimtab.store.results import end_detector_stage, write_detector, write_readings
+from trimtab.store.stages import DETECTOR_JOB, DETECTOR_SHARE
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DetectorJob:
+    """Learns the detectors of the versions whose `job_id` is this job's, and then hands the job on."""
+
+    learners: dict[str, DetectorLearner]
+    """By the fingerprint of their reader."""
+    catalogue: Catalogue
+    store: DetectorStore
+    kind = DETECTOR_JOB
+
+    async def run(self, job: Job) -> None:
+        versions = [
+            version for version in self.catalogue.of_job(job.claim.job_id) if not version.has_detector
+        ]
+        results, last = [], DETECTOR_SHARE if any(version.steers for version in versions) else 1
+        for version, start, end in shares(versions, 0, last):
+            learned = await job.stage("Reading", partial(self._learn, job, version), start, end)
+            results.append((version.id, learned, encode(learned.detector)))
+        with job.store.finishing(job.claim) as connection:
+            for result in results:
+                write_detector(connection, *result)
+            done = end_detector_stage(connection, job.claim.job_id)
+        log.info("%s is ready" if done else "%s can detect", job.claim.name)
+
+    async def _learn(self, job: Job, version: Version, on_progress: OnProgress) -> LearnedDetector:
+        def keep(readings: Readings) -> None:
+            blob = encode(readings)
+            with job.store.saving(job.claim) as connection:
+                write_readings(connection, version.id, blob)
+
+        sentences = await asyncio.to_thread(self.catalogue.labelled, version.id)
+        threshold = DEFAULT_THRESHOLD if version.threshold is None else version.threshold
+        learner = self.learners[version.detects_with]
+        return await learner.learn(sentences, self.store.readings(version), keep, threshold, on_progress)

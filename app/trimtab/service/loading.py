@@ -1,0 +1,105 @@
+"""Load a process's models as its settings ask: the served model, if any, and the reader."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from trimtab.engine.absent import NoModel
+from trimtab.engine.encoder import Encoder, ServedEncoder
+from trimtab.engine.encoder_engine import EncoderEngine
+from trimtab.engine.engine import Engine
+from trimtab.engine.loading import choose_device, load_encoder, load_model
+from trimtab.engine.reader import Reader
+from trimtab.engine.writer import Writer
+from trimtab.errors import StartupError
+from trimtab.memory import share_one_heap
+from trimtab.settings import DEFAULT_READER, Settings
+from trimtab.store.models import NO_MODEL, Models
+
+log = logging.getLogger(__name__)
+_SERVED = "model"  # as a value of the setting `reader`
+
+OpenModel: TypeAlias = Callable[[Settings], AbstractContextManager[tuple[Reader, Writer, Settings]]]
+"""Starts a served model. It gives its two interfaces, and the settings with the limits that it really has."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A process's running models, and its settings with the limits that they really have."""
+
+    settings: Settings
+    models: Models
+    reader: Reader
+    writer: Writer
+    encoder: Encoder
+    """The model that new detectors read with."""
+    encoders: dict[str, Encoder]
+    """Every model that a detector can read with here, by its fingerprint. The served model is always one."""
+
+    @property
+    def has_model(self) -> bool:
+        return self.models.fingerprint != NO_MODEL
+
+    def check_alive(self) -> None:
+        """Raise `EngineStopped` if either model has failed or is shutting down."""
+        self.encoder.check_alive()
+        self.writer.check_alive()
+
+
+@contextmanager
+def open_engine(settings: Settings) -> Iterator[tuple[Reader, Writer, Settings]]:
+    """Load the model into this process and start its engine. This is the default `OpenModel`."""
+    log.info("Loading %s", settings.model)
+    weights = load_model(settings.model, settings.device, settings.dtype, settings.model_revision)
+    model, device = weights.model, weights.device
+    log.info("Loaded on %s in %s, with %d units", device.place, device.precision, model.units.count)
+    chosen = settings.model_dump(include=settings.model_fields_set)
+    settings = settings.model_copy(update=device.default_limits(model, chosen.get("max_batch")) | chosen)
+    limits = settings.model_dump(include={"max_batch", "max_queue", "cache_tokens"})
+    with device.serving(), Engine(weights, **limits) as engine:
+        yield engine, engine, settings
+
+
+@contextmanager
+def open_models(settings: Settings, open_model: OpenModel) -> Iterator[Loaded]:
+    with ExitStack() as stack:
+        if settings.model == NO_MODEL:
+            share_one_heap()
+            device = choose_device(settings.device, settings.dtype)
+            stack.enter_context(device.serving())
+            absent = NoModel(str(device.place), device.precision)
+            encoder = _open_encoder(settings, None, stack)
+            models = Models(NO_MODEL, NO_MODEL, encoder.info.name, encoder.info.fingerprint)
+            yield Loaded(settings, models, absent, absent, encoder, {encoder.info.fingerprint: encoder})
+            return
+        reader, writer, settings = stack.enter_context(open_model(settings))
+        served = ServedEncoder(reader)
+        encoder = _open_encoder(settings, served, stack)
+        models = Models(
+            served.info.name, served.info.fingerprint, encoder.info.name, encoder.info.fingerprint
+        )
+        encoders = {one.info.fingerprint: one for one in (served, encoder)}
+        yield Loaded(settings, models, reader, writer, encoder, encoders)
+
+
+def _open_encoder(settings: Settings, served: Encoder | None, stack: ExitStack) -> Encoder:
+    """Start the reader. Only the default one may be missing, and only if the served model can stand in."""
+    if settings.reader == _SERVED:
+        if not served:
+            raise StartupError("TRIMTAB_READER=model reads with the served model, but TRIMTAB_MODEL is none.")
+        return served
+    log.info("Loading the reader %s", settings.reader)
+    try:
+        passes = load_encoder(settings.reader, settings.device, settings.dtype, settings.reader_revision)
+    except StartupError as error:
+        if not served or settings.reader != DEFAULT_READER:
+            raise
+        log.warning(
+            "The default reader is not available, so new detectors read with %s, and are weaker. %s",
+            served.info.name,
+            error,
+        )
+        return served
+    return stack.enter_context(EncoderEngine(passes, settings.max_queue))
