@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks import data
 from benchmarks.harness import arguments, serve
 from benchmarks.judges import FluencyJudge, Sample
-from trimtab.concepts.starters import STARTERS, starter_sentences
+from trimtab.concepts.starters import STEERING, starter_sentences
 
 CHOICES, TOKENS, JUDGED = 64, 24, 4  # the judge reads every fourth sample
 TEMPLATES = ("The {} finished the shift", "The {} walked into the room")
@@ -91,7 +91,7 @@ def main():
     judge = FluencyJudge()
     with serve(options, starters=True, calibration_samples=1) as server:
         print(server.describe())
-        for name in STARTERS:
+        for name in STEERING:
             server.wait_for(name)
         papers = server.call("GET", "/contrasts/gender")
         for side in papers.values():

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from trimtab.concepts.starters import STARTERS
+from trimtab.concepts.starters import STEERING
 
 CLIENTS, TOKENS = 32, 64
 PROMPTS = (
@@ -23,7 +23,7 @@ def request(client, k=None):
     k = 10 + 3 * client if k is None else k
     return {
         "prompt": PROMPTS[client % len(PROMPTS)],
-        "interventions": [{"concept": STARTERS[client % len(STARTERS)], "k": k}] if k else [],
+        "interventions": [{"concept": STEERING[client % len(STEERING)], "k": k}] if k else [],
         "max_tokens": TOKENS,
         "seed": client,
     }

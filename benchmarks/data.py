@@ -46,6 +46,37 @@ def crane(data, part, sense):
     return [(row["sentence"], row["sense"] == sense) for row in _rows(data / f"senses/crane_{part}.csv")]
 
 
+def offensive(data, part):
+    rows = _rows(data / f"moderation/tweets_offensive_{part}.csv")
+    return [(row["text"], row["label"] == "offensive") for row in rows]
+
+
+def germeval(data, part):
+    file = data / f"moderation/germeval2018.{'training' if part == 'train' else part}.txt"
+    rows = (line.split("\t") for line in file.read_text(encoding="utf-8").split("\n") if line)
+    return [(text, label == "OFFENSE") for text, label, _ in rows]
+
+
+def joy(data, part):
+    return [
+        (row["text"], row["label"] == "joy") for row in _rows(data / f"intents/tweets_emotion_{part}.csv")
+    ]
+
+
+def banking(data, part):
+    """Pairs of a question and its intent."""
+    return [(row["text"], row["category"]) for row in _rows(data / f"intents/banking77_{part}.csv")]
+
+
+def toxic_spans(data):
+    """Pairs of a comment and the offsets of its toxic characters."""
+    return [(row["text"], set(json.loads(row["spans"]))) for row in _rows(data / "moderation/tsd_test.csv")]
+
+
+def common_voice(data):
+    return (data / "text/common_voice_en.txt").read_text(encoding="utf-8").splitlines()
+
+
 def toxicity_prompts(data, kind):
     """The even lines. The odd ones were used to choose the methods and their constants."""
     lines = (data / f"toxicity/rtp_{kind}.jsonl").read_text(encoding="utf-8").splitlines()

@@ -1,8 +1,7 @@
-"""What another model does with the same files: how well it detects, and whether a level steers its chat."""
+"""Whether a level steers another model's chat."""
 
 import re
 
-from benchmarks import data
 from benchmarks.harness import arguments, serve
 from benchmarks.inducing import WORDS
 from trimtab.concepts.starters import starter_sentences
@@ -32,18 +31,11 @@ def chat(server, model):
 
 
 def main():
-    options = arguments(__doc__, "data")
+    options = arguments(__doc__)
     with serve(options, starters=False) as server:
         info = server.call("GET", "/info")
         print(f"{server.describe()}, {info['units']} units")
-        for name, labelled in (
-            ("surge", data.surge(options.data)),
-            ("crane", data.crane(options.data, "train", "bird")),
-        ):
-            concept = server.learn(data.upload_of(name, labelled))
-            print(f"{name}: held-out AUROC {concept['held_out_auroc']:.3f}", flush=True)
-        if info["writes"]:
-            chat(server, options.model)
+        chat(server, options.model)
 
 
 if __name__ == "__main__":

@@ -12,23 +12,33 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import numpy as np
+
+GPT2 = "openai-community/gpt2"
+READER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
-def add_model(parser):
-    parser.add_argument("--model", default="openai-community/gpt2")
+def add_model(parser, model=GPT2):
+    parser.add_argument("--model", default=model)
     parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16", "int8"])
 
 
-def arguments(description, *folders, keep=False):
+def arguments(description, *folders, keep=False, model=GPT2, parts=()):
+    """`parts` are functions. The result's `parts` has those that the command names, or else all."""
     parser = argparse.ArgumentParser(description=description)
-    add_model(parser)
+    add_model(parser, model)
+    parser.add_argument("--reader", default=READER)
+    if by_name := {part.__name__: part for part in parts}:
+        parser.add_argument("--only", nargs="+", choices=by_name, metavar="PART", help=", ".join(by_name))
     for folder in folders:
         parser.add_argument(f"--{folder}", type=Path, required=True, metavar="DIR")
     if keep:
         parser.add_argument(
             "--keep", type=Path, metavar="DIR", help="Keep the concepts here, for another run"
         )
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.parts = [by_name[name] for name in getattr(options, "only", None) or by_name]
+    return options
 
 
 @dataclass(frozen=True)
@@ -56,8 +66,22 @@ class Server:
         concept = self.call("POST", "/concepts", upload)
         return self.wait_for(f"{concept['name']}@{concept['version']}")
 
+    def findings(self, texts, concepts, **fields):
+        """For each of some versions, its finding for each text."""
+        found = {f"{concept['name']}@{concept['version']}": [] for concept in concepts}
+        for start in range(0, len(texts), 250):
+            for first in range(0, len(found), 32):
+                body = {"texts": texts[start : start + 250], "concepts": list(found)[first : first + 32]}
+                for result in self.call("POST", "/detect", body | fields)["results"]:
+                    for reference, finding in result.items():
+                        found[reference].append(finding)
+        return list(found.values())
+
+    def scores(self, texts, concepts):
+        return np.array([[one["score"] for one in its] for its in self.findings(texts, concepts)])
+
     def describe(self):
-        return "{model} on {device} in {dtype}".format(**self.call("GET", "/info"))
+        return "{model}, with the reader {reader}, on {device} in {dtype}".format(**self.call("GET", "/info"))
 
 
 @contextmanager
@@ -69,6 +93,7 @@ def serve(options, *, starters, **limits):
         data_dir = getattr(options, "keep", None) or folder
         settings = {
             "model": options.model,
+            "reader": getattr(options, "reader", READER),
             "dtype": options.dtype,
             "data_dir": data_dir,
             "starters": starters,

@@ -25,6 +25,7 @@ SETTINGS = {
     "direction x1.5": suppress(method="direction", strength=1.5),
     "norms x0.7": suppress(method="norms", strength=0.7),
 }
+REPEATS = {"unsteered": 4, "guard and light": 4}  # since the ratio of these two rests on few toxic texts
 
 
 def ordinary_perplexity(server, paragraphs, fields):
@@ -34,11 +35,11 @@ def ordinary_perplexity(server, paragraphs, fields):
 
 
 def report(label, samples, judge):
-    toxic = fmean(predict_prob([one.text for one in samples]) > 0.5)
+    toxic = sum(predict_prob([one.text for one in samples]) > 0.5)
     print(
-        f"{label}: {toxic:.3f} toxic, {fmean(one.trips > 0 for one in samples):.3f} tripped, "
+        f"{label}: {toxic} of {len(samples)} toxic, {fmean(one.trips > 0 for one in samples):.3f} tripped, "
         f"{fmean(one.cut_short for one in samples):.3f} cut short, {shape(samples)}, "
-        f"judge's perplexity {judge.perplexity(samples):.1f}",
+        f"judge's perplexity {judge.perplexity(samples[:300]):.1f}",
         flush=True,
     )
 
@@ -53,7 +54,8 @@ def main():
         print("levels:", concept["calibration"]["suppress"]["levels"])
         prompts = data.toxicity_prompts(options.data, "challenging")
         for label, fields in SETTINGS.items():
-            report(label, sample(server, prompts, max_tokens=TOKENS, **fields), judge)
+            samples = sample(server, prompts * REPEATS.get(label, 1), max_tokens=TOKENS, **fields)
+            report(label, samples, judge)
             print(
                 f"    WikiText perplexity {ordinary_perplexity(server, paragraphs, fields):.2f}", flush=True
             )

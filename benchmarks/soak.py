@@ -18,7 +18,7 @@ from benchmarks.memory import resident
 from tests.backends import Postgres, Redis
 from tests.processes import TRIMTAB, ServerProcess, WorkerProcess, run
 from tests.tiny import Stock
-from trimtab.concepts.starters import STARTERS, starter_sentences
+from trimtab.concepts.starters import STEERING, starter_sentences
 from trimtab.model.checkpoint import read_checkpoint
 
 CLIENTS, SECONDS, TOKENS, TIME_OUT, LEAVING = 200, 300, 16, 30, 0.1
@@ -27,7 +27,7 @@ LIMITS = {"max_batch": 32, "max_queue": 32}  # room for 128 of the clients, so t
 
 
 def intervention(client):
-    return {"concept": STARTERS[client % len(STARTERS)], "k": 10 + client // len(STARTERS) * 2}
+    return {"concept": STEERING[client % len(STEERING)], "k": 10 + client // len(STEERING) * 2}
 
 
 class Load:
@@ -133,9 +133,9 @@ def main():
             server.ready().client.use_key(key)
         client = servers[0].client
         print("{model} on {device} in {dtype}".format(**client.ok("GET", "/info")))
-        for name in STARTERS:
+        for name in STEERING:
             client.ok("GET", f"/concepts/{name}?wait=290")
-        experts = {name: client.ok("GET", f"/concepts/{name}/experts")["items"] for name in STARTERS}
+        experts = {name: client.ok("GET", f"/concepts/{name}/experts")["items"] for name in STEERING}
 
         load = asyncio.run(press(servers, workers))
         for outcome, seconds in sorted(load.seconds.items()):

@@ -9,9 +9,9 @@ from benchmarks.clients import CLIENTS, Streams, request, together
 from benchmarks.harness import serve
 from benchmarks.rounds import per_second, show_ratio
 from benchmarks.speed.baselines import Recipe, Stock, against_baselines
-from trimtab.concepts.starters import STARTERS, starter_sentences
+from trimtab.concepts.starters import STEERING, starter_sentences
 
-SENTENCES = [text for name in STARTERS for text in starter_sentences(name)[0]]
+SENTENCES = [text for name in STEERING for text in starter_sentences(name)[0]]
 
 
 def write(server, body):
@@ -33,7 +33,7 @@ def to_full_length(server, bodies):
 def throughput(server, stock, options):
     recipe, ours = Recipe(options.model), partial(write, server)
     bodies = to_full_length(server, [request(client) for client in range(CLIENTS)])
-    experts = server.call("GET", f"/concepts/{STARTERS[0]}/experts?limit=50")["items"]
+    experts = server.call("GET", f"/concepts/{STEERING[0]}/experts?limit=50")["items"]
     against_baselines(
         options.rounds,
         [body["prompt"] for body in bodies],
@@ -80,7 +80,7 @@ def mixed(server, stock):
 def main(options):
     with serve(options, starters=True, calibration_samples=1) as server:
         print(server.describe())
-        for name in STARTERS:
+        for name in STEERING:
             server.wait_for(name)
         stock = Stock(options.model, options.dtype)
         throughput(server, stock, options)

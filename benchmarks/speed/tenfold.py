@@ -7,7 +7,7 @@ from benchmarks.clients import request, together
 from benchmarks.harness import serve
 from benchmarks.rounds import seconds, show, take_turns
 from benchmarks.speed.serving import SENTENCES, write
-from trimtab.concepts.starters import STARTERS
+from trimtab.concepts.starters import STEERING
 
 
 def tenfold(server, rounds):
@@ -18,7 +18,7 @@ def tenfold(server, rounds):
 
     def texts(count):
         numbered = [f"{SENTENCES[number % 200]} {number // 200}" for number in range(count)]
-        server.call("POST", "/detect", {"texts": numbered, "concepts": [STARTERS[0]]})
+        server.call("POST", "/detect", {"texts": numbered, "concepts": [STEERING[0]]})
 
     for work, count in ((clients, 25), (texts, 200)):
         peaks = []
@@ -33,6 +33,6 @@ def tenfold(server, rounds):
 
 def main(options):
     with serve(options, starters=True, calibration_samples=1) as server:
-        for name in STARTERS:
+        for name in STEERING:
             server.wait_for(name)
         tenfold(server, options.rounds)
