@@ -7,7 +7,7 @@ import pytest
 
 import benchmarks
 
-EXTRAS = ("matplotlib", "profanity_check", "sacrebleu")
+EXTRAS = ("matplotlib", "profanity_check", "sentence_transformers", "sacrebleu")
 
 
 @pytest.mark.parametrize(
