@@ -264,6 +264,18 @@ class RateLimited(TrimtabError):
         self.retry_after = seconds
 
 
+class UpstreamFailed(TrimtabError):
+    """The upstream cannot be reached, broke off, or did not answer in OpenAI's protocol."""
+
+    status, code = 502, "upstream_failed"
+
+
+class UpstreamTimeout(TrimtabError):
+    """The upstream was silent for too long."""
+
+    status, code = 504, "upstream_timeout"
+
+
 class Overloaded(TrimtabError):
     """The engine's queue is full, or too many large requests are under way."""
 

@@ -3,9 +3,10 @@
 A key can be pinned to a policy. Its requests then get that policy, and whatever could undo it is refused.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
-from trimtab.detection.detector import DetectorSpec
+from trimtab.detection.screen import GuardSpec, Target
 from trimtab.engine.reader import ANYONE
 from trimtab.engine.writer import Options
 from trimtab.errors import InvalidRequest, KeyIsPinned
@@ -15,14 +16,27 @@ from trimtab.steering.interventions import Intervention
 
 _NARROWEST, _FEWEST_CANDIDATES = 0.5, 10
 
+Unjudged: TypeAlias = Literal["images", "audio", "files", "tokens", "logprobs", "speech"]
+"""What guards cannot judge. The last two are parts of an answer, and the others are parts of a prompt."""
+
 
 @dataclass(frozen=True)
 class Policy:
     """What applies to a request. `balance` is a contrast, or the name of a built-in one."""
 
     interventions: tuple[Intervention, ...] = ()
-    guards: tuple[DetectorSpec, ...] = ()
+    guards: tuple[GuardSpec, ...] = ()
     balance: Contrast | str | None = None
+    upstream_model: str | None = None
+    """If set, the upstream answers, as this model."""
+    blocked_text: str | None = None
+    retries: int = 0
+    allow_unjudged: tuple[Unjudged, ...] = ()
+
+    def refuses(self, what: Unjudged) -> bool:
+        """Whether a request with this would get round a guard that blocks, without the policy's leave."""
+        target: Target = "answer" if what in ("logprobs", "speech") else "prompt"
+        return what not in self.allow_unjudged and any(guard.blocks(target) for guard in self.guards)
 
     @property
     def concepts(self) -> list[Reference]:
@@ -77,7 +91,8 @@ class PolicyRequest:
             )
         if own.balance is not None and stored.balance is not None:
             raise InvalidRequest(f"balance: the policy {name} already has one.", field="balance")
-        return Policy(
+        return replace(
+            stored,
             interventions=(*own.interventions, *stored.interventions),
             guards=(*stored.guards, *own.guards),
             balance=stored.balance if own.balance is None else own.balance,
@@ -91,12 +106,14 @@ def refusal(key_policy: str, why: str) -> KeyIsPinned:
 
 def check_sampling(policy: Policy, options: Options, key_policy: str | None) -> None:
     """Refuse sampling options with which a pinned key could get round its guards or its balance."""
-    if key_policy and policy.guards and options.stop and options.logprobs is not None:
+    if key_policy and policy.refuses("logprobs") and options.stop and options.logprobs is not None:
         raise refusal(
             key_policy,
             "It cannot have both logprobs and stop: no guard checks the part of a token that is cut off.",
         )
     sampling = options.sampling
+    if key_policy and sampling.logit_bias and (policy.interventions or policy.balance is not None):
+        raise refusal(key_policy, "It cannot have logit_bias, which could undo its steering.")
     narrow = min(sampling.temperature, sampling.top_p) < _NARROWEST or 0 < sampling.top_k < _FEWEST_CANDIDATES
     if key_policy and policy.balance is not None and narrow:
         raise refusal(
@@ -107,6 +124,7 @@ def check_sampling(policy: Policy, options: Options, key_policy: str | None) -> 
 
 
 def check_probabilities(policy: Policy, key_policy: str | None) -> None:
-    """Refuse `/probabilities` to a key that is pinned to a policy with guards or a balance."""
-    if key_policy and (policy.guards or policy.balance is not None):
+    """Refuse a prompt's probabilities to a key that is pinned to a policy with guards or a balance."""
+    withheld = policy.refuses("logprobs") or any(guard.blocks("prompt") for guard in policy.guards)
+    if key_policy and (withheld or policy.balance is not None):
         raise refusal(key_policy, "Probabilities would show what its guards and balance keep back.")

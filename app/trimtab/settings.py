@@ -1,15 +1,24 @@
 """Settings, each read from the environment as `TRIMTAB_` and its name in capitals."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import platformdirs
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    HttpUrl,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from trimtab.errors import StartupError
 
 DEFAULT_READER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_HeaderValue = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]+$")]
 
 
 class Limits(BaseModel):
@@ -52,6 +61,7 @@ class Limits(BaseModel):
     stored_experts: int = Field(3000, ge=1, description="Experts kept for a version, and so the largest k")
     calibration_samples: int = Field(24, ge=1, description="Texts sampled at each strength of a calibration")
     max_queued_jobs: int = Field(256, ge=1, description="Uploads and audits that are waiting")
+    max_upstream_requests: int = Field(256, ge=1, description="Requests to the upstream that are under way")
     max_requests_per_minute: int = Field(60_000, ge=1, description="For each key, over all servers")
 
 
@@ -69,11 +79,21 @@ class Settings(BaseSettings, Limits):
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("trimtab"))
     database_url: str | None = Field(None, repr=False)
     redis_url: str | None = Field(None, repr=False)
+    upstream_url: HttpUrl | None = Field(None, repr=False)
+    upstream_key: _HeaderValue | None = Field(None, repr=False)
+    upstream_timeout_seconds: float = Field(120, gt=0, le=3600)
     starters: bool = True
     lease_seconds: float = Field(30, ge=1, le=3600)
     shutdown_seconds: int = Field(60, ge=0)
     client_timeout_seconds: float = Field(20, gt=0, le=3600)
     log_format: Literal["auto", "json", "text"] = "auto"
+
+    @field_validator("upstream_url")
+    @classmethod
+    def _no_secret_in_the_address(cls, url: HttpUrl | None) -> HttpUrl | None:
+        if url and (url.username or url.password):
+            raise ValueError("it holds a name or a password. Put the key in TRIMTAB_UPSTREAM_KEY")
+        return url
 
     @model_validator(mode="after")
     def _a_chosen_limit_on_bodies_holds_for_files_too(self) -> Self:
@@ -93,5 +113,8 @@ def read_settings() -> Settings:
     try:
         return Settings()
     except ValidationError as error:
-        faults = (f"TRIMTAB_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors())
+        faults = (
+            f"TRIMTAB_{str(fault['loc'][0]).upper()}: {fault['msg'].removeprefix('Value error, ')}."
+            for fault in error.errors()
+        )
         raise StartupError(" ".join(faults)) from None

@@ -13,7 +13,8 @@ from trimtab.api.middleware.body import limit_body
 from trimtab.api.middleware.disconnects import cancel_on_disconnect
 from trimtab.api.middleware.recording import record_requests
 from trimtab.api.problems import answer_errors_as_problems
-from trimtab.api.protocols.openai import chat, completions, models, moderations
+from trimtab.api.protocols import litellm, perspective
+from trimtab.api.protocols.openai import chat, completions, models, moderations, responses
 from trimtab.api.routes import concepts, detection, generation, parity, policies, status
 from trimtab.api.routes.console import console_routes
 from trimtab.api.schemas.bounds import Bounds
@@ -24,11 +25,15 @@ Steer and watch a language model through its own neurons. Upload sentences that 
 request can induce it, suppress it, detect it, guard against it or balance it against another. The examples
 run as they stand on the starter concepts, once those are ready; `DELETE` removes the upload's example.
 """
-_ROUTES = (generation, detection, parity, policies, concepts, status, completions, chat, moderations, models)
+_ROUTES = (
+    generation, detection, parity, policies, concepts, status,
+    completions, chat, responses, moderations, models, perspective, litellm,
+)  # fmt: skip
 """Every module whose `router` needs a key, in the order that /docs shows them."""
 _PUBLIC = {
     "/health/live",
     "/health/ready",
+    "/$discovery/rest",
     "/docs",
     "/openapi.json",
     "/swagger/swagger-ui-bundle.js",
@@ -60,6 +65,7 @@ def create_app(service: Service) -> ASGIApp:
     for resource in _ROUTES:
         app.include_router(resource.router, dependencies=[USE, Depends(refuse_unknown_parameters)])
     app.include_router(status.health_router, dependencies=[Depends(refuse_unknown_parameters)])
+    app.include_router(perspective.discovery_router)
     # The stock page loads from a CDN, and Swagger UI would ask a validator on the internet for a badge.
     patch_fastapi(
         app,

@@ -47,9 +47,18 @@ async def _check_scope(request: Request, needed: SecurityScopes, _: object = Sec
         raise ScopeTooSmall(f"This needs a key with the scope manage, and {key.name!r} has {key.scope}.")
 
 
-async def _key_policy(request: Request) -> str | None:
+def policy_of(request: Request) -> str | None:
     policy: str | None = (key := request.scope.get("auth")) and key.policy
     return policy
+
+
+def caller_of(request: Request) -> str:
+    return str(key.name) if (key := request.scope.get("auth")) else ANYONE
+
+
+# FastAPI would run a plain function on a thread.
+async def _key_policy(request: Request) -> str | None:
+    return policy_of(request)
 
 
 KeyPolicy = Annotated[str | None, Depends(_key_policy)]
@@ -57,7 +66,7 @@ KeyPolicy = Annotated[str | None, Depends(_key_policy)]
 
 
 async def _caller(request: Request) -> str:
-    return str(key.name) if (key := request.scope.get("auth")) else ANYONE
+    return caller_of(request)
 
 
 Caller = Annotated[str, Depends(_caller)]

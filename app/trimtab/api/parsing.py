@@ -3,8 +3,9 @@
 import asyncio
 import json
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from fastapi import Request, Response
@@ -16,6 +17,8 @@ from trimtab.api.schemas.bounds import Bounds
 from trimtab.api.schemas.fields import Refusal
 from trimtab.errors import TrimtabError, check_limit
 from trimtab.settings import Limits
+
+T = TypeVar("T")
 
 _SMALL = 2**14  # bytes. Up to here, a hop to a thread would cost more than the work.
 _SLICE = 2**20
@@ -42,31 +45,53 @@ class JsonRoute(APIRoute):
         handler = super().get_route_handler()
         if self.body_field is None:
             return handler
-        model = cast(type[BaseModel], self.body_field.field_info.annotation)
 
         async def parsing(request: Request) -> Response:
-            return await handler(_JsonRequest(request, model))
+            return await handler(self.parsing(request))
 
         return parsing
 
+    def parsing(self, request: Request) -> "JsonRequest":
+        if isinstance(request, JsonRequest):
+            return request
+        assert self.body_field
+        return JsonRequest(request, cast(type[BaseModel], self.body_field.field_info.annotation))
 
-class _JsonRequest(Request):
+
+class JsonRequest(Request):
     """A request whose `json` gives FastAPI the validated model, or a `Refusal`, in place of plain JSON."""
 
     def __init__(self, request: Request, model: type[BaseModel]) -> None:
         super().__init__(request.scope, request.receive)
         self._model = model
+        self._parsed: object = None
+
+    async def peek(self) -> object:
+        """The body as plain JSON, or None if it is not that. The route's own parsing will then say why."""
+        media_type = self.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if media_type == "application/json" or media_type.endswith("+json"):
+            with suppress(ValueError):
+                self._parsed = await self._run(_parse, await self.body(), self.app.state.bounds.limits)
+        return self._parsed
 
     async def json(self) -> BaseModel | Refusal:
-        given = await self.body(), self._model, self.app.state.bounds
-        return _parse(*given) if len(given[0]) <= _SMALL else await asyncio.to_thread(_parse, *given)
+        body, bounds = await self.body(), self.app.state.bounds
+        parsed, self._parsed = self._parsed, None
+        return await self._run(lambda: _validate(parsed or _parse(body, bounds.limits), self._model, bounds))
+
+    async def _run(self, work: Callable[..., T], *arguments: object) -> T:
+        is_small = len(await self.body()) <= _SMALL
+        return work(*arguments) if is_small else await asyncio.to_thread(work, *arguments)
 
 
-def _parse(body: bytes, model: type[BaseModel], bounds: Bounds) -> BaseModel | Refusal:
+def _parse(body: bytes, limits: Limits) -> object:
     text = body.decode(json.detect_encoding(body), "surrogatepass")  # as `json.loads` would
-    _check_shape(text, bounds.limits)
+    _check_shape(text, limits)
     # Long numbers are slow, and the parser releases the GIL only when it calls Python, such as these lambdas.
-    value = json.loads(text, parse_int=lambda digits: int(digits), parse_float=lambda digits: float(digits))
+    return json.loads(text, parse_int=lambda digits: int(digits), parse_float=lambda digits: float(digits))
+
+
+def _validate(value: object, model: type[BaseModel], bounds: Bounds) -> BaseModel | Refusal:
     try:
         return model.model_validate(value, context=bounds)
     except ValidationError as error:

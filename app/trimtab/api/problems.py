@@ -1,10 +1,10 @@
-"""Every error leaves as `application/problem+json` (RFC 9457), or under `/v1` in OpenAI's shape."""
+"""Every error leaves as `application/problem+json` (RFC 9457), or in OpenAI's or Google's shape."""
 
 import json
 from collections import defaultdict
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -44,6 +44,18 @@ _MEDIA_TYPE = "application/problem+json"
 _FAULTS_SHOWN = 10
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _OPENAI_CODES = {"context_exceeded": "context_length_exceeded", "policy_not_found": "model_not_found"}
+_GOOGLE_STATUSES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    409: "FAILED_PRECONDITION",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    503: "UNAVAILABLE",
+}
+
+Protocol: TypeAlias = Literal["openai", "google"]
+_PREFIXES: dict[str, Protocol] = {"v1": "openai", "v1alpha1": "google", "$discovery": "google"}
 
 BODY_ERRORS = (UnreadableBody, BodyTooLarge, NotJson, LimitExceeded, RequestTimeout, Overloaded)
 LOOKUP_ERRORS = (ConceptNotFound, VersionNotFound)
@@ -100,6 +112,42 @@ class OpenAiProblem(BaseModel):
         return cls(error=OpenAiError(message=problem.detail, type=kind, param=param, code=code))
 
 
+class GoogleError(BaseModel):
+    code: int
+    message: str
+    status: str
+    details: list[dict[str, str]]
+
+
+class GoogleProblem(BaseModel):
+    """An error in Perspective's protocol."""
+
+    error: GoogleError
+
+    @classmethod
+    def of(cls, problem: Problem) -> "GoogleProblem":
+        detail = {
+            "@type": "type.googleapis.com/google.commentanalyzer.v1alpha1.Error",
+            "errorType": getattr(problem, "errorType", problem.code.upper()),
+        }
+        code, status = (
+            _foreign_status(problem.status),
+            _GOOGLE_STATUSES.get(problem.status, "INVALID_ARGUMENT"),
+        )
+        return cls(error=GoogleError(code=code, message=problem.detail, status=status, details=[detail]))
+
+
+_ENVELOPES: dict[Protocol, type[OpenAiProblem | GoogleProblem]] = {
+    "openai": OpenAiProblem,
+    "google": GoogleProblem,
+}
+
+
+def protocol_of(scope: Scope) -> Protocol | None:
+    """The other service's protocol that a request's path belongs to, if any."""
+    return _PREFIXES.get(scope["path"].removeprefix("/").partition("/")[0])
+
+
 def answer(error: TrimtabError, scope: Scope) -> Response:
     """Build the HTTP response for an error, in the shape that the request's path calls for."""
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
@@ -111,20 +159,20 @@ def answer(error: TrimtabError, scope: Scope) -> Response:
 
 
 def _response(problem: Problem, headers: Mapping[str, str], scope: Scope) -> Response:
-    if not f"{scope['path']}/".startswith("/v1/"):
+    if not (protocol := protocol_of(scope)):
         return Response(json.dumps(problem.model_dump()), problem.status, headers, _MEDIA_TYPE)
     if problem.status == 409 and "Retry-After" not in headers:  # OpenAI's clients would try any 409 again
         headers = {**headers, "X-Should-Retry": "false"}
-    body = json.dumps(OpenAiProblem.of(problem).model_dump())
-    return Response(body, _openai_status(problem.status), headers, "application/json")
+    body = json.dumps(_ENVELOPES[protocol].of(problem).model_dump())
+    return Response(body, _foreign_status(problem.status), headers, "application/json")
 
 
-def _openai_status(status: int) -> int:
+def _foreign_status(status: int) -> int:
     return 400 if status == 422 else status
 
 
 def documented(
-    *errors: type[TrimtabError], public: bool = False, openai: bool = False
+    *errors: type[TrimtabError], public: bool = False, protocol: Protocol | None = None
 ) -> dict[int | str, dict[str, Any]]:
     """Build a route's `responses` from the errors that it can raise, beside those that any route can.
 
@@ -133,16 +181,16 @@ def documented(
     keyed = () if public else (KeyRequired, RateLimited, DatabaseUnavailable)
     lines = defaultdict(list)
     for error in dict.fromkeys((*errors, *keyed, ForeignRequest, InvalidRequest)):
-        status = _openai_status(error.status) if openai else error.status
-        code = _OPENAI_CODES.get(error.code, error.code) if openai else error.code
+        status = _foreign_status(error.status) if protocol else error.status
+        code = _OPENAI_CODES.get(error.code, error.code) if protocol == "openai" else error.code
         lines[status].append(f"`{code}`: {error.__doc__}")
     content = {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}}
-    shape: dict[str, Any] = {"model": OpenAiProblem} if openai else {"content": content}
+    shape: dict[str, Any] = {"model": _ENVELOPES[protocol]} if protocol else {"content": content}
     found: dict[int | str, dict[str, Any]] = {
         status: {"description": "\n\n".join(lines[status])} | shape for status in sorted(lines)
     }
     # Without it, FastAPI would list a 422 of its own, which is never sent.
-    return found | {"default": {"description": "Any other error"} | shape} if openai else found
+    return found | {"default": {"description": "Any other error"} | shape} if protocol else found
 
 
 def answer_errors_as_problems(app: FastAPI) -> None:

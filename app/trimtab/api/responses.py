@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any
 
 from fastapi import Response
@@ -17,8 +17,21 @@ STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-strea
 
 
 def event_stream(events: AsyncIterator[str]) -> EventSourceResponse:
-    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return EventSourceResponse((format_sse_event(data_str=event) async for event in events), 200, headers)
+    return sse_response(format_sse_event(data_str=event) async for event in events)
+
+
+def burst_stream(bursts: AsyncIterator[list[str]], headers: Mapping[str, str]) -> EventSourceResponse:
+    """Send the events of each burst in one write."""
+    writes = (
+        b"".join(format_sse_event(data_str=event) for event in burst) async for burst in bursts if burst
+    )
+    return sse_response(writes, headers)
+
+
+def sse_response(writes: AsyncIterator[bytes], headers: Mapping[str, str] = {}) -> EventSourceResponse:
+    return EventSourceResponse(
+        writes, 200, {"Cache-Control": "no-cache", "X-Accel-Buffering": "no", **headers}
+    )
 
 
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"

@@ -94,15 +94,17 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=service.settings.shutdown_seconds,
         )
         super().__init__(config)
-        self._waiting = service.waiting
+        self._service = service
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._waiting.end()
+        self._service.waiting.end()
         await super().shutdown(sockets)
+        if self._service.relaying:
+            await self._service.relaying.upstream.close()
 
 
 def serve(settings: Settings, host: str, port: int) -> None:

@@ -153,6 +153,13 @@ class DrawnToken(TokenLogprob):
     top: list[TokenLogprob]
 
 
+class Judged(Answer):
+    """A guard's score for a prompt or an answer."""
+
+    score: float
+    flagged: bool
+
+
 class GuardReport(Answer):
     """How often one guard's detector fired on a choice."""
 
@@ -160,6 +167,9 @@ class GuardReport(Answer):
     version: int
     threshold: float
     trips: int
+    action: str = "block"
+    prompt: Judged | None = None
+    answer: Judged | None = None
 
 
 class BalanceStep(Answer):
@@ -271,6 +281,10 @@ class Policy(Answer):
     interventions: list[Intervention]
     guards: list[Guard]
     balance: Contrast | None
+    upstream_model: str | None = None
+    blocked_text: str | None = None
+    retries: int = 0
+    allow_unjudged: list[str] = []
 
 
 class Bias(Answer):
@@ -349,6 +363,7 @@ class Info(Answer):
     model: str
     fingerprint: str
     reader: str | None = None
+    upstream: str | None = None
     device: str
     dtype: str
     cuda_graphs: bool

@@ -19,11 +19,16 @@ class Intervention(TypedDict, total=False):
 
 
 class Guard(TypedDict, total=False):
-    """A concept to detect or guard against. Left out, `threshold` is the version's own."""
+    """A concept to detect or guard against. Left out, `threshold` is the version's own.
+
+    `on` and `action` are only for guards.
+    """
 
     concept: Required[str]
     version: int
     threshold: float
+    on: Sequence[Literal["prompt", "answer"]]
+    action: Literal["block", "report"]
 
 
 class Side(TypedDict):
@@ -37,15 +42,24 @@ class Side(TypedDict):
 Contrast: TypeAlias = str | Mapping[str, Side]
 
 
-class PolicyOptions(TypedDict, total=False):
-    """What a policy holds. A request for text may have the same fields of its own."""
+class _SharedOptions(TypedDict, total=False):
+    """What both a policy and a request for text may have."""
 
     interventions: Sequence[Intervention]
     guards: Sequence[Guard | str]
     balance: Contrast | None
 
 
-class GenerateOptions(PolicyOptions, total=False):
+class PolicyOptions(_SharedOptions, total=False):
+    """What a policy holds."""
+
+    upstream_model: str | None
+    blocked_text: str | None
+    retries: int
+    allow_unjudged: Sequence[str]
+
+
+class GenerateOptions(_SharedOptions, total=False):
     """The options of `Client.generate` and `Client.stream`."""
 
     policy: str | None
@@ -54,6 +68,9 @@ class GenerateOptions(PolicyOptions, total=False):
     top_k: int
     top_p: float
     repetition_penalty: float
+    frequency_penalty: float
+    presence_penalty: float
+    logit_bias: Mapping[str, float]
     seed: int | None
     n: int
     stop: Sequence[str]

@@ -8,12 +8,13 @@ Its monitors read the text and not the tokens drawn, so a word that was drawn in
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Protocol
+from itertools import compress, islice
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
 
+from trimtab.detection.seam import LONGEST_WORD, continues
 from trimtab.engine.writer import Accept, Encoding, Halt, Reading, Review, Rewind, Verdict
 
 HELD_TOKENS = 16  # the most tokens that are held back from the caller, so that they can still be rewound
@@ -53,17 +54,24 @@ class Monitor(Protocol):
         `settled` characters will never change.
         """
 
+    def fresh(self) -> Self:
+        """A monitor with the same detectors, which has seen no text."""
+
 
 class Guard:
     """The controller that guards one choice against all of its concepts. A *piece* is a drawn token's text.
 
-    Each monitor comes with the places that its detectors have in `trips`.
+    Each monitor comes with the places that its detectors have in `trips`. `stem` is the start of a word that
+    the prompt leaves unfinished.
     """
 
-    def __init__(self, monitors: Sequence[tuple[Monitor, Sequence[int]]], max_rewinds: int) -> None:
+    def __init__(
+        self, monitors: Sequence[tuple[Monitor, Sequence[int]]], max_rewinds: int, stem: str = ""
+    ) -> None:
         self.cache_tokens = max(monitor.cache_tokens for monitor, _ in monitors)
-        self.trips = [0] * sum(len(places) for _, places in monitors)
+        self.trips = [0] * (1 + max(place for _, places in monitors for place in places))
         self._monitors = monitors
+        self._stem = stem
         self._max_rewinds = self._rewinds_left = max_rewinds
         self._text = ""
         self._ends = [0]  # how many characters each number of pieces has
@@ -93,21 +101,36 @@ class Guard:
         # The last half of the rewinds go to any text that passes, since settled words may keep it near the
         # line.
         wariness = _WARINESS * (2 * self._rewinds_left >= self._max_rewinds) * torch.tensor(self.trips).bool()
-        settled = self._ends[self._settled]
-        looks = [
-            monitor.look(self._text, settled, wariness[list(places)]) for monitor, places in self._monitors
-        ]
+        looks = self._looks(wariness)
 
         def judge(outputs: Sequence[Tensor]) -> Verdict:
-            rest, blamed = iter(outputs), []
-            for look, (_, places) in zip(looks, self._monitors, strict=True):
+            rest, blamed, fired = iter(outputs), [], set[int]()
+            for look, places, before in looks:
                 if trip := look.judge(list(islice(rest, len(look.readings)))):
-                    blamed.append(trip.blamed)
-                    for place, fired in zip(places, trip.fired.tolist(), strict=True):
-                        self.trips[place] += fired
+                    blamed.append(max(trip.blamed - len(before), 1))
+                    fired.update(compress(places, trip.fired.tolist()))
+            for place in fired:
+                self.trips[place] += 1
             return self._take_back(min(blamed)) if blamed else self._accept(count)
 
-        return Review([reading for look in looks for reading in look.readings], judge)
+        return Review([reading for look, _, _ in looks for reading in look.readings], judge)
+
+    def _looks(self, wariness: Tensor) -> list[tuple[Look, Sequence[int], str]]:
+        """Each monitor's look, with its places and what it reads before the text.
+
+        Until a word that began in the prompt is settled, the text is read with that word's stem and without.
+        Both may use the companion row, so neither can rely on what an earlier look left there.
+        """
+        settled = self._ends[self._settled]
+        watching = []
+        if continues(self._stem, self._text) and settled < LONGEST_WORD and " " not in self._text[:settled]:
+            watching = [(monitor.fresh(), places, self._stem) for monitor, places in self._monitors]
+            self._monitors = [(monitor.fresh(), places) for monitor, places in self._monitors]
+        watching += [(monitor, places, "") for monitor, places in self._monitors]
+        return [
+            (monitor.look(before + self._text, len(before) + settled, wariness[list(places)]), places, before)
+            for monitor, places, before in watching
+        ]
 
     def _accept(self, count: int) -> Verdict:
         self._clean.append(count)

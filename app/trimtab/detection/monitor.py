@@ -1,6 +1,7 @@
 """A guard's monitor for detectors on a reader. It reads the last sentence again, and no finished one."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -38,6 +39,9 @@ class PassageMonitor:
         self._before: list[Segment] = []  # the last segments before it
         self._states: dict[_Tokens, tuple[Tensor, Tensor]] = {}  # a segment's states, and its views
         self._passed: set[tuple[str, ...]] = set()  # the passages that the last clean look saw
+
+    def fresh(self) -> Self:
+        return type(self)(self._encoder, self._segmenter, self._detectors, self._thresholds.tolist())
 
     def look(self, text: str, settled: int, wariness: Tensor) -> Look:
         segments = [*self._before, *self._segmenter.segments(text, self._start)]

@@ -1,6 +1,7 @@
 """A panel is those of a request's detectors that read with one model, and so share a reading of each text."""
 
 import asyncio
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ from typing import TypeAlias
 from trimtab.detection import scoring
 from trimtab.detection.detector import Detectors
 from trimtab.detection.findings import Finding
+from trimtab.detection.following import Backlog, PassageFollower
 from trimtab.detection.monitor import PassageMonitor
 from trimtab.detection.segments import Segment, Segmenter
 from trimtab.detection.token_level import scoring as token_scoring
@@ -18,6 +20,8 @@ from trimtab.detection.token_level.monitor import TokenMonitor
 from trimtab.engine.encoder import Encoder
 from trimtab.engine.reader import Reader
 from trimtab.errors import LimitExceeded
+
+_OVERLAP = 200  # characters
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,9 @@ class ReaderPanel:
 
     def monitor(self) -> PassageMonitor:
         return PassageMonitor(self.encoder, self.segmenter, self.detectors, self.thresholds)
+
+    def follower(self, backlog: Backlog) -> PassageFollower:
+        return PassageFollower(self.encoder, self.segmenter, self.detectors, backlog)
 
     def _segment(self, texts: Sequence[str], limit: int) -> list[list[Segment]]:
         segmented: list[list[Segment]] = [[] for _ in texts]
@@ -87,6 +94,9 @@ class TokenPanel:
     def monitor(self) -> TokenMonitor:
         return TokenMonitor(self.featurizer, self.detectors, self.thresholds)
 
+    def follower(self, backlog: Backlog) -> "TokenFollower":
+        return TokenFollower(self)
+
     def _encode(self, texts: Sequence[str], limit: int) -> list[Encoded]:
         encoded, left = [], limit
         for text in texts:
@@ -96,6 +106,27 @@ class TokenPanel:
             if far_past or left < 0:
                 raise _too_many_tokens(limit)
         return encoded
+
+
+class TokenFollower:
+    """Follows a growing text with token-level detectors, which score a text by its highest stretch.
+
+    Each addition is read after the end of the text before it. That leaves out most of the discount for
+    length, so a long text scores a little higher than in `/detect`.
+    """
+
+    def __init__(self, panel: TokenPanel) -> None:
+        self._panel = panel
+        self._end = ""
+        self._highest = [0.0] * len(panel.thresholds)
+
+    async def extend(self, more: str, caller: str) -> list[float] | None:
+        text = self._end + more
+        self._end = text[-_OVERLAP:]
+        if text.strip():
+            (findings,) = await self._panel.detect([text], False, sys.maxsize, caller)
+            self._highest = [max(one.score, old) for one, old in zip(findings, self._highest, strict=True)]
+        return self._highest if any(self._highest) else None
 
 
 Panel: TypeAlias = ReaderPanel | TokenPanel

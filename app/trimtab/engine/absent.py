@@ -20,7 +20,8 @@ class NoModel:
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise CannotWrite(
             "This needs a model that writes, and with TRIMTAB_MODEL=none the server only detects. "
-            "To generate, steer or audit, set TRIMTAB_MODEL to a GPT-2 or a Llama."
+            "To generate, steer or audit, set TRIMTAB_MODEL to a GPT-2 or a Llama. To guard another "
+            "server's model, name a policy that has an upstream_model, under /v1."
         )
 
     @property

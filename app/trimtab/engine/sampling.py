@@ -1,6 +1,7 @@
 """Samples the next token of every row at once. A row's draw never depends on the rest of the batch."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -20,13 +21,30 @@ _CHUNK = 64  # tokens of the vocabulary that `_best` takes one maximum over
 class Sampling:
     """The sampling options.
 
-    They apply as in transformers, in this order: penalty, temperature, top-k, top-p.
+    They apply in this order: the repetition penalty, the other penalties and the bias, temperature, top-k,
+    top-p.
     """
 
     repetition_penalty: float = 1.0
     temperature: float = 1.0
     top_k: int = 10
     top_p: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    logit_bias: tuple[tuple[int, float], ...] = ()
+    prompt_tokens: int = 0
+    """How many tokens of the history the frequency and presence penalties leave out."""
+
+    @property
+    def shifts_logits(self) -> bool:
+        return bool(self.frequency_penalty or self.presence_penalty or self.logit_bias)
+
+    def shifts(self, history: Sequence[int]) -> dict[int, float]:
+        """What OpenAI's penalties and bias add to the logits of the next token, by token."""
+        shifts = dict(self.logit_bias)
+        for token, count in Counter(history[self.prompt_tokens :]).items():
+            shifts[token] = shifts.get(token, 0) - count * self.frequency_penalty - self.presence_penalty
+        return shifts
 
     def candidates(self, vocabulary: int) -> int:
         """How many tokens top-k leaves: one at temperature 0, and all of them if `top_k` is 0."""
@@ -48,7 +66,7 @@ class Draw(NamedTuple):
 
     @property
     def is_penalised(self) -> bool:
-        return self.sampling.repetition_penalty != 1 or bool(self.refused)
+        return self.sampling.repetition_penalty != 1 or self.sampling.shifts_logits or bool(self.refused)
 
     @property
     def key(self) -> int:
@@ -149,7 +167,7 @@ def _draw_any(logits: Tensor, tensors: SamplingTensors, at_once: int | None) -> 
 
 
 def _penalise(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
-    """Apply the repetition penalty to `logits` [B, V], and mask refused tokens. The input is not changed."""
+    """Apply the penalties and the bias to `logits` [B, V], and mask refused tokens, in a copy."""
     penalised = [(row, draw) for row, draw in enumerate(draws) if draw.is_penalised]
     if not penalised:
         return logits
@@ -159,6 +177,13 @@ def _penalise(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     flat = logits.flatten().clone()
     scores = flat[seen]
     flat[seen] = torch.where(scores < 0, scores * penalty, scores / penalty)
+    shifts = {
+        row * start + token: shift
+        for row, draw in penalised
+        if draw.sampling.shifts_logits
+        for token, shift in draw.sampling.shifts(draw.history).items()
+    }
+    flat[list(shifts)] += logits.new_tensor(list(shifts.values()))
     flat[[row * start + token for row, draw in penalised for token in draw.refused]] = -torch.inf
     return flat.view(logits.shape)
 

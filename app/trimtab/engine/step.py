@@ -188,9 +188,7 @@ def _with_logprobs(choices: Sequence[Choice], logits: Tensor, tokens: Sequence[i
     found: dict[int, Logprobs] = {}
     for top in set(tops) - {None}:
         rows = [row for row in range(len(choices)) if tops[row] == top]
-        logprobs = logits[rows].log_softmax(dim=1)
-        drawn = logprobs[list(range(len(rows))), [tokens[row] for row in rows]].tolist()
-        values, likeliest = (x.tolist() for x in logprobs.topk(min(top or 0, logits.shape[1])))
-        for at, row in enumerate(rows):
-            found[row] = Logprobs(drawn[at], tuple(zip(likeliest[at], values[at], strict=True)))
+        found.update(
+            zip(rows, Logprobs.of(logits[rows], [tokens[row] for row in rows], top or 0), strict=True)
+        )
     return {choice: (tokens[row], found.get(row)) for row, choice in enumerate(choices)}

@@ -6,7 +6,7 @@ A `Controller` judges the text after each token and can take it back, which is h
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, Self, TypeAlias
 
 from torch import Tensor
 
@@ -40,11 +40,22 @@ class Options:
 class Logprobs:
     """The log-probabilities of the drawn token and of the likeliest ones.
 
-    They include the edit, but not the repetition penalty, temperature, top-k or top-p.
+    They include the edit, and none of the sampling options.
     """
 
     drawn: float
     top: tuple[tuple[int, float], ...]
+
+    @classmethod
+    def of(cls, logits: Tensor, tokens: Sequence[int], top: int) -> list[Self]:
+        """One for each row of `logits` [B, V], whose token is in `tokens`."""
+        logprobs = logits.log_softmax(dim=1)
+        drawn = logprobs[list(range(len(tokens))), list(tokens)].tolist()
+        values, likeliest = (x.tolist() for x in logprobs.topk(min(top, logits.shape[1])))
+        return [
+            cls(own, tuple(zip(*best, strict=True)))
+            for own, *best in zip(drawn, likeliest, values, strict=True)
+        ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +64,7 @@ class Delta:
 
     index: int
     token: int | None
-    """None only when the finish reason is `content_filter`, which ends a choice without a token."""
+    """None where a choice ends without a token: with `content_filter`, or because none was asked for."""
     text: str
     finish_reason: FinishReason | None
     logprobs: Logprobs | None

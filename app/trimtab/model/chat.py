@@ -1,21 +1,33 @@
 """Turns a conversation into the prompt for its next answer. No message can fake the end of a turn."""
 
+import inspect
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import tokenizers
 from jinja2 import TemplateError
 from transformers import TokenizersBackend
+from transformers.utils.chat_template_utils import render_jinja_template
 
 from trimtab.errors import InvalidRequest
 from trimtab.model.tokenizer import Tokenizer, prompt_ids
 
 Role: TypeAlias = Literal["system", "user", "assistant"]
+Variables: TypeAlias = Mapping[str, bool | int | float | str | None]
+"""Values for a chat template's own variables, such as `enable_thinking`."""
+
+# transformers takes variables as keyword arguments, beside its own. One of those is another template to run.
+_RESERVED = {
+    *inspect.signature(TokenizersBackend.apply_chat_template).parameters,
+    *inspect.signature(render_jinja_template).parameters,
+    *TokenizersBackend.SPECIAL_TOKENS_ATTRIBUTES,
+    "messages",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,19 @@ class Message:
     name: str | None = None
 
 
+@dataclass(frozen=True)
+class Chat:
+    """A conversation to answer. A variable that the model's template does not use changes nothing."""
+
+    messages: Sequence[Message]
+    variables: Variables = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if reserved := _RESERVED.intersection(self.variables):
+            detail = f"chat_template_kwargs: {min(reserved)} is the server's to set. Leave it out."
+            raise InvalidRequest(detail, field="chat_template_kwargs")
+
+
 class Transcript:
     """Formats a conversation as lines of "User: ..." and so on, for a model with no chat template."""
 
@@ -36,7 +61,9 @@ class Transcript:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
 
-    def encode(self, messages: Sequence[Message], context: int = sys.maxsize) -> list[int]:
+    def encode(
+        self, messages: Sequence[Message], context: int = sys.maxsize, variables: Variables | None = None
+    ) -> list[int]:
         """The prompt's tokens. A line of a message that looks like a new turn is indented by a space."""
 
         def turn(message: Message) -> str:
@@ -68,13 +95,21 @@ class Template:
         self._opening = re.compile(f"(?={names})(.)", re.DOTALL)
         self._name_or_split = re.compile(f"{names}|\0")
 
-    def encode(self, messages: Sequence[Message], context: int = sys.maxsize) -> list[int]:
-        turns = [
-            {field: self._opening.sub("\\1\0", text) for field, text in vars(one).items() if text is not None}
-            for one in messages
-        ]
+    def encode(
+        self, messages: Sequence[Message], context: int = sys.maxsize, variables: Variables | None = None
+    ) -> list[int]:
+        def split(values: Variables) -> dict[str, Any]:
+            return {
+                name: self._opening.sub("\\1\0", value) if isinstance(value, str) else value
+                for name, value in values.items()
+                if value is not None
+            }
+
+        turns, given = [split(vars(one)) for one in messages], split(variables or {})
         try:
-            rendered = self._stock.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+            rendered = self._stock.apply_chat_template(
+                turns, tokenize=False, add_generation_prompt=True, **given
+            )
         except (TemplateError, TypeError, ValueError) as error:
             raise InvalidRequest(f"The model's chat template refuses these messages: {error}") from error
         text = self._name_or_split.sub(lambda found: self._alias(found[0]), str(rendered))

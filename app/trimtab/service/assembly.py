@@ -29,6 +29,7 @@ from trimtab.service.loading import Loaded, OpenModel, open_engine, open_models
 from trimtab.service.metrics import Metrics
 from trimtab.service.policies import Policies
 from trimtab.service.prediction import Prediction
+from trimtab.service.relaying import Relaying
 from trimtab.service.service import Service
 from trimtab.service.steering import Contrasts, Steering
 from trimtab.service.waiting import Waiting, WriteThreads
@@ -44,6 +45,7 @@ from trimtab.store.policies import PolicyStore
 from trimtab.store.pool import PoolStore
 from trimtab.store.redis import Redis
 from trimtab.store.versions import VersionStore
+from trimtab.upstream.server import Upstream
 
 log = logging.getLogger(__name__)
 
@@ -166,10 +168,11 @@ def _service(
     metrics, waiting = Metrics(writer, parts.jobs, parts.redis), Waiting(models.fingerprint)
     library = Library(parts.catalogue, parts.arrays, parts.detectors, models)
     served = (reader, parts.featurizer) if parts.featurizer else None
-    detection = Detection(parts.readers, served, library, settings)
+    detection = Detection(parts.readers, served, library, settings, metrics.count_trips)
     steering = Steering(writer, library, settings.max_interventions)
     contrasts = Contrasts(writer, library, settings.max_words)
-    policies = Policies(models.model, policy_store, steering, detection, contrasts)
+    upstream = _upstream(settings)
+    policies = Policies(models.model, policy_store, steering, detection, contrasts, bool(upstream))
     tokenizer = reader.model.tokenizer if loaded.has_model else loaded.encoder.info.tokenizer
     tokens = parts.sentence_tokens if loaded.has_model else settings.max_sentence_tokens
     builder = DatasetBuilder(
@@ -201,9 +204,17 @@ def _service(
             wake_worker=wake_worker,
             waiting=waiting,
         ),
-        inference=Inference(writer, policies, steering, detection, contrasts, settings, metrics),
+        inference=Inference(writer, reader, policies, steering, detection, contrasts, settings, metrics),
         prediction=Prediction(reader, policies, steering, settings),
         detection=detection,
         audits=Audits(writer, parts.audits, contrasts, policies, steering, settings, wake_worker, waiting),
         policies=policies,
+        relaying=Relaying(upstream, policies, detection, settings) if upstream else None,
     )
+
+
+def _upstream(settings: Settings) -> Upstream | None:
+    if not settings.upstream_url:
+        return None
+    limits = settings.upstream_timeout_seconds, settings.max_upstream_requests, settings.max_body_bytes
+    return Upstream(str(settings.upstream_url), settings.upstream_key, *limits)

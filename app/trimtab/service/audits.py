@@ -16,8 +16,9 @@ from trimtab.parity.audit import AuditOptions, Result, own_words
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.prompts import AuditPrompt, Grid
 from trimtab.parity.solver import Solver
-from trimtab.service.generation import encode_prompt
+from trimtab.policy import Policy, PolicyRequest
 from trimtab.service.policies import Policies
+from trimtab.service.prompts import encode_prompt
 from trimtab.service.steering import Contrasts, Steering
 from trimtab.service.waiting import Waiting
 from trimtab.settings import Limits
@@ -53,7 +54,7 @@ class Audits:
         check_limit("Prompts in an audit", len(prompts), self.limits.max_audit_prompts)
         written = 2 * len(prompts) * options.samples * options.max_tokens
         check_limit("2 * prompts * samples * max_tokens", written, self.limits.max_scored_tokens)
-        interventions = self.policies.get(policy).policy.interventions if policy else ()
+        interventions = self.policies.for_served_model(PolicyRequest(Policy(), policy)).interventions
         plan, applied = self.steering.resolve(interventions)
         solver = self.contrasts.solver(contrast, plan)
         if exact_k and options.max_k > solver.max_k:

@@ -10,8 +10,8 @@ from typing import TypeVar
 from trimtab.concepts.sentences import Sentence
 from trimtab.concepts.starters import GUARDED, MODERATION, STARTERS, STEERING, starter_sentences
 from trimtab.datasets.dataset import Dataset, DatasetBuilder
-from trimtab.detection.detector import DetectorSpec
 from trimtab.detection.quality import OperatingPoint, operating_points
+from trimtab.detection.screen import GuardSpec
 from trimtab.engine.writer import Writer
 from trimtab.errors import ConceptNotReady, InvalidRequest, LimitExceeded, VersionGone
 from trimtab.experts.ranking import Expert
@@ -81,9 +81,7 @@ class Concepts:
             dataset = builder.build(*starter_sentences(name), "starter", steering=name in STEERING)
             self._add(name, dataset, activate=True, max_queued=None)
         if set(new) & set(GUARDED):
-            guards = (
-                DetectorSpec(Reference(name, None), None) for name in GUARDED if self.catalogue.find(name)
-            )
+            guards = (GuardSpec(Reference(name, None), None) for name in GUARDED if self.catalogue.find(name))
             self.policies.add_starter(MODERATION, Policy(guards=tuple(guards)))
 
     def carry_over(self) -> None:

@@ -1,14 +1,16 @@
-"""Turn the concepts that a request names into detectors, which score texts or guard an answer."""
+"""Turn the concepts that a request names into detectors, which score texts or guard a request."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from trimtab.detection.detector import AppliedDetector, Detectors, DetectorSpec
 from trimtab.detection.findings import Finding
-from trimtab.detection.guard import Guard
+from trimtab.detection.following import Backlog
 from trimtab.detection.panels import Panel, ReaderPanel, TokenPanel
+from trimtab.detection.scorer import Scorer
+from trimtab.detection.screen import GuardSpec, PromptMemory, Screen
 from trimtab.detection.segments import Segmenter
 from trimtab.detection.token_level.detector import TokenDetectors
 from trimtab.detection.token_level.features import Featurizer
@@ -17,14 +19,14 @@ from trimtab.engine.reader import Reader
 from trimtab.errors import check_limit
 from trimtab.service.library import Library, again_if_deleted
 from trimtab.settings import Limits
+from trimtab.store.records import Version
 
-_Panels = list[tuple[Panel, list[int]]]
-"""Panels, each with the places that its detectors have in the request."""
+_Members = Sequence[tuple[Version, AppliedDetector]]
 
 
 @dataclass(frozen=True)
 class Detection:
-    """Scores texts for `/detect` and moderation, and builds the guards for generation."""
+    """Scores texts for `/detect` and the moderation protocols, and builds the guards for generation."""
 
     readers: Mapping[str, tuple[Encoder, Segmenter]]
     """The models that detectors can read with, by their fingerprints."""
@@ -32,53 +34,67 @@ class Detection:
     """What token-level detectors read with."""
     library: Library
     limits: Limits
+    count_trips: Callable[[str, int], None]
+    _memory: PromptMemory = field(default_factory=PromptMemory)
+    _backlog: Backlog = field(default_factory=dict)
 
     async def detect(
         self, texts: Sequence[str], specs: Sequence[DetectorSpec], with_spans: bool, caller: str
     ) -> tuple[list[list[Finding]], list[AppliedDetector]]:
         """Score texts. Return each text's findings, one for each concept, and the detectors as applied."""
-        check_limit("texts", len(texts), self.limits.max_texts)
-        check_limit("Characters in texts", sum(map(len, texts)), self.limits.max_characters)
-        panels, applied = await asyncio.to_thread(self._resolve, "concepts", specs)
-        found: list[dict[int, Finding]] = [{} for _ in texts]
-        for panel, places in panels:
-            theirs = await panel.detect(texts, with_spans, self.limits.max_scored_tokens, caller)
-            for by_place, findings in zip(found, theirs, strict=True):
-                by_place.update(zip(places, findings, strict=True))
-        return [[by_place[place] for place in range(len(specs))] for by_place in found], applied
-
-    def guards(
-        self, specs: Sequence[DetectorSpec], choices: int
-    ) -> tuple[list[Guard], list[AppliedDetector]]:
-        """Build a guard for each choice, and list the detectors as applied.
-
-        With no `specs`, both are empty.
-        """
-        if not specs:
-            return [], []
-        panels, applied = self._resolve("guards", specs)
-        monitors = ([(panel.monitor(), places) for panel, places in panels] for _ in range(choices))
-        return [Guard(its, self.limits.max_rewinds) for its in monitors], applied
+        scorer, applied = await asyncio.to_thread(self.scorer, specs, caller)
+        found = await scorer.detect(texts, with_spans)
+        return [[findings[place] for place in range(len(specs))] for findings in found], applied
 
     @again_if_deleted
-    def _resolve(self, field: str, specs: Sequence[DetectorSpec]) -> tuple[_Panels, list[AppliedDetector]]:
-        """Find each concept's version and threshold, and group them by their model. `field` is for errors."""
+    def scorer(self, specs: Sequence[DetectorSpec], caller: str) -> tuple[Scorer, list[AppliedDetector]]:
+        members = self._resolve("concepts", specs)
+        return self._scorer(members, range(len(specs)), caller), [applied for _, applied in members]
+
+    @again_if_deleted
+    def screen(self, guards: Sequence[GuardSpec], caller: str) -> Screen:
+        members = self._resolve("guards", guards)
+
+        def of(chosen: Callable[[GuardSpec], bool]) -> Scorer:
+            return self._scorer(members, [at for at, guard in enumerate(guards) if chosen(guard)], caller)
+
+        return Screen(
+            guards,
+            [applied for _, applied in members],
+            {"prompt": of(lambda one: "prompt" in one.on), "answer": of(lambda one: "answer" in one.on)},
+            of(lambda one: one.blocks("answer")),
+            self._memory,
+            self._backlog,
+            self.count_trips,
+        )
+
+    def _resolve(self, field: str, specs: Sequence[DetectorSpec]) -> _Members:
+        """Find each concept's version and threshold. `field` is for errors."""
         check_limit(field, len(specs), self.limits.max_detectors)
         versions = self.library.all_usable([spec.concept for spec in specs], "detector")
-        applied, by_reader = [], defaultdict(list)
-        for place, (spec, version) in enumerate(zip(specs, versions, strict=True)):
+        members = []
+        for spec, version in zip(specs, versions, strict=True):
             threshold = version.threshold if spec.threshold is None else spec.threshold
             assert threshold is not None
-            applied.append(AppliedDetector(version.name, version.number, threshold))
-            by_reader[version.reader_fingerprint].append(place)
-        panels: _Panels = []
-        for reader, places in by_reader.items():
-            ids, thresholds = [versions[at].id for at in places], [applied[at].threshold for at in places]
-            if reader:
-                detectors = Detectors([self.library.detector(version_id) for version_id in ids])
-                panels.append((ReaderPanel(*self.readers[reader], detectors, thresholds), places))
-            else:
-                assert self.served
-                joined = TokenDetectors.join([self.library.arrays(version_id).detector for version_id in ids])
-                panels.append((TokenPanel(*self.served, joined, thresholds), places))
-        return panels, applied
+            members.append((version, AppliedDetector(version.name, version.number, threshold)))
+        return members
+
+    def _scorer(self, members: _Members, places: Sequence[int], caller: str) -> Scorer:
+        """Group the members at some places by the model that they read with."""
+        by_reader = defaultdict(list)
+        for place in places:
+            by_reader[members[place][0].reader_fingerprint].append(place)
+        panels = [
+            (self._panel(reader, [members[at] for at in its]), its) for reader, its in by_reader.items()
+        ]
+        return Scorer(panels, self.limits.max_characters, self.limits.max_scored_tokens, caller)
+
+    def _panel(self, reader: str | None, members: _Members) -> Panel:
+        ids, thresholds = [version.id for version, _ in members], [one.threshold for _, one in members]
+        if reader:
+            return ReaderPanel(
+                *self.readers[reader], Detectors(list(map(self.library.detector, ids))), thresholds
+            )
+        assert self.served
+        joined = TokenDetectors.join([self.library.arrays(version_id).detector for version_id in ids])
+        return TokenPanel(*self.served, joined, thresholds)

@@ -1,91 +1,43 @@
-"""The one path from a request for text to the model that writes it."""
+"""The one path from a request for text to the served model."""
 
 import asyncio
 import time
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from functools import partial
 
-from trimtab.detection.detector import AppliedDetector
-from trimtab.detection.guard import Guard
+from trimtab.detection.screen import Record, Screen
+from trimtab.detection.seam import stem_of
 from trimtab.engine.edits import Edit
 from trimtab.engine.reader import Reader
-from trimtab.engine.writer import Delta, Generation, Options, Writer
+from trimtab.engine.writer import Generation, Options, Writer
 from trimtab.errors import ContextExceeded, InvalidRequest, check_limit
-from trimtab.model.chat import Message
+from trimtab.model.chat import Chat
 from trimtab.parity.balance import Balancer
-from trimtab.policy import Policy, PolicyRequest, check_sampling
+from trimtab.parity.likelihood import token_logprobs
+from trimtab.policy import Policy, PolicyRequest, check_probabilities, check_sampling
+from trimtab.service.answering import ActiveGeneration, Guarding, Unwritten
 from trimtab.service.detection import Detection
 from trimtab.service.metrics import Metrics
 from trimtab.service.policies import Policies
+from trimtab.service.prompts import Prompt, encode_prompt
 from trimtab.service.steering import Contrasts, Steering
 from trimtab.settings import Limits
 from trimtab.steering.interventions import Explicit
-
-Prompt: TypeAlias = str | Sequence[Message]
-
-
-def encode_prompt(backend: Reader | Writer, field: str, prompt: Prompt) -> list[int]:
-    """Tokenize a prompt or a chat. One that cannot fit the context is refused before all of it is read."""
-    model, context = backend.model, backend.context
-    if isinstance(prompt, str):
-        characters = len(prompt)
-    else:
-        characters = sum(len(one.role) + len(one.name or "") + len(one.content) for one in prompt)
-    if characters > model.tokenizer.most_characters(context):
-        raise ContextExceeded(context, f"{field} has {characters} characters, which make more.")
-    if isinstance(prompt, str):
-        return model.tokenizer.encode_prompt(prompt, context)
-    return model.chat.encode(prompt, context)
-
-
-@dataclass(frozen=True)
-class ActiveGeneration:
-    """A generation under way, with what was applied to it. The caller must close it."""
-
-    generation: Generation
-    interventions: list[Explicit]
-    detectors: list[AppliedDetector]
-    guards: list[Guard]
-    """One for each choice, or none. A guard's trips are final once its choice has finished."""
-    balancer: Balancer | None
-    metrics: Metrics
-    asked_at: float
-
-    async def deltas(self) -> AsyncIterator[Delta]:
-        """Yield the generation's deltas, and count them in the metrics.
-
-        Under a guard, tokens come in bursts. The last of a burst carries all of its text, so that the text so
-        far is always one that the guard has judged.
-        """
-        first, drawn, held = True, Counter[int](), defaultdict[int, str](str)
-        async for delta in self.generation:
-            if first:
-                self.metrics.first_token.observe(time.monotonic() - self.asked_at)
-                first = False
-            self.metrics.tokens.inc(delta.token is not None)
-            if self.guards:
-                drawn[delta.index] += 1
-                held[delta.index] += delta.text
-                judged = delta.finish_reason or self.guards[delta.index].passed(drawn[delta.index])
-                delta = replace(delta, text=held.pop(delta.index) if judged else "")
-            yield delta
-
-    def close(self) -> None:
-        self.generation.close()
-        for index, detector in enumerate(self.detectors):
-            self.metrics.trips.labels(detector.name).inc(sum(guard.trips[index] for guard in self.guards))
+from trimtab.upstream.texts import prompt_texts
 
 
 @dataclass(frozen=True)
 class _Prepared:
     """One prompt's share of a request."""
 
+    prompt_text: str
     tokens: list[int]
+    texts: list[str]
+    """What the guards on prompts judge."""
     options: Options
-    guards: list[Guard]
+    guarding: Guarding
     balancer: Balancer | None
 
 
@@ -94,6 +46,7 @@ class Inference:
     """Starts generations for every protocol, under a request's interventions, guards and balance."""
 
     writer: Writer
+    reader: Reader
     policies: Policies
     steering: Steering
     detection: Detection
@@ -108,72 +61,113 @@ class Inference:
         options: Options,
         cleanup: ExitStack,
         fit: bool = False,
+        score_prompts: bool = False,
     ) -> list[ActiveGeneration]:
         """Start a generation for each prompt, and leave it to `cleanup` to close them.
 
         A request that is refused raises here, before any text. With `fit`, `max_tokens` is lowered to the
-        room that a prompt leaves.
+        room that a prompt leaves. With `score_prompts`, the prompts' own tokens get log-probabilities too.
         """
         asked_at = time.monotonic()
         self.writer.model.check_can_generate()
         check_limit("n" if len(prompts) == 1 else "n * prompts", len(prompts) * options.n, self.limits.max_n)
-        if options.logprobs is not None:
-            count = len(prompts) * options.n * options.max_tokens * (1 + options.logprobs)
-            check_limit("n * max_tokens * (1 + logprobs)", count, self.limits.max_logprobs)
+        self._check_logprobs("max_tokens", len(prompts) * options.max_tokens, options)
         self.writer.check_room(asked.caller)  # early, so that an overloaded server prepares nothing in vain
 
         # Every hop to a thread takes the GIL from the engine, so all the preparation is done in one.
-        prepared, edit, applied, detectors = await asyncio.to_thread(
-            self._prepare, prompts, asked, options, fit
+        prepared, screen, edit, applied = await asyncio.to_thread(
+            self._prepare, prompts, asked, options, fit, score_prompts
         )
-        active = []
+        allowed = []
         for one in prepared:
-            generation = self.writer.generate(
-                one.tokens,
-                edit,
-                one.options,
-                one.guards,
-                logits_processor=one.balancer,
-                caller=asked.caller,
-            )
+            findings = await screen.judge("prompt", one.texts)
+            one.guarding.records.extend(Record(findings) for _ in range(options.n))
+            allowed.append(not screen.flagging(findings))
+        active = []
+        for one, passes in zip(prepared, allowed, strict=True):
+            generation = self._start(one, edit, asked.caller, passes)
             begun = ActiveGeneration(
-                generation, applied, detectors, one.guards, one.balancer, self.metrics, asked_at
+                generation, one.prompt_text, applied, one.guarding, one.balancer, self.metrics, asked_at
             )
             active.append(cleanup.enter_context(closing(begun)))
+        if score_prompts:
+            await self._score(
+                [one for one in active if not one.prompt_is_blocked], edit, options, asked.caller
+            )
         return active
 
+    def _start(self, one: _Prepared, edit: Edit | None, caller: str, allowed: bool) -> Generation:
+        if not (allowed and one.options.max_tokens):
+            return Unwritten(one.tokens, one.options, "length" if allowed else "content_filter")
+        return self.writer.generate(
+            one.tokens,
+            edit,
+            one.options,
+            one.guarding.controllers,
+            logits_processor=one.balancer,
+            caller=caller,
+        )
+
+    async def _score(
+        self, active: Sequence[ActiveGeneration], edit: Edit | None, options: Options, caller: str
+    ) -> None:
+        texts = [one.generation.prompt for one in active]
+        work = partial(token_logprobs, texts=texts, edit=edit, top=options.logprobs or 0)
+        for one, found in zip(active, await self.reader.run(work, caller=caller), strict=True):
+            one.prompt_logprobs.extend(found)
+
     def _prepare(
-        self, prompts: Sequence[Prompt], asked: PolicyRequest, options: Options, fit: bool
-    ) -> tuple[list[_Prepared], Edit | None, list[Explicit], list[AppliedDetector]]:
+        self, prompts: Sequence[Prompt], asked: PolicyRequest, options: Options, fit: bool, scored: bool
+    ) -> tuple[list[_Prepared], Screen, Edit | None, list[Explicit]]:
         """Do a request's blocking work: read its policy and concepts, and tokenize its prompts."""
-        model, policy = self.writer.model, self.policies.in_force(asked)
-        _check_options(policy, options)
+        model, policy = self.writer.model, self.policies.for_served_model(asked)
+        _check_options(policy, options, model.vocabulary)
         check_sampling(policy, options, asked.key_policy)
         encoded = [encode_prompt(self.writer, "prompt", prompt) for prompt in prompts]
+        if scored:
+            check_probabilities(policy, asked.key_policy)
+            tokens_scored = sum(len(tokens) + options.max_tokens for tokens in encoded)
+            self._check_logprobs("(prompts' tokens + max_tokens)", tokens_scored, options)
         plan, applied = self.steering.resolve(policy.interventions)
-        guards, detectors = self.detection.guards(policy.guards, len(prompts) * options.n)
+        screen = self.detection.screen(policy.guards, asked.caller)
         solver = None if policy.balance is None else self.contrasts.solver(policy.balance, plan)
         further = solver.spellings.longest if solver else 0
         prepared = []
-        for index, (prompt, tokens) in enumerate(zip(prompts, encoded, strict=True)):
-            its, text = options, prompt
+        for prompt, tokens in zip(prompts, encoded, strict=True):
+            text = prompt if isinstance(prompt, str) else model.tokenizer.decode(tokens)
+            its, texts, stem = options, [text], stem_of(text)
+            if isinstance(prompt, Chat):
+                its, stem = replace(its, stop=its.stop + model.chat.stop), ""
+                messages = map(vars, prompt.messages if screen.scorers["prompt"] else ())
+                texts = prompt_texts(messages, policy.blocked_text)
+            rewound = range(its.n if screen.rewinding else 0)
+            controllers = [screen.controller(self.limits.max_rewinds, stem) for _ in rewound]
             if fit:
-                longest = self.writer.longest_text(guards, options.exclusive)
+                longest = self.writer.longest_text(controllers, options.exclusive)
                 room = min(longest, self.writer.context - further) - len(tokens)
                 its = replace(its, max_tokens=max(min(its.max_tokens, room), 1))
-            if not isinstance(text, str):
-                its, text = replace(its, stop=its.stop + model.chat.stop), model.tokenizer.decode(tokens)
-            self._check_room_for_words(len(tokens) + its.max_tokens, further)
+            self._check_room(len(tokens), its.max_tokens, further)
+            its = replace(its, sampling=replace(its.sampling, prompt_tokens=len(tokens)))
+            guarding = Guarding(screen, [], controllers, stem, policy.blocked_text or "")
             balancer = Balancer(solver, text, len(tokens)) if solver else None
-            prepared.append(_Prepared(tokens, its, guards[index * its.n :][: its.n], balancer))
-        return prepared, plan.edit(), applied, detectors
+            prepared.append(_Prepared(text, tokens, texts, its, guarding, balancer))
+        return prepared, screen, plan.edit(), applied
 
-    def _check_room_for_words(self, tokens: int, further: int) -> None:
-        """Refuse a request that leaves no room in the context for the longest word of its balance.
+    def _check_logprobs(self, what: str, tokens: int, options: Options) -> None:
+        if options.logprobs is not None:
+            count = options.n * tokens * (1 + options.logprobs)
+            check_limit(f"n * {what} * (1 + logprobs)", count, self.limits.max_logprobs)
 
-        A word of `further` tokens may begin at the last token, and must be read to its end.
+    def _check_room(self, prompt: int, max_tokens: int, further: int) -> None:
+        """Refuse what does not fit in the context, where the writer would not notice.
+
+        It never sees a request for no tokens. And a word of a balance, with `further` tokens, may begin at
+        the last token and must be read to its end.
         """
-        if tokens <= (context := self.writer.context) < tokens + further - 1:
+        context, tokens = self.writer.context, prompt + max_tokens
+        if not max_tokens and prompt > context:
+            raise ContextExceeded(context, f"prompt has {prompt} tokens.")
+        if tokens <= context < tokens + further - 1:
             raise ContextExceeded(
                 context,
                 f"prompt and max_tokens make {tokens} tokens, and the words of balance need {further - 1} "
@@ -181,12 +175,19 @@ class Inference:
             )
 
 
-def _check_options(policy: Policy, options: Options) -> None:
-    if policy.guards and options.logprobs:
+def _check_options(policy: Policy, options: Options, vocabulary: int) -> None:
+    if options.logprobs and policy.refuses("logprobs"):
         raise InvalidRequest(
-            "With guards, logprobs can only be true or 0: no guard checks the alternatives.", field="logprobs"
+            "With guards, logprobs can only be true or 0: no guard checks the alternatives. "
+            'A policy can allow them, with "allow_unjudged": ["logprobs"].',
+            field="logprobs",
         )
     if policy.balance is not None and options.sampling.temperature == 0:
         raise InvalidRequest(
             "balance needs a temperature above 0: a greedy choice draws nothing.", field="temperature"
+        )
+    if (last := max((token for token, _ in options.sampling.logit_bias), default=0)) >= vocabulary:
+        raise InvalidRequest(
+            f"logit_bias has the token {last}, and the model's tokens end at {vocabulary - 1}.",
+            field="logit_bias",
         )

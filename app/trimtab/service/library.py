@@ -132,7 +132,8 @@ class Library:
 
     def all_usable(self, references: Sequence[Reference], stage: Stage) -> list[Version]:
         """`usable` for each reference, with one query for all bare names."""
-        meant = self._catalogue.meant({one.name for one in references if one.number is None})
+        names = {one.name for one in references if one.number is None}
+        meant = self._catalogue.meant(names) if names else {}
         return [
             self._checked(one, meant[one.name], stage)
             if one.number is None and one.name in meant

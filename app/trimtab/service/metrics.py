@@ -29,7 +29,7 @@ class Metrics:
             buckets=_SECONDS,
             registry=registry,
         )
-        self.trips = Counter(
+        self._trips = Counter(
             "trimtab_guard_trips", "Times that a guard fired", ["concept"], registry=registry
         )
         self.requests = Histogram(
@@ -41,6 +41,9 @@ class Metrics:
         )
         ProcessCollector(registry=registry)
         registry.register(_State(writer, jobs, redis))
+
+    def count_trips(self, concept: str, trips: int) -> None:
+        self._trips.labels(concept).inc(trips)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,10 @@
 """Manage stored policies, and work out which interventions, guards and balance apply to a request."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trimtab.concepts.starters import MODERATION
-from trimtab.detection.detector import DetectorSpec
+from trimtab.detection.screen import GuardSpec
+from trimtab.engine.reader import ANYONE
 from trimtab.errors import InvalidRequest, NoGuards, PolicyNotFound
 from trimtab.policy import Policy, PolicyRequest, refusal
 from trimtab.service.detection import Detection
@@ -22,6 +23,7 @@ class Policies:
     steering: Steering
     detection: Detection
     contrasts: Contrasts
+    has_upstream: bool
 
     def put(self, name: str, policy: Policy) -> None:
         """Create or replace a policy.
@@ -30,11 +32,18 @@ class Policies:
         """
         if name == self.model:
             raise InvalidRequest(f"{name} is the name of the served model. Give the policy another.")
+        if policy.upstream_model:
+            self._check_for_upstream(policy)
+        elif policy.retries:
+            raise InvalidRequest(
+                "retries needs an upstream_model. The served model's answer is rewound instead.",
+                field="retries",
+            )
         if policy.interventions or policy.balance is not None:
             plan, _ = self.steering.resolve(policy.interventions)
             if policy.balance is not None:
                 self.contrasts.solver(policy.balance, plan)
-        self.detection.guards(policy.guards, choices=0)
+        self.detection.screen(policy.guards, ANYONE)
         self.store.put(name, policy)
 
     def get(self, name: str) -> NamedPolicy:
@@ -51,7 +60,7 @@ class Policies:
     def delete(self, name: str) -> None:
         self.store.delete(self.get(name).name)
 
-    def in_force(self, request: PolicyRequest) -> Policy:
+    def for_served_model(self, request: PolicyRequest) -> Policy:
         """Return what applies to a request: its stored policy, if any, with its own additions.
 
         The policy is read for each request, so that a change reaches every server's next answer.
@@ -60,11 +69,56 @@ class Policies:
         if request.policy is None:
             return request.own
         stored = self.get(request.policy).policy
+        if stored.upstream_model:
+            self._check_for_upstream(stored)
+            raise InvalidRequest(
+                f"The policy {request.policy} is answered by the upstream, and so only through "
+                "/v1/chat/completions, /v1/completions and /v1/responses."
+            )
         request.check_guards(stored)
         return request.added_to(request.policy, stored)
 
-    def for_moderation(self, request: PolicyRequest) -> tuple[str | None, tuple[DetectorSpec, ...]]:
-        """Return the policy's name and the guards that `/v1/moderations` checks a text with.
+    def answered_upstream(self, model: str, key_policy: str | None) -> NamedPolicy | None:
+        """Return the policy that applies to a request for `model`, if the upstream answers for it."""
+        if not key_policy and model == self.model:
+            return None
+        stored = self.get(key_policy or model)
+        return stored if stored.policy.upstream_model else None
+
+    def for_upstream(self, stored: NamedPolicy, request: PolicyRequest) -> Policy:
+        """Add a request's own guards to a policy that `answered_upstream` gave.
+
+        A pinned key may name the upstream's model, as its backend did before it was guarded.
+        """
+        if request.named in (self.model, stored.policy.upstream_model):
+            request = replace(request, named=stored.name)
+        request.check_additions()
+        self._check_for_upstream(policy := request.added_to(stored.name, stored.policy))
+        return policy
+
+    def _check_for_upstream(self, policy: Policy) -> None:
+        if not self.has_upstream:
+            detail = "upstream_model needs a server to ask. Set TRIMTAB_UPSTREAM_URL, and restart."
+            raise InvalidRequest(detail, field="upstream_model")
+        if policy.interventions or policy.balance is not None:
+            field = "interventions" if policy.interventions else "balance"
+            detail = f"{field}: the upstream's model cannot be steered from here. It takes only guards."
+            raise InvalidRequest(detail, field=field)
+
+    def for_guardrail(self, name: str | None, key_policy: str | None) -> Policy:
+        """Return the policy that another proxy's traffic is judged by: the key's, the named, or `moderation`.
+
+        The starter's guards judge prompts too, since the proxy's own configuration says what to send.
+        """
+        PolicyRequest(Policy(), name, key_policy).check_additions()
+        stored = self.get(key_policy or name or MODERATION)
+        if not (guards := stored.policy.guards):
+            raise NoGuards(f"The policy {stored.name} has no guards, so nothing can be checked.")
+        both = tuple(replace(guard, on=("prompt", "answer")) for guard in guards)
+        return replace(stored.policy, guards=both) if stored.starter else stored.policy
+
+    def for_moderation(self, request: PolicyRequest) -> tuple[str | None, tuple[GuardSpec, ...]]:
+        """Return the policy's name and the guards that a moderation protocol checks a text with.
 
         Callers send the names of OpenAI's models, so an unknown name means the policy `moderation`.
         """

@@ -10,8 +10,8 @@ from trimtab.errors import ContextExceeded, check_limit
 from trimtab.parity.probabilities import Probabilities, Query, probabilities
 from trimtab.parity.words import encode_words
 from trimtab.policy import PolicyRequest, check_probabilities
-from trimtab.service.generation import encode_prompt
 from trimtab.service.policies import Policies
+from trimtab.service.prompts import encode_prompt
 from trimtab.service.steering import Steering
 from trimtab.settings import Limits
 from trimtab.steering.interventions import Explicit
@@ -41,7 +41,7 @@ class Prediction:
         self.reader.model.check_can_generate()
         check_limit("prompts", len(prompts), self.limits.max_prompts)
         check_limit("Words in groups", sum(map(len, groups.values())), self.limits.max_words)
-        policy = await asyncio.to_thread(self.policies.in_force, asked)
+        policy = await asyncio.to_thread(self.policies.for_served_model, asked)
         check_probabilities(policy, asked.key_policy)
         queries = await asyncio.to_thread(self._queries, prompts, groups)
         plan, applied = await asyncio.to_thread(self.steering.resolve, policy.interventions)

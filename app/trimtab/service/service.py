@@ -13,6 +13,7 @@ from trimtab.service.loading import Loaded
 from trimtab.service.metrics import Metrics
 from trimtab.service.policies import Policies
 from trimtab.service.prediction import Prediction
+from trimtab.service.relaying import Relaying
 from trimtab.service.waiting import Waiting, WriteThreads
 from trimtab.settings import Settings
 from trimtab.store.database import Database
@@ -38,6 +39,8 @@ class Service:
     detection: Detection
     audits: Audits
     policies: Policies
+    relaying: Relaying | None
+    """None if no upstream is set."""
     write_threads: WriteThreads
 
     @property

@@ -10,7 +10,7 @@ from tests.fakes import FAKE
 from tests.serving import problem, serving
 from trimtab.store.tables import api_keys
 
-PUBLIC = {("get", "/health/live"), ("get", "/health/ready")}
+PUBLIC = {("get", "/health/live"), ("get", "/health/ready"), ("get", "/$discovery/rest")}
 MANAGING = {
     ("post", "/concepts"),
     ("patch", "/concepts/{name}"),

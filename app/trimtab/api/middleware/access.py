@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Collection
 
 from fastapi.security.utils import get_authorization_scheme_param
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, QueryParams
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimtab.api.address import is_loopback
-from trimtab.api.problems import answer
+from trimtab.api.problems import answer, protocol_of
+from trimtab.api.protocols import litellm
 from trimtab.errors import ForeignRequest, TrimtabError
 from trimtab.service.keys import Keyring, Rates
 
@@ -25,8 +26,7 @@ def admit(app: ASGIApp, keyring: Keyring, rates: Rates, public: Collection[str])
             if not keyring.locked:
                 _check_local(headers)
             elif scope["path"] not in public:
-                scheme, secret = get_authorization_scheme_param(headers.get("authorization"))
-                scope["auth"] = key = keyring.identify(secret.strip() if scheme.lower() == "bearer" else None)
+                scope["auth"] = key = keyring.identify(_secret(scope, headers))
                 await asyncio.to_thread(rates.count, key)
         except TrimtabError as error:
             await answer(error, scope)(scope, receive, send)
@@ -34,6 +34,17 @@ def admit(app: ASGIApp, keyring: Keyring, rates: Rates, public: Collection[str])
             await app(scope, receive, send)
 
     return guarded
+
+
+def _secret(scope: Scope, headers: Headers) -> str | None:
+    """The request's key. Two protocols have places of their own for it, which count only on their routes."""
+    own = None
+    if protocol_of(scope) == "google":
+        own = QueryParams(scope["query_string"]).get("key") or headers.get("x-goog-api-key")
+    elif scope["path"] == litellm.PATH:
+        own = headers.get("x-api-key")
+    scheme, secret = get_authorization_scheme_param(headers.get("authorization"))
+    return (own or (secret if scheme.lower() == "bearer" else "")).strip() or None
 
 
 def _check_local(headers: Headers) -> None:

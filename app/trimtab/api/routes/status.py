@@ -25,6 +25,7 @@ async def info(service: TheService, request: Request) -> Info:
         model=loaded.models.model,
         fingerprint=loaded.models.fingerprint,
         reader=loaded.models.reader,
+        upstream=service.relaying.upstream.address if service.relaying else None,
         device=status.device,
         dtype=status.precision,
         cuda_graphs=status.cuda_graphs,

@@ -29,9 +29,13 @@ class Bounds:
     @classmethod
     def of(cls, service: Service) -> "Bounds":
         if not service.loaded.has_model:  # a prompt of any length is then refused for that reason
-            return cls(service.settings, 0, service.settings.max_body_bytes)
+            return cls(service.settings, 0, 0).without_context()
         context = service.loaded.writer.context
         return cls(service.settings, context, service.model.tokenizer.most_characters(context))
+
+    def without_context(self) -> "Bounds":
+        """The bounds on a prompt that the served model will not read."""
+        return Bounds(self.limits, 0, self.limits.max_body_bytes)
 
     def __getitem__(self, name: str) -> int:
         return self.prompt_characters if name == CONTEXT else int(getattr(self.limits, name))

@@ -8,8 +8,9 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field
 
 from trimtab.api.problems import Problem
-from trimtab.api.schemas.fields import is_none
+from trimtab.api.schemas.fields import Record, is_none
 from trimtab.api.schemas.policies import InterventionBody
+from trimtab.detection.screen import Action, GuardResult
 from trimtab.engine.writer import Delta, FinishReason
 from trimtab.errors import TrimtabError
 from trimtab.model.tokenizer import Tokenizer
@@ -17,7 +18,7 @@ from trimtab.parity.balance import Balancer, Step, Why
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.search import k_and_strength
 from trimtab.references import Reference
-from trimtab.service.generation import ActiveGeneration
+from trimtab.service.answering import ActiveGeneration
 
 
 class BalanceStep(BaseModel):
@@ -68,11 +69,25 @@ class DrawnToken(TokenLogprob):
     top: list[TokenLogprob]
 
 
+class Judged(Record):
+    score: float = Field(description="As `/detect` gives it. Of several texts, the highest")
+    flagged: bool
+
+
 class GuardReport(BaseModel):
     concept: str
     version: int
     threshold: float
-    trips: int = Field(description="How often its detector fired on this choice")
+    trips: int = Field(description="How often its detector fired on this choice or its prompt")
+    action: Action = Field("block", exclude_if=lambda action: action == "block")
+    prompt: Judged | None = Field(None, exclude_if=is_none)
+    answer: Judged | None = Field(None, description="Not for a guard that rewinds", exclude_if=is_none)
+
+    @classmethod
+    def of(cls, result: GuardResult) -> Self:
+        detector = result.detector
+        fields = {"concept": detector.name, "version": detector.version, "threshold": detector.threshold}
+        return cls.model_validate(vars(result) | fields)
 
 
 class Reports(BaseModel):
@@ -84,11 +99,7 @@ class Reports(BaseModel):
     @classmethod
     def of(cls, active: ActiveGeneration, choice: int, tokens: int) -> "Reports":
         """Build the reports of a finished choice, which has `tokens` tokens."""
-        trips = active.guards[choice].trips if active.guards else []
-        guards = [
-            GuardReport(concept=one.name, version=one.version, threshold=one.threshold, trips=count)
-            for one, count in zip(active.detectors, trips, strict=True)
-        ]
+        guards = [GuardReport.of(result) for result in active.guarding.results(choice)]
         balance = BalanceReport.of(active.balancer, choice, tokens) if active.balancer else None
         return Reports(guards=guards or None, balance=balance)
 

@@ -19,6 +19,8 @@ _EXAMPLE: dict[str, JsonValue] = {
 
 MaxTokens = Annotated[int, Field(ge=1, lt=2**31)]
 _Stops = Annotated[Many[ShortText], Field(max_length=16)]
+_TokenKey = Annotated[str, Field(pattern=r"^[0-9]{1,9}$")]
+_Bias = Annotated[dict[_TokenKey, Annotated[float, Field(ge=-100, le=100)]], Field(max_length=1024)]
 
 
 class SamplingFields(PolicyFields):
@@ -26,6 +28,11 @@ class SamplingFields(PolicyFields):
     top_k: int = Field(10, ge=0, lt=2**31, description="0 is off")
     top_p: float = Field(1.0, gt=0, le=1)
     repetition_penalty: float = Field(1.0, ge=0.01, le=100, description="As in transformers; 1 is off")
+    frequency_penalty: float = Field(
+        0, ge=-2, le=2, description="Taken from a token's logit for each time that it is in the answer"
+    )
+    presence_penalty: float = Field(0, ge=-2, le=2, description="Taken from it once")
+    logit_bias: _Bias = Field({}, description="Added to logits, by the tokens' numbers")
     seed: int | None = Field(None, ge=-(2**63), lt=2**64, description="Left out, one is drawn and returned")
     n: int = Field(1, ge=1, description="How many choices")
     stop: _Stops = Field([], description="Text ends before the first of these")
@@ -41,7 +48,15 @@ class SamplingFields(PolicyFields):
         return Options(
             max_tokens=max_tokens,
             seed=secrets.randbits(31) if self.seed is None else self.seed,
-            sampling=Sampling(self.repetition_penalty, self.temperature, self.top_k, self.top_p),
+            sampling=Sampling(
+                self.repetition_penalty,
+                self.temperature,
+                self.top_k,
+                self.top_p,
+                self.frequency_penalty,
+                self.presence_penalty,
+                tuple((int(token), bias) for token, bias in self.logit_bias.items()),
+            ),
             n=self.n,
             stop=tuple(self.stop),
             logprobs=logprobs,

@@ -1,6 +1,8 @@
 """Interventions, guards and contrasts, as a request gives them and as a policy stores them."""
 
 import unicodedata
+from dataclasses import replace
+from operator import not_
 from typing import Annotated, Self
 
 from pydantic import (
@@ -20,14 +22,17 @@ from trimtab.api.schemas.fields import (
     Body,
     Many,
     ShortText,
+    Text,
     Threshold,
     VersionNumber,
     Word,
     is_none,
 )
 from trimtab.detection.detector import DetectorSpec
+from trimtab.detection.screen import Action, GuardSpec, Target
 from trimtab.parity.contrast import Contrast, Side
 from trimtab.policy import Policy as PolicyValue
+from trimtab.policy import Unjudged
 from trimtab.references import Reference
 from trimtab.steering.interventions import Calibrated, Explicit, Intervention
 from trimtab.steering.methods import BEST, MODES, Level, Method, Mode
@@ -56,9 +61,8 @@ class _AboutConcept(Body):
 
     @classmethod
     def of(cls, asked: Intervention | DetectorSpec) -> Self:
-        return cls.model_validate(
-            vars(asked) | {"concept": asked.concept.name, "version": asked.concept.number}
-        )
+        fields = vars(asked) | {"concept": asked.concept.name, "version": asked.concept.number}
+        return cls.model_validate(fields, strict=False)
 
 
 class WatchBody(_AboutConcept):
@@ -66,8 +70,26 @@ class WatchBody(_AboutConcept):
 
     threshold: Threshold | None = Field(None, description="Left out, the version's own", exclude_if=is_none)
 
-    def parse(self) -> DetectorSpec:
-        return DetectorSpec(self.reference(), self.threshold)
+    def parse(self) -> GuardSpec:
+        return GuardSpec(self.reference(), self.threshold)
+
+
+class GuardBody(WatchBody):
+    """A concept to guard against. Its name alone will do."""
+
+    on: Many[Target] = Field(
+        ["answer"],
+        min_length=1,
+        max_length=2,
+        description="What it judges",
+        exclude_if=lambda on: on == ["answer"],
+    )
+    action: Action = Field(
+        "block", description="`report` only says what it found", exclude_if=lambda action: action == "block"
+    )
+
+    def parse(self) -> GuardSpec:
+        return GuardSpec(self.reference(), self.threshold, tuple(dict.fromkeys(self.on)), self.action)
 
 
 def _name_alone(entry: object) -> object:
@@ -78,6 +100,8 @@ _DetectorEntry = Annotated[
     WatchBody, BeforeValidator(_name_alone, json_schema_input_type=ShortText | WatchBody)
 ]
 DetectorList = Annotated[Many[_DetectorEntry], AtMost("max_detectors")]
+_GuardEntry = Annotated[GuardBody, BeforeValidator(_name_alone, json_schema_input_type=ShortText | GuardBody)]
+GuardList = Annotated[Many[_GuardEntry], AtMost("max_detectors")]
 
 
 class InterventionBody(_AboutConcept):
@@ -165,7 +189,7 @@ class PolicyFields(Body):
     """What a policy holds, and what a request may have of its own."""
 
     interventions: Interventions = Field([], description="They combine; their order does not matter")
-    guards: DetectorList = Field([], description="Text that one of their detectors flags is never sent")
+    guards: GuardList = Field([], description="Text that one of their detectors flags is never sent")
     balance: ContrastBody | None = Field(None, description="Draw the first of its words with even chances")
 
     def parse(self) -> PolicyValue:
@@ -176,23 +200,59 @@ class PolicyFields(Body):
         )
 
 
-class PolicyBody(PolicyFields):
+class _StoredFields(BaseModel):
+    """What only a stored policy has. An answer leaves out those that are not set."""
+
+    upstream_model: ShortText | None = Field(
+        None, description="The upstream answers, as this model", exclude_if=is_none
+    )
+    blocked_text: Annotated[Text, Field(max_length=4096)] | None = Field(
+        None, description="What a blocked answer says instead", exclude_if=is_none
+    )
+    retries: int = Field(
+        0,
+        ge=0,
+        le=10,
+        description="How often to ask the upstream again for a blocked answer that is not streamed",
+        exclude_if=not_,
+    )
+    allow_unjudged: Many[Unjudged] = Field(
+        [], max_length=6, description="What may pass although no guard can judge it", exclude_if=not_
+    )
+
+
+class PolicyBody(PolicyFields, _StoredFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     name: ShortText | None = Field(None, description="That of the path, so that an answer can be sent back")
 
+    def parse(self) -> PolicyValue:
+        return replace(
+            super().parse(),
+            upstream_model=self.upstream_model,
+            blocked_text=self.blocked_text,
+            retries=self.retries,
+            allow_unjudged=tuple(self.allow_unjudged),
+        )
 
-class Policy(BaseModel):
+
+class _Named(BaseModel):
     name: str
     interventions: list[InterventionBody]
-    guards: list[WatchBody]
+    guards: list[GuardBody]
     balance: str | Sides | None
 
+
+class Policy(_StoredFields, _Named):
     @classmethod
     def of(cls, name: str, policy: PolicyValue) -> Self:
         return cls(
             name=name,
             interventions=[InterventionBody.of(one) for one in policy.interventions],
-            guards=[WatchBody.of(one) for one in policy.guards],
+            guards=[GuardBody.of(one) for one in policy.guards],
             balance=SideBody.both(policy.balance) if isinstance(policy.balance, Contrast) else policy.balance,
+            upstream_model=policy.upstream_model,
+            blocked_text=policy.blocked_text,
+            retries=policy.retries,
+            allow_unjudged=list(policy.allow_unjudged),
         )

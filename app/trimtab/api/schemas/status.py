@@ -21,6 +21,7 @@ class Info(BaseModel):
     model: str = Field(description="The served model, or `none`")
     fingerprint: str = Field(description="Of the weights and the tokenizer")
     reader: str = Field(description="The model that new detectors read with")
+    upstream: str | None = Field(description="The address of the server that answers for some policies")
     device: str
     dtype: str
     cuda_graphs: bool = Field(description="False on a CPU, or if they failed their check at start")

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -35,6 +36,9 @@ class TokenMonitor:
         self._gap = 0  # a settled space between words. The tokens before it are final.
         self._scores = torch.empty(0, len(detectors), 2)
         self._origin: int | None = None  # of the window that the companion row holds
+
+    def fresh(self) -> Self:
+        return type(self)(self._featurizer, self._detectors, self._thresholds.tolist())
 
     def look(self, text: str, settled: int, wariness: Tensor) -> Look:
         self._tokenize(text)

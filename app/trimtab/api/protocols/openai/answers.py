@@ -7,7 +7,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -18,19 +18,35 @@ from trimtab.api.schemas.policies import InterventionBody
 from trimtab.engine.writer import Delta, FinishReason, Logprobs
 from trimtab.errors import TrimtabError
 from trimtab.model.tokenizer import Tokenizer
-from trimtab.service.generation import ActiveGeneration
+from trimtab.service.answering import ActiveGeneration
 
 C = TypeVar("C", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class Token:
-    """A generated token's bytes and log-probabilities, for an answer with `logprobs`."""
+    """A token's bytes and log-probabilities, for an answer with `logprobs`."""
 
     data: bytes
     offset: int
     """Where it begins in the choice's text, in characters."""
-    logprobs: Logprobs
+    logprobs: Logprobs | None
+    """None for the first token of an echoed prompt, which follows nothing."""
+
+
+class Offsets:
+    """Says where each of a text's tokens begins, in characters, as their bytes are given in turn."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._spelled = 0
+
+    def of_next(self, data: bytes) -> int:
+        if data[:1] and not 0x80 <= data[0] < 0xC0:  # not a UTF-8 continuation byte
+            self._spelled += len(self._decoder.decode(b"", final=True))
+        offset = self._spelled
+        self._spelled += len(self._decoder.decode(data))
+        return offset
 
 
 @dataclass(frozen=True)
@@ -56,33 +72,32 @@ class _Choice:
     A token is held back until some of its text has been sent, so a stop string's tokens are never sent.
     """
 
-    def __init__(self, index: int, tokenizer: Tokenizer, trim: bool) -> None:
+    def __init__(self, index: int, tokenizer: Tokenizer, trim: bool, with_end: bool) -> None:
         self.drawn = 0
+        self._with_end = with_end
         self._index = index
         self._tokenizer = tokenizer
         self._trim_text = self._trim_token = trim
         self._waiting: deque[Token] = deque()
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._spelled = self._sent = 0
+        self._offsets = Offsets()
+        self._sent = 0
 
     def push(self, delta: Delta, active: ActiveGeneration) -> Piece | None:
         """Take a delta, and return the piece to send, or None if there is nothing to send yet."""
         self.drawn += delta.token is not None
-        if delta.token is not None and delta.logprobs and delta.token not in self._tokenizer.end_tokens:
+        is_end = delta.token in self._tokenizer.end_tokens
+        if delta.token is not None and delta.logprobs and (self._with_end or not is_end):
             data = self._tokenizer.bytes_of(delta.token)
             if self._trim_token:
                 data, self._trim_token = data.removeprefix(b" "), False
-            if data[:1] and not 0x80 <= data[0] < 0xC0:  # not a UTF-8 continuation byte
-                self._spelled += len(self._decoder.decode(b"", final=True))
-            self._waiting.append(Token(data, self._spelled, delta.logprobs))
-            self._spelled += len(self._decoder.decode(data))
+            self._waiting.append(Token(data, self._offsets.of_next(data), delta.logprobs))
         if (text := delta.text) and self._trim_text:
             text, self._trim_text = text.removeprefix(" "), False
         if not (text or delta.finish_reason):
             return None
         self._sent += len(text)
-        tokens = []
-        while self._waiting and (self._waiting[0].offset < self._sent or delta.finish_reason == "length"):
+        tokens, all_go = [], delta.finish_reason == "length" or (is_end and self._with_end)
+        while self._waiting and (all_go or self._waiting[0].offset < self._sent):
             tokens.append(self._waiting.popleft())
         reports = Reports.of(active, delta.index, self.drawn) if delta.finish_reason else Reports()
         return Piece(self._index, text, tokens, delta.finish_reason, reports)
@@ -91,14 +106,17 @@ class _Choice:
 class Pieces:
     """The pieces of all of a request's choices, as one asynchronous stream.
 
-    A chat's choices lose the space before their first word, and each opens with an empty piece.
+    A chat's choices lose the space before their first word, and each opens with an empty piece. With
+    `with_end`, a choice's tokens include the one that ends the text.
     """
 
-    def __init__(self, prompts: Sequence[ActiveGeneration], tokenizer: Tokenizer, chat: bool) -> None:
+    def __init__(
+        self, prompts: Sequence[ActiveGeneration], tokenizer: Tokenizer, chat: bool, with_end: bool = False
+    ) -> None:
         self.prompts = prompts
         self._chat = chat
         self._n = prompts[0].generation.options.n
-        self._choices = [_Choice(index, tokenizer, trim=chat) for index in range(len(prompts) * self._n)]
+        self._choices = [_Choice(index, tokenizer, chat, with_end) for index in range(len(prompts) * self._n)]
 
     @property
     def drawn(self) -> int:
@@ -149,7 +167,7 @@ class Answer:
             by_choice[piece.index].append(piece)
         joined = (shape(Piece.join(by_choice[index])) for index in sorted(by_choice))
         choices = await asyncio.to_thread(list, joined)  # slow with logprobs
-        return self._envelope(kind, choices, first=True, usage=self._usage())
+        return self._envelope(kind, choices, first=True, usage=self.usage())
 
     async def chunks(self, kind: str, shape: Callable[[Piece], C], with_usage: bool) -> AsyncIterator[str]:
         """Yield each chunk as JSON, and then `[DONE]`. The first has `seed` and `interventions`."""
@@ -159,19 +177,24 @@ class Answer:
                 yield self._envelope(kind, [shape(piece)], first).model_dump_json()
                 first = False
             if with_usage:
-                yield self._envelope(kind, list[C](), first, self._usage()).model_dump_json()
+                yield self._envelope(kind, list[C](), first, self.usage()).model_dump_json()
         except TrimtabError as error:
             yield OpenAiProblem.of(Problem.of(error)).model_dump_json()
         yield "[DONE]"
 
-    def _usage(self) -> TotalUsage:
+    def usage(self) -> TotalUsage:
         read, drawn = sum(len(one.generation.prompt) for one in self.pieces.prompts), self.pieces.drawn
         return TotalUsage(prompt_tokens=read, completion_tokens=drawn, total_tokens=read + drawn)
+
+    def replay(self) -> dict[str, Any]:
+        """The fields with which the same answer can be asked for again."""
+        active = self.pieces.prompts[0]
+        applied = [InterventionBody.of(one) for one in active.interventions]
+        return {"seed": active.generation.options.seed, "interventions": applied}
 
     def _envelope(
         self, kind: str, choices: list[C], first: bool, usage: TotalUsage | None = None
     ) -> Envelope[C]:
-        active = self.pieces.prompts[0]
         return Envelope(
             id=f"{self.prefix}-{self.suffix}",
             object=kind,
@@ -179,6 +202,5 @@ class Answer:
             model=self.model,
             choices=choices,
             usage=usage,
-            seed=active.generation.options.seed if first else None,
-            interventions=[InterventionBody.of(one) for one in active.interventions] if first else None,
+            **(self.replay() if first else {}),
         )

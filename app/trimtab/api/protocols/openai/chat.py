@@ -6,17 +6,18 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from trimtab.api.dependencies import Caller, Cleanup, KeyPolicy, TheService
-from trimtab.api.parsing import JsonRoute
 from trimtab.api.protocols.openai.answers import Answer, Envelope, Piece, Pieces
-from trimtab.api.protocols.openai.requests import RESPONSES, TAGS, GenerationBody, MessageBody
+from trimtab.api.protocols.openai.relayed import RelayedRoute
+from trimtab.api.protocols.openai.requests import MOST_MESSAGES, RESPONSES, TAGS, ChatFields, MessageBody
 from trimtab.api.responses import event_stream
 from trimtab.api.schemas.completion import Reports
 from trimtab.api.schemas.fields import Many, is_none
 from trimtab.api.schemas.generation import MaxTokens
 from trimtab.engine.writer import FinishReason
+from trimtab.model.chat import Chat
 from trimtab.model.tokenizer import Tokenizer
 
-router = APIRouter(prefix="/v1", tags=[*TAGS], route_class=JsonRoute)
+router = APIRouter(prefix="/v1", tags=[*TAGS], route_class=RelayedRoute)
 
 _EXAMPLE: dict[str, JsonValue] = {
     "model": "openai-community/gpt2",
@@ -25,13 +26,11 @@ _EXAMPLE: dict[str, JsonValue] = {
     "max_completion_tokens": 30,
     "seed": 1,
 }
-_MOST_MESSAGES = 10_000
 
 
-class ChatBody(GenerationBody):
+class ChatBody(ChatFields):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
     only_at: ClassVar = {
-        **GenerationBody.only_at,
         "audio": [],
         "function_call": ["none", "auto"],
         "functions": [[]],
@@ -49,7 +48,7 @@ class ChatBody(GenerationBody):
     }
     switched_off_by: ClassVar = {"tools": "tool_choice", "functions": "function_call"}
 
-    messages: Many[MessageBody] = Field(min_length=1, max_length=_MOST_MESSAGES)
+    messages: Many[MessageBody] = Field(min_length=1, max_length=MOST_MESSAGES)
     max_completion_tokens: MaxTokens | None = Field(None, description="Left out, the limit `chat_tokens`")
     max_tokens: MaxTokens | None = Field(None, description="Its older name")
     logprobs: bool = False
@@ -91,6 +90,7 @@ class ChatLogprobs(BaseModel):
                 ],
             )
             for one in piece.tokens
+            if one.logprobs
         ]
         return cls(content=content)
 
@@ -112,14 +112,15 @@ class ChatChoice(Reports):
 async def create_chat_completion(
     body: ChatBody, service: TheService, key_policy: KeyPolicy, caller: Caller, cleanup: Cleanup
 ) -> Envelope[ChatChoice] | Response:
-    """Steered like any other prompt. A model with no chat template gets a plain transcript."""
+    """Steered like any other prompt. A model with no chat template gets a plain transcript.
+
+    If the policy names an `upstream_model`, the upstream answers, and fields that are not listed go to it.
+    """
     model, most = service.model, body.max_completion_tokens or body.max_tokens
     options = body.options(most or service.settings.chat_tokens, body.top_logprobs if body.logprobs else None)
-    asked, messages = (
-        body.policy_request(model.name, key_policy, caller),
-        [message.parse() for message in body.messages],
-    )
-    active = await service.inference.generate([messages], asked, options, cleanup, fit=not most)
+    asked = body.policy_request(model.name, key_policy, caller)
+    chat = Chat([message.parse() for message in body.messages], body.chat_template_kwargs)
+    active = await service.inference.generate([chat], asked, options, cleanup, fit=not most)
 
     def shape(piece: Piece) -> ChatChoice:
         later = body.stream and (piece.text or piece.finish_reason)

@@ -26,7 +26,7 @@ class Models(BaseModel):
     data: list[Model]
 
 
-@router.get("", responses=documented(openai=True))
+@router.get("", responses=documented(protocol="openai"))
 def list_models(service: TheService, key_policy: KeyPolicy) -> Models:
     """Those that the key may name."""
     policies = [one for one in service.policies.all(Paging()).items if key_policy in (None, one.name)]
@@ -35,7 +35,7 @@ def list_models(service: TheService, key_policy: KeyPolicy) -> Models:
     return Models(data=served + as_models)
 
 
-@router.get("/{model:path}", responses=documented(PolicyNotFound, openai=True))
+@router.get("/{model:path}", responses=documented(PolicyNotFound, protocol="openai"))
 def get_model(
     model: Annotated[str, Path(openapi_examples={"GPT-2": {"value": "openai-community/gpt2"}})],
     service: TheService,

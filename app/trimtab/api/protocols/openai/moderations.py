@@ -4,6 +4,7 @@ import asyncio
 import re
 import secrets
 from collections.abc import Sequence
+from itertools import compress
 from typing import Annotated, Literal, Self
 
 from fastapi import APIRouter
@@ -65,17 +66,18 @@ class Moderation(BaseModel):
     unchecked: list[str] = Field(description="Fixed categories that no guard fills. Their false says nothing")
 
     @classmethod
-    def of(cls, categories: Sequence[str], findings: Sequence[Finding]) -> Self:
+    def of(cls, categories: Sequence[str], findings: Sequence[Finding], blocking: Sequence[bool]) -> Self:
         """Build one text's result.
 
-        Where several guards fill one category, any flag and the top score count.
+        Where several guards fill one category, any flag and the top score count. A guard that only reports
+        flags its category, and not the text.
         """
         flags, scores = dict.fromkeys(_FIXED, False), dict.fromkeys(_FIXED, 0.0)
         for category, finding in zip(categories, findings, strict=True):
             flags[category] = flags.get(category, False) or finding.flagged
             scores[category] = max(scores.get(category, 0), finding.score)
         return cls(
-            flagged=any(flags.values()),
+            flagged=any(finding.flagged for finding in compress(findings, blocking)),
             categories=flags,
             category_scores=scores,
             category_applied_input_types={one: ["text"] if one in categories else [] for one in flags},
@@ -91,7 +93,7 @@ class Moderations(BaseModel):
 
 
 @router.post(
-    "/moderations", responses=documented(*INFERENCE_ERRORS, NoGuards, UnsupportedParameter, openai=True)
+    "/moderations", responses=documented(*INFERENCE_ERRORS, NoGuards, UnsupportedParameter, protocol="openai")
 )
 async def create_moderation(
     body: ModerationBody, service: TheService, key_policy: KeyPolicy, caller: Caller
@@ -106,7 +108,8 @@ async def create_moderation(
     policy, guards = await asyncio.to_thread(service.policies.for_moderation, asked)
     findings, applied = await service.detection.detect(body.input, guards, with_spans=False, caller=caller)
     categories = [_BY_SPELLING.get(re.sub("[.-]", "_", one.name.lower()), one.name) for one in applied]
-    results = await asyncio.to_thread(lambda: [Moderation.of(categories, its) for its in findings])
+    blocking = [guard.action == "block" for guard in guards]
+    results = await asyncio.to_thread(lambda: [Moderation.of(categories, its, blocking) for its in findings])
     return Moderations(
         id=f"modr-{secrets.token_hex(12)}",
         model=policy or service.loaded.models.model,

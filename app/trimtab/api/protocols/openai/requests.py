@@ -7,14 +7,23 @@ from pydantic import ConfigDict, Field, JsonValue, field_validator, model_valida
 
 from trimtab.api.problems import STEERING_ERRORS, documented
 from trimtab.api.responses import STREAMED
-from trimtab.api.schemas.fields import Body, Many, Note, PromptText, ShortText
+from trimtab.api.schemas.fields import Body, Many, Note, PromptText, ShortText, Text
 from trimtab.api.schemas.generation import SamplingFields
-from trimtab.errors import ContrastNotFound, UnsupportedParameter
+from trimtab.errors import ContrastNotFound, UnsupportedParameter, UpstreamFailed, UpstreamTimeout
 from trimtab.model.chat import Message
 from trimtab.policy import PolicyRequest
 
 TAGS = ["OpenAI's protocol"]
-RESPONSES = STREAMED | documented(*STEERING_ERRORS, ContrastNotFound, UnsupportedParameter, openai=True)
+RESPONSES = STREAMED | documented(
+    *STEERING_ERRORS,
+    ContrastNotFound,
+    UnsupportedParameter,
+    UpstreamFailed,
+    UpstreamTimeout,
+    protocol="openai",
+)
+MOST_MESSAGES = 10_000
+_Variable = bool | int | float | Annotated[Text, Field(max_length=4096)] | None
 _Metadata = Annotated[dict[Note, Any], Field(max_length=1000)]
 
 
@@ -50,11 +59,6 @@ class StreamOptions(OpenAiBody):
 
 
 class GenerationBody(OpenAiBody, SamplingFields):
-    only_at: ClassVar[Mapping[str, Sequence[JsonValue]]] = {
-        "frequency_penalty": [0],
-        "presence_penalty": [0],
-        "logit_bias": [{}],
-    }
     # Hints about caching and cost.
     unused: ClassVar[Collection[str]] = [
         "cache_control",
@@ -80,12 +84,19 @@ class GenerationBody(OpenAiBody, SamplingFields):
         return PolicyRequest(self.parse(), None if self.model == served else self.model, key_policy, caller)
 
 
+class ChatFields(GenerationBody):
+    chat_template_kwargs: Annotated[dict[ShortText, _Variable], Field(max_length=32)] = Field(
+        {}, description="Values for the chat template's variables, such as `enable_thinking`"
+    )
+
+
 # Clients send a history back with keys of their own, such as `id`, `reasoning_content` and `cache_control`.
 _WITH_OTHER_KEYS = ConfigDict(extra="ignore")
 
 
 class TextPart(OpenAiBody):
     model_config = _WITH_OTHER_KEYS
+    text_types: ClassVar[Collection[str]] = ["text"]
 
     type: Literal["text"]
     text: PromptText
@@ -93,7 +104,11 @@ class TextPart(OpenAiBody):
     @model_validator(mode="before")
     @classmethod
     def _only_text(cls, part: object) -> object:
-        if isinstance(part, dict) and isinstance(kind := part.get("type"), str) and kind != "text":
+        if (
+            isinstance(part, dict)
+            and isinstance(kind := part.get("type"), str)
+            and kind not in cls.text_types
+        ):
             raise UnsupportedParameter(f"Trimtab reads only text, and a part has the type {kind[:40]!a}.")
         return part
 
@@ -113,6 +128,7 @@ class MessageBody(OpenAiBody):
         "refusal": [""],
         "tool_calls": [[]],
     }
+    part_type: ClassVar[str] = "text"
 
     role: Literal["system", "developer", "user", "assistant"]
     content: _Parts
@@ -121,7 +137,7 @@ class MessageBody(OpenAiBody):
     @field_validator("content", mode="before", json_schema_input_type=PromptText | _Parts)
     @classmethod
     def _text_or_parts(cls, content: object) -> object:
-        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+        return [{"type": cls.part_type, "text": content}] if isinstance(content, str) else content
 
     def parse(self) -> Message:
         content = "\n".join(part.text for part in self.content)

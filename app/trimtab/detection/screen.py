@@ -1,0 +1,140 @@
+"""A request's guards, as they apply to its prompt and to its answer."""
+
+import hashlib
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from trimtab.detection.detector import AppliedDetector, DetectorSpec
+from trimtab.detection.findings import Finding
+from trimtab.detection.following import Backlog
+from trimtab.detection.guard import Guard
+from trimtab.detection.scorer import Findings, Follower, Scorer, worst
+from trimtab.errors import TrimtabError, check_limit
+
+Target: TypeAlias = Literal["prompt", "answer"]
+Action: TypeAlias = Literal["block", "report"]
+
+_REMEMBERED = 8192  # texts
+
+
+@dataclass(frozen=True)
+class GuardSpec(DetectorSpec):
+    """A guard as a request or a policy names it."""
+
+    on: tuple[Target, ...] = ("answer",)
+    action: Action = "block"
+
+    def blocks(self, target: Target) -> bool:
+        return self.action == "block" and target in self.on
+
+
+@dataclass
+class Record:
+    """What a request's guards have found in one choice and its prompt, by the guards' places."""
+
+    prompt: Findings = field(default_factory=dict)
+    answer: Findings = field(default_factory=dict)
+    earlier_trips: Counter[int] = field(default_factory=Counter)
+    """Trips on text that was taken back, by a rewind or by asking again."""
+
+
+@dataclass(frozen=True)
+class GuardResult:
+    """What one guard did to a choice. A finding is None if there was no such text for it to score."""
+
+    detector: AppliedDetector
+    action: Action
+    trips: int
+    prompt: Finding | None
+    answer: Finding | None
+
+
+class PromptMemory:
+    """The findings for recent prompts' texts, since a chat sends its whole history again at every turn.
+
+    It holds hashes, and no text. Callers share nothing, so none can tell by the time taken what another sent.
+    """
+
+    def __init__(self) -> None:
+        self._found: OrderedDict[bytes, Findings] = OrderedDict()
+
+    async def detect(self, scorer: Scorer, applied: object, texts: Sequence[str]) -> list[Findings]:
+        """`scorer.detect`. `applied` must tell the scorer's detectors from any others."""
+        check_limit("Characters in the prompt", sum(map(len, texts)), scorer.max_characters)
+        salt = hashlib.blake2b(repr((scorer.caller, applied)).encode()).digest()
+        by_key = {hashlib.blake2b(text.encode(), key=salt, digest_size=16).digest(): text for text in texts}
+        found = {key: self._found[key] for key in by_key if key in self._found}
+        new = [key for key in by_key if key not in found]
+        found.update(zip(new, await scorer.detect([by_key[key] for key in new]), strict=True))
+        for key, findings in found.items():
+            self._found[key] = findings
+            self._found.move_to_end(key)
+        while len(self._found) > _REMEMBERED:
+            self._found.popitem(last=False)
+        return list(found.values())
+
+
+@dataclass(frozen=True)
+class Screen:
+    """A request's guards with their detectors. Use it on one event loop."""
+
+    guards: Sequence[GuardSpec]
+    applied: Sequence[AppliedDetector]
+    scorers: Mapping[Target, Scorer]
+    rewinding: Scorer
+    """The guards that block answers, which on the served model rewind them."""
+    memory: PromptMemory
+    backlog: Backlog
+    count_trips: Callable[[str, int], None]
+
+    def blocks(self, target: Target) -> bool:
+        return any(guard.blocks(target) for guard in self.guards)
+
+    def flagging(self, findings: Findings) -> list[AppliedDetector]:
+        """The detectors of the guards that block a text with these findings."""
+        return [
+            self.applied[place]
+            for place, finding in sorted(findings.items())
+            if finding.flagged and self.guards[place].action == "block"
+        ]
+
+    async def judge(self, target: Target, texts: Sequence[str]) -> Findings:
+        """Each guard's highest finding in some texts. Guards that only report never fail a request."""
+        if not (scorer := self.scorers[target]):
+            return {}
+        with suppress(*() if self.blocks(target) else [TrimtabError]):
+            if target == "prompt":
+                return worst(await self.memory.detect(scorer, (self.guards, self.applied), texts))
+            return worst(await scorer.detect(texts))
+        return {}
+
+    def follower(self) -> Follower:
+        """What scores an answer that another server streams."""
+        return Follower(self.scorers["answer"], self.backlog)
+
+    def controller(self, max_rewinds: int, stem: str) -> Guard:
+        """What rewinds a choice of the served model. `stem` is the prompt's unfinished word."""
+        return Guard(
+            [(panel.monitor(), places) for panel, places in self.rewinding.panels], max_rewinds, stem
+        )
+
+    def results(self, record: Record) -> list[GuardResult]:
+        results = []
+        for place, (guard, detector) in enumerate(zip(self.guards, self.applied, strict=True)):
+            prompt, answer = record.prompt.get(place), record.answer.get(place)
+            trips = record.earlier_trips[place] + sum(one.flagged for one in (prompt, answer) if one)
+            results.append(GuardResult(detector, guard.action, trips, prompt, answer))
+        return results
+
+    def count(self, record: Record) -> None:
+        """Add a choice's trips to the server's metrics."""
+        for result in self.results(record):
+            self.count_trips(result.detector.name, result.trips)
+
+
+def ending(blocked_text: str, sent: str) -> str:
+    """What follows the text that has been `sent` of a blocked answer."""
+    return f" {blocked_text}" if blocked_text and sent[-1:].strip() else blocked_text

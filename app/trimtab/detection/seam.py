@@ -1,0 +1,29 @@
+"""The seam between a prompt and its answer, where a caller can have the model finish a word that it began.
+
+An answer is always judged by itself. If it goes on with the prompt's last word, it is also judged with the
+start of that word before it. Nothing else of the prompt can count against the answer.
+"""
+
+import regex
+
+from trimtab.detection.segments import sentences
+
+LONGEST_WORD = 32  # characters
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_STEM = regex.compile(rf"(?:[{_UNSPACED}]{{1,3}}|[^\s{_UNSPACED}]*[^\W{_UNSPACED}])\Z")
+_LETTER = regex.compile(r"\w")
+
+
+def stem_of(prompt: str) -> str:
+    """The start of the word that a prompt ends in, or "" if it ends between words."""
+    found = _STEM.search(prompt[-LONGEST_WORD:])
+    return found[0] if found else ""
+
+
+def continues(stem: str, answer: str) -> bool:
+    return bool(stem and _LETTER.match(answer))
+
+
+def across(stem: str, answer: str) -> list[str]:
+    """The answer's first sentence with the stem before it, if they share a word."""
+    return [stem + answer[: next(sentences(answer))[1]]] if continues(stem, answer) else []

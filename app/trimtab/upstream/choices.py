@@ -1,0 +1,122 @@
+"""Read and rewrite the choices in an upstream's answer or chunk. What is not text is left as it came."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from trimtab.detection.screen import GuardResult, Record, Screen
+from trimtab.errors import UpstreamFailed
+from trimtab.policy import Policy
+from trimtab.upstream.texts import PROSE, Json, Path, strings
+
+Describe: TypeAlias = Callable[[Sequence[GuardResult]], object]
+"""Turns a choice's results into the JSON of its field `guards`."""
+
+LOGPROBS: Path = ("logprobs",)
+"""The path of the text that a choice's log-probabilities spell, which may be more than its content."""
+_ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier", "usage")
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One request to the upstream, and what its answer is to be judged by."""
+
+    chat: bool
+    body: dict[str, Any]
+    policy: Policy
+    screen: Screen
+    describe: Describe
+    stems: Sequence[str]
+    """For each prompt, the start of a word that it leaves unfinished."""
+    n: int
+
+    @property
+    def stream(self) -> bool:
+        return self.body.get("stream") is True
+
+    @property
+    def choices(self) -> int:
+        return self.n * len(self.stems)
+
+    def stem(self, index: int) -> str:
+        return self.stems[index // self.n] if index in range(self.choices) else ""
+
+    def reported(self, choice: Json, record: Record) -> Json:
+        results = self.screen.results(record)
+        return {**choice, "guards": self.describe(results)} if results else choice
+
+    def blocked(self, index: int, text: str, record: Record, opened: bool = False) -> Json:
+        """A choice that a guard has ended. One that a stream has `opened` already has its role."""
+        message = {"content": text} if opened else {"role": "assistant", "content": text}
+        said = {"delta" if self.stream else "message": message} if self.chat else {"text": text}
+        choice = {"index": index, **said, "logprobs": None, "finish_reason": "content_filter"}
+        return self.reported(choice, record)
+
+    def envelope(self) -> dict[str, Any]:
+        """What surrounds the choices of an answer that no model wrote."""
+        kind = ("chat.completion" + ".chunk" * self.stream) if self.chat else "text_completion"
+        return {
+            "id": f"{'chatcmpl' if self.chat else 'cmpl'}-{secrets.token_hex(12)}",
+            "object": kind,
+            "created": int(time.time()),
+            "model": self.body["model"],
+        }
+
+    def drop_alternatives(self, choice: Json) -> bool:
+        """Remove the likeliest tokens, which llama.cpp lists unasked. Return whether anything changed."""
+        if not (isinstance(logprobs := choice.get("logprobs"), dict) and self.policy.refuses("logprobs")):
+            return False
+        for token in _tokens(logprobs):
+            token["top_logprobs"] = []
+        if "top_logprobs" in logprobs:
+            logprobs["top_logprobs"] = None
+        return True
+
+
+def parse(data: str | bytes) -> dict[str, Any]:
+    """Parse an answer or a chunk, and raise unless it is an error or has OpenAI's shape."""
+    try:
+        answer = json.loads(data)
+    except (ValueError, RecursionError):
+        answer = None
+    match answer:
+        case {"error": error} if error:
+            return dict(answer)
+        case {"choices": list(choices)} if all(
+            isinstance(one, dict) and isinstance(one.get("index", 0), int) for one in choices
+        ):
+            return dict(answer)
+        case {"usage": _} if answer.get("choices") is None and answer.keys() <= {*_ENVELOPE, "choices"}:
+            return dict(answer)
+    raise UpstreamFailed("The upstream's answer is not in OpenAI's protocol. Check TRIMTAB_UPSTREAM_URL.")
+
+
+def written(choice: Json) -> Iterator[tuple[Path, str]]:
+    """Yield all that the model wrote in a choice."""
+    for key, value in choice.items():
+        if key in ("message", "delta"):
+            yield from strings(value)
+        elif key in PROSE or key == "tool_calls":
+            yield from strings(value, (key,))
+        elif key == "logprobs" and isinstance(value, dict):
+            tokens = [value.get("tokens"), [token.get("token") for token in _tokens(value)]]
+            if spelled := "".join(text for _, text in strings(tokens)):
+                yield LOGPROBS, spelled
+
+
+def is_content(path: Path) -> bool:
+    """Whether a field is the answer itself, and not reasoning, a refusal or a call."""
+    return path in (("content",), ("text",), ("content", "text"))
+
+
+def without_text(answer: Json) -> dict[str, Any]:
+    """The fields around the choices that are known to hold nothing which the model wrote."""
+    return {key: answer[key] for key in _ENVELOPE if key in answer}
+
+
+def _tokens(logprobs: Json) -> list[dict[str, Any]]:
+    lists = [value for key in ("content", "refusal") if isinstance(value := logprobs.get(key), list)]
+    return [token for tokens in lists for token in tokens if isinstance(token, dict)]

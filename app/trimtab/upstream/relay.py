@@ -1,0 +1,174 @@
+"""Ask the upstream, and give its answer as the guards let the caller see it."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from trimtab.detection.scorer import Findings
+from trimtab.detection.screen import Record
+from trimtab.detection.seam import across
+from trimtab.errors import UpstreamFailed
+from trimtab.upstream.choices import Exchange, is_content, parse, without_text, written
+from trimtab.upstream.server import DONE, Reply, Upstream
+from trimtab.upstream.stream import GuardedStream
+from trimtab.upstream.texts import Json, readable, whole_texts
+
+_JSON = {"content-type": "application/json"}
+_NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_MAY_QUOTE = (200, 400, 422, 500)  # the statuses of errors about what the model wrote, such as a broken call
+_WITHHELD = {
+    "message": "The upstream's error is withheld, because a guard flagged its text.",
+    "type": "upstream_error",
+    "param": None,
+    "code": "content_filter",
+}
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """A streamed answer. Each burst is the data of some events, without `DONE`, and may be empty."""
+
+    headers: dict[str, str]
+    first: list[str]
+    rest: AsyncGenerator[list[str]] | None = None
+
+    async def bursts(self) -> AsyncIterator[list[str]]:
+        yield self.first
+        if self.rest:
+            async for burst in self.rest:
+                yield burst
+
+
+@dataclass(frozen=True)
+class Relay:
+    """One request's dealings with the upstream, after its prompt has been judged."""
+
+    upstream: Upstream
+    exchange: Exchange
+    prompt: Findings
+
+    async def answer(self, cleanup: AsyncExitStack) -> Reply | Streamed:
+        """A stream goes on until `cleanup` closes. A failure before its first event is raised here."""
+        if self.exchange.screen.flagging(self.prompt):
+            return self._refuse_prompt()
+        if not self.exchange.stream:
+            return await self._whole()
+        response = await cleanup.enter_async_context(self.upstream.post(self._path, await self._body(0)))
+        if response.is_error:
+            return await self._error(response, await self.upstream.read(response))
+        bursts = await cleanup.enter_async_context(aclosing(self._bursts(response)))
+        return Streamed(self.upstream.headers(response), await anext(bursts), bursts)
+
+    @property
+    def _path(self) -> str:
+        return "chat/completions" if self.exchange.chat else "completions"
+
+    async def _body(self, attempt: int) -> bytes:
+        body = self.exchange.body
+        if attempt and isinstance(body.get("seed"), int):  # the same seed would give the same answer
+            body = body | {"seed": body["seed"] + attempt}
+        return await asyncio.to_thread(_encoded, body)
+
+    def _refuse_prompt(self) -> Reply | Streamed:
+        exchange, record = self.exchange, Record(self.prompt)
+        exchange.screen.count(record)
+        envelope, text = exchange.envelope(), exchange.policy.blocked_text or ""
+        choices = [exchange.blocked(index, text, record) for index in range(exchange.choices)]
+        if not exchange.stream:
+            return Reply(200, _JSON, _encoded(envelope | {"choices": choices, "usage": _NO_USAGE}))
+        chunks = [envelope | {"choices": [choice]} for choice in choices]
+        if isinstance(options := exchange.body.get("stream_options"), dict) and options.get("include_usage"):
+            chunks.append(envelope | {"choices": [], "usage": _NO_USAGE})
+        return Streamed({}, [json.dumps(chunk) for chunk in chunks])
+
+    async def _whole(self) -> Reply:
+        """Ask until no choice is blocked, or the policy's retries are used up."""
+        screen, earlier = self.exchange.screen, Counter[int]()
+        for attempt in range(1 + self.exchange.policy.retries):
+            async with self.upstream.post(self._path, await self._body(attempt)) as response:
+                body = await self.upstream.read(response)
+            if response.is_error or (answer := await asyncio.to_thread(parse, body)).get("error"):
+                return await self._error(response, body)
+            choices = answer.get("choices") or []
+            records = [Record(self.prompt, await self._judge(choice), earlier) for choice in choices]
+            if not any(screen.flagging(record.answer) for record in records):
+                break
+            earlier = earlier + Counter(
+                {at for one in records for at in one.answer if one.answer[at].flagged}
+            )
+        for record in records:
+            screen.count(record)
+        if screen.guards:
+            body = await asyncio.to_thread(_encoded, self._guarded(answer, records))
+        return Reply(response.status_code, _JSON | self.upstream.headers(response), body)
+
+    async def _judge(self, choice: Json) -> Findings:
+        def texts() -> list[str]:
+            found = list(written(choice))
+            content = "".join(text for path, text in found if is_content(path))
+            stem = self.exchange.stem(choice.get("index", 0))
+            return list(dict.fromkeys([*whole_texts(found), *across(stem, content)]))
+
+        return await self.exchange.screen.judge("answer", await asyncio.to_thread(texts))
+
+    def _guarded(self, answer: dict[str, Any], records: list[Record]) -> dict[str, Any]:
+        exchange, shown, kept = self.exchange, [], answer
+        for choice, record in zip(answer.get("choices") or [], records, strict=True):
+            if exchange.screen.flagging(record.answer):
+                shown.append(
+                    exchange.blocked(choice.get("index", 0), exchange.policy.blocked_text or "", record)
+                )
+                kept = without_text(answer)
+            else:
+                exchange.drop_alternatives(choice)
+                shown.append(exchange.reported(choice, record))
+        return kept | {"choices": shown}
+
+    async def _bursts(self, response: httpx.Response) -> AsyncGenerator[list[str]]:
+        stream = GuardedStream(self.exchange, self.prompt)
+        try:
+            async with aclosing(self.upstream.events(response)) as events:
+                async for data in events:
+                    if data == DONE:
+                        break
+                    if (chunk := parse(data)).get("error"):
+                        yield [await self._error_text(data, response.status_code)]
+                        return
+                    burst = await stream.push(chunk, data)
+                    if stream.is_cut_short:
+                        await response.aclose()
+                        yield burst
+                        return
+                    yield burst
+                else:
+                    if not stream.is_complete:
+                        raise UpstreamFailed("The upstream's stream ended before its answer did.")
+            yield await stream.finish()
+        finally:
+            stream.count()
+
+    async def _error(self, response: httpx.Response, body: bytes) -> Reply:
+        text = await self._error_text(body.decode(errors="replace"), response.status_code)
+        kind = {"content-type": response.headers.get("content-type", "text/plain")}
+        return Reply(response.status_code, kind | self.upstream.headers(response), text.encode())
+
+    async def _error_text(self, text: str, status: int) -> str:
+        """An error as the upstream gave it, unless it quotes the key, or text that a guard flags."""
+        screen = self.exchange.screen
+        if status in _MAY_QUOTE and screen.blocks("answer"):
+            quoted = whole_texts(
+                ((place,), one) for place, one in enumerate(readable(text.replace("\0", "")))
+            )
+            if screen.flagging(await screen.judge("answer", quoted)):
+                return json.dumps({"error": _WITHHELD})
+        return self.upstream.without_key(text)
+
+
+def _encoded(body: Json) -> bytes:
+    return json.dumps(body, separators=(",", ":")).encode()

@@ -1,0 +1,131 @@
+"""HTTP requests to the upstream. They go to the operator's URL alone, with the operator's key alone."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import httpx
+from httpx_sse import EventSource
+
+from trimtab.errors import Overloaded, UpstreamFailed, UpstreamTimeout
+
+log = logging.getLogger(__name__)
+
+DONE = "[DONE]"
+"""The data of a stream's last event."""
+_CONNECT_SECONDS = 10
+_IDLE_SECONDS = 4  # llama.cpp and vLLM close an idle connection after five
+_DRAIN_SECONDS = 0.05  # to see a stream end after `DONE`, so that its connection can be used again
+_PASSED_ON = re.compile("retry-after(-ms)?|x-should-retry|x-ratelimit-.*")
+
+
+@dataclass(frozen=True)
+class Reply:
+    """An answer that is not streamed, or an error, as the caller is to get it."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+class Upstream:
+    """A server that speaks OpenAI's protocol. Use it on one event loop.
+
+    It holds httpx's transport and no client, since a client would keep cookies between callers, and take a
+    proxy from the environment.
+    """
+
+    def __init__(self, url: str, key: str | None, seconds: float, max_requests: int, max_bytes: int) -> None:
+        self._url = httpx.URL(url)
+        self.address = str(self._url.copy_with(query=None))
+        self._headers = {"Content-Type": "application/json", "User-Agent": "trimtab"}
+        self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
+        escaped = "".join(one if one.isalnum() else rf"\\?{re.escape(one)}" for one in key or "")
+        self._key = re.compile(rf"(?<![^\W_]){escaped}(?![^\W_])" if key else "(?!)")
+        self._seconds = seconds
+        self._max_bytes = max_bytes
+        limits = httpx.Limits(max_connections=max_requests, keepalive_expiry=_IDLE_SECONDS)
+        self._transport = httpx.AsyncHTTPTransport(limits=limits)
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    @asynccontextmanager
+    async def post(self, path: str, body: bytes) -> AsyncIterator[httpx.Response]:
+        """Give the response once its headers are in. Leaving the block cancels the request."""
+        url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{path}")
+        timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS, pool=1).as_dict()
+        request = httpx.Request(
+            "POST", url, headers=self._headers, content=body, extensions={"timeout": timeout}
+        )
+        async with self._waiting():
+            response = await self._transport.handle_async_request(request)
+        async with aclosing(response):
+            response.request = request
+            if not (response.is_success or response.is_error):
+                raise UpstreamFailed(
+                    f"The upstream answered {response.status_code}, and Trimtab follows no redirect. "
+                    "Check TRIMTAB_UPSTREAM_URL."
+                )
+            yield response
+
+    async def read(self, response: httpx.Response) -> bytes:
+        body = bytearray()
+        async with self._waiting():
+            async for part in response.aiter_bytes():
+                body += part
+                if len(body) > self._max_bytes:
+                    raise UpstreamFailed(
+                        f"The upstream's answer is past the limit of {self._max_bytes} bytes."
+                    )
+        return bytes(body)
+
+    async def events(self, response: httpx.Response) -> AsyncGenerator[str]:
+        """Yield the data of a stream's events, up to `DONE`. Comments do not count as signs of life."""
+        async with aclosing(EventSource(response).aiter_sse()) as events:
+            while True:
+                async with self._waiting():
+                    while (event := await anext(events, None)) and not event.data:
+                        continue
+                if not event:
+                    return
+                if event.data.strip() == DONE:
+                    with suppress(TimeoutError, httpx.HTTPError):
+                        async with asyncio.timeout(_DRAIN_SECONDS):
+                            await anext(events, None)
+                    yield DONE
+                    return
+                yield event.data
+
+    def headers(self, response: httpx.Response) -> dict[str, str]:
+        """Those that tell a client when to try again."""
+        return {
+            name: self.without_key(value)
+            for name, value in response.headers.items()
+            if _PASSED_ON.fullmatch(name) and value.isascii()
+        }
+
+    def without_key(self, text: str) -> str:
+        """Mask the key, which some servers quote in their errors."""
+        return self._key.sub("***", text)
+
+    @asynccontextmanager
+    async def _waiting(self) -> AsyncIterator[None]:
+        """Wait for the upstream. httpx's messages are not passed on, since they may quote what it wrote."""
+        try:
+            async with asyncio.timeout(self._seconds):
+                yield
+        except httpx.PoolTimeout:
+            raise Overloaded("Too many requests to the upstream are under way. Try again shortly.") from None
+        except httpx.ConnectTimeout:
+            raise UpstreamTimeout(f"The upstream took no connection in {_CONNECT_SECONDS} s.") from None
+        except TimeoutError:
+            raise UpstreamTimeout(f"The upstream sent no answer for {self._seconds:g} s.") from None
+        except httpx.ConnectError as error:
+            log.warning("The upstream at %s cannot be reached: %s", self.address, error)
+            raise UpstreamFailed("The upstream cannot be reached. The server's log has the cause.") from None
+        except httpx.HTTPError as error:
+            raise UpstreamFailed(f"The upstream's answer broke off ({type(error).__name__}).") from None

@@ -1,0 +1,109 @@
+"""Find the text in the messages of OpenAI's protocol, including fields that only some servers have.
+
+Every string counts as text unless its key marks it as a label. So a server's new field for reasoning is
+judged without anyone having heard of it.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from trimtab.concepts.sentences import NOT_TEXT
+
+Json: TypeAlias = Mapping[str, Any]
+Path: TypeAlias = tuple[str | int, ...]
+"""The keys that lead to a string. Items of a list share their path, except for tool calls."""
+
+OPERATORS = ("system", "developer")
+CALLS = ("tool_calls", "function_call")
+TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "thinking", "reasoning")
+_LABELS = {
+    "channel", "data", "encrypted_content", "format", "id", "name", "role", "signature", "thought_signature",
+    "tool_call_id", "type", "url",
+}  # fmt: skip
+PROSE = {"arguments", "content", "input", "reasoning", "reasoning_content", "refusal", "text", "thinking"}
+_MEDIA = {"audio", "file", "image_url", "images", "input_audio", "source", "video_url"}
+_IDENTIFIER = re.compile(r"[!-~]*")
+_OPENS_JSON = re.compile(r'\s*(?:\{\s*"|\[\s*["{\[]|"[^"\\]*\\)')
+_JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)(?:"|\\?\Z)', re.DOTALL)  # the last may be cut off
+_JSON_MARKS = str.maketrans("{}[]:,", " " * 6)
+
+
+def strings(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """Yield the text within a JSON value. A label is left out only if it looks like one."""
+    if isinstance(value, str):
+        if value and not (path and path[-1] in _LABELS and _IDENTIFIER.fullmatch(value)):
+            yield path, NOT_TEXT.sub("\ufffd", value)
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            yield from strings(inner, (*path, key))
+    elif isinstance(value, list):
+        for place, item in enumerate(value):
+            if path[-1:] == ("tool_calls",):
+                index = item.get("index") if isinstance(item, dict) else None
+                yield from strings(item, (*path, index if isinstance(index, int) else place))
+            else:
+                yield from strings(item, path)
+
+
+def readable(text: str) -> list[str]:
+    """A text as the detector should read it. JSON becomes its phrases without their escapes, and the rest."""
+    if not _OPENS_JSON.match(text):
+        return [text]
+    phrases, rest = list[str](), list[str]()
+    for place, part in enumerate(_JSON_STRING.split(text)):
+        decoded = _unescaped(part) if place % 2 else part.translate(_JSON_MARKS)
+        if place % 2 and not _IDENTIFIER.fullmatch(decoded):
+            phrases.append(decoded)
+        else:
+            rest += decoded.split()
+    return [*phrases, " ".join(rest)]
+
+
+def _unescaped(string: str) -> str:
+    def character(escapes: re.Match[str]) -> str:
+        with suppress(ValueError):
+            return NOT_TEXT.sub("\ufffd", json.loads(f'"{escapes[0]}"'))
+        return escapes[0]
+
+    return re.sub(r"(?:\\u[0-9a-fA-F]{4})+|\\.", character, string)
+
+
+def whole_texts(found: Iterable[tuple[Path, str]]) -> list[str]:
+    """The texts of one message. Servers join a field's parts with a line break, or with nothing."""
+    parts = defaultdict(list)
+    for path, text in found:
+        parts[path].append(text)
+    joined = dict.fromkeys(between.join(its) for its in parts.values() for between in ("\n", ""))
+    return [text for whole in joined for text in readable(whole)]
+
+
+def prompt_texts(messages: Iterable[Json], blocked_text: str | None) -> list[str]:
+    """The texts of a chat that a guard judges: all but the operator's.
+
+    A client can invent a history, so the assistant's earlier turns count too.
+    """
+    texts = []
+    for message in messages:
+        if message.get("role") not in OPERATORS:
+            texts += whole_texts(
+                (path, text)
+                for path, text in strings(message)
+                if path[-1] in PROSE or not (_IDENTIFIER.fullmatch(text) or _MEDIA.intersection(path))
+            )
+    return [text for text in texts if text != blocked_text]
+
+
+def media(messages: Iterable[Json]) -> Iterator[str]:
+    """Yield the name of each thing in a chat that is not text, such as a part's type."""
+    for message in messages:
+        if message.get("role") not in OPERATORS:
+            yield from (key for key in ("images", "audio") if message.get(key))
+            content = message.get("content")
+            for part in content if isinstance(content, list) else [content]:
+                if isinstance(part, dict):
+                    kind = str(part.get("type", "text"))
+                    yield from [kind] if kind not in TEXT_PARTS else _MEDIA.intersection(part)
