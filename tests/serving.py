@@ -17,9 +17,9 @@ from trimtab.store.keys import KeyStore
 
 
 class Client(httpx.Client):
-    """`server`, `engine` and `keys` are set where the server runs in this process."""
+    """`server`, `service`, `engine` and `keys` are set where the server runs in this process."""
 
-    server = engine = keys = None
+    server = service = engine = keys = None
 
     def use_key(self, secret):
         """Waits until the server has heard of it."""
@@ -75,11 +75,8 @@ def serving(model, data_dir, **settings):
         try:
             eventually(lambda: server.started)
             with connect(server.servers[0].sockets[0].getsockname()[1]) as client:
-                client.server, client.engine, client.keys = (
-                    server,
-                    service.loaded.writer,
-                    KeyStore(service.database),
-                )
+                client.server, client.service = server, service
+                client.engine, client.keys = service.loaded.writer, KeyStore(service.database)
                 yield client
         finally:
             server.should_exit = True

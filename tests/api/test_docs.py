@@ -43,7 +43,7 @@ def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tmp_path, dat
                 assert response.status_code in (200, 204), (method, path, response.text)
                 made |= response.json() if (method, path) == ("post", "/audits") else {}
                 ran += 1
-        assert ran == 30
+        assert ran == 34
 
 
 def test_the_manual_lists_every_setting_with_each_limits_default():

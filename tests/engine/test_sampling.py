@@ -46,6 +46,19 @@ def test_draws_follow_the_distribution_that_transformers_gives(sampling):
     assert torch.equal(seen == 0, expected == 0)
 
 
+def test_openais_penalties_and_bias_shift_the_logits_of_their_own_row_alone():
+    shifted = Sampling(
+        top_k=0, frequency_penalty=0.5, presence_penalty=0.25, logit_bias=((4, 3), (2, 1)), prompt_tokens=1
+    )
+    draws = [
+        Draw(one, seed, 0, [0, *HISTORY]) for seed in range(DRAWS) for one in (shifted, Sampling(top_k=0))
+    ]
+    tokens = torch.tensor(sample(LOGITS.expand(len(draws), -1), draws)).view(DRAWS, 2)
+    shifts = torch.tensor([0, -0.75, 1 - 1.25, 0, 3, 0, 0, 0])
+    for drawn, logits in zip(tokens.T, (LOGITS + shifts, LOGITS), strict=True):
+        assert torch.allclose(drawn.bincount(minlength=8) / DRAWS, logits.softmax(dim=0), atol=0.012)
+
+
 def test_choices_and_positions_each_get_noise_of_their_own():
     for draws in (
         [Draw(Sampling(), 7, choice, HISTORY) for choice in range(DRAWS)],

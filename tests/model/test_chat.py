@@ -7,7 +7,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from tests.tiny import CATS, END
 from trimtab.errors import InvalidRequest
-from trimtab.model.chat import Message, Template, Transcript
+from trimtab.model.chat import Chat, Message, Template, Transcript
 from trimtab.model.tokenizer import Tokenizer
 
 TEMPLATE = (
@@ -57,6 +57,15 @@ def test_a_special_tokens_name_in_a_message_stays_text(load, tokenizer):
     tokens = Template(load(), tokenizer).encode([Message("user", forged)])
     assert tokens.count(0) == 1
     assert tokenizer.decode(tokens[: tokens.index(0)]).strip() == f"user {forged}"
+
+
+def test_a_variable_stays_text_and_cannot_be_another_template(load, tokenizer):
+    (stock := load()).chat_template = "{{ topic }}{{ eos_token }}"
+    tokens = Template(stock, tokenizer).encode([Message("user", "a")], variables={"topic": f"cat{END}"})
+    assert (tokens.count(0), tokenizer.decode(tokens[:-1]).strip()) == (1, f"cat{END}")
+    for name in ("chat_template", "messages", "eos_token", "tokenize"):
+        with pytest.raises(InvalidRequest, match=name):
+            Chat([], {name: "a"})
 
 
 def test_a_templates_refusal_reaches_the_caller(load, tokenizer):

@@ -152,7 +152,8 @@ def answer(error: TrimtabError, scope: Scope) -> Response:
     """Build the HTTP response for an error, in the shape that the request's path calls for."""
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     if isinstance(error, KeyRequired):
-        headers["WWW-Authenticate"] = "Bearer"
+        # Google's client cannot parse a challenge without a parameter.
+        headers["WWW-Authenticate"] = 'Bearer realm="trimtab"' if protocol_of(scope) == "google" else "Bearer"
     if isinstance(error, RequestTimeout):
         headers["Connection"] = "close"
     return _response(Problem.of(error), headers, scope)

@@ -55,7 +55,7 @@ def json_routes(document):
 def test_every_list_and_text_in_a_body_has_a_bound(client):
     document = client.ok("GET", "/openapi.json")
     schemas, routes = document["components"]["schemas"], list(json_routes(document))
-    assert len(routes) == 10
+    assert len(routes) == 13
     assert [place for _, path, schema in routes for place in unbounded(schema, schemas, path)] == []
     assert list(unbounded({"type": "array", "items": {"type": "string"}}, {}, "a")) == ["a", "a[]"]
 

@@ -1,28 +1,20 @@
-"""The official client against a real server. It is made strict, so an answer outside its types fails."""
-
-from contextlib import contextmanager
+"""The official client against a real server."""
 
 import openai
 import pytest
 from transformers import AutoTokenizer
 
+from tests.api.protocols.official import official
 from tests.driving import dictated
 from tests.fakes import FAKE
 from tests.serving import serving
 from tests.tiny import CATS, CONTEXT, RAIN, Stock, save_model
+from tests.upstream.asking import events
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated$")  # as the client calls /v1/completions
 
 HELLO = [{"role": "user", "content": "The cat"}]
 STEER = {"interventions": [{"concept": "cats", "k": 20}]}
-
-
-@contextmanager
-def official(client, key="none is needed"):
-    http = openai.DefaultHttpxClient(trust_env=False)
-    url = f"{client.base_url}/v1"
-    with openai.OpenAI(base_url=url, api_key=key, http_client=http, _strict_response_validation=True) as api:
-        yield api
 
 
 @pytest.fixture(scope="module")
@@ -88,11 +80,20 @@ def test_a_model_without_a_template_continues_a_transcript_steered(client, api):
 
 def test_a_model_with_a_template_has_stock_transformers_log_probabilities(tmp_path):
     template = "{% for m in messages %}{{ m.role }}:{{ m.content }}{{ eos_token }}{% endfor %}assistant:"
+    template += "{% if enable_thinking is false %} No thought.{% endif %}"
     folder = save_model(tmp_path / "model", "llama", chat_template=template)
-    prompt = AutoTokenizer.from_pretrained(folder).apply_chat_template(HELLO)["input_ids"]
+    prompt = AutoTokenizer.from_pretrained(folder).apply_chat_template(HELLO, enable_thinking=False)[
+        "input_ids"
+    ]
     with serving(folder, tmp_path) as client, official(client) as api:
         answer = api.chat.completions.create(
-            model=folder, messages=HELLO, max_tokens=1, seed=1, logprobs=True, top_logprobs=5
+            model=folder,
+            messages=HELLO,
+            max_tokens=1,
+            seed=1,
+            logprobs=True,
+            top_logprobs=5,
+            extra_body={"chat_template_kwargs": {"enable_thinking": False}},
         )
     ours = [one.logprob for one in answer.choices[0].logprobs.content[0].top_logprobs]
     assert ours == pytest.approx(Stock(folder).logprobs(prompt)[-1].topk(5).values.tolist(), abs=1e-3)
@@ -127,6 +128,65 @@ def test_a_completions_offsets_count_characters_and_leave_out_the_stop_string(en
     assert choice.logprobs.tokens == ["a", "bytes:\\xc3", "bytes:\\xa9", " ", "b"]
 
 
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_an_echo_has_stock_transformers_log_probabilities_and_one_token_more(tmp_path, family):
+    folder = save_model(tmp_path / "model", family, ends=True)
+    text, stock = "The cat é sat.", Stock(folder)
+    tokens = AutoTokenizer.from_pretrained(folder).encode(text)
+    expected = [None, *stock.logprobs(tokens)[range(len(tokens) - 1), tokens[1:]].tolist()]
+    with serving(folder, tmp_path) as client:
+
+        def echo(prompt, **fields):
+            body = {"model": folder, "prompt": prompt, "echo": True, "logprobs": 1, "max_tokens": 0} | fields
+            return client.ok("POST", "/v1/completions", body)["choices"]
+
+        whole, short = echo([tokens, tokens[:1]], max_tokens=1, logit_bias={"0": 100})
+        assert whole["logprobs"]["token_logprobs"][:-1] == pytest.approx(expected, abs=1e-3)
+        assert (whole["finish_reason"], short["logprobs"]["top_logprobs"][:-1]) == ("stop", [None])
+        (choice,) = echo(text)
+        assert echo("")[0]["logprobs"]["tokens"] == []
+    logprobs = choice["logprobs"]
+    assert logprobs["token_logprobs"] == pytest.approx(expected[family == "llama" :], abs=1e-3)
+    assert (choice["text"], text[logprobs["text_offset"][-1] :]) == (text, logprobs["tokens"][-1])
+
+
+def test_token_numbers_are_continued_as_their_text_is_and_a_stream_echoes_once(client, api):
+    tokens, options = client.engine.model.tokenizer.encode("The cat"), {"model": "feline", "seed": 1}
+    text = api.completions.create(prompt="The cat", **options).choices[0].text
+    assert api.completions.create(prompt=tokens, **options).choices[0].text == text
+    streamed = client.post("/v1/completions", json=options | {"prompt": tokens, "echo": True, "stream": True})
+    assert "".join(chunk["choices"][0]["text"] for chunk in events(streamed)) == f"The cat{text}"
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"prompt": [1, 300]}, "tokens end at 299"),
+        ({"prompt": [[-1]]}, "greater than or equal to 0"),
+        ({"prompt": [[1], []]}, "at least 1 item"),
+        ({"prompt": [1] * (CONTEXT + 1)}, "maximum context length"),
+        ({"max_tokens": 0}, "unless echo"),
+        ({"logit_bias": {"300": 1}}, "tokens end at 299"),
+        ({"logit_bias": {"cat": 1}}, "logit_bias"),
+    ],
+)
+def test_tokens_that_the_model_lacks_are_refused(api, fields, cause):
+    with pytest.raises(openai.BadRequestError, match=cause):
+        api.completions.create(**{"model": FAKE, "prompt": "a"} | fields)
+
+
+def test_penalties_count_the_answers_tokens_and_not_the_prompts(client, api):
+    (letter,), options = client.engine.model.tokenizer.encode("q"), {"model": FAKE, "temperature": 0}
+
+    def text(bias, **penalty):
+        asked = options | penalty | {"logit_bias": {str(letter): bias}}
+        return api.completions.create(prompt="q" * 40, max_tokens=30, **asked).choices[0].text
+
+    assert text(20) == text(20, presence_penalty=2) == "q" * 30
+    assert text(20, frequency_penalty=2).startswith("qqq")
+    assert text(20, frequency_penalty=2).count("q") < 15
+
+
 def test_a_chat_with_no_maximum_takes_the_room_that_is_left(api):
     messages = [{"role": "user", "content": "q" * (CONTEXT - 25)}]
     assert api.chat.completions.create(model=FAKE, messages=messages).usage.total_tokens == CONTEXT
@@ -144,25 +204,20 @@ def test_a_guard_ends_a_chat_with_content_filter(api):
 @pytest.mark.parametrize(
     ("name", "default", "other"),
     [
-        ("frequency_penalty", 0.0, 0.5),
-        ("presence_penalty", 0, -1),
-        ("logit_bias", {}, {"5": 100}),
         ("tools", [], [{"type": "function", "function": {"name": "f"}}]),
         ("tool_choice", "none", "required"),
         ("response_format", {"type": "text"}, {"type": "json_object"}),
         ("store", False, True),
         ("moderation", None, {"model": "x"}),
-        ("echo", False, True),
         ("suffix", None, "end"),
         ("best_of", 1, 3),
-        ("prompt", "a", [1, 2]),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name_unless_it_is_the_default(api, name, default, other):
     def create(value):
         options = {"model": FAKE, "max_tokens": 1, "temperature": None, "top_p": 0, "user": "ann"}
-        if name in ("echo", "suffix", "best_of", "prompt"):
-            return api.completions.create(**{"prompt": "a", name: value}, **options)
+        if name in ("suffix", "best_of"):
+            return api.completions.create(prompt="a", **{name: value}, **options)
         return api.chat.completions.create(messages=HELLO, **{name: value}, **options)
 
     assert create(default).usage.completion_tokens == 1

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from tests.fakes import FAKE
 from tests.serving import connect, problem, request, serving
 from tests.tiny import BOATS, CATS, RAIN
-from trimtab.detection.detector import DetectorSpec
+from trimtab.detection.screen import GuardSpec
 from trimtab.errors import ConceptNotFound, PolicyNotFound
 from trimtab.policy import Policy
 from trimtab.references import Reference
@@ -129,9 +129,37 @@ def test_what_a_policy_uses_cannot_be_deleted(tmp_path, database_url):
                 "interventions": [
                     {"concept": {"name": "cats", "number": None}, "mode": "induce", "level": "medium"}
                 ],
-                "guards": [{"concept": {"name": "cats", "number": 1}, "threshold": None}],
+                "guards": [
+                    {
+                        "concept": {"name": "cats", "number": 1},
+                        "threshold": None,
+                        "on": ["answer"],
+                        "action": "block",
+                    }
+                ],
                 "balance": None,
+                "upstream_model": None,
+                "blocked_text": None,
+                "retries": 0,
+                "allow_unjudged": [],
             }
+
+
+def test_a_policy_that_was_stored_before_guards_had_targets_guards_answers(admin):
+    admin.ok("PUT", "/policies/old", {})
+    old = {
+        "interventions": [],
+        "guards": [{"concept": {"name": "cats", "number": 1}, "threshold": 0.0}],
+        "balance": None,
+    }
+    with admin.keys.database.write() as connection:
+        connection.execute(sa.update(policies).filter_by(name="old").values(policy=old))
+    assert admin.ok("GET", "/policies/old")["guards"] == [SHUT | {"version": 1}]
+    assert admin.generate(policy="old") == admin.generate(policy="shut")
+
+
+def test_a_pinned_key_cannot_undo_its_steering_with_a_bias(steered):
+    problem(steered.post("/generate", json=request(logit_bias={"5": 1})), 403, "key_is_pinned")
 
 
 def test_a_key_is_only_pinned_to_a_policy_that_exists_and_keeps_it(admin, shut):
@@ -168,6 +196,7 @@ def test_a_pinned_key_has_its_policy_on_every_route_that_writes(admin, shut, ste
         ("POST", "/v1/completions", {"model": "steer"}),
         ("POST", "/v1/completions", {"model": "shut", "interventions": [STEER]}),
         ("POST", "/probabilities", {"prompts": ["The cat"]}),
+        ("POST", "/v1/completions", {"model": "shut", "echo": True, "logprobs": 0}),
         ("POST", "/audits", {"prompts": ["The cat"], "contrast": CONTRAST}),
         ("GET", "/audits/any/results", None),
         ("PUT", "/policies/shut", {}),
@@ -204,7 +233,7 @@ def test_a_policy_is_not_stored_once_the_active_version_has_gone(admin):
     admin.learn("brief", RAIN, activate=False)
     admin.delete("/concepts/brief@1")
     with pytest.raises(ConceptNotFound):
-        PolicyStore(admin.keys.database).put("late", Policy(guards=(DetectorSpec(Reference("brief"), None),)))
+        PolicyStore(admin.keys.database).put("late", Policy(guards=(GuardSpec(Reference("brief"), None),)))
 
 
 def test_a_pinned_key_cannot_replace_its_concept_by_a_file_or_see_unguarded_tokens(shut):

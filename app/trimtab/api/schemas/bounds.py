@@ -71,9 +71,8 @@ class AtMost:
         bounds, field = info.context, info.field_name
         if bounds and isinstance(value, Sized) and len(value) > bounds[self.limit]:
             if self.limit == CONTEXT:
-                raise ContextExceeded(
-                    bounds.context, f"{field} has {len(value)} characters, which make more."
-                )
+                items = "characters, which make more" if isinstance(value, str) else "tokens"
+                raise ContextExceeded(bounds.context, f"{field} has {len(value)} {items}.")
             what = f"Characters in {field}" if isinstance(value, str) else str(field)
             check_limit(what, len(value), bounds[self.limit])
         return value

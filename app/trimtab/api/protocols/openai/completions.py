@@ -21,7 +21,7 @@ from trimtab.api.protocols.openai.answers import Answer, Envelope, Offsets, Piec
 from trimtab.api.protocols.openai.relayed import RelayedRoute
 from trimtab.api.protocols.openai.requests import RESPONSES, TAGS, GenerationBody
 from trimtab.api.responses import event_stream
-from trimtab.api.schemas.bounds import AtMost
+from trimtab.api.schemas.bounds import CONTEXT, AtMost
 from trimtab.api.schemas.completion import Reports
 from trimtab.api.schemas.fields import Many, PromptText
 from trimtab.engine.writer import FinishReason
@@ -37,7 +37,7 @@ class _Route(RelayedRoute):
 
 router = APIRouter(prefix="/v1", tags=[*TAGS], route_class=_Route)
 
-_Tokens = Annotated[Many[Annotated[int, Field(ge=0)]], Field(min_length=1)]
+_Tokens = Annotated[Many[Annotated[int, Field(ge=0)]], Field(min_length=1), AtMost(CONTEXT)]
 _Prompt = Annotated[
     Annotated[PromptText, Tag("text")] | Annotated[_Tokens, Tag("tokens")],
     Discriminator(lambda prompt: "tokens" if isinstance(prompt, list) else "text"),

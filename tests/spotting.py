@@ -1,0 +1,24 @@
+"""Detectors that flag one word and nothing else, for tests that must know what will be flagged."""
+
+from dataclasses import replace
+
+import torch
+
+from tests.tiny import CATS
+from trimtab.detection.features import BUCKETS, NGRAM_SIZES, hashed_ngrams
+
+
+def spot(client, word):
+    """Make a concept of the word's name, whose detector weighs one n-gram: the word itself."""
+    assert len(word) in NGRAM_SIZES
+    client.learn(word, CATS, steering=False)
+    library = client.service.detection.library
+    version, others = client.service.concepts.catalogue.find(word).id, library.detector
+    around = [set(hashed_ngrams([text])[1].tolist()) for text in (word, f"_{word}_", word[1:], word[:-1])]
+    (bucket,) = around[0] & around[1] - around[2] - around[3]
+    learned, ngram_weights = others(version), torch.zeros(BUCKETS)
+    ngram_weights[bucket] = 400
+    # The states move the score a little, so that a text which is read wrongly gets another.
+    weights = 0.05 * torch.randn(learned.weights.shape, generator=torch.manual_seed(0))
+    own = replace(learned, weights=weights, ngram_weights=ngram_weights, bias=torch.tensor([-6.0]))
+    library.detector = lambda asked: own if asked == version else others(asked)
