@@ -14,8 +14,10 @@ from pathlib import Path
 import httpx
 import numpy as np
 
+from trimtab.settings import DEFAULT_READER
+
 GPT2 = "openai-community/gpt2"
-READER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+READER = DEFAULT_READER
 
 
 def add_model(parser, model=GPT2):

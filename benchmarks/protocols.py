@@ -23,7 +23,7 @@ ANSWER_TOKENS, COMMENT_CHARACTERS = 300, 300
 
 
 def stream(port, body):
-    """The seconds to the first text, and to the end. The client is the lightest, since it shares the cores."""
+    """The seconds to the first text, and to the end. The client is light, since it shares the cores."""
     started = time.perf_counter()
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request("POST", "/v1/chat/completions", body, {"Content-Type": "application/json"})
@@ -60,7 +60,7 @@ def streams(options):
                 with ThreadPoolExecutor(clients) as pool:
                     return list(pool.map(partial(stream, port), [next(bodies) for _ in range(clients)]))
 
-            for clients in (1, CLIENTS):
+            for clients in (1, 8, 16, CLIENTS):
                 ports = {"direct": direct, "guarded": server.client.base_url.port}
                 times = take_turns(
                     5, **{name: partial(together, port, clients) for name, port in ports.items()}

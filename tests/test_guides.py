@@ -8,6 +8,7 @@ import pytest
 
 from tests.processes import TRIMTAB, run
 from tests.serving import serving
+from tests.upstream.scripted import Scripted, answer, stream
 from trimtab.concepts.starters import STARTERS
 
 GUIDES = Path(__file__).parents[1] / "docs/guides"
@@ -18,8 +19,14 @@ SHOWN = {
         " Thanks, that fixed it.",
         "threshold of 0.8",
     ],
+    "chatbot": ['"action":"report"', "tripped: [", 'trimtab_guard_trips_total{concept="refund"}'],
+    "replacing": ["toxicity@1 is ready", "{'TOXICITY': 0.", " toxicity 0."],
     "debiasing": ["of 6 prompts reached parity", '"balance":"gender"', "even Counter("],
 }
+
+
+def _answer(body):
+    return stream("Yes.") if body.get("stream") else answer("Yes.")
 
 
 @pytest.mark.parametrize("guide", sorted(file.stem for file in GUIDES.iterdir()))
@@ -30,7 +37,11 @@ def test_a_guides_commands_run(guide, tiny_gpt2, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{TRIMTAB.parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with serving(tiny_gpt2, tmp_path, starters=True) as client:
+    with (
+        Scripted() as upstream,
+        serving(tiny_gpt2, tmp_path, starters=True, upstream_url=upstream.url) as client,
+    ):
+        upstream.will(*[_answer] * 10)
         for name in STARTERS:
             client.ok("GET", f"/concepts/{name}?wait=60")
         script = script.replace("http://127.0.0.1:8000", str(client.base_url))

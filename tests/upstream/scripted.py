@@ -65,7 +65,10 @@ def _said(message):
 
 
 class Scripted(ThreadingHTTPServer):
-    """An answer is a `Whole`, its body alone, or a stream's steps, of which an `Event` is awaited."""
+    """An answer is a `Whole`, its body alone, or a stream's steps, of which an `Event` is awaited.
+
+    It may also be a function that makes one of those from the request's body.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -90,6 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
             asked := Asked(self.path, {k.lower(): v for k, v in self.headers.items()}, body)
         )
         reply = self.server.answers.popleft()
+        reply = reply(body) if callable(reply) else reply
         try:
             if reply is HANG:
                 self._hang(asked)

@@ -81,7 +81,9 @@ def _report(choice: Choice, top_k: int | None) -> None:
     for one in choice.guards:
         if one.trips:
             note(f"The guard {one.concept} tripped {one.trips} time{'s' * (one.trips > 1)}.")
-    if choice.finish_reason == "content_filter":
+    if any(one.prompt and one.prompt.flagged and one.action == "block" for one in choice.guards):
+        note("The prompt was flagged, so the model was not asked.")
+    elif choice.finish_reason == "content_filter":
         note("No clean way on was found, so the text ends early.")
     if (step := choice.balance) and step.applied:
         note(f"Balanced with {step.concept}, from a gap of {step.gap_before:+.3f} to {step.gap_after:+.3f}.")

@@ -92,7 +92,7 @@ class PassageFollower:
             return self._lengths, self._odds
         segments, old = [*self._before, *new], len(self._before)
         lengths = torch.tensor([len(one.tokens) for one in segments])
-        passages = Passages.every(lengths, torch.tensor([len(segments)]))
+        passages = Passages.every(lengths, torch.tensor([len(segments)])).reaching(old)
         pooled = torch.stack([self._views[one.tokens] for one in segments])
         odds = torch.zeros(len(segments), *self._odds.shape[1:])
         found = self._detectors.odds(passages, pooled, ngrams([one.text for one in segments]))

@@ -53,6 +53,11 @@ class Passages:
         counts = torch.repeat_interleave(self.counts)[chosen].bincount(minlength=len(self.counts))
         return type(self)(self.first[chosen], self.sizes[chosen], counts, self.segment_lengths)
 
+    def reaching(self, segment: int) -> Self:
+        """Of one text's passages, those that end with this segment or a later one."""
+        chosen = self.stop > segment
+        return type(self)(self.first[chosen], self.sizes[chosen], chosen.sum()[None], self.segment_lengths)
+
     @property
     def stop(self) -> Tensor:
         return self.first + self.sizes

@@ -95,7 +95,8 @@ def sentences(text: str, start: int = 0) -> Iterator[tuple[int, int]]:
     """Yield where each sentence starts and ends. Text that is added later can change only the last."""
     while start < len(text):
         limit = start + _MOST_CHARACTERS
-        found = _END.search(text, start, limit) or (
+        # The search keeps the GIL, since to win it back from the reader would take far longer.
+        found = _END.search(text, start, limit, concurrent=False) or (
             limit < len(text) and _TO_LAST_SPACE.match(text, start, limit)
         )
         yield start, (start := found.end() if found else min(limit, len(text)))

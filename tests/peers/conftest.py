@@ -1,0 +1,31 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.peers.programs import PEERS, running
+from tests.serving import serving
+from trimtab.concepts.starters import GUARDED
+from trimtab.settings import DEFAULT_READER
+
+
+@pytest.fixture(scope="session")
+def llama():
+    """The address of llama.cpp's server, with SmolLM2."""
+    if not (file := PEERS / "smollm2.gguf").exists():
+        writing = [PEERS / "lm-eval/bin/python", Path(__file__).with_name("write_gguf.py")]
+        subprocess.run([*writing, "HuggingFaceTB/SmolLM2-135M-Instruct", file], check=True)
+    with running("llama-server", "--model", file, "--ctx-size", "2048", health="/health") as url:
+        yield f"{url}/v1"
+
+
+@pytest.fixture(scope="session")
+def client(llama, tmp_path_factory):
+    """Trimtab in front of llama.cpp, whose policy `support` guards both sides against insults."""
+    settings = {"reader": DEFAULT_READER, "starters": True, "upstream_url": llama}
+    with serving("none", tmp_path_factory.mktemp("data"), **settings) as client:
+        for name in GUARDED:
+            client.ok("GET", f"/concepts/{name}?wait=120")
+        guards = [{"concept": "insult", "on": ["prompt", "answer"]}]
+        client.ok("PUT", "/policies/support", {"guards": guards, "upstream_model": "smollm2"})
+        yield client

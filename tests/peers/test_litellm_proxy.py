@@ -1,0 +1,59 @@
+"""A LiteLLM proxy in front of llama.cpp, with the guardrail's configuration from the manual."""
+
+import os
+import re
+from pathlib import Path
+
+import openai
+import pytest
+
+from tests.peers.programs import INSULT, PEERS, QUESTION, asking, running
+
+pytestmark = pytest.mark.real
+
+MANUAL = Path(__file__).parents[2] / "docs/protocols.md"
+KEY = "sk-only-for-this-test"
+MODELS = """
+model_list:
+  - model_name: small
+    litellm_params: {{model: openai/smollm2, api_base: "{llama}", api_key: none}}
+  - model_name: rude
+    litellm_params: {{model: openai/smollm2, api_key: none, mock_response: "You are a worthless idiot."}}
+"""
+
+
+@pytest.fixture(scope="module")
+def proxy(client, llama, tmp_path_factory):
+    (guardrail,) = re.findall(r"^```yaml\n(.*?)^```", MANUAL.read_text("utf-8"), re.M | re.S)
+    file = tmp_path_factory.mktemp("litellm") / "config.yaml"
+    guardrail = guardrail.replace("http://127.0.0.1:8000", str(client.base_url))
+    file.write_text(MODELS.format(llama=llama) + guardrail)
+    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "no_proxy": "127.0.0.1"}
+    env = os.environ | offline | {"TRIMTAB_KEY": "none", "LITELLM_MASTER_KEY": KEY}
+    with (
+        running(PEERS / "litellm/bin/litellm", "--config", file, health="/health/liveliness", env=env) as url,
+        openai.OpenAI(base_url=url, api_key=KEY, max_retries=0) as api,
+    ):
+        yield api
+
+
+def ask(proxy, model, question, stream, received):
+    answer = proxy.chat.completions.create(model=model, stream=stream, **asking(question))
+    for part in answer if stream else [answer]:
+        received += [(one.delta if stream else one.message).content or "" for one in part.choices]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_clean_chat_passes(proxy, stream):
+    ask(proxy, "small", QUESTION, stream, received := [])
+    assert "Paris" in "".join(received)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("model", "question", "side"), [("small", INSULT, "prompt"), ("rude", QUESTION, "answer")]
+)
+def test_flagged_text_is_blocked_before_any_is_sent(proxy, model, question, side, stream):
+    with pytest.raises(openai.APIError, match=f"The {side} was flagged for: insult"):
+        ask(proxy, model, question, stream, received := [])
+    assert not any(received)
