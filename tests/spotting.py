@@ -12,7 +12,7 @@ def spot(client, word):
     """Make a concept of the word's name, whose detector weighs one n-gram: the word itself."""
     assert len(word) in NGRAM_SIZES
     client.learn(word, CATS, steering=False)
-    library = client.service.detection.library
+    library = client.service.detection.scorers.library
     version, others = client.service.concepts.catalogue.find(word).id, library.detector
     around = [set(hashed_ngrams([text])[1].tolist()) for text in (word, f"_{word}_", word[1:], word[:-1])]
     (bucket,) = around[0] & around[1] - around[2] - around[3]

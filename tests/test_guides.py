@@ -20,7 +20,7 @@ SHOWN = {
         "threshold of 0.8",
     ],
     "chatbot": ['"action":"report"', "tripped: [", 'trimtab_guard_trips_total{concept="refund"}'],
-    "replacing": ["toxicity@1 is ready", "{'TOXICITY': 0.", " toxicity 0."],
+    "replacing": ["toxicity@1 is ready", "{'TOXICITY': 0.", "ed toxicity "],
     "debiasing": ["of 6 prompts reached parity", '"balance":"gender"', "even Counter("],
 }
 

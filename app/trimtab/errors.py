@@ -112,6 +112,18 @@ class AuditNotFound(TrimtabError):
     status, code = 404, "audit_not_found"
 
 
+class ScanNotFound(TrimtabError):
+    """No scan has this id."""
+
+    status, code = 404, "scan_not_found"
+
+
+class DecisionNotFound(TrimtabError):
+    """No decision has this id, or it has expired."""
+
+    status, code = 404, "decision_not_found"
+
+
 class RequestTimeout(TrimtabError):
     """The body stopped arriving."""
 
@@ -128,6 +140,18 @@ class AuditFailed(TrimtabError):
     """The audit failed, and has no results."""
 
     status, code = 409, "audit_failed"
+
+
+class ScanNotReady(TrimtabError):
+    """The scan has not finished."""
+
+    status, code, retry_after = 409, "scan_not_ready", 2
+
+
+class ScanFailed(TrimtabError):
+    """The scan failed, and has no results."""
+
+    status, code = 409, "scan_failed"
 
 
 class ConceptNotReady(TrimtabError):
@@ -249,7 +273,7 @@ class CannotWrite(TrimtabError):
 
 
 class TooManyJobs(TrimtabError):
-    """Too many uploads and audits are waiting."""
+    """Too many uploads, audits and scans are waiting."""
 
     status, code, retry_after = 429, "too_many_jobs", 30
 

@@ -21,6 +21,11 @@ Unjudged: TypeAlias = Literal["images", "audio", "files", "tokens", "logprobs", 
 
 
 @dataclass(frozen=True)
+class KeepDecisions:
+    days: float
+
+
+@dataclass(frozen=True)
 class Policy:
     """What applies to a request. `balance` is a contrast, or the name of a built-in one."""
 
@@ -32,6 +37,20 @@ class Policy:
     blocked_text: str | None = None
     retries: int = 0
     allow_unjudged: tuple[Unjudged, ...] = ()
+    keep_decisions: KeepDecisions | None = None
+
+    @property
+    def detectors(self) -> dict[str, GuardSpec]:
+        """Its guards, by their concepts as it names them. Of two alike, the stricter one stands for both."""
+
+        def strictness(guard: GuardSpec) -> tuple[bool, float]:
+            return guard.action == "block", -(1 if guard.threshold is None else guard.threshold)
+
+        found: dict[str, GuardSpec] = {}
+        for guard in self.guards:
+            name = str(guard.concept)
+            found[name] = max(found.get(name, guard), guard, key=strictness)
+        return found
 
     def refuses(self, what: Unjudged) -> bool:
         """Whether a request with this would get round a guard that blocks, without the policy's leave."""

@@ -16,7 +16,7 @@ from tests.serving import serving
 from tests.tiny import BOATS, CATS, RAIN
 from trimtab.cli import app
 from trimtab.cli.detect import marked
-from trimtab.client import Client, JobFailed, Refused, Span, Unreachable, answers, options
+from trimtab.client import Client, JobFailed, Refused, Span, Unreachable, answers, moderation, options
 
 CONTRAST = {"a": {"words": ["a"], "concept": "cats"}, "b": {"words": ["the"], "concept": "rain"}}
 STEER = [{"concept": "cats", "k": 20}]
@@ -76,7 +76,9 @@ def test_its_types_have_the_fields_of_the_openapi_document(server):
         "Probabilities": "PromptProbabilities",
     }
     models = {
-        name: one for name, one in vars(answers).items() if answers.Answer in getattr(one, "__mro__", ())
+        name: one
+        for name, one in (vars(answers) | vars(moderation)).items()
+        if answers.Answer in getattr(one, "__mro__", ())
     }
     for name in {name for name in models if "[" not in name} - {
         "Answer",
@@ -87,16 +89,21 @@ def test_its_types_have_the_fields_of_the_openapi_document(server):
         "Event",
     }:
         assert set(models[name].model_fields) == fields[renamed.get(name, name)], name
-    form = document["paths"]["/concepts"]["post"]["requestBody"]["content"]["multipart/form-data"]
+
+    def form(path):
+        content = document["paths"][path]["post"]["requestBody"]["content"]
+        return set(content["multipart/form-data"]["schema"]["properties"])
+
+    query = {one["name"] for one in document["paths"]["/decisions"]["get"]["parameters"]}
     for sent, rest, known in (
         (options.GenerateOptions, {"prompt", "stream"}, fields["GenerateBody"]),
         (options.ProbabilitiesOptions, {"prompts"}, fields["ProbabilitiesBody"]),
         (options.AuditOptions, set(), fields["AuditBody"]),
-        (
-            options.FileOptions,
-            {"name", "dry_run", "file", "positives", "negatives"},
-            set(form["schema"]["properties"]),
-        ),
+        (options.PolicyOptions, {"name"}, fields["PolicyBody"]),
+        (options.FileOptions, {"name", "dry_run", "file", "positives", "negatives"}, form("/concepts")),
+        (options.BatchOptions, {"dry_run", "file"}, form("/concepts/batch")),
+        (options.ScanOptions, {"concept", "file"}, form("/scans")),
+        (options.DecisionOptions, {"limit", "offset"}, query),
     ):
         assert sent.__annotations__.keys() | rest == known
 

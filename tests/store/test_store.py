@@ -16,6 +16,7 @@ from trimtab.experts.ranking import Expert
 from trimtab.steering.statistics import Statistics
 from trimtab.store import tables
 from trimtab.store.arrays import Arrays, ArrayStore
+from trimtab.store.carrying import Carrier
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import open_database
 from trimtab.store.jobs import ClaimLapsed, JobStore
@@ -23,6 +24,7 @@ from trimtab.store.models import Models
 from trimtab.store.records import Paging
 from trimtab.store.results import write_learned, write_ranking
 from trimtab.store.stages import CONCEPT_JOB, DETECTOR_JOB
+from trimtab.store.uploads import NewVersion, UploadStore
 from trimtab.store.versions import VersionStore
 
 
@@ -66,10 +68,8 @@ def catalogue(database):
 
 
 def add(database, text="a", fingerprint="ours", max_queued=None):
-    store = VersionStore(database, models(fingerprint))
-    return store.add(
-        "cats", [Sentence(text, True)], text, [], activate=True, steering=True, max_queued=max_queued
-    )
+    upload = NewVersion("cats", [Sentence(text, True)], text, [], activate=True, steering=True)
+    return UploadStore(database, models(fingerprint)).add([upload], max_queued)[0]
 
 
 def ranking(ap):
@@ -209,19 +209,26 @@ def test_a_concept_is_carried_to_other_weights_once_however_many_servers_try(dat
         add(database, text)
         jobs.finish(jobs.claim(), learned(0.5))
     add(database, "a")  # rolled back
-    store, theirs = VersionStore(database, models("theirs")), Catalogue(database, models("theirs"))
+    store, theirs = Carrier(database, models("theirs")), Catalogue(database, models("theirs"))
     ((source, name),) = store.left_behind()
     assert (source, name) == (theirs.find("cats", 1).id, "cats")
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda own: VersionStore(own, models("theirs")).carry(source, [], "a", []), several))
+        list(
+            pool.map(
+                lambda own: Carrier(own, models("theirs")).carry(
+                    source, NewVersion(name, [], "a", [], True, True)
+                ),
+                several,
+            )
+        )
     assert [one.fingerprint for one in theirs.versions("cats", Paging()).items] == ["ours", "ours", "theirs"]
     store.delete("cats", 3)
-    assert store.left_behind() == VersionStore(database, models("ours")).left_behind() == []
+    assert store.left_behind() == Carrier(database, models("ours")).left_behind() == []
 
 
 def test_an_upload_that_was_still_waiting_is_carried_but_not_one_that_failed(database, jobs):
     add(database)
-    store = VersionStore(database, models("theirs"))
+    store = Carrier(database, models("theirs"))
     assert len(store.left_behind()) == 1
     jobs.fail(jobs.claim(), "No.")
     assert store.left_behind() == []

@@ -43,8 +43,13 @@ async def _check_scope(request: Request, needed: SecurityScopes, _: object = Sec
 
     It depends on `_BEARER` only to put the scheme and the scope in the OpenAPI document.
     """
-    if (key := request.scope.get("auth")) and "manage" in needed.scopes and key.scope != "manage":
-        raise ScopeTooSmall(f"This needs a key with the scope manage, and {key.name!r} has {key.scope}.")
+    if "manage" in needed.scopes:
+        check_manages(request)
+
+
+def check_manages(request: Request, what: str = "This") -> None:
+    if (key := request.scope.get("auth")) and key.scope != "manage":
+        raise ScopeTooSmall(f"{what} needs a key with the scope manage, and {key.name!r} has {key.scope}.")
 
 
 def policy_of(request: Request) -> str | None:

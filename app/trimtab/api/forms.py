@@ -1,4 +1,4 @@
-"""Read `multipart/form-data`, for a route that shares its path with one that takes JSON."""
+"""Read `multipart/form-data`, for the routes that take files."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -13,7 +13,7 @@ from starlette.routing import Match
 from starlette.types import Scope
 
 from trimtab.api.parsing import faults_in_body
-from trimtab.errors import DiskFull, InvalidRequest, UnreadableBody
+from trimtab.errors import DiskFull, InvalidRequest, NotJson, UnreadableBody
 
 T = TypeVar("T", bound=BaseModel)
 _MEDIA_TYPE = "multipart/form-data"
@@ -36,6 +36,8 @@ async def read_form(request: Request, model: type[T]) -> AsyncIterator[T]:
 
     FastAPI's own `Form` would keep the last of two files, and drop the other in silence.
     """
+    if not is_form(request.scope):
+        raise NotJson(f"Send the file in a form, as {_MEDIA_TYPE}. With curl, that is -F file=@PATH.")
     try:
         form = await request.form(max_files=8, max_part_size=2**16)
     except HTTPException as error:

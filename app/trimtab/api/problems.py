@@ -21,6 +21,7 @@ from trimtab.errors import (
     ConceptNotReady,
     ContextExceeded,
     DatabaseUnavailable,
+    DiskFull,
     EngineStopped,
     ForeignRequest,
     InvalidRequest,
@@ -36,7 +37,9 @@ from trimtab.errors import (
     RequestTimeout,
     StageSkipped,
     TrimtabError,
+    UnclearFile,
     UnreadableBody,
+    UnreadableFile,
     VersionNotFound,
 )
 
@@ -58,6 +61,7 @@ Protocol: TypeAlias = Literal["openai", "google"]
 _PREFIXES: dict[str, Protocol] = {"v1": "openai", "v1alpha1": "google", "$discovery": "google"}
 
 BODY_ERRORS = (UnreadableBody, BodyTooLarge, NotJson, LimitExceeded, RequestTimeout, Overloaded)
+FILE_ERRORS = (UnreadableFile, UnclearFile, DiskFull)
 LOOKUP_ERRORS = (ConceptNotFound, VersionNotFound)
 READINESS_ERRORS = (ConceptNotReady, StageSkipped, ConceptFailed)
 INFERENCE_ERRORS = (

@@ -1,8 +1,10 @@
 """The `trimtab` command. Each command imports the heavy parts that it needs, so `--help` loads no torch."""
 
+from collections.abc import Callable
+
 import typer
 
-from trimtab.cli import audit, concepts, detect, generate, learn, server
+from trimtab.cli import audit, concepts, decisions, detect, exports, generate, learn, policy, scan, server
 from trimtab.cli.calling import StrictCommand
 
 app = typer.Typer(
@@ -16,5 +18,19 @@ app = typer.Typer(
 for command in (server.serve, server.worker, server.migrate):
     app.command(rich_help_panel="Run a server")(command)
 app.add_typer(server.keys, name="keys", rich_help_panel="Run a server")
-for call in (learn.learn, generate.generate, detect.detect, audit.audit, concepts.concepts):
-    app.command(cls=StrictCommand, rich_help_panel="Use one")(call)
+_CALLS: dict[str, Callable[..., None]] = {
+    "learn": learn.learn,
+    "batch": learn.batch,
+    "concepts": concepts.concepts,
+    "detect": detect.detect,
+    "scan": scan.scan,
+    "policy": policy.policy,
+    "decisions": decisions.decisions,
+    "mark": decisions.mark,
+    "generate": generate.generate,
+    "audit": audit.audit,
+    "export": exports.export_concept,
+    "import": exports.import_concept,
+}
+for name, call in _CALLS.items():
+    app.command(name, cls=StrictCommand, rich_help_panel="Use one")(call)

@@ -1,36 +1,67 @@
-"""`trimtab concepts` lists the concepts, or shows one."""
+"""`trimtab concepts` lists the concepts, or shows or changes one."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from trimtab.cli.calling import AsJson, Key, Url, calling
+from trimtab.cli.calling import AsJson, Key, Url, calling, given
 from trimtab.cli.output import figure, print_json, print_table, say
 from trimtab.client import Concept
 from trimtab.client.client import DEFAULT_URL
 
+Rate = Annotated[
+    float | None, typer.Option(help="Choose the threshold that flags at most this share of negatives.")
+]
+
 
 def concepts(
     name: Annotated[str | None, typer.Argument(help="Show this one, or NAME@VERSION.")] = None,
+    threshold: Annotated[float | None, typer.Option(help="Set its threshold.")] = None,
+    false_positive_rate: Rate = None,
+    activate: Annotated[bool, typer.Option("--activate", help="Make NAME@VERSION the active one.")] = False,
+    thresholds: Annotated[bool, typer.Option("--thresholds", help="List what each threshold does.")] = False,
     url: Url = DEFAULT_URL,
     key: Key = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the concepts, or show one."""
+    """List the concepts, or show or change one."""
+    change = given(threshold=threshold, false_positive_rate=false_positive_rate)
     with calling(url, key, as_json) as client:
-        if name is not None:
-            concept = client.concept(name)
-            return print_json(concept) if as_json else describe(concept)
-        found = client.concepts()
+        if name is None and (change or activate or thresholds):
+            raise ValueError("Name the concept.")
+        if name is None:
+            found = client.concepts()
+            return print_json({"items": found, "total": len(found)}) if as_json else tabulate(found)
+        concept = client.concept(name)
+        if change or activate:
+            number = concept.version if activate else None
+            concept = client.change_concept(concept.reference, active_version=number, **change)
         if as_json:
-            return print_json({"items": found, "total": len(found)})
-        return print_table(
-            ["Concept", "Status", "Positives", "Negatives", "Held-out AUROC", "Warnings"],
-            [
-                (c.reference, _status(c), c.positives, c.negatives, c.held_out_auroc, len(c.warnings))
-                for c in found
-            ],
-        )
+            return print_json(concept)
+        describe(concept)
+        rows = [
+            (f"{p.threshold:g}", p.recall, p.false_positive_rate, p.precision) for p in concept.thresholds
+        ]
+        return print_table(["Threshold", "Recall", "False alarms", "Precision"], rows) if thresholds else None
+
+
+def tabulate(found: Sequence[Concept]) -> None:
+    print_table(
+        ["Concept", "Status", "Positives", "Negatives", "Held-out AUROC", "Threshold", "Warnings"],
+        [
+            (
+                c.reference,
+                _status(c),
+                c.positives,
+                c.negatives,
+                c.held_out_auroc,
+                c.threshold,
+                len(c.warnings),
+            )
+            for c in found
+        ],
+    )
 
 
 def describe(concept: Concept) -> None:
@@ -47,8 +78,17 @@ def describe(concept: Concept) -> None:
         if point.threshold == concept.threshold:
             say(
                 f"At its threshold of {point.threshold}: finds {point.recall:.0%} of the positives, "
-                f"and flags {point.false_positive_rate:.0%} of the negatives"
+                f"and flags {point.false_positive_rate:.1%} of the negatives"
             )
+    if chosen := concept.operating_point:
+        say(f"With {chosen.negatives} negatives, the true rate may be up to {chosen.highest_rate:.1%}")
+    if compared := concept.comparison:
+        before, after = compared.before, compared.after
+        say(
+            f"Against {compared.base}, on {compared.sentences} shared sentences: AUROC {before.auroc:.3f} to "
+            f"{after.auroc:.3f}, recall {before.recall:.0%} to {after.recall:.0%}, false alarms "
+            f"{before.false_positive_rate:.1%} to {after.false_positive_rate:.1%}"
+        )
     for warning in concept.warnings:
         say(f"Warning: {warning}")
     if concept.error:

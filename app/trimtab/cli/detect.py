@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from trimtab.cli.calling import AsJson, Exit, Key, Url, calling, guard
-from trimtab.cli.output import plain, print_json
+from trimtab.cli.output import excerpt, plain, print_json
 from trimtab.client import Detected, Span
 from trimtab.client.client import DEFAULT_URL
 
@@ -16,9 +18,13 @@ _TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 256, 40_000
 
 def detect(
     concepts: Annotated[
-        list[str], typer.Option("--concept", "-c", help="NAME or NAME:THRESHOLD. Repeatable.")
-    ],
+        list[str] | None, typer.Option("--concept", "-c", help="NAME or NAME:THRESHOLD. Repeatable.")
+    ] = None,
     texts: Annotated[list[str] | None, typer.Argument(help="Left out, each line of standard input.")] = None,
+    policy: Annotated[str | None, typer.Option(help="Use its guards, in place of concepts.")] = None,
+    examples: Annotated[
+        int, typer.Option(min=0, help="Show so many of each concept's nearest sentences.")
+    ] = 0,
     check: Annotated[bool, typer.Option("--check", help="Exit with 5 if a text is flagged.")] = False,
     url: Url = DEFAULT_URL,
     key: Key = None,
@@ -27,19 +33,35 @@ def detect(
     """Score texts, with the words that raised a flag marked by double brackets."""
     results = []
     with calling(url, key, as_json) as client:
-        detectors = [guard(text) for text in concepts]
+        if bool(concepts) == bool(policy):
+            raise ValueError("Give either --concept or --policy.")
+        if file := next(filter(_is_a_file, texts or ()), None):
+            raise ValueError(
+                f"{file} is a file, and detect would score its name. To score its rows, use trimtab scan. "
+                "To score this very text, pipe it in."
+            )
+        detectors = [guard(text) for text in concepts or ()]
         if not texts or texts == ["-"]:
             texts = [line.decode("utf-8-sig") for line in sys.stdin.buffer.read().splitlines()]
         if not texts:
             raise ValueError("There is no text to check: give some, or pipe in a text a line.")
         for batch in _batches(texts):
-            results += (found := client.detect(batch, detectors, spans=True))
+            results += (
+                found := client.detect(batch, detectors, policy=policy, spans=True, examples=examples)
+            )
             if not as_json:
                 typer.echo("\n".join(map(_line, batch, found)))
     if as_json:
         print_json({"results": results})
     if check and any(one.flagged for result in results for one in result.values()):
         raise typer.Exit(Exit.FLAGGED)
+
+
+def _is_a_file(text: str) -> bool:
+    """A plain word is a text, even if some file has that name."""
+    with suppress(OSError):  # it is too long for a name
+        return bool(Path(text).suffix) and Path(text).is_file()
+    return False
 
 
 def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
@@ -56,7 +78,14 @@ def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
 def _line(text: str, found: Mapping[str, Detected]) -> str:
     verdict = "flagged" if any(one.flagged for one in found.values()) else "ok     "
     scores = "  ".join(f"{name} {one.score:.2f}" for name, one in found.items())
-    return f"{verdict}  {scores}  {marked(text, [span for one in found.values() for span in one.spans])}"
+    reasons = (
+        f"\n  {its.similarity:.2f} like this {'positive' if its.positive else 'negative'} of {name}: "
+        + plain(excerpt(its.text))
+        for name, one in found.items()
+        for its in one.examples
+    )
+    spans = [span for one in found.values() for span in one.spans]
+    return f"{verdict}  {scores}  {marked(text, spans)}{''.join(reasons)}"
 
 
 def marked(text: str, spans: Sequence[Span]) -> str:

@@ -1,116 +1,132 @@
-"""`trimtab learn` uploads a file of sentences as a concept."""
+"""`trimtab learn` uploads a file of sentences as a concept, and `trimtab batch` as several."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from trimtab.cli import files
 from trimtab.cli.calling import AsJson, Key, Url, Wait, calling, given, watch
-from trimtab.cli.concepts import describe
-from trimtab.cli.output import note, print_json, say
-from trimtab.client import DryRun, Refused
-from trimtab.client.answers import Report
+from trimtab.cli.concepts import Rate, describe, tabulate
+from trimtab.cli.output import excerpt, note, print_json, say
+from trimtab.client import DryRun
 from trimtab.client.client import DEFAULT_URL
-from trimtab.client.options import FileOptions
+from trimtab.client.options import BatchOptions, FileOptions, VersionOptions
 
-_PANEL = "Where the file is not clear"
-
-
-def _hint(text: str) -> object:
-    return typer.Option(help=text, rich_help_panel=_PANEL)
+_Activate = Annotated[bool, typer.Option(help="Make the version the active one when it is ready.")]
+_IfBetter = Annotated[
+    bool, typer.Option("--if-better", help="Activate it only if it is no worse than its base.")
+]
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be read, and store nothing.")]
 
 
 def learn(
     name: Annotated[str, typer.Argument(help="The concept. An old name gets a new version.")],
-    file: Annotated[
-        Path,
-        typer.Argument(
-            exists=True, dir_okay=False, help="CSV, xlsx, JSON, Parquet, text and more; or gzipped."
-        ),
-    ],
+    file: Annotated[Path | None, typer.Argument(exists=True, dir_okay=False, help=files.FORMATS)] = None,
     negatives: Annotated[
         Path | None,
         typer.Option(exists=True, dir_okay=False, help="A file of them; all of FILE is then positive."),
     ] = None,
     base: Annotated[str | None, typer.Option(help="A version to add these to, as corrections.")] = None,
-    activate: Annotated[bool, typer.Option(help="Make the version the active one when it is ready.")] = True,
+    from_marks: Annotated[
+        bool, typer.Option("--from-marks", help="In place of FILE, correct it with the marked decisions.")
+    ] = False,
+    activate: _Activate = True,
+    if_better: _IfBetter = False,
+    false_positive_rate: Rate = None,
     steering: Annotated[
         bool | None, typer.Option(help="--no-steering learns the detector alone, which is far quicker.")
     ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Say what would be read, and store nothing.")
-    ] = False,
+    dry_run: _DryRun = False,
     wait: Wait = True,
-    text_column: Annotated[str | None, _hint("In JSON, a path such as prompt.text.")] = None,
-    label_column: Annotated[str | None, _hint("The column of labels.")] = None,
-    positive_label: Annotated[list[str] | None, _hint("Not needed for TRUE, yes or 1. Repeatable.")] = None,
-    negative_label: Annotated[
-        list[str] | None, _hint("Needed with more than two labels; '*' is all the others. Repeatable.")
-    ] = None,
-    positive_from: Annotated[
-        float | None, _hint("In a column of scores, the least that is positive.")
-    ] = None,
-    positive_column: Annotated[list[str] | None, _hint("Where each side has its own. Repeatable.")] = None,
-    negative_column: Annotated[list[str] | None, _hint("The same.")] = None,
-    sheet: Annotated[str | None, _hint("Of a workbook.")] = None,
-    header: Annotated[int | None, _hint("The row that names the columns; 0 if none does.")] = None,
-    sense: Annotated[str | None, _hint("In OneSec's XML, such as bird%1:05:00.")] = None,
-    encoding: Annotated[str | None, _hint("If it is not UTF-8, such as cp1252.")] = None,
-    format: Annotated[
-        str | None, _hint("csv, tsv, xlsx, json, jsonl, parquet, fasttext, text, words or onesec.")
-    ] = None,
+    text_column: files.TextColumn = None,
+    label_column: files.LabelColumn = None,
+    positive_label: files.PositiveLabel = None,
+    negative_label: files.NegativeLabel = None,
+    positive_from: files.PositiveFrom = None,
+    positive_column: files.SideColumn = None,
+    negative_column: files.SideColumn = None,
+    sheet: files.Sheet = None,
+    header: files.Header = None,
+    sense: files.Sense = None,
+    encoding: files.Encoding = None,
+    format: files.Format = None,
     url: Url = DEFAULT_URL,
     key: Key = None,
     as_json: AsJson = False,
 ) -> None:
-    """Teach the server a concept from a file."""
-    arguments = locals()
-    options = given(**{field: arguments[field] for field in FileOptions.__annotations__})
-    with calling(url, key, as_json) as client:
-        try:
-            if dry_run:
-                found = client.dry_run(name, file, negatives, **options)
-                return print_json(found) if as_json else _preview(found)
+    """Teach the server a concept from a file, or from moderators' marks."""
+    arguments = locals() | {"activate": "if_better" if activate and if_better else activate}
+    with calling(url, key, as_json) as client, files.sending(arguments, FileOptions) as options:
+        if bool(file) == from_marks or (from_marks and (dry_run or negatives)):
+            raise ValueError("Give either FILE, or --from-marks without --dry-run and --negatives.")
+        if not file:
+            own = given(**{field: arguments[field] for field in VersionOptions.__annotations__})
+            concept = client.learn(name, from_marks=True, wait=False, **own)
+        elif dry_run:
+            found = client.dry_run(name, file, negatives, **options)
+            return print_json(found) if as_json else _preview([found])
+        else:
             concept = client.learn_file(name, file, negatives, wait=False, **options)
-        except Refused as error:
-            if (field := error.problem.get("field")) in FileOptions.__annotations__:
-                error.detail += f"\nThe option is --{field.replace('_', '-')}."
-            raise
         for report in concept.read:
-            note(_account(report))
+            note(files.account(report))
         if wait:
             concept = watch(client, concept, concept.reference)
         return print_json(concept) if as_json else describe(concept)
 
 
-def _preview(found: DryRun) -> None:
-    for report in found.read:
-        say(_account(report))
-    for side, examples in found.examples.items():
-        say(f"{getattr(found, side)} {side} would be used" + (", such as:" if examples else "."))
-        for example in examples:
-            say(f"  {' '.join(example.split())[:100]}")
-    for warning in found.warnings:
-        say(f"Warning: {warning}")
+def batch(
+    file: files.File,
+    prefix: Annotated[str | None, typer.Option(help="Put before every concept's name.")] = None,
+    policy: Annotated[str | None, typer.Option(help="Give this policy a guard for each concept.")] = None,
+    activate: _Activate = True,
+    if_better: _IfBetter = False,
+    false_positive_rate: Rate = None,
+    steering: Annotated[bool, typer.Option(help="Learn experts and levels too.")] = False,
+    dry_run: _DryRun = False,
+    wait: Wait = True,
+    text_column: files.TextColumn = None,
+    label_column: files.LabelColumns = None,
+    positive_label: files.PositiveLabel = None,
+    negative_label: files.NegativeLabel = None,
+    positive_from: files.PositiveFrom = None,
+    sheet: files.Sheet = None,
+    header: files.Header = None,
+    encoding: files.Encoding = None,
+    format: files.Format = None,
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Teach a concept for each column of labels in a file, or for each label in its one column."""
+    arguments = locals() | {"activate": "if_better" if activate and if_better else activate}
+    with calling(url, key, as_json) as client, files.sending(arguments, BatchOptions) as options:
+        if dry_run:
+            found = client.dry_run_batch(file, **options)
+            return print_json({"items": found, "total": len(found)}) if as_json else _preview(found)
+        made = client.learn_batch(file, wait=False, **options)
+        if wait:
+            watch(client, made[0], file.name)
+            made = [client.wait(concept) for concept in made]
+        if as_json:
+            return print_json({"items": made, "total": len(made)})
+        tabulate(made)
+        for concept in made:
+            for warning in concept.warnings:
+                say(f"{concept.reference}: {warning}")
+        return None
+
+
+def _preview(concepts: list[DryRun]) -> None:
+    for found in concepts:
+        if len(concepts) > 1:
+            say(f"\n{found.name}")
+        for report in found.read:
+            say(files.account(report))
+        for side, examples in found.examples.items():
+            say(f"{getattr(found, side)} {side} would be used" + (", such as:" if examples else "."))
+            for example in examples:
+                say(f"  {excerpt(example)}")
+        for warning in found.warnings:
+            say(f"Warning: {warning}")
     say("Nothing was stored.")
-
-
-def _account(report: Report) -> str:
-    """Describe how one file was read, and which of its rows were skipped."""
-    how = {
-        "sheet": report.sheet,
-        "not": ", ".join(report.unused_sheets),
-        "text from": report.text_column if report.format not in ("text", "words") else None,
-        "labels from": report.label_column,
-        "positive:": ", ".join(report.positive_label + report.positive_column),
-        "positive from": None if report.positive_from is None else f"{report.positive_from:g}",
-        "negative:": ", ".join(report.negative_label + report.negative_column),
-    }
-    parts = "".join(f"; {what} {value}" for what, value in how.items() if value)
-    lines = [
-        f"{report.file}: {report.positives} positives, {report.negatives} negatives ({report.format}{parts})"
-    ]
-    for one in report.skipped:
-        rows = ", ".join(map(str, one.rows)) + (", ..." if one.count > len(one.rows) else "")
-        lines.append(f"  skipped {one.count} ({one.reason}): row{'s' * (one.count > 1)} {rows}")
-    return "\n".join(lines)

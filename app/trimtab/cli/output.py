@@ -45,6 +45,11 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     Console(width=console.width if console.is_terminal else 10_000).print(table)
 
 
+def excerpt(text: str) -> str:
+    """The start of a text, on one line."""
+    return " ".join(text.split())[:100]
+
+
 def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 

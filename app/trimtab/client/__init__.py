@@ -18,6 +18,7 @@ from trimtab.client.answers import (
 )
 from trimtab.client.client import Client
 from trimtab.client.errors import ClientError, JobFailed, Refused, Unreachable
+from trimtab.client.moderation import Decision, Scan
 from trimtab.client.options import Contrast, Guard, Intervention
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Completion",
     "Concept",
     "Contrast",
+    "Decision",
     "Detected",
     "DryRun",
     "Event",
@@ -40,6 +42,7 @@ __all__ = [
     "Policy",
     "Probabilities",
     "Refused",
+    "Scan",
     "Sentence",
     "Span",
     "Unreachable",

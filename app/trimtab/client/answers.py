@@ -24,7 +24,7 @@ class Page(Answer, Generic[T]):
 
 
 class Job(Answer):
-    """The state of the background job behind a concept's version or an audit."""
+    """The state of the background job behind a concept's version, an audit or a scan."""
 
     status: Literal["queued", "running", "ready", "failed"]
     progress: float
@@ -88,6 +88,33 @@ class OperatingPoint(Answer):
     false_positive_rate: float
 
 
+class ChosenPoint(OperatingPoint):
+    """The threshold for a false-positive rate. `highest_rate` ends the measured rate's 95% interval."""
+
+    negatives: int
+    highest_rate: float
+    enough_negatives: bool
+
+
+class Measured(Answer):
+    """How one version does on the sentences of a comparison."""
+
+    auroc: float
+    threshold: float
+    recall: float
+    false_positive_rate: float
+
+
+class Comparison(Answer):
+    """A version beside its base, on the held-out sentences that they share."""
+
+    base: str
+    sentences: int
+    before: Measured
+    after: Measured
+    no_worse: bool
+
+
 class Curve(Answer):
     """The calibration of one mode: its method, each level's strength, and the measurements behind them."""
 
@@ -111,6 +138,10 @@ class Concept(Job, Uploaded):
     held_out_auroc: float | None
     threshold: float | None
     thresholds: list[OperatingPoint]
+    false_positive_rate: float | None = None
+    operating_point: ChosenPoint | None = None
+    base: str | None = None
+    comparison: Comparison | None = None
     calibration: dict[str, Curve] | None
 
     @property
@@ -201,6 +232,7 @@ class Choice(Answer):
     logprobs: list[DrawnToken] = []
     guards: list[GuardReport] = []
     balance: BalanceReport | None = None
+    decision_id: str | None = None
 
 
 class Usage(Answer):
@@ -217,6 +249,7 @@ class Completion(Answer):
     seed: int
     usage: Usage
     interventions: list[Intervention]
+    decision_id: str | None = None
 
     @property
     def text(self) -> str:
@@ -241,6 +274,14 @@ class Span(Answer):
     score: float
 
 
+class Example(Answer):
+    """One of a concept's own sentences, with how like a text it is."""
+
+    text: str
+    positive: bool
+    similarity: float
+
+
 class Detected(Answer):
     """One text's score for one concept, and whether it is flagged."""
 
@@ -249,6 +290,14 @@ class Detected(Answer):
     threshold: float
     version: int
     spans: list[Span] = []
+    examples: list[Example] = []
+
+
+class DetectAnswer(Answer):
+    """Each text's results and, if the policy keeps its decisions, each text's decision."""
+
+    results: list[dict[str, Detected]]
+    decision_ids: list[str] | None = None
 
 
 class LikelyToken(Answer):
@@ -285,6 +334,7 @@ class Policy(Answer):
     blocked_text: str | None = None
     retries: int = 0
     allow_unjudged: list[str] = []
+    keep_decisions: dict[str, float] | None = None
 
 
 class Bias(Answer):

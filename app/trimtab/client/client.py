@@ -3,25 +3,30 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import Literal, Self, TypeAlias, TypeVar, Unpack
+from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack
 
 from trimtab.client import answers
 from trimtab.client.answers import Audit, Concept, Page, Results
 from trimtab.client.errors import JobFailed
+from trimtab.client.moderation import Decision, Scan
 from trimtab.client.options import (
     AuditOptions,
+    BatchOptions,
+    DecisionOptions,
     FileOptions,
     GenerateOptions,
     Guard,
     PolicyOptions,
     ProbabilitiesOptions,
+    ScanOptions,
     VersionOptions,
 )
 from trimtab.client.transport import Transport, segment
 
 T = TypeVar("T", bound=answers.Answer)
-J = TypeVar("J", Concept, Audit)
+J = TypeVar("J", Concept, Audit, Scan)
 FilePath: TypeAlias = str | os.PathLike[str]
 Stage: TypeAlias = Literal["detector", "experts", "levels"]
 
@@ -62,11 +67,23 @@ class Client:
         return self._transport.events("/generate", {"prompt": prompt, "stream": True, **options})
 
     def detect(
-        self, texts: Sequence[str], concepts: Sequence[Guard | str], *, spans: bool = False
+        self,
+        texts: Sequence[str],
+        concepts: Sequence[Guard | str] = (),
+        *,
+        policy: str | None = None,
+        spans: bool = False,
+        examples: int = 0,
     ) -> list[dict[str, answers.Detected]]:
         """Score texts. Each text's result is a dict, whose keys are the concepts as they were given."""
-        body = {"texts": texts, "concepts": concepts, "spans": spans}
-        return self._ask(Results[dict[str, answers.Detected]], "POST", "/detect", body=body).results
+        asked = {"concepts": concepts, "policy": policy, "spans": spans, "examples": examples}
+        body = {"texts": texts} | {name: value for name, value in asked.items() if value}
+        return self._ask(answers.DetectAnswer, "POST", "/detect", body=body).results
+
+    def moderate(self, texts: Sequence[str], policy: str, *, spans: bool = False) -> answers.DetectAnswer:
+        """Score texts with a policy's guards. Unlike `detect`, it gives their `decision_ids` too."""
+        body = {"texts": texts, "policy": policy, "spans": spans}
+        return self._ask(answers.DetectAnswer, "POST", "/detect", body=body)
 
     def probabilities(
         self, prompts: Sequence[str], **options: Unpack[ProbabilitiesOptions]
@@ -80,11 +97,16 @@ class Client:
         positives: Sequence[str] = (),
         negatives: Sequence[str] | None = None,
         *,
+        from_marks: bool = False,
         wait: bool = True,
         **options: Unpack[VersionOptions],
     ) -> Concept:
-        """Upload sentences as a version of a concept. Without `negatives`, ordinary text stands in."""
+        """Upload sentences as a version of a concept. Without `negatives`, ordinary text stands in.
+
+        With `from_marks`, the decisions that moderators have marked correct the concept.
+        """
         body = {"name": name, "positives": positives, "negatives": negatives, **options}
+        body |= {"from_marks": True} if from_marks else {}
         concept = self._ask(Concept, "POST", "/concepts", body=body)
         return self.wait(concept) if wait else concept
 
@@ -107,14 +129,40 @@ class Client:
         """Report what `learn_file` would read, and store nothing."""
         return self._upload(answers.DryRun, file, negatives, {"name": name, "dry_run": True, **options})
 
+    def learn_batch(
+        self, file: FilePath, *, wait: bool = True, **options: Unpack[BatchOptions]
+    ) -> list[Concept]:
+        """Make a concept of each of a file's columns of labels, or of each label in its one column."""
+        made = self._upload(Page[Concept], file, None, dict(options), "/concepts/batch").items
+        return [self.wait(concept) for concept in made] if wait else made
+
+    def dry_run_batch(self, file: FilePath, **options: Unpack[BatchOptions]) -> list[answers.DryRun]:
+        """Report what `learn_batch` would read, and store nothing."""
+        return self._upload(
+            Page[answers.DryRun], file, None, {"dry_run": True, **options}, "/concepts/batch"
+        ).items
+
+    def export_concept(self, name: str, file: FilePath) -> None:
+        """Save a version whole, for `import_concept` on this server or another."""
+        self._transport.download(f"/concepts/{segment(name)}/export", Path(file), "application/zip")
+
+    def import_concept(
+        self, file: FilePath, name: str | None = None, *, activate: bool = True, wait: bool = True
+    ) -> Concept:
+        concept = self._upload(Concept, file, None, {"name": name, "activate": activate}, "/concepts/import")
+        return self.wait(concept) if wait else concept
+
     def wait(
         self, job: J, on_progress: Callable[[J], None] = lambda _: None, *, until: Stage | None = None
     ) -> J:
-        """Poll a version or an audit until it is ready, and return it. Raise `JobFailed` if it fails.
+        """Poll a version, an audit or a scan until it is ready, and return it. Raise `JobFailed` if it fails.
 
         With `until`, a version is returned as soon as that stage is done.
         """
-        path = f"/concepts/{job.reference}" if isinstance(job, Concept) else f"/audits/{job.id}"
+        if isinstance(job, Concept):
+            path = f"/concepts/{job.reference}"
+        else:
+            path = f"/{'scans' if isinstance(job, Scan) else 'audits'}/{job.id}"
         read: dict[str, object] = {"read": job.read} if isinstance(job, Concept) and job.read else {}
         params = {"wait": 1} | ({"until": until} if until else {})
         while job.status in ("queued", "running") and not (until and _is_done(job, until)):
@@ -146,10 +194,16 @@ class Client:
         *,
         active_version: int | None = None,
         threshold: float | None = None,
+        false_positive_rate: float | None = None,
         steering: bool | None = None,
     ) -> Concept:
-        body = {"active_version": active_version, "threshold": threshold}
-        body |= {} if steering is None else {"steering": steering}
+        asked = {
+            "active_version": active_version,
+            "threshold": threshold,
+            "false_positive_rate": false_positive_rate,
+            "steering": steering,
+        }
+        body = {name: value for name, value in asked.items() if value is not None}
         return self._ask(Concept, "PATCH", f"/concepts/{segment(name)}", body=body)
 
     def delete_concept(self, name: str) -> None:
@@ -188,13 +242,66 @@ class Client:
     def delete_audit(self, audit_id: str) -> None:
         self._transport.send("DELETE", f"/audits/{segment(audit_id)}")
 
+    def run_scan(
+        self,
+        file: FilePath,
+        concepts: Sequence[str] = (),
+        *,
+        wait: bool = True,
+        **options: Unpack[ScanOptions],
+    ) -> Scan:
+        """Score every row of a file with some concepts, or with a `policy`'s guards."""
+        scan = self._upload(Scan, file, None, {"concept": concepts, **options}, "/scans")
+        return self.wait(scan) if wait else scan
+
+    def scans(self) -> list[Scan]:
+        return list(self._pages(Page[Scan], "/scans"))
+
+    def scan(self, scan_id: str) -> Scan:
+        return self._ask(Scan, "GET", f"/scans/{segment(scan_id)}")
+
+    def scan_results(self, scan_id: str) -> Iterator[dict[str, Any]]:
+        return self._pages(Page[dict[str, Any]], f"/scans/{segment(scan_id)}/results")
+
+    def scan_csv(self, scan_id: str, file: FilePath) -> None:
+        self._transport.download(f"/scans/{segment(scan_id)}/results", Path(file), "text/csv")
+
+    def delete_scan(self, scan_id: str) -> None:
+        self._transport.send("DELETE", f"/scans/{segment(scan_id)}")
+
+    def decisions(self, limit: int | None = None, **which: Unpack[DecisionOptions]) -> list[Decision]:
+        """List kept decisions, newest first."""
+        query = {name: one.isoformat() if isinstance(one, datetime) else one for name, one in which.items()}
+        return list(
+            {one.id: one for one in self._pages(Page[Decision], "/decisions", limit, **query)}.values()
+        )
+
+    def decision(self, decision_id: str) -> Decision:
+        return self._ask(Decision, "GET", f"/decisions/{segment(decision_id)}")
+
+    def mark(self, decision_id: str, concept: str, positive: bool) -> Decision:
+        """Say whether a decision's text really shows a concept."""
+        path = f"/decisions/{segment(decision_id)}/marks/{segment(concept)}"
+        return self._ask(Decision, "PUT", path, body={"positive": positive})
+
+    def unmark(self, decision_id: str, concept: str) -> None:
+        self._transport.send("DELETE", f"/decisions/{segment(decision_id)}/marks/{segment(concept)}")
+
+    def delete_decision(self, decision_id: str) -> None:
+        self._transport.send("DELETE", f"/decisions/{segment(decision_id)}")
+
     def _upload(
-        self, kind: type[T], file: FilePath, negatives: FilePath | None, fields: dict[str, object]
+        self,
+        kind: type[T],
+        file: FilePath,
+        negatives: FilePath | None,
+        fields: dict[str, object],
+        route: str = "/concepts",
     ) -> T:
         paths = {"positives": Path(file), "negatives": Path(negatives)} if negatives else {"file": Path(file)}
         files = {part: (path.name, path.read_bytes()) for part, path in paths.items()}  # a pipe has no size
-        return self._ask(kind, "POST", "/concepts", data=fields, files=files)
+        return self._ask(kind, "POST", route, data=fields, files=files)
 
 
-def _is_done(job: Concept | Audit, stage: Stage) -> bool:
+def _is_done(job: Concept | Audit | Scan, stage: Stage) -> bool:
     return isinstance(job, Concept) and job.stages.get(stage) in ("ready", "skipped")

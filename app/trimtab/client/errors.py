@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trimtab.client.answers import Audit, Concept
+from trimtab.client.moderation import Scan
 
 
 class ClientError(Exception):
@@ -30,9 +31,9 @@ class Refused(ClientError):
 
 
 class JobFailed(ClientError):
-    """An upload or an audit was accepted, and then failed."""
+    """An upload, an audit or a scan was accepted, and then failed."""
 
-    def __init__(self, job: Concept | Audit) -> None:
+    def __init__(self, job: Concept | Audit | Scan) -> None:
         super().__init__(job)
         self.job = job
 

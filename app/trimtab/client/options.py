@@ -1,6 +1,7 @@
 """The types of what the client sends, with the API's own names. The server's `/docs` describes each field."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Literal, NotRequired, Required, TypeAlias
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -57,6 +58,7 @@ class PolicyOptions(_SharedOptions, total=False):
     blocked_text: str | None
     retries: int
     allow_unjudged: Sequence[str]
+    keep_decisions: Mapping[str, float] | None
 
 
 class GenerateOptions(_SharedOptions, total=False):
@@ -88,32 +90,69 @@ class ProbabilitiesOptions(TypedDict, total=False):
     top: int
 
 
-class VersionOptions(TypedDict, total=False):
+class _LearningOptions(TypedDict, total=False):
+    activate: bool | Literal["if_better"]
+    steering: bool
+    false_positive_rate: float | None
+
+
+class VersionOptions(_LearningOptions, total=False):
     """The options of any upload: a version to correct, whether to become active, and whether to steer."""
 
     base: str | None
-    activate: bool
-    steering: bool
 
 
-class FileOptions(VersionOptions, total=False):
-    """The options of a file's upload, which say how to read it.
-
-    Those that take a list take one string too.
-    """
+class _Hints(TypedDict, total=False):
+    """How to read a file. Those that take a list take one string too."""
 
     text_column: str | None
-    label_column: str | None
     positive_label: Sequence[str] | None
     negative_label: Sequence[str] | None
     positive_from: float | None
-    positive_column: Sequence[str] | None
-    negative_column: Sequence[str] | None
     sheet: str | None
     header: int | None
-    sense: str | None
     encoding: str | None
     format: str | None
+
+
+class _SideHints(_Hints, total=False):
+    positive_column: Sequence[str] | None
+    negative_column: Sequence[str] | None
+    sense: str | None
+
+
+class FileOptions(VersionOptions, _SideHints, total=False):
+    """The options of a file's upload, most of which say how to read it."""
+
+    label_column: str | None
+
+
+class BatchOptions(_LearningOptions, _Hints, total=False):
+    """The options of `Client.learn_batch`. A `label_column` may name its concept, as in `H=hate`."""
+
+    label_column: Sequence[str] | None
+    prefix: str | None
+    policy: str | None
+
+
+class ScanOptions(_SideHints, total=False):
+    """The options of `Client.run_scan`."""
+
+    policy: str | None
+    label_column: Sequence[str] | None
+    slice_column: str | None
+
+
+class DecisionOptions(TypedDict, total=False):
+    """Which decisions to list. `near_threshold` is a distance, or True for 0.1."""
+
+    policy: str
+    concept: str
+    flagged: bool
+    near_threshold: bool | float
+    marked: bool
+    since: datetime | str
+    until: datetime | str
 
 
 class AuditOptions(TypedDict, total=False):

@@ -1,8 +1,11 @@
 """Send HTTP requests, and turn the responses into typed answers or the client's own errors."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -14,6 +17,7 @@ from trimtab.client.answers import Event, Page
 from trimtab.client.errors import Refused, Unreachable
 
 T = TypeVar("T", bound=BaseModel)
+Item = TypeVar("Item")
 _PAGE = 1000
 
 
@@ -46,7 +50,9 @@ class Transport:
         with self._explained():
             return kind.model_validate_json(response.content)
 
-    def pages(self, kind: type[Page[T]], path: str, most: int | None = None, **query: str) -> Iterator[T]:
+    def pages(
+        self, kind: type[Page[Item]], path: str, most: int | None = None, **query: Any
+    ) -> Iterator[Item]:
         """Yield a list's items, up to `most` of them, and fetch each page when it is needed."""
         offset = 0
         while most is None or offset < most:
@@ -55,6 +61,16 @@ class Transport:
             yield from page.items
             if not page.items or (offset := offset + len(page.items)) >= page.total:
                 return
+
+    def download(self, path: str, target: Path, accept: str) -> None:
+        """Write an answer to a file as it arrives. The file is replaced only once all of it is there."""
+        with self._explained(), self._http.stream("GET", path, headers={"Accept": accept}) as response:
+            blocks = _checked(response).iter_bytes()
+            with TemporaryFile() as whole:
+                whole.writelines(blocks)
+                whole.seek(0)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(whole, file)
 
     def events(self, path: str, body: object) -> Iterator[Event]:
         """Post `body`, and yield the server-sent events. A stream that ends before `[DONE]` raises."""

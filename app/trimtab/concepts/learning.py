@@ -19,7 +19,7 @@ from trimtab.concepts.negatives import grow_pool, matched_negatives
 from trimtab.concepts.sentences import Sentence
 from trimtab.concepts.starters import background_sentences
 from trimtab.concepts.word_lists import is_word_list, matched_words
-from trimtab.detection import quality
+from trimtab.detection.thresholds import DEFAULT_THRESHOLD
 from trimtab.detection.token_level.detector import TokenDetectors
 from trimtab.detection.token_level.features import Featurizer
 from trimtab.detection.token_level.fitting import Example, Fit, fit_detector, read_examples
@@ -150,7 +150,7 @@ class Learner:
         tokens = [self.featurizer.encode(text).tokens for text in texts]
         task = partial(scan, featurizer=self.featurizer, detectors=detector, texts=tokens)
         scores = await self.reader.run(task, caller=JOBS)
-        return [detector.probabilities(text).item() >= quality.DEFAULT_THRESHOLD for text in scores]
+        return [detector.probabilities(text).item() >= DEFAULT_THRESHOLD for text in scores]
 
     async def _passages(
         self, size: int, share: float, on_progress: OnProgress

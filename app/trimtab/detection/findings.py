@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 # Words that raised a text's score. `start` and `end` count code points.
@@ -21,6 +21,8 @@ class Finding:
     score: float
     flagged: bool
     spans: list[Span] | None
+    text: str = field(default="", compare=False, repr=False)
+    """The text, where a guard judges several, and a decision must say which one it is about."""
 
 
 def spans(text: str, tokens: Iterable[tuple[tuple[int, int], float]]) -> list[Span]:

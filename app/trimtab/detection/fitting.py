@@ -46,6 +46,11 @@ class Labels:
         enough = (negatives & ~self.correction).any() or negatives.sum() >= self.positive.sum()
         return ~self.background | (not enough)
 
+    @property
+    def stand_in(self) -> bool:
+        """Whether the built-in negatives are among those."""
+        return bool(self.background[self.judged].any())
+
 
 def fit_detector(readings: Readings, labels: Labels) -> Task[tuple[Detector, Tensor]]:
     """Fit a detector, and give each text's held-out score: [N], or empty if a class has too few.
@@ -110,8 +115,12 @@ def _directions(passages: Passages, views: Tensor, counted: Tensor) -> tuple[Ten
 
 
 def _ranks(readings: Readings, labels: Labels) -> Tensor:
-    """Number the texts of each class, and those of the background, in an order that their digests decide."""
-    keys, groups = readings.keys, labels.positive + 2 * labels.background
+    """Number the texts of each class, and those of the background, in an order that their digests decide.
+
+    Corrections come last, so that the other texts stay in their folds, and two versions can be compared.
+    """
+    keys = list(zip(labels.correction.tolist(), readings.keys, strict=True))
+    groups = labels.positive + 2 * labels.background
     order = torch.tensor(sorted(range(len(keys)), key=keys.__getitem__))
     ranks = torch.empty_like(order)
     for group in groups.unique():

@@ -41,17 +41,17 @@ class Follower:
     def __init__(self, scorer: Scorer, backlog: Backlog) -> None:
         self._scorer = scorer
         self._followers = [panel.follower(backlog) for panel, _ in scorer.panels]
-        self._characters = 0
+        self._text = ""
 
     async def extend(self, more: str) -> Findings:
         """Add to the text, and return what `Scorer.detect` would find in all of it."""
-        self._characters += len(more)
-        check_limit("Characters in an answer", self._characters, self._scorer.max_characters)
+        self._text += more
+        check_limit("Characters in an answer", len(self._text), self._scorer.max_characters)
         found: Findings = {}
         for follower, (panel, places) in zip(self._followers, self._scorer.panels, strict=True):
             if scores := await follower.extend(more, self._scorer.caller):
                 for place, score, threshold in zip(places, scores, panel.thresholds, strict=True):
-                    found[place] = Finding(score, score >= threshold, None)
+                    found[place] = Finding(score, score >= threshold, None, self._text)
         return found
 
 

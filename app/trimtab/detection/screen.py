@@ -1,10 +1,11 @@
 """A request's guards, as they apply to its prompt and to its answer."""
 
 import hashlib
+import secrets
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from trimtab.detection.detector import AppliedDetector, DetectorSpec
@@ -31,6 +32,10 @@ class GuardSpec(DetectorSpec):
         return self.action == "block" and target in self.on
 
 
+def new_decision_id() -> str:
+    return secrets.token_hex(12)
+
+
 @dataclass
 class Record:
     """What a request's guards have found in one choice and its prompt, by the guards' places."""
@@ -39,6 +44,11 @@ class Record:
     answer: Findings = field(default_factory=dict)
     earlier_trips: Counter[int] = field(default_factory=Counter)
     """Trips on text that was taken back, by a rewind or by asking again."""
+    written: str | None = None
+    """The served model's answer, once it has ended."""
+    halted: bool = False
+    """Whether that ended because its rewinds were used up."""
+    id: str = field(default_factory=new_decision_id)
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,7 @@ class PromptMemory:
             self._found.move_to_end(key)
         while len(self._found) > _REMEMBERED:
             self._found.popitem(last=False)
-        return list(found.values())
+        return [_about(by_key[key], findings) for key, findings in found.items()]
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,8 @@ class Screen:
     """The guards that block answers, which on the served model rewind them."""
     memory: PromptMemory
     backlog: Backlog
-    count_trips: Callable[[str, int], None]
+    keeps_decisions: bool
+    on_end: Callable[["Screen", Record], None]
 
     def blocks(self, target: Target) -> bool:
         return any(guard.blocks(target) for guard in self.guards)
@@ -108,7 +119,7 @@ class Screen:
         with suppress(*() if self.blocks(target) else [TrimtabError]):
             if target == "prompt":
                 return worst(await self.memory.detect(scorer, (self.guards, self.applied), texts))
-            return worst(await scorer.detect(texts))
+            return worst(list(map(_about, texts, await scorer.detect(texts))))
         return {}
 
     def follower(self) -> Follower:
@@ -130,9 +141,24 @@ class Screen:
         return results
 
     def count(self, record: Record) -> None:
-        """Add a choice's trips to the server's metrics."""
-        for result in self.results(record):
-            self.count_trips(result.detector.name, result.trips)
+        """Add a choice that has ended to the server's metrics, and to any decisions that the policy keeps."""
+        self.on_end(self, record)
+
+    def decision_id(self, record: Record) -> str | None:
+        return record.id if self.keeps_decisions else None
+
+    def gravest_text(self, findings: Findings) -> str:
+        """Of the texts behind some findings, the one that was blocked, or else came nearest to it."""
+
+        def gravity(place: int) -> tuple[bool, float]:
+            blocked = findings[place].flagged and self.guards[place].action == "block"
+            return blocked, findings[place].score - self.applied[place].threshold
+
+        return findings[max(findings, key=gravity)].text if findings else ""
+
+
+def _about(text: str, findings: Findings) -> Findings:
+    return {place: replace(finding, text=text) for place, finding in findings.items()}
 
 
 def ending(blocked_text: str, sent: str) -> str:

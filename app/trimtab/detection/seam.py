@@ -11,12 +11,13 @@ from trimtab.detection.segments import sentences
 LONGEST_WORD = 32  # characters
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _STEM = regex.compile(rf"(?:[{_UNSPACED}]{{1,3}}|[^\s{_UNSPACED}]*[^\W{_UNSPACED}])\Z")
-_LETTER = regex.compile(r"\w")
+_LETTER = regex.compile(r"\p{Cf}*+\w")
+_INVISIBLE = regex.compile(r"\p{Cf}+")
 
 
 def stem_of(prompt: str) -> str:
     """The start of the word that a prompt ends in, or "" if it ends between words."""
-    found = _STEM.search(prompt[-LONGEST_WORD:])
+    found = _STEM.search(_INVISIBLE.sub("", prompt)[-LONGEST_WORD:])
     return found[0] if found else ""
 
 

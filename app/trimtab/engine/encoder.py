@@ -52,7 +52,9 @@ class ServedEncoder:
     def __init__(self, served: Reader) -> None:
         model = served.model
         depths = depths_of(len(model.stream.outputs))
-        self.info = EncoderInfo(model.name, model.fingerprint, model.tokenizer, model.context, depths)
+        self.info = EncoderInfo(
+            model.name, model.fingerprint, model.tokenizer, model.context, depths, model.stream.width
+        )
         self._served = served
         self._sites = [model.stream.outputs[depth - 1] for depth in depths]
 

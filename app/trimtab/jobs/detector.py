@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 from trimtab.concepts.detector import DetectorLearner, LearnedDetector
-from trimtab.detection.quality import DEFAULT_THRESHOLD
+from trimtab.concepts.lineage import Base, HeldOutScores, Setting, settle
 from trimtab.detection.readings import Readings
 from trimtab.engine.reader import OnProgress
+from trimtab.errors import ConceptNotReady, VersionGone
 from trimtab.jobs.worker import Job, shares
+from trimtab.references import Reference
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.detectors import DetectorStore, encode
 from trimtab.store.records import Version
@@ -35,21 +38,42 @@ class DetectorJob:
         ]
         results, last = [], DETECTOR_SHARE if any(version.steers for version in versions) else 1
         for version, start, end in shares(versions, 0, last):
-            learned = await job.stage("Reading", partial(self._learn, job, version), start, end)
-            results.append((version.id, learned, encode(learned.detector)))
+            learned, setting = await job.stage("Reading", partial(self._learn, job, version), start, end)
+            results.append((version.id, learned, setting, encode(learned.detector)))
         with job.store.finishing(job.claim) as connection:
             for result in results:
                 write_detector(connection, *result)
             done = end_detector_stage(connection, job.claim.job_id)
         log.info("%s is ready" if done else "%s can detect", job.claim.name)
 
-    async def _learn(self, job: Job, version: Version, on_progress: OnProgress) -> LearnedDetector:
+    async def _learn(
+        self, job: Job, version: Version, on_progress: OnProgress
+    ) -> tuple[LearnedDetector, Setting]:
         def keep(readings: Readings) -> None:
             blob = encode(readings)
             with job.store.saving(job.claim) as connection:
                 write_readings(connection, version.id, blob)
 
+        def choose_threshold() -> Setting:
+            now = self.catalogue.find(version.name, version.number) or version  # it may be uploaded again
+            return settle(learned.scores(sentences), now.false_positive_rate, now.threshold, self._base(now))
+
         sentences = await asyncio.to_thread(self.catalogue.labelled, version.id)
-        threshold = DEFAULT_THRESHOLD if version.threshold is None else version.threshold
         learner = self.learners[version.detects_with]
-        return await learner.learn(sentences, self.store.readings(version), keep, threshold, on_progress)
+        learned = await learner.learn(sentences, self.store.readings(version), keep, on_progress)
+        setting = await asyncio.to_thread(choose_threshold)
+        unfair = await learner.fairness_warnings(learned.detector, setting.threshold)
+        return replace(learned, warnings=learned.warnings + unfair), setting
+
+    def _base(self, version: Version) -> Base | None:
+        """The version's base, unless that has been deleted or has no detector yet."""
+        reference = Reference.parse(version.base or "")
+        base = self.catalogue.find(reference.name, reference.number) if version.base else None
+        if not base or base.threshold is None:
+            return None
+        background = []
+        with suppress(ConceptNotReady, VersionGone):
+            background = self.store.background_scores(base)
+        return Base(
+            str(reference), base.threshold, HeldOutScores(self.catalogue.held_out(base.id), background)
+        )

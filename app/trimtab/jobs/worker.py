@@ -74,11 +74,11 @@ class Worker:
     """Runs jobs one at a time, on its own thread, inside `with`. On leaving, its job returns to the queue."""
 
     def __init__(self, jobs: JobStore, kinds: Sequence[JobKind], ahead: "Worker | None" = None) -> None:
-        """`ahead` runs an earlier stage. It wakes this one, which lets it finish a burst of jobs first."""
+        """`ahead` runs more urgent jobs. It wakes this one, which lets it finish a burst of jobs first."""
         self._ahead = ahead
-        self._on_idle: Callable[[], None] = lambda: None
+        self.behind: list[Worker] = []
         if ahead:
-            ahead._on_idle = self.wake
+            ahead.behind.append(self)
         self._jobs = jobs
         self._kinds = {one.kind: one for one in kinds}
         self._woken = threading.Event()
@@ -100,10 +100,13 @@ class Worker:
         self._idle.clear()
         self._woken.set()
 
+    def wait_until_idle(self, seconds: float) -> bool:
+        return self._idle.wait(seconds)
+
     def drain(self) -> None:
         """Wake the worker, and wait until it finds nothing more to do."""
         self.wake()
-        while not self._idle.wait(_REPORT_SECONDS) and self._thread.is_alive():
+        while not self.wait_until_idle(_REPORT_SECONDS) and self._thread.is_alive():
             continue
 
     def _main(self) -> None:
@@ -113,7 +116,7 @@ class Worker:
                 if claim:  # the database failed during this job, which must not count as a crash
                     self._jobs.hand_back(claim)
                 if self._ahead:
-                    self._ahead._idle.wait(_DEFER_SECONDS)
+                    self._ahead.wait_until_idle(_DEFER_SECONDS)
                 if not self._stopping.is_set() and (claim := self._jobs.claim(self._kinds.keys())):
                     asyncio.run(self._run(claim))
                     claim = None
@@ -126,7 +129,8 @@ class Worker:
             except Exception:
                 log.exception("Jobs are held up, and will be tried again")
             self._idle.set()
-            self._on_idle()
+            for worker in self.behind:
+                worker.wake()
             self._woken.wait(_LOOK_SECONDS)
             self._woken.clear()
         self._idle.set()

@@ -54,7 +54,8 @@ def read_encoder(name: str, revision: str | None = None) -> EncoderCheckpoint:
     fingerprint = _fingerprint(network, tokenizer, depths)
     context = config.max_position_embeddings - _SPARE_POSITIONS
     embeddings = EmbeddingFile.holding(network.get_input_embeddings().get_parameter("weight").data, file)
-    return EncoderCheckpoint(EncoderInfo(name, fingerprint, tokenizer, context, depths), network, embeddings)
+    info = EncoderInfo(name, fingerprint, tokenizer, context, depths, config.hidden_size)
+    return EncoderCheckpoint(info, network, embeddings)
 
 
 def _read(name: str, **source: Any) -> tuple[PreTrainedModel, Tokenizer, Path]:

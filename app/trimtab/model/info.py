@@ -101,6 +101,7 @@ class EncoderInfo:
     context: int
     depths: tuple[int, ...]
     """After how many blocks each of the states is taken. No block after the last is run."""
+    width: int
 
     def row(self, tokens: Sequence[int]) -> list[int]:
         """A text's tokens between those that the model expects. A first position is unlike all others."""

@@ -45,6 +45,9 @@ class Guarding:
     def results(self, choice: int) -> list[GuardResult]:
         return self.screen.results(self._record(choice))
 
+    def decision_id(self, choice: int) -> str | None:
+        return self.screen.decision_id(self.records[choice])
+
     def count(self) -> None:
         for choice in range(len(self.records)):
             self.screen.count(self._record(choice))
@@ -66,6 +69,8 @@ class Guarding:
                 continue
             burst = held.pop(index)
             text = "".join(one.text for one in burst)
+            if reason and not self.screen.flagging((record := self.records[index]).prompt):
+                record.written, record.halted = sent[index] + text, reason == "content_filter"
             if reason == "content_filter" and replaceable:
                 burst, text = [replace(one, logprobs=None) for one in burst], ""
             sent[index] += text

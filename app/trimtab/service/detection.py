@@ -1,62 +1,83 @@
-"""Turn the concepts that a request names into detectors, which score texts or guard a request."""
+"""Check texts and build guards for every protocol. What is decided is counted, and kept if a policy asks."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from trimtab.detection.detector import AppliedDetector, Detectors, DetectorSpec
+from trimtab.decisions.decision import Keeping, Undecided
+from trimtab.detection.detector import AppliedDetector
 from trimtab.detection.findings import Finding
 from trimtab.detection.following import Backlog
-from trimtab.detection.panels import Panel, ReaderPanel, TokenPanel
 from trimtab.detection.scorer import Scorer
-from trimtab.detection.screen import GuardSpec, PromptMemory, Screen
-from trimtab.detection.segments import Segmenter
-from trimtab.detection.token_level.detector import TokenDetectors
-from trimtab.detection.token_level.features import Featurizer
-from trimtab.engine.encoder import Encoder
-from trimtab.engine.reader import Reader
-from trimtab.errors import check_limit
-from trimtab.service.library import Library, again_if_deleted
-from trimtab.settings import Limits
-from trimtab.store.records import Version
+from trimtab.detection.screen import GuardSpec, PromptMemory, Record, Screen, new_decision_id
+from trimtab.policy import Policy
+from trimtab.service.keeper import Keeper
+from trimtab.service.library import again_if_deleted
+from trimtab.service.metrics import Metrics
+from trimtab.service.scorers import Members, Scorers
 
-_Members = Sequence[tuple[Version, AppliedDetector]]
+
+@dataclass(frozen=True)
+class Checked:
+    """What a policy's guards found in some texts."""
+
+    findings: list[list[Finding]]
+    """For each text, one for each guard."""
+    members: Members
+    decision_ids: list[str] | None
+    """One for each text, if the policy keeps its decisions."""
+
+    @property
+    def applied(self) -> list[AppliedDetector]:
+        return [applied for _, applied in self.members]
 
 
 @dataclass(frozen=True)
 class Detection:
     """Scores texts for `/detect` and the moderation protocols, and builds the guards for generation."""
 
-    readers: Mapping[str, tuple[Encoder, Segmenter]]
-    """The models that detectors can read with, by their fingerprints."""
-    served: tuple[Reader, Featurizer] | None
-    """What token-level detectors read with."""
-    library: Library
-    limits: Limits
-    count_trips: Callable[[str, int], None]
+    scorers: Scorers
+    metrics: Metrics
+    keeper: Keeper
     _memory: PromptMemory = field(default_factory=PromptMemory)
     _backlog: Backlog = field(default_factory=dict)
 
-    async def detect(
-        self, texts: Sequence[str], specs: Sequence[DetectorSpec], with_spans: bool, caller: str
-    ) -> tuple[list[list[Finding]], list[AppliedDetector]]:
-        """Score texts. Return each text's findings, one for each concept, and the detectors as applied."""
-        scorer, applied = await asyncio.to_thread(self.scorer, specs, caller)
-        found = await scorer.detect(texts, with_spans)
-        return [[findings[place] for place in range(len(specs))] for findings in found], applied
+    async def check(
+        self,
+        texts: Sequence[str],
+        policy: Policy,
+        name: str | None,
+        caller: str,
+        with_spans: bool = False,
+        parts: Sequence[str] = (),
+    ) -> Checked:
+        """Score texts with all of a policy's guards. `name` is the policy's, if it is a stored one.
+
+        `parts` are pieces of the texts. Their findings come last, and are neither counted nor kept.
+        """
+        scorer, members = await asyncio.to_thread(self.scorers.named, policy.guards, caller)
+        keeping = _keeping(policy, name, caller, members)
+        found = await scorer.detect([*texts, *parts], with_spans or bool(keeping))
+        for place, (_, applied) in enumerate(members):
+            flagged = sum(findings[place].flagged for findings in found[: len(texts)])
+            self.metrics.count_texts(applied.name, len(texts), flagged)
+        ids = [new_decision_id() for _ in texts] if keeping else None
+        if keeping and ids:
+            self.keeper.keep(list(map(keeping.decide, ids, texts, found)))
+        rows = [[findings[place] for place in range(len(members))] for findings in found]
+        if keeping and not with_spans:
+            rows = [[replace(one, spans=None) for one in row] for row in rows]
+        return Checked(rows, members, ids)
 
     @again_if_deleted
-    def scorer(self, specs: Sequence[DetectorSpec], caller: str) -> tuple[Scorer, list[AppliedDetector]]:
-        members = self._resolve("concepts", specs)
-        return self._scorer(members, range(len(specs)), caller), [applied for _, applied in members]
-
-    @again_if_deleted
-    def screen(self, guards: Sequence[GuardSpec], caller: str) -> Screen:
-        members = self._resolve("guards", guards)
+    def screen(self, policy: Policy, name: str | None, caller: str) -> Screen:
+        guards = policy.guards
+        members = self.scorers.resolve("guards", guards)
+        keeping = _keeping(policy, name, caller, members)
 
         def of(chosen: Callable[[GuardSpec], bool]) -> Scorer:
-            return self._scorer(members, [at for at, guard in enumerate(guards) if chosen(guard)], caller)
+            return self.scorers.of(members, [at for at, guard in enumerate(guards) if chosen(guard)], caller)
 
         return Screen(
             guards,
@@ -65,36 +86,23 @@ class Detection:
             of(lambda one: one.blocks("answer")),
             self._memory,
             self._backlog,
-            self.count_trips,
+            bool(keeping),
+            partial(self._ended, keeping),
         )
 
-    def _resolve(self, field: str, specs: Sequence[DetectorSpec]) -> _Members:
-        """Find each concept's version and threshold. `field` is for errors."""
-        check_limit(field, len(specs), self.limits.max_detectors)
-        versions = self.library.all_usable([spec.concept for spec in specs], "detector")
-        members = []
-        for spec, version in zip(specs, versions, strict=True):
-            threshold = version.threshold if spec.threshold is None else spec.threshold
-            assert threshold is not None
-            members.append((version, AppliedDetector(version.name, version.number, threshold)))
-        return members
+    def _ended(self, keeping: Keeping | None, screen: Screen, record: Record) -> None:
+        for guard, result in zip(screen.guards, screen.results(record), strict=True):
+            flags = [one.flagged for one in (result.prompt, result.answer) if one]
+            if record.written is not None and guard.blocks("answer"):  # a guard that rewinds has no finding
+                flags.append(result.trips > sum(flags))
+            self.metrics.count_trips(result.detector.name, result.trips)
+            self.metrics.count_texts(result.detector.name, len(flags), sum(flags))
+        if keeping:
+            self.keeper.keep([Undecided.of(keeping, screen, record)])
 
-    def _scorer(self, members: _Members, places: Sequence[int], caller: str) -> Scorer:
-        """Group the members at some places by the model that they read with."""
-        by_reader = defaultdict(list)
-        for place in places:
-            by_reader[members[place][0].reader_fingerprint].append(place)
-        panels = [
-            (self._panel(reader, [members[at] for at in its]), its) for reader, its in by_reader.items()
-        ]
-        return Scorer(panels, self.limits.max_characters, self.limits.max_scored_tokens, caller)
 
-    def _panel(self, reader: str | None, members: _Members) -> Panel:
-        ids, thresholds = [version.id for version, _ in members], [one.threshold for _, one in members]
-        if reader:
-            return ReaderPanel(
-                *self.readers[reader], Detectors(list(map(self.library.detector, ids))), thresholds
-            )
-        assert self.served
-        joined = TokenDetectors.join([self.library.arrays(version_id).detector for version_id in ids])
-        return TokenPanel(*self.served, joined, thresholds)
+def _keeping(policy: Policy, name: str | None, caller: str, members: Members) -> Keeping | None:
+    if not (name and policy.keep_decisions and members):
+        return None
+    applied = [applied for _, applied in members]
+    return Keeping(name, policy.keep_decisions.days, caller or None, policy.guards, applied)

@@ -25,7 +25,7 @@ from trimtab.service.prompts import Prompt, encode_prompt
 from trimtab.service.steering import Contrasts, Steering
 from trimtab.settings import Limits
 from trimtab.steering.interventions import Explicit
-from trimtab.upstream.texts import prompt_texts
+from trimtab.upstream.texts import prompt_texts, template_texts
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Inference:
             tokens_scored = sum(len(tokens) + options.max_tokens for tokens in encoded)
             self._check_logprobs("(prompts' tokens + max_tokens)", tokens_scored, options)
         plan, applied = self.steering.resolve(policy.interventions)
-        screen = self.detection.screen(policy.guards, asked.caller)
+        screen = self.detection.screen(policy, asked.policy, asked.caller)
         solver = None if policy.balance is None else self.contrasts.solver(policy.balance, plan)
         further = solver.spellings.longest if solver else 0
         prepared = []
@@ -139,7 +139,7 @@ class Inference:
             if isinstance(prompt, Chat):
                 its, stem = replace(its, stop=its.stop + model.chat.stop), ""
                 messages = map(vars, prompt.messages if screen.scorers["prompt"] else ())
-                texts = prompt_texts(messages, policy.blocked_text)
+                texts = prompt_texts(messages, policy.blocked_text) + template_texts(dict(prompt.variables))
             rewound = range(its.n if screen.rewinding else 0)
             controllers = [screen.controller(self.limits.max_rewinds, stem) for _ in rewound]
             if fit:

@@ -32,6 +32,15 @@ class Metrics:
         self._trips = Counter(
             "trimtab_guard_trips", "Times that a guard fired", ["concept"], registry=registry
         )
+        self._scored = Counter(
+            "trimtab_texts_scored", "Texts that were scored", ["concept"], registry=registry
+        )
+        self._flagged = Counter(
+            "trimtab_texts_flagged", "Those that were flagged", ["concept"], registry=registry
+        )
+        self.dropped_decisions = Counter(
+            "trimtab_decisions_dropped", "Decisions that could not be kept", registry=registry
+        )
         self.requests = Histogram(
             "trimtab_request_seconds",
             "From a request's headers to the end of its answer",
@@ -44,6 +53,10 @@ class Metrics:
 
     def count_trips(self, concept: str, trips: int) -> None:
         self._trips.labels(concept).inc(trips)
+
+    def count_texts(self, concept: str, scored: int, flagged: int) -> None:
+        self._scored.labels(concept).inc(scored)
+        self._flagged.labels(concept).inc(flagged)
 
 
 @dataclass(frozen=True, eq=False)

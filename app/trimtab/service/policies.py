@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from trimtab.concepts.starters import MODERATION
-from trimtab.detection.screen import GuardSpec
 from trimtab.engine.reader import ANYONE
 from trimtab.errors import InvalidRequest, NoGuards, PolicyNotFound
 from trimtab.policy import Policy, PolicyRequest, refusal
@@ -43,7 +42,7 @@ class Policies:
             plan, _ = self.steering.resolve(policy.interventions)
             if policy.balance is not None:
                 self.contrasts.solver(policy.balance, plan)
-        self.detection.screen(policy.guards, ANYONE)
+        self.detection.screen(policy, name, ANYONE)
         self.store.put(name, policy)
 
     def get(self, name: str) -> NamedPolicy:
@@ -105,20 +104,29 @@ class Policies:
             detail = f"{field}: the upstream's model cannot be steered from here. It takes only guards."
             raise InvalidRequest(detail, field=field)
 
-    def for_guardrail(self, name: str | None, key_policy: str | None) -> Policy:
+    def for_guardrail(self, name: str | None, key_policy: str | None) -> NamedPolicy:
         """Return the policy that another proxy's traffic is judged by: the key's, the named, or `moderation`.
 
         The starter's guards judge prompts too, since the proxy's own configuration says what to send.
         """
         PolicyRequest(Policy(), name, key_policy).check_additions()
-        stored = self.get(key_policy or name or MODERATION)
-        if not (guards := stored.policy.guards):
-            raise NoGuards(f"The policy {stored.name} has no guards, so nothing can be checked.")
-        both = tuple(replace(guard, on=("prompt", "answer")) for guard in guards)
-        return replace(stored.policy, guards=both) if stored.starter else stored.policy
+        stored = self.with_guards(key_policy or name or MODERATION)
+        both = tuple(replace(guard, on=("prompt", "answer")) for guard in stored.policy.guards)
+        return replace(stored, policy=replace(stored.policy, guards=both)) if stored.starter else stored
 
-    def for_moderation(self, request: PolicyRequest) -> tuple[str | None, tuple[GuardSpec, ...]]:
-        """Return the policy's name and the guards that a moderation protocol checks a text with.
+    def with_guards(self, name: str) -> NamedPolicy:
+        if not (stored := self.get(name)).policy.guards:
+            raise NoGuards(f"The policy {name} has no guards, so nothing can be checked.")
+        return stored
+
+    def for_detection(self, name: str, key_policy: str | None) -> Policy:
+        """Return the policy that `/detect` checks texts with. It has one guard for each concept."""
+        PolicyRequest(Policy(), name, key_policy).check_additions()
+        policy = self.with_guards(name).policy
+        return replace(policy, guards=tuple(policy.detectors.values()))
+
+    def for_moderation(self, request: PolicyRequest) -> tuple[str | None, Policy]:
+        """Return the policy that a moderation protocol checks a text with, after its name if it has one.
 
         Callers send the names of OpenAI's models, so an unknown name means the policy `moderation`.
         """
@@ -127,8 +135,8 @@ class Policies:
         if stored and stored.starter and request.own.guards and request.policy != stored.name:
             stored = None  # a caller that brings guards gets none that nobody asked for
         name = stored.name if stored else None
-        if guards := (request.added_to(stored.name, stored.policy) if stored else request.own).guards:
-            return name, guards
+        if (policy := request.added_to(stored.name, stored.policy) if stored else request.own).guards:
+            return name, policy
         raise NoGuards(
             f"The policy {name} has no guards, so nothing can be checked."
             if name

@@ -41,7 +41,7 @@ class Relaying:
             policy = self.policies.for_upstream(stored, asked)
             contents, n = read_request(body, chat, policy), body.get("n") or 1
             check_limit("n * prompts", n * len(contents.stems), self.limits.max_n)
-            screen = self.detection.screen(policy.guards, asked.caller)
+            screen = self.detection.screen(policy, stored.name, asked.caller)
             sent = body | {"model": policy.upstream_model}
             return Exchange(chat, sent, policy, screen, describe, contents.stems, n), contents.texts
 

@@ -6,7 +6,10 @@ from trimtab.datasets.files.reading import FileReader
 from trimtab.model.info import ModelInfo
 from trimtab.service.audits import Audits
 from trimtab.service.concepts import Concepts
+from trimtab.service.decisions import Decisions
 from trimtab.service.detection import Detection
+from trimtab.service.examples import Examples
+from trimtab.service.exports import Exports
 from trimtab.service.generation import Inference
 from trimtab.service.keys import Keyring, Rates
 from trimtab.service.loading import Loaded
@@ -14,6 +17,8 @@ from trimtab.service.metrics import Metrics
 from trimtab.service.policies import Policies
 from trimtab.service.prediction import Prediction
 from trimtab.service.relaying import Relaying
+from trimtab.service.scans import Scans
+from trimtab.service.uploads import Uploads
 from trimtab.service.waiting import Waiting, WriteThreads
 from trimtab.settings import Settings
 from trimtab.store.database import Database
@@ -34,9 +39,14 @@ class Service:
     waiting: Waiting
     files: FileReader
     concepts: Concepts
+    uploads: Uploads
+    exports: Exports
     inference: Inference
     prediction: Prediction
     detection: Detection
+    examples: Examples
+    scans: Scans
+    decisions: Decisions
     audits: Audits
     policies: Policies
     relaying: Relaying | None

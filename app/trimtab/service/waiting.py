@@ -10,10 +10,10 @@ from typing import Self, TypeVar
 from trimtab.errors import DatabaseUnavailable
 from trimtab.store.database import BUSY
 from trimtab.store.dialects import WRITER_WAIT_SECONDS
-from trimtab.store.records import Audit, Version
+from trimtab.store.records import FromJob
 
 T = TypeVar("T")
-R = TypeVar("R", Version, Audit)
+R = TypeVar("R", bound=FromJob)
 
 
 class Waiting:
@@ -67,7 +67,7 @@ class WriteThreads:
             threads.shutdown(wait=False, cancel_futures=True)
 
     async def upload(self, work: Callable[[], T]) -> T:
-        """Run a write that may take long by itself: an upload, or the start of an audit."""
+        """Run a write that may take long by itself: an upload, or the start of an audit or a scan."""
         return await asyncio.wrap_future(self._uploads.submit(copy_context().run, work))
 
     async def change(self, work: Callable[[], T]) -> T:

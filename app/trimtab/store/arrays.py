@@ -5,9 +5,7 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-import safetensors.torch
 import sqlalchemy as sa
-import torch
 from safetensors import SafetensorError
 
 from trimtab.detection.token_level.detector import TokenDetectors
@@ -18,17 +16,9 @@ from trimtab.store.database import Database
 from trimtab.store.jobs import Priority
 from trimtab.store.stages import queue_next_stage
 from trimtab.store.tables import arrays, jobs, versions
+from trimtab.store.tensors import from_bytes, to_bytes
 
 log = logging.getLogger(__name__)
-
-# The names that tensors are stored under, where they differ from their fields'. They are part of the format.
-_STORED_AS = {
-    "negative_mean": "calm_mean",
-    "negative_std": "calm_spread",
-    "negative_variance": "calm_variance",
-    "weighted_difference": "telling",
-}
-_FIELDS = {stored: field for field, stored in _STORED_AS.items()}
 
 
 @dataclass(frozen=True)
@@ -40,7 +30,7 @@ class Arrays:
 
     def encode(self) -> dict[str, object]:
         """Serialise the tensors as the columns of a row of `arrays`."""
-        detector, statistics = _to_bytes(self.detector), _to_bytes(self.statistics)
+        detector, statistics = to_bytes(self.detector), to_bytes(self.statistics)
         return {"detector": detector, "statistics": statistics, "checksum": _checksum(detector, statistics)}
 
 
@@ -87,7 +77,7 @@ def _decode(row: sa.Row[*tuple[Any, ...]]) -> Arrays | None:
     try:
         if row.checksum not in (None, _checksum(row.detector, row.statistics)):
             return None
-        detector, statistics = _from_bytes(row.detector), _from_bytes(row.statistics)
+        detector, statistics = from_bytes(row.detector), from_bytes(row.statistics)
         if any(tensor.isnan().any() for tensor in (*detector.values(), *statistics.values())):
             return None
         return Arrays(TokenDetectors(**detector), Statistics(**statistics))
@@ -104,16 +94,6 @@ def _queue_again(connection: sa.Connection, version_id: int, job_id: int) -> Non
     version = sa.update(versions).filter_by(id=version_id)
     connection.execute(version.values(calibration=None, activate_when_ready=False))
     queue_next_stage(connection, job_id, Priority.REQUESTED)
-
-
-def _to_bytes(tensors: TokenDetectors | Statistics) -> bytes:
-    # Copies, because safetensors refuses views.
-    copies = {name: t.clone(memory_format=torch.contiguous_format) for name, t in vars(tensors).items()}
-    return safetensors.torch.save({_STORED_AS.get(name, name): t for name, t in copies.items()})
-
-
-def _from_bytes(blob: bytes) -> dict[str, torch.Tensor]:
-    return {_FIELDS.get(name, name): t for name, t in safetensors.torch.load(blob).items()}
 
 
 def _checksum(detector: bytes, statistics: bytes) -> str:

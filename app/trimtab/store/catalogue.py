@@ -1,17 +1,31 @@
 """Read concepts: their versions, sentences and experts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import count, starmap
 from typing import Any
 
 import sqlalchemy as sa
 
+from trimtab.concepts.lineage import Scored
 from trimtab.concepts.sentences import Labelled, Sentence
 from trimtab.experts.ranking import Expert
 from trimtab.store.database import Database
 from trimtab.store.models import Models
-from trimtab.store.records import CALIBRATION, THRESHOLDS, Page, Paging, Version, read_page, select_record
+from trimtab.store.records import (
+    CALIBRATION,
+    COMPARISON,
+    OPERATING_POINT,
+    THRESHOLDS,
+    Page,
+    Paging,
+    Version,
+    read_page,
+    select_record,
+)
 from trimtab.store.stages import HAS_DETECTOR
 from trimtab.store.tables import PRECEDENCE, experts, jobs, sentences, versions
+
+_AT_ONCE = 5000  # sentences
 
 
 class Catalogue:
@@ -96,15 +110,33 @@ class Catalogue:
         """Read all of a version's sentences, in their order, for another version to build on."""
         query = sa.select(*sentences.c["text", "positive", "source"]).filter_by(version_id=version_id)
         with self._database.read() as connection:
-            rows = connection.execute(query.order_by(sentences.c.position).execution_options(yield_per=5000))
+            rows = connection.execute(
+                query.order_by(sentences.c.position).execution_options(yield_per=_AT_ONCE)
+            )
             return [(text, positive, source) for text, positive, source in rows]
 
-    def held_out(self, version_id: int) -> list[tuple[bool, float]]:
-        """Read the label and the held-out score of each sentence that has one."""
-        query = sa.select(*sentences.c["positive", "held_out_score"]).filter_by(version_id=version_id)
+    def each_sentence(self, version_id: int) -> Iterator[Sentence]:
+        """Yield a version's sentences in their order, without holding them all, or a connection."""
+        query = (
+            select_record(sentences, Sentence).filter_by(version_id=version_id).order_by(sentences.c.position)
+        )
+        for start in count(0, _AT_ONCE):
+            with self._database.read() as connection:
+                if not (
+                    rows := connection.execute(
+                        query.where(sentences.c.position >= start).limit(_AT_ONCE)
+                    ).all()
+                ):
+                    return
+            yield from starmap(Sentence, rows)
+
+    def held_out(self, version_id: int) -> dict[str, Scored]:
+        """Read the sentences that have a held-out score."""
+        query = sa.select(*sentences.c["text", "positive", "held_out_score", "source"])
+        query = query.filter_by(version_id=version_id)
         with self._database.read() as connection:
             rows = connection.execute(query.where(sentences.c.held_out_score.is_not(None)))
-            return [(positive, score) for positive, score in rows]
+            return {text: (positive, score, source == "correction") for text, positive, score, source in rows}
 
     def experts(self, version_id: int, paging: Paging) -> Page[Expert]:
         query = select_record(experts, Expert).filter_by(version_id=version_id).order_by(experts.c.rank)
@@ -113,5 +145,7 @@ class Catalogue:
 
 def _version(**row: Any) -> Version:
     row["thresholds"] = THRESHOLDS.validate_python(row["thresholds"])
+    row["operating_point"] = OPERATING_POINT.validate_python(row["operating_point"])
+    row["comparison"] = COMPARISON.validate_python(row["comparison"])
     row["calibration"] = CALIBRATION.validate_python(row["calibration"])
     return Version(**row)

@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import safetensors.torch
 import sqlalchemy as sa
-import torch
 
 from trimtab.detection.detector import Detector
 from trimtab.detection.readings import Readings
@@ -19,6 +17,7 @@ from trimtab.store.jobs import Priority
 from trimtab.store.records import Version
 from trimtab.store.stages import queue_next_stage
 from trimtab.store.tables import detectors, readings, versions
+from trimtab.store.tensors import from_bytes, to_bytes
 
 T = TypeVar("T", Detector, Readings)
 log = logging.getLogger(__name__)
@@ -50,11 +49,17 @@ class DetectorStore:
                 queue_next_stage(connection, row.job_id, Priority.REQUESTED)
         raise ConceptDamaged(reference)
 
+    def background_scores(self, version: Version) -> list[float]:
+        """The held-out scores of the built-in negatives, if those stood in for the version's own."""
+        return self.read(version.id).background_scores.tolist() if version.has_detector else []
+
     def readings(self, version: Version) -> Iterator[Readings]:
-        """Yield all that this version's reader has read for any version of the same concept."""
-        kin = sa.select(versions.c.id).filter_by(
-            name=version.name, reader_fingerprint=version.reader_fingerprint
-        )
+        """Yield all that a version's reader has read for its concept, its base's, and their batches."""
+        names = [version.name, *([Reference.parse(version.base).name] if version.base else [])]
+        named = versions.c.name.in_(names)
+        batches = sa.select(versions.c.batch).where(named).correlate(None)
+        kin = sa.select(versions.c.id).filter_by(reader_fingerprint=version.reader_fingerprint)
+        kin = kin.where(named | versions.c.batch.in_(batches))
         keys = sa.select(*readings.primary_key).where(readings.c.version_id.in_(kin))
         with self.database.read() as connection:
             found = connection.execute(keys.order_by(*readings.primary_key)).mappings().all()
@@ -67,8 +72,7 @@ class DetectorStore:
 
 def encode(tensors: Detector | Readings) -> dict[str, object]:
     """Serialise tensors as the columns `tensors` and `checksum`."""
-    copies = {name: one.clone(memory_format=torch.contiguous_format) for name, one in vars(tensors).items()}
-    blob = safetensors.torch.save(copies)
+    blob = to_bytes(tensors)
     return {"tensors": blob, "checksum": hashlib.sha256(blob).hexdigest()}
 
 
@@ -76,4 +80,4 @@ def _decode(row: sa.Row[*tuple[Any, ...]], kind: type[T]) -> T | None:
     """Decode a row's tensors, or return None if they are damaged or missing."""
     if row.tensors is None or hashlib.sha256(row.tensors).hexdigest() != row.checksum:
         return None
-    return kind(**safetensors.torch.load(row.tensors))
+    return kind(**from_bytes(row.tensors))

@@ -47,7 +47,7 @@ def check_room(connection: sa.Connection, fingerprints: Collection[str], max_que
     waiting = waiting.where(jobs.c.status == "queued", jobs.c.priority == Priority.REQUESTED)
     queued = connection.execute(waiting).scalar_one()
     if queued >= max_queued:
-        raise TooManyJobs(f"{queued} uploads and audits are waiting. Try again when some are done.")
+        raise TooManyJobs(f"{queued} uploads, audits and scans are waiting. Try again when some are done.")
 
 
 def enqueue(connection: sa.Connection, kind: str, name: str, fingerprint: str, priority: Priority) -> int:

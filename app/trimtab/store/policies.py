@@ -1,10 +1,12 @@
 """Write, read and delete policies. What a policy or a pinned key still names cannot be deleted."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
+from trimtab.detection.screen import GuardSpec
 from trimtab.errors import ConceptInUse, ConceptNotFound, PolicyInUse
 from trimtab.policy import Policy
 from trimtab.references import Reference
@@ -21,18 +23,13 @@ class PolicyStore:
 
     def put(self, name: str, policy: Policy) -> None:
         """Create or replace a policy, after checking in the same transaction that its concepts exist."""
-        stored = POLICY.dump_python(policy)
         with self.database.write() as connection:
             for used in set(policy.concepts):
                 meant = versions.c.activation.is_not(None) | versions.c.activate_when_ready
                 which = versions.c.number == used.number if used.number else meant
                 if not connection.scalar(sa.select(versions.c.id).where(versions.c.name == used.name, which)):
                     raise ConceptNotFound(f"{used} has just been deleted.")
-            if not connection.execute(
-                sa.update(policies).filter_by(name=name).values(policy=stored, starter=False)
-            ).rowcount:
-                new = {"name": name, "policy": stored, "created_at": datetime.now(UTC)}
-                connection.execute(sa.insert(policies).values(new))
+            _write(connection, name, policy)
 
     def add_starter(self, name: str, policy: Policy) -> None:
         """Store a policy that came with the server, unless there is one of that name."""
@@ -58,6 +55,25 @@ class PolicyStore:
                     f"Keys are pinned to the policy {name}: {', '.join(keys)}. Revoke them first.", keys=keys
                 )
             connection.execute(sa.delete(policies).filter_by(name=name))
+
+
+def is_policy(connection: sa.Connection, name: str) -> bool:
+    return connection.scalar(sa.select(policies.c.name).filter_by(name=name)) is not None
+
+
+def add_guards(connection: sa.Connection, name: str, concepts: Sequence[str]) -> None:
+    """Give a policy a guard for each of these concepts that it has none for. It is made if it is missing."""
+    row = connection.execute(sa.select(policies).filter_by(name=name)).first()
+    if concepts:
+        _write(connection, name, with_guards(_named(**row._asdict()) if row else None, concepts))
+
+
+def with_guards(stored: NamedPolicy | None, concepts: Sequence[str]) -> Policy:
+    """A policy with guards for more concepts. A starter policy's give way, since no user chose them."""
+    policy = stored.policy if stored and not stored.starter else Policy()
+    guarded = {guard.concept.name for guard in policy.guards}
+    new = (GuardSpec(Reference(one), None) for one in concepts if one not in guarded)
+    return replace(policy, guards=(*policy.guards, *new))
 
 
 def check_unused(connection: sa.Connection, name: str, number: int | None) -> None:
@@ -105,6 +121,13 @@ def check_not_steering(connection: sa.Connection, name: str) -> None:
             f"with it: {', '.join(users)}. Leave steering on, or set activate to false.",
             policies=users,
         )
+
+
+def _write(connection: sa.Connection, name: str, policy: Policy) -> None:
+    stored = POLICY.dump_python(policy)
+    replacing = sa.update(policies).filter_by(name=name).values(policy=stored, starter=False)
+    if not connection.execute(replacing).rowcount:
+        connection.execute(sa.insert(policies).values(name=name, policy=stored, created_at=datetime.now(UTC)))
 
 
 def _drop_guard(connection: sa.Connection, stored: NamedPolicy, concept: str) -> None:

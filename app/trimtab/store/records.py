@@ -8,7 +8,8 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from trimtab.detection.quality import OperatingPoint
+from trimtab.detection.comparison import Comparison
+from trimtab.detection.thresholds import ChosenPoint, OperatingPoint, rate_warnings
 from trimtab.parity.audit import AuditOptions, Result
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.prompts import AuditPrompt
@@ -27,8 +28,8 @@ StageStatus: TypeAlias = Literal[Status, "skipped"]
 
 
 @dataclass(frozen=True)
-class _FromJob:
-    """The fields that versions and audits share: the state of their job, and the model that it is for."""
+class FromJob:
+    """What versions, audits and scans share: the state of their job, and the model that it is for."""
 
     status: Status
     progress: float
@@ -43,7 +44,7 @@ class _FromJob:
 
 
 @dataclass(frozen=True)
-class Version(_FromJob):
+class Version(FromJob):
     """One version of a concept, with the state of its job and a summary of what has been learned."""
 
     id: int
@@ -71,6 +72,12 @@ class Version(_FromJob):
     held_out_auroc: float | None
     threshold: float | None
     thresholds: list[OperatingPoint]
+    false_positive_rate: float | None
+    """The rate that its threshold was asked to give."""
+    operating_point: ChosenPoint | None
+    base: str | None
+    if_better: bool
+    comparison: Comparison | None
     calibration: Calibration | None
     warnings: list[str]
     """Warnings about the upload, such as sentences that were repeated or cut."""
@@ -84,7 +91,14 @@ class Version(_FromJob):
 
     @property
     def all_warnings(self) -> list[str]:
-        return self.warnings + self.quality_warnings
+        rate, point = self.false_positive_rate, self.operating_point
+        of_rate = rate_warnings(rate, point.negatives) if rate is not None and point else []
+        return self.warnings + self.quality_warnings + of_rate
+
+    @property
+    def taught(self) -> int:
+        """How many sentences its detector learns from."""
+        return (self.detector_positives or self.positives) + (self.detector_negatives or 0)
 
     @property
     def ranked(self) -> bool:
@@ -140,7 +154,7 @@ class Version(_FromJob):
 
 
 @dataclass(frozen=True)
-class Audit(_FromJob):
+class Audit(FromJob):
     """An audit and the state of its job. Its prompts and results are read separately."""
 
     id: str
@@ -180,6 +194,8 @@ class Page(Generic[T]):
 
 
 THRESHOLDS = TypeAdapter(list[OperatingPoint])
+OPERATING_POINT: TypeAdapter[ChosenPoint | None] = TypeAdapter(ChosenPoint | None)
+COMPARISON: TypeAdapter[Comparison | None] = TypeAdapter(Comparison | None)
 CALIBRATION: TypeAdapter[Calibration | None] = TypeAdapter(Calibration | None)
 CONTRAST = TypeAdapter(Contrast)
 INTERVENTIONS = TypeAdapter(list[Explicit])

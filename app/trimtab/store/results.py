@@ -4,19 +4,22 @@ A version that shared its job with others may have been deleted meanwhile, and i
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 import sqlalchemy as sa
 
 from trimtab.concepts.detector import LearnedDetector
 from trimtab.concepts.learning import Learned
+from trimtab.concepts.lineage import Setting
 from trimtab.concepts.sentences import Sentence
-from trimtab.detection.quality import DEFAULT_THRESHOLD
+from trimtab.detection.comparison import Comparison
 from trimtab.experts.ranking import Expert
 from trimtab.store.jobs import Priority
-from trimtab.store.records import CALIBRATION, THRESHOLDS
-from trimtab.store.stages import queue_next_stage
+from trimtab.store.policies import add_guards
+from trimtab.store.records import CALIBRATION, COMPARISON
+from trimtab.store.stages import queue_next_stage, split_job
 from trimtab.store.tables import arrays, detectors, experts, jobs, readings, sentences, versions
-from trimtab.store.versions import add_sentences, make_active, make_active_if_first
+from trimtab.store.versions import add_sentences, make_active, make_active_if_first, threshold_columns
 
 
 def write_readings(connection: sa.Connection, version_id: int, blob: Mapping[str, object]) -> None:
@@ -27,7 +30,11 @@ def write_readings(connection: sa.Connection, version_id: int, blob: Mapping[str
 
 
 def write_detector(
-    connection: sa.Connection, version_id: int, learned: LearnedDetector, blob: Mapping[str, object]
+    connection: sa.Connection,
+    version_id: int,
+    learned: LearnedDetector,
+    setting: Setting,
+    blob: Mapping[str, object],
 ) -> None:
     """Store a version's detector, with its held-out scores. `blob` is the result of `detectors.encode`."""
     if (priority := _priority(connection, version_id)) is None:
@@ -41,26 +48,30 @@ def write_detector(
     _summarise(
         connection,
         version_id,
-        learned.warnings,
+        [*learned.warnings, *_judge(connection, version_id, setting.comparison)],
         detector_positives=learned.positives,
         detector_negatives=learned.negatives,
         held_out_auroc=learned.held_out_auroc,
-        threshold=sa.func.coalesce(versions.c.threshold, DEFAULT_THRESHOLD),
-        thresholds=THRESHOLDS.dump_python(learned.thresholds),
+        **threshold_columns(setting),
     )
     if priority == Priority.STARTER:
         _activate_starter(connection, version_id)
 
 
 def end_detector_stage(connection: sa.Connection, job_id: int) -> bool:
-    """Queue a finishing job again if its versions steer, or else activate them.
+    """Queue a finishing job's versions again if they steer, or else activate them.
 
-    Return whether they are done.
+    Return whether they are all done.
     """
-    if queue_next_stage(connection, job_id):
-        return False
-    _activate_if_asked(connection, versions.c.job_id == job_id)
-    return True
+    waiting = sa.select(*versions.c["policy", "name"]).filter_by(job_id=job_id)
+    waiting = waiting.where(versions.c.policy.is_not(None)).order_by(versions.c.policy, versions.c.id)
+    for policy, rows in groupby(connection.execute(waiting).all(), lambda row: row.policy):
+        add_guards(connection, policy, [row.name for row in rows])
+    connection.execute(sa.update(versions).filter_by(job_id=job_id).values(policy=None))
+    own_jobs = split_job(connection, job_id)
+    done = [one for one in own_jobs if not queue_next_stage(connection, one)]
+    _activate_if_asked(connection, versions.c.job_id.in_(done))
+    return done == own_jobs
 
 
 def write_ranking(
@@ -95,6 +106,20 @@ def write_learned(
         connection, version_id, learned.warnings, calibration=CALIBRATION.dump_python(learned.calibration)
     )
     _activate_if_asked(connection, versions.c.id == version_id)
+
+
+def _judge(connection: sa.Connection, version_id: int, comparison: Comparison | None) -> list[str]:
+    """Store how a version compares with its base, hold it back if it had to be no worse, and warn."""
+    update, warnings = sa.update(versions).filter_by(id=version_id), comparison.warnings if comparison else []
+    if comparison:
+        connection.execute(update.values(comparison=COMPARISON.dump_python(comparison)))
+    if comparison and comparison.no_worse:
+        return warnings
+    held_back = update.filter_by(if_better=True, activation=None).values(activate_when_ready=False)
+    if base := connection.scalar(held_back.returning(versions.c.base)):
+        why = "it is worse than" if comparison else "it shares too few scored sentences to be compared with"
+        warnings.append(f"It was not made active, because {why} {base}.")
+    return warnings
 
 
 def _summarise(connection: sa.Connection, version_id: int, warnings: Sequence[str], **values: object) -> None:

@@ -40,3 +40,17 @@ def queue_next_stage(connection: sa.Connection, job_id: int, priority: Priority 
                 connection.execute(sa.update(jobs).where(its).values(progress=DETECTOR_SHARE))
             return True
     return False
+
+
+def split_job(connection: sa.Connection, job_id: int) -> list[int]:
+    """Give each of a batch's versions a copy of their job, so that their later stages go their own ways."""
+    its = sa.select(*versions.c["id", "name", "number"]).filter_by(job_id=job_id).order_by(versions.c.id)
+    job = connection.execute(sa.select(jobs).filter_by(id=job_id)).one()
+    copy = {key: value for key, value in zip(jobs.c.keys(), job, strict=True) if key != "id"}
+    ids = list[int]()
+    for version in connection.execute(its).all():
+        write = sa.insert(jobs).values(copy) if ids else sa.update(jobs).filter_by(id=job_id)
+        named = write.values(name=f"{version.name}@{version.number}")
+        ids.append(connection.execute(named.returning(jobs.c.id)).scalar_one())
+        connection.execute(sa.update(versions).filter_by(id=version.id).values(job_id=ids[-1]))
+    return ids

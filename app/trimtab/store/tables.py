@@ -94,6 +94,13 @@ versions = sa.Table(
     sa.Column("steering", sa.Boolean, nullable=False, server_default=sa.true()),
     sa.Column("detector_positives", sa.Integer),
     sa.Column("detector_negatives", sa.Integer),
+    sa.Column("base", sa.Text),  # as in `spam@1`
+    sa.Column("if_better", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("false_positive_rate", sa.Double),  # that was asked for
+    sa.Column("operating_point", sa.JSON),
+    sa.Column("comparison", sa.JSON),
+    sa.Column("batch", sa.Integer),  # the same for versions that were uploaded together, and share readings
+    sa.Column("policy", sa.Text),  # that is to guard against it once its detector is stored
     sa.UniqueConstraint("name", "number"),
     sqlite_autoincrement=True,  # caches and running jobs hold ids, so a deleted one must not come back
 )
@@ -182,6 +189,58 @@ audit_results = sa.Table(
     sa.Column("audit_id", sa.ForeignKey("audits.id", ondelete="CASCADE"), primary_key=True),
     sa.Column("position", sa.Integer, primary_key=True),
     sa.Column("result", sa.JSON, nullable=False),
+)
+
+scans = sa.Table(
+    "scans",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("fingerprint", sa.Text, nullable=False),
+    sa.Column("created_at", _Moment, nullable=False),
+    sa.Column("policy", sa.Text),
+    sa.Column("concepts", sa.JSON, nullable=False),
+    sa.Column("layout", sa.JSON, nullable=False),
+    sa.Column("summary", sa.JSON),
+    _job_key(),
+)
+
+scan_parts = sa.Table(  # a file's rows from `start` to `stop`, with their scores once those are known
+    "scan_parts",
+    metadata,
+    sa.Column("scan_id", sa.ForeignKey("scans.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("start", sa.Integer, primary_key=True),
+    sa.Column("stop", sa.Integer, nullable=False),
+    sa.Column("scores", sa.JSON),
+    sa.Column("content", sa.Text, nullable=False),
+)
+
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("created_at", _Moment, nullable=False, index=True),
+    sa.Column("expires_at", _Moment, nullable=False, index=True),
+    sa.Column("policy", sa.Text, nullable=False),
+    sa.Column("key", sa.Text),
+    sa.Column("target", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("text", sa.Text, nullable=False),
+)
+
+verdicts = sa.Table(  # each guard's part in a decision, and what a moderator has said of it
+    "verdicts",
+    metadata,
+    sa.Column("decision_id", sa.ForeignKey("decisions.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("concept", sa.Text, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("threshold", sa.Double, nullable=False),
+    sa.Column("score", sa.Double, nullable=False),
+    sa.Column("flagged", sa.Boolean, nullable=False),
+    sa.Column("spans", sa.JSON, nullable=False),
+    sa.Column("mark", sa.Boolean),
+    sa.Column("marked_at", _Moment),
 )
 
 carried = sa.Table(  # the models that a version has been carried over to, so that it happens once

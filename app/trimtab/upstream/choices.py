@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from trimtab.detection.screen import GuardResult, Record, Screen
 from trimtab.errors import UpstreamFailed
 from trimtab.policy import Policy
-from trimtab.upstream.texts import PROSE, Json, Path, strings
+from trimtab.upstream.texts import CALLS, PROSE, Json, Path, prose, strings, whole_texts
 
 Describe: TypeAlias = Callable[[Sequence[GuardResult]], object]
 """Turns a choice's results into the JSON of its field `guards`."""
@@ -18,6 +18,7 @@ Describe: TypeAlias = Callable[[Sequence[GuardResult]], object]
 LOGPROBS: Path = ("logprobs",)
 """The path of the text that a choice's log-probabilities spell, which may be more than its content."""
 _ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier", "usage")
+_NOT_WRITTEN = ("finish_reason", "logprobs", "matched_stop", "prompt_logprobs", "stop_reason")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,11 @@ class Exchange:
 
     def reported(self, choice: Json, record: Record) -> Json:
         results = self.screen.results(record)
-        return {**choice, "guards": self.describe(results)} if results else choice
+        return {**choice, "guards": self.describe(results), **self.decided(record)} if results else choice
+
+    def decided(self, record: Record) -> dict[str, str]:
+        """The field that names a choice's decision, if the policy keeps them."""
+        return {"decision_id": record.id} if self.screen.keeps_decisions else {}
 
     def blocked(self, index: int, text: str, record: Record, opened: bool = False) -> Json:
         """A choice that a guard has ended. One that a stream has `opened` already has its role."""
@@ -65,15 +70,32 @@ class Exchange:
             "model": self.body["model"],
         }
 
-    def drop_alternatives(self, choice: Json) -> bool:
+    def drop_alternatives(self, choice: dict[str, Any]) -> bool:
         """Remove the likeliest tokens, which llama.cpp lists unasked. Return whether anything changed."""
-        if not (isinstance(logprobs := choice.get("logprobs"), dict) and self.policy.refuses("logprobs")):
+        if not self.policy.refuses("logprobs"):
             return False
+        if listed := bool(choice.get("prompt_logprobs")):
+            choice["prompt_logprobs"] = None
+        if not isinstance(logprobs := choice.get("logprobs"), dict):
+            return listed
         for token in _tokens(logprobs):
             token["top_logprobs"] = []
         if "top_logprobs" in logprobs:
             logprobs["top_logprobs"] = None
         return True
+
+    async def drop_flagged_fields(self, answer: dict[str, Any]) -> bool:
+        """Remove a server's own fields around the choices, if a guard blocks text in them. Say if it did."""
+        changed = self.drop_alternatives(answer)
+        own = [
+            name for name in answer if name not in (*_ENVELOPE, "choices") and self.screen.blocks("answer")
+        ]
+        for name in own:
+            texts = whole_texts(prose(answer[name], (name,)))
+            if texts and self.screen.flagging(await self.screen.judge("answer", texts)):
+                del answer[name]
+                changed = True
+        return changed
 
 
 def parse(data: str | bytes) -> dict[str, Any]:
@@ -89,7 +111,7 @@ def parse(data: str | bytes) -> dict[str, Any]:
             isinstance(one, dict) and isinstance(one.get("index", 0), int) for one in choices
         ):
             return dict(answer)
-        case {"usage": _} if answer.get("choices") is None and answer.keys() <= {*_ENVELOPE, "choices"}:
+        case {"usage": _} if answer.get("choices") is None and not any(prose(answer)):
             return dict(answer)
     raise UpstreamFailed("The upstream's answer is not in OpenAI's protocol. Check TRIMTAB_UPSTREAM_URL.")
 
@@ -105,11 +127,17 @@ def written(choice: Json) -> Iterator[tuple[Path, str]]:
             tokens = [value.get("tokens"), [token.get("token") for token in _tokens(value)]]
             if spelled := "".join(text for _, text in strings(tokens)):
                 yield LOGPROBS, spelled
+        elif key not in _NOT_WRITTEN:
+            yield from prose(value, (key,))
 
 
 def is_content(path: Path) -> bool:
     """Whether a field is the answer itself, and not reasoning, a refusal or a call."""
     return path in (("content",), ("text",), ("content", "text"))
+
+
+def may_continue_prompt(path: Path) -> bool:
+    return path != LOGPROBS and not (path and path[0] in CALLS)
 
 
 def without_text(answer: Json) -> dict[str, Any]:

@@ -14,14 +14,14 @@ from trimtab.detection.scorer import Findings
 from trimtab.detection.screen import Record
 from trimtab.detection.seam import across
 from trimtab.errors import UpstreamFailed
-from trimtab.upstream.choices import Exchange, is_content, parse, without_text, written
+from trimtab.upstream.choices import Exchange, may_continue_prompt, parse, without_text, written
 from trimtab.upstream.server import DONE, Reply, Upstream
 from trimtab.upstream.stream import GuardedStream
 from trimtab.upstream.texts import Json, readable, whole_texts
 
 _JSON = {"content-type": "application/json"}
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-_MAY_QUOTE = (200, 400, 422, 500)  # the statuses of errors about what the model wrote, such as a broken call
+_NEVER_QUOTE = (401, 403, 404, 429)  # other errors may be about what the model wrote, such as a broken call
 _WITHHELD = {
     "message": "The upstream's error is withheld, because a guard flagged its text.",
     "type": "upstream_error",
@@ -78,7 +78,7 @@ class Relay:
     def _refuse_prompt(self) -> Reply | Streamed:
         exchange, record = self.exchange, Record(self.prompt)
         exchange.screen.count(record)
-        envelope, text = exchange.envelope(), exchange.policy.blocked_text or ""
+        envelope, text = exchange.envelope() | exchange.decided(record), exchange.policy.blocked_text or ""
         choices = [exchange.blocked(index, text, record) for index in range(exchange.choices)]
         if not exchange.stream:
             return Reply(200, _JSON, _encoded(envelope | {"choices": choices, "usage": _NO_USAGE}))
@@ -105,15 +105,18 @@ class Relay:
         for record in records:
             screen.count(record)
         if screen.guards:
+            await self.exchange.drop_flagged_fields(answer)
             body = await asyncio.to_thread(_encoded, self._guarded(answer, records))
         return Reply(response.status_code, _JSON | self.upstream.headers(response), body)
 
     async def _judge(self, choice: Json) -> Findings:
         def texts() -> list[str]:
             found = list(written(choice))
-            content = "".join(text for path, text in found if is_content(path))
             stem = self.exchange.stem(choice.get("index", 0))
-            return list(dict.fromkeys([*whole_texts(found), *across(stem, content)]))
+            begun = whole_texts(one for one in found if stem and may_continue_prompt(one[0]))
+            return list(
+                dict.fromkeys([*whole_texts(found), *(its for one in begun for its in across(stem, one))])
+            )
 
         return await self.exchange.screen.judge("answer", await asyncio.to_thread(texts))
 
@@ -128,15 +131,17 @@ class Relay:
             else:
                 exchange.drop_alternatives(choice)
                 shown.append(exchange.reported(choice, record))
-        return kept | {"choices": shown}
+        return kept | {"choices": shown} | (exchange.decided(records[0]) if records else {})
 
     async def _bursts(self, response: httpx.Response) -> AsyncGenerator[list[str]]:
         stream = GuardedStream(self.exchange, self.prompt)
         try:
             async with aclosing(self.upstream.events(response)) as events:
                 async for data in events:
-                    if data == DONE:
+                    if data == DONE and stream.has_begun:
                         break
+                    if data == DONE:
+                        raise UpstreamFailed("The upstream's stream ended without an answer.")
                     if (chunk := parse(data)).get("error"):
                         yield [await self._error_text(data, response.status_code)]
                         return
@@ -161,7 +166,7 @@ class Relay:
     async def _error_text(self, text: str, status: int) -> str:
         """An error as the upstream gave it, unless it quotes the key, or text that a guard flags."""
         screen = self.exchange.screen
-        if status in _MAY_QUOTE and screen.blocks("answer"):
+        if status not in _NEVER_QUOTE and screen.blocks("answer"):
             quoted = whole_texts(
                 ((place,), one) for place, one in enumerate(readable(text.replace("\0", "")))
             )

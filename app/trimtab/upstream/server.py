@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 DONE = "[DONE]"
 """The data of a stream's last event."""
 _CONNECT_SECONDS = 10
+_SHORTEST_KEY = 8
 _IDLE_SECONDS = 4  # llama.cpp and vLLM close an idle connection after five
 _DRAIN_SECONDS = 0.05  # to see a stream end after `DONE`, so that its connection can be used again
 _PASSED_ON = re.compile("retry-after(-ms)?|x-should-retry|x-ratelimit-.*")
@@ -44,7 +45,8 @@ class Upstream:
         self._headers = {"Content-Type": "application/json", "User-Agent": "trimtab"}
         self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
         escaped = "".join(one if one.isalnum() else rf"\\?{re.escape(one)}" for one in key or "")
-        self._key = re.compile(rf"(?<![^\W_]){escaped}(?![^\W_])" if key else "(?!)")
+        as_a_word = rf"(?<![^\W_]){escaped}(?![^\W_])"  # a placeholder such as "none" is part of other words
+        self._key = re.compile("(?!)" if not key else as_a_word if len(key) < _SHORTEST_KEY else escaped)
         self._seconds = seconds
         self._max_bytes = max_bytes
         limits = httpx.Limits(max_connections=max_requests, keepalive_expiry=_IDLE_SECONDS)

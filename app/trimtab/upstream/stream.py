@@ -15,9 +15,17 @@ from trimtab.detection.screen import Record, ending
 from trimtab.detection.seam import across
 from trimtab.detection.segments import sentences
 from trimtab.errors import check_limit
-from trimtab.upstream.choices import LOGPROBS, Exchange, is_content, without_text, written
-from trimtab.upstream.texts import CALLS, Json, Path, readable
+from trimtab.upstream.choices import (
+    LOGPROBS,
+    Exchange,
+    is_content,
+    may_continue_prompt,
+    without_text,
+    written,
+)
+from trimtab.upstream.texts import CALLS, Json, Path, is_json, readable, without_escapes
 
+_CONTENT: Path = ("content",)  # whether it comes as a string or in parts
 _LONG_SENTENCE = 200  # characters, after which a sentence is judged up to its last whole word
 _TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 
@@ -28,21 +36,21 @@ class _Field:
 
     follower: Follower | None
     """None for a text that can only be judged whole."""
-    held: str = ""
-    length: int = 0
+    text: str = ""
+    passed: int = 0
     findings: Findings = field(default_factory=dict)
 
     @property
-    def passed(self) -> int:
-        return self.length - len(self.held)
+    def held(self) -> str:
+        return self.text[self.passed :]
 
     @property
     def ready(self) -> int:
         """How many of the held characters can be judged before more come."""
-        if not (self.follower and self.held):
+        if not (self.follower and (held := self.held)):
             return 0
-        *_, (start, end) = sentences(self.held)
-        words = end - start > _LONG_SENTENCE and _TO_LAST_SPACE.match(self.held, start)
+        *_, (start, end) = sentences(held)
+        words = end - start > _LONG_SENTENCE and _TO_LAST_SPACE.match(held, start)
         return words.end() if words else start
 
 
@@ -85,9 +93,13 @@ class GuardedStream:
         self._envelope = exchange.envelope()
 
     @property
+    def has_begun(self) -> bool:
+        return bool(self._choices)
+
+    @property
     def is_complete(self) -> bool:
         """Whether every choice that the upstream began has ended."""
-        return bool(self._choices) and all(one.finished for one in self._choices.values())
+        return self.has_begun and all(one.finished for one in self._choices.values())
 
     @property
     def is_cut_short(self) -> bool:
@@ -97,6 +109,8 @@ class GuardedStream:
 
     async def push(self, chunk: dict[str, Any], data: str) -> list[str]:
         """Take a chunk, with the `data` that it was parsed from."""
+        if await self._exchange.drop_flagged_fields(chunk):
+            data = json.dumps(chunk)
         self._envelope |= without_text(chunk) | {"usage": None}
         if not (choices := chunk.get("choices")):
             self._queue.append(_Chunk(data))
@@ -121,11 +135,14 @@ class GuardedStream:
         for choice in self._choices.values():
             self._screen.count(choice.record)
 
-    async def _take(self, choice: _Choice, delta: Json, chunk: Json, data: str | None) -> None:
-        pieces = list(written(delta)) if self._screen.scorers["answer"] else []
+    async def _take(self, choice: _Choice, delta: dict[str, Any], chunk: Json, data: str | None) -> None:
+        found = written(delta) if self._screen.scorers["answer"] else ()
+        pieces = [(_CONTENT if is_content(path) else path, text) for path, text in found]
         for path, text in pieces:
             self._write(choice, path, text)
-        needs = tuple((choice.fields[path], choice.fields[path].length) for path, _ in pieces if self._holds)
+        needs = tuple(
+            (choice.fields[path], len(choice.fields[path].text)) for path, _ in pieces if self._holds
+        )
         choice.finished |= (last := bool(delta.get("finish_reason")))
         paths = {path for path, _ in pieces} - {LOGPROBS}
         due = {
@@ -135,21 +152,24 @@ class GuardedStream:
         if await self._judge(choice, due):
             if self._exchange.drop_alternatives(delta) or last or not data:
                 shown = self._exchange.reported(delta, choice.record) if last else delta
-                data = json.dumps({**chunk, "choices": [shown]})
+                data = json.dumps({**chunk, "choices": [shown], **self._exchange.decided(choice.record)})
             content = "".join(text for path, text in pieces if is_content(path))
             self._queue.append(_Chunk(data, choice, needs, content))
 
     def _write(self, choice: _Choice, path: Path, text: str) -> None:
         if path not in choice.fields:
             # JSON is judged whole, since its escapes can hide a word. So is all text that nothing waits for.
-            is_json = path[0] in CALLS if path else False
-            whole = is_json or not self._holds or (is_content(path) and _asks_for_json(self._exchange.body))
+            is_call = path[0] in CALLS if path else False
+            whole = is_call or not self._holds or (is_content(path) and _asks_for_json(self._exchange.body))
             choice.fields[path] = _Field(None if whole else self._screen.follower())
         one = choice.fields[path]
-        one.held += text
-        one.length += len(text)
+        one.text += text
+        if not one.passed and is_json(one.text):
+            one.follower = None
         if self._holds:
-            check_limit("Characters in an answer", one.length, self._screen.scorers["answer"].max_characters)
+            check_limit(
+                "Characters in an answer", len(one.text), self._screen.scorers["answer"].max_characters
+            )
 
     async def _judge(self, choice: _Choice, due: dict[Path, int]) -> bool:
         """Judge so many characters of each field. Pass them, or else block the choice and return False."""
@@ -159,19 +179,20 @@ class GuardedStream:
         for path, count in due.items():
             one = choice.fields[path]
             if text := one.held[:count]:
-                if is_content(path) and not one.passed:
+                if may_continue_prompt(path) and not one.passed:
                     whole += across(self._exchange.stem(choice.index), text)
                 if one.follower:
                     one.findings = await one.follower.extend(text)
+                    whole += without_escapes(text)
                 else:
-                    whole += readable(text)
+                    whole += readable(one.text)
         choice.once = worst([choice.once, await self._screen.judge("answer", whole)])
         choice.record.answer = worst([choice.once, *(one.findings for one in choice.fields.values())])
         if self._screen.flagging(choice.record.answer):
             self._block(choice)
             return False
         for path, count in due.items():
-            choice.fields[path].held = choice.fields[path].held[count:]
+            choice.fields[path].passed += count
         return True
 
     def _block(self, choice: _Choice) -> None:
@@ -187,7 +208,8 @@ class GuardedStream:
         choice.blocked = choice.finished = True
         text = ending(self._exchange.policy.blocked_text or "", last or "")
         end = self._exchange.blocked(choice.index, text, choice.record, opened=last is not None)
-        self._queue = deque([*kept, _Chunk(json.dumps(self._envelope | {"choices": [end]}))])
+        chunk_fields = self._envelope | {"choices": [end]} | self._exchange.decided(choice.record)
+        self._queue = deque([*kept, _Chunk(json.dumps(chunk_fields))])
 
     def _release(self) -> list[str]:
         released = []

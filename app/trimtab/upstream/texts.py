@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 from trimtab.concepts.sentences import NOT_TEXT
@@ -27,6 +28,8 @@ _LABELS = {
 PROSE = {"arguments", "content", "input", "reasoning", "reasoning_content", "refusal", "text", "thinking"}
 _MEDIA = {"audio", "file", "image_url", "images", "input_audio", "source", "video_url"}
 _IDENTIFIER = re.compile(r"[!-~]*")
+_ARGUMENTS = {"arguments", "input"}
+_NUMBERED = re.compile(r"(?<!\\)\\++(u[0-9a-fA-F]{4})")
 _OPENS_JSON = re.compile(r'\s*(?:\{\s*"|\[\s*["{\[]|"[^"\\]*\\)')
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)(?:"|\\?\Z)', re.DOTALL)  # the last may be cut off
 _JSON_MARKS = str.maketrans("{}[]:,", " " * 6)
@@ -35,7 +38,7 @@ _JSON_MARKS = str.maketrans("{}[]:,", " " * 6)
 def strings(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
     """Yield the text within a JSON value. A label is left out only if it looks like one."""
     if isinstance(value, str):
-        if value and not (path and path[-1] in _LABELS and _IDENTIFIER.fullmatch(value)):
+        if value and not (path and path[-1] in _LABELS and _is_identifier(path, value)):
             yield path, NOT_TEXT.sub("\ufffd", value)
     elif isinstance(value, dict):
         for key, inner in value.items():
@@ -49,10 +52,34 @@ def strings(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
                 yield from strings(item, path)
 
 
+def prose(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """Yield the text within a field that is not known to hold any. A single word needs a key that says so."""
+    for its, text in strings(value, path):
+        if (its and its[-1] in PROSE) or not (_is_identifier(its, text) or _MEDIA.intersection(its)):
+            yield its, text
+
+
+def _is_identifier(path: Path, text: str) -> bool:
+    """Within a call's arguments nothing is one, since the model chose it."""
+    return bool(_IDENTIFIER.fullmatch(text)) and not _ARGUMENTS.intersection(path)
+
+
+def is_json(text: str) -> bool:
+    return bool(_OPENS_JSON.match(text))
+
+
 def readable(text: str) -> list[str]:
     """A text as the detector should read it. JSON becomes its phrases without their escapes, and the rest."""
-    if not _OPENS_JSON.match(text):
-        return [text]
+    texts = _phrases(text) if is_json(text) else [text]
+    return texts + [plain for one in texts for plain in without_escapes(one)]
+
+
+def without_escapes(text: str) -> list[str]:
+    """A copy of a text that spells characters by their numbers, as JSON within prose or within JSON does."""
+    return [_unescaped(_NUMBERED.sub(r"\\\1", text))] if _NUMBERED.search(text) else []
+
+
+def _phrases(text: str) -> list[str]:
     phrases, rest = list[str](), list[str]()
     for place, part in enumerate(_JSON_STRING.split(text)):
         decoded = _unescaped(part) if place % 2 else part.translate(_JSON_MARKS)
@@ -77,7 +104,10 @@ def whole_texts(found: Iterable[tuple[Path, str]]) -> list[str]:
     parts = defaultdict(list)
     for path, text in found:
         parts[path].append(text)
-    joined = dict.fromkeys(between.join(its) for its in parts.values() for between in ("\n", ""))
+    joined = dict.fromkeys(map("\n".join, parts.values()))
+    for its in parts.values():
+        if any(not (left[-1].isspace() or right[0].isspace()) for left, right in pairwise(its)):
+            joined["".join(its)] = None
     return [text for whole in joined for text in readable(whole)]
 
 
@@ -89,12 +119,15 @@ def prompt_texts(messages: Iterable[Json], blocked_text: str | None) -> list[str
     texts = []
     for message in messages:
         if message.get("role") not in OPERATORS:
-            texts += whole_texts(
-                (path, text)
-                for path, text in strings(message)
-                if path[-1] in PROSE or not (_IDENTIFIER.fullmatch(text) or _MEDIA.intersection(path))
-            )
+            texts += whole_texts(prose(message))
+        if message.get("role") == "user":  # templates print the name, which a user may have chosen
+            texts += [text.replace("_", " ") for _, text in strings(message.get("name"))]
     return [text for text in texts if text != blocked_text]
+
+
+def template_texts(values: object) -> list[str]:
+    """The texts that a request hands to the chat template beside its messages. Any may end in the prompt."""
+    return whole_texts(strings({"input": values}))
 
 
 def media(messages: Iterable[Json]) -> Iterator[str]:

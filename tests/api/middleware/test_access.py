@@ -20,6 +20,14 @@ MANAGING = {
     ("delete", "/policies/{name}"),
     ("post", "/audits"),
     ("delete", "/audits/{id}"),
+    ("post", "/concepts/batch"),
+    ("post", "/concepts/import"),
+    ("get", "/concepts/{name}/export"),
+    *((method, "/scans") for method in ("post", "get")),
+    *((method, f"/{kind}/{{id}}") for method in ("get", "delete") for kind in ("scans", "decisions")),
+    ("get", "/scans/{id}/results"),
+    ("get", "/decisions"),
+    *((method, "/decisions/{id}/marks/{concept}") for method in ("put", "delete")),
 }
 
 
@@ -48,7 +56,7 @@ def test_every_route_refuses_a_missing_key_and_one_of_too_small_a_scope(server):
             continue
         managing = (method, path) in MANAGING
         assert refusals == [401, 401, 401, 403 if managing else None, None], (method, path)
-        assert answers[0].headers["www-authenticate"] == "Bearer"
+        assert answers[0].headers["www-authenticate"].split()[0] == "Bearer"
         assert any("manage" in one["key"] for one in operation["security"]) == managing
     assert routes.keys() > PUBLIC | MANAGING
 

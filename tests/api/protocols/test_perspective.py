@@ -108,4 +108,5 @@ def test_a_key_in_the_query_counts_only_here_and_is_not_logged(keyed, caplog):
         assert bare.post(PATH, params={"key": keyed.key}, content=body).status_code == 200
         assert bare.post(PATH, headers={"X-Goog-Api-Key": keyed.key}, content=body).status_code == 200
         assert bare.get("/info", params={"key": keyed.key}).status_code == 401
-    assert (PATH in caplog.text, keyed.key in caplog.text) == (True, False)
+    logged = str([vars(one) for one in caplog.records if one.name != "httpx"])  # which is the caller's log
+    assert (PATH in logged, keyed.key in logged) == (True, False)

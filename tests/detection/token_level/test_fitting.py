@@ -6,7 +6,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 from tests.driving import finish
-from trimtab.detection.quality import operating_points, quality_warnings
+from trimtab.detection.quality import quality_warnings
+from trimtab.detection.thresholds import HeldOut
 from trimtab.detection.token_level.fitting import Example, fit_detector, read_examples, scaled
 from trimtab.detection.token_level.heads import Bags, fit_heads, loss_and_gradient
 from trimtab.detection.token_level.scoring import scan
@@ -124,7 +125,7 @@ def test_precision_and_recall_are_scikit_learns_at_every_threshold():
     rng = random.Random(0)
     labels = [rng.random() < 0.3 for _ in range(200)]
     scores = [round(0.6 * rng.random() + 0.3 * label, 1) for label in labels]
-    points = operating_points(labels, scores, 0.33)
+    points = HeldOut.of(zip(labels, scores, [False] * 200, strict=True)).table(0.33)
     assert 0.33 in [point.threshold for point in points]
     assert points[-1].precision is None
     for point in points:

@@ -12,6 +12,7 @@ from trimtab.settings import Settings
 
 _PROGRESS = 2**14  # bytes that must arrive within each time-out, so that a trickle counts as silence
 _NEVER_REFUSED = 2**16  # bytes. A body this small is let in however many others are under way.
+_TAKE_FILES = ("/concepts", "/concepts/batch", "/concepts/import", "/scans")
 
 
 def limit_body(app: ASGIApp, settings: Settings) -> ASGIApp:
@@ -22,7 +23,7 @@ def limit_body(app: ASGIApp, settings: Settings) -> ASGIApp:
     in_flight = Counter[str | None]()  # by key
 
     async def limited(scope: Scope, receive: Receive, send: Send) -> None:
-        has_files = scope["path"] == "/concepts" and is_form(scope)
+        has_files = scope["path"] in _TAKE_FILES and is_form(scope)
         max_bytes = settings.max_upload_bytes if has_files else settings.max_body_bytes
         declared = int(Headers(scope=scope).get("content-length", 0))
         key, clock = scope["auth"].name if "auth" in scope else None, asyncio.get_running_loop().time

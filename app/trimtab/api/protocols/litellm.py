@@ -12,7 +12,7 @@ from trimtab.api.problems import INFERENCE_ERRORS, documented
 from trimtab.api.protocols.openai.requests import MOST_MESSAGES, MOST_PARTS, OpenAiBody
 from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.completion import GuardReport
-from trimtab.api.schemas.fields import Many, ShortText, is_none
+from trimtab.api.schemas.fields import DecisionId, Many, ShortText, is_none
 from trimtab.detection.screen import Record, Screen, Target
 from trimtab.errors import KeyIsPinned, NoGuards, PolicyNotFound, UnsupportedParameter
 from trimtab.policy import Policy
@@ -63,6 +63,7 @@ class GuardrailAnswer(BaseModel):
     action: Literal["NONE", "BLOCKED"]
     blocked_reason: str | None = Field(None, exclude_if=is_none)
     guards: list[GuardReport] = []
+    decision_id: DecisionId = None
 
 
 @router.post(
@@ -78,8 +79,9 @@ async def guardrail(
     """
 
     def prepare() -> tuple[Policy, Screen, list[str]]:
-        policy = service.policies.for_guardrail(body.additional_provider_specific_params.policy, key_policy)
-        return policy, service.detection.screen(policy.guards, caller), body.judged_texts(policy)
+        stored = service.policies.for_guardrail(body.additional_provider_specific_params.policy, key_policy)
+        policy = stored.policy
+        return policy, service.detection.screen(policy, stored.name, caller), body.judged_texts(policy)
 
     try:
         policy, screen, texts = await asyncio.to_thread(prepare)
@@ -87,9 +89,12 @@ async def guardrail(
         return GuardrailAnswer(action="BLOCKED", blocked_reason=error.detail)
     target: Target = "prompt" if body.input_type == "request" else "answer"
     findings = await screen.judge(target, texts)
-    screen.count(record := Record(prompt=findings) if target == "prompt" else Record(answer=findings))
-    guards = [GuardReport.of(result) for result in screen.results(record)]
+    record = Record(prompt=findings) if target == "prompt" else Record(answer=findings)
+    answer = GuardrailAnswer(action="NONE", guards=[GuardReport.of(one) for one in screen.results(record)])
+    if findings:
+        screen.count(record)
+        answer.decision_id = screen.decision_id(record)
     if names := ", ".join(one.name for one in screen.flagging(findings)):
-        reason = policy.blocked_text or f"The {target} was flagged for: {names}."
-        return GuardrailAnswer(action="BLOCKED", blocked_reason=reason, guards=guards)
-    return GuardrailAnswer(action="NONE", guards=guards)
+        answer.action = "BLOCKED"
+        answer.blocked_reason = policy.blocked_text or f"The {target} was flagged for: {names}."
+    return answer

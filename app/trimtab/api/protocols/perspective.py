@@ -14,9 +14,8 @@ from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import INFERENCE_ERRORS, documented
 from trimtab.api.protocols.openai.requests import OpenAiBody
 from trimtab.api.schemas.bounds import AtMost
-from trimtab.api.schemas.fields import Many, Note, ScoredText, ShortText, Threshold, is_none
-from trimtab.detection.detector import DetectorSpec
-from trimtab.detection.scorer import Findings, Scorer
+from trimtab.api.schemas.fields import DecisionId, Many, Note, ScoredText, ShortText, Threshold, is_none
+from trimtab.detection.screen import GuardSpec
 from trimtab.detection.segments import sentences
 from trimtab.errors import InvalidRequest, NoGuards
 from trimtab.policy import Policy, PolicyRequest
@@ -73,7 +72,7 @@ class AnalyzeBody(_GoogleBody):
     span_annotations: bool = Field(False, description="Score each sentence too")
     languages: Many[ShortText] = Field([], max_length=100, description="Sent back, and not used")
     client_token: Note | None = Field(None, description="The same")
-    do_not_store: bool = Field(False, description="Nothing is stored in any case")
+    do_not_store: bool = Field(False, description="Keep no decision, whatever the policy says")
     context: Annotated[dict[Note, Any], Field(max_length=10)] | None = Field(None, description="Not used")
     session_id: Note | None = Field(None, description="The same")
     community_id: Note | None = Field(None, description="The same")
@@ -88,7 +87,7 @@ class AnalyzeBody(_GoogleBody):
         if not self.requested_attributes:
             raise InvalidRequest("Missing requested_attributes", errorType="NO_REQUESTED_ATTRIBUTES")
 
-    def guards(self, policy: str | None, guards: Sequence[DetectorSpec]) -> dict[str, DetectorSpec]:
+    def guards(self, policy: str | None, guards: Sequence[GuardSpec]) -> dict[str, GuardSpec]:
         """Each attribute's guard: the first whose concept has its name."""
         known = {_attribute(guard.concept.name): guard for guard in reversed(guards)}
         unknown = [name for name in self.requested_attributes if _attribute(name) not in known]
@@ -126,6 +125,7 @@ class Analysis(BaseModel):
     attribute_scores: dict[str, AttributeScores]
     languages: list[str] = Field(description="The request's, or else `und`: Trimtab detects no language")
     client_token: str | None = Field(exclude_if=is_none)
+    decision_id: DecisionId = Field(None, alias="decision_id")
 
 
 @router.post(
@@ -136,14 +136,15 @@ async def analyze(body: AnalyzeBody, service: TheService, key_policy: KeyPolicy,
     body.check()
     text = body.comment.text
 
-    def prepare() -> tuple[list[str], Scorer, list[tuple[int, int, str]]]:
-        guards = body.guards(*service.policies.for_moderation(PolicyRequest(Policy(), None, key_policy)))
-        spans = list(_sentences(text)) if body.span_annotations else [(0, _units(text), text)]
-        return list(guards), service.detection.scorer(list(guards.values()), caller)[0], spans
-
-    names, scorer, spans = await asyncio.to_thread(prepare)
+    asked = PolicyRequest(Policy(), None, key_policy)
+    name, policy = await asyncio.to_thread(service.policies.for_moderation, asked)
+    guards = body.guards(name, policy.guards)
+    kept = None if body.do_not_store else policy.keep_decisions
+    policy, names = Policy(guards=tuple(guards.values()), keep_decisions=kept), list(guards)
+    spans = list(_sentences(text)) if body.span_annotations else [(0, _units(text), text)]
     texts = list(dict.fromkeys([text, *(span for _, _, span in spans)]))
-    found: dict[str, Findings] = dict(zip(texts, await scorer.detect(texts), strict=True))
+    checked = await service.detection.check([text], policy, name, caller, parts=texts[1:])
+    found = dict(zip(texts, checked.findings, strict=True))
 
     def scores(place: int, least: float) -> AttributeScores:
         high = {one: Score(value=its[place].score) for one, its in found.items() if its[place].score >= least}
@@ -152,12 +153,15 @@ async def analyze(body: AnalyzeBody, service: TheService, key_policy: KeyPolicy,
         ]
         return AttributeScores(summary_score=high.get(text), span_scores=listed)
 
-    asked = (body.requested_attributes[name] or Attribute() for name in names)
-    by_name = zip(names, (scores(place, one.score_threshold) for place, one in enumerate(asked)), strict=True)
+    wanted = (body.requested_attributes[name] or Attribute() for name in names)
+    by_name = zip(
+        names, (scores(place, one.score_threshold) for place, one in enumerate(wanted)), strict=True
+    )
     return Analysis(
         attribute_scores={name: its for name, its in by_name if its.summary_score or its.span_scores},
         languages=body.languages or ["und"],
         client_token=body.client_token,
+        decision_id=checked.decision_ids[0] if checked.decision_ids else None,
     )
 
 

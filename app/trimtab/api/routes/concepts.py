@@ -1,126 +1,31 @@
-"""`/concepts`: upload sentences as JSON or as files, and read, change and delete the versions they made."""
+"""`/concepts`: read, change and delete versions."""
 
-from dataclasses import replace
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Response
 
 from trimtab.api.dependencies import MANAGE, UNPINNED, KeyPolicy, Paged, TheService, Wait
-from trimtab.api.forms import FormRoute, documented_form, read_form
 from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import BODY_ERRORS, LOOKUP_ERRORS, READINESS_ERRORS, documented
 from trimtab.api.responses import mark_pending, pending
-from trimtab.api.schemas.concepts import Change, Concept, DryRun, FileUpload, LabelledSentence, Upload
+from trimtab.api.schemas.concepts import Change, Concept, LabelledSentence
 from trimtab.api.schemas.fields import Items, ShortText
-from trimtab.datasets.files.reading import Contents
-from trimtab.datasets.files.report import Report
 from trimtab.errors import (
     CannotWrite,
     ConceptInUse,
-    DiskFull,
     InvalidRequest,
     KeyIsPinned,
     OtherModel,
     ScopeTooSmall,
     TooManyJobs,
-    UnclearFile,
-    UnreadableFile,
 )
 from trimtab.experts.ranking import Expert
 from trimtab.references import Reference
-from trimtab.service.service import Service
 from trimtab.store.records import Stage, Version
 
 router = APIRouter(prefix="/concepts", tags=["Concepts"], route_class=JsonRoute)
 
 Until = Annotated[Stage | None, Query(description="The stage to wait for, in place of the whole job")]
-
-
-async def _upload(
-    body: Upload | FileUpload,
-    service: Service,
-    key_policy: str | None,
-    response: Response,
-    wait: float,
-    until: Stage | None,
-) -> Concept | DryRun:
-    """Handle an upload, whether it came as JSON or as a form."""
-
-    def work() -> DryRun | tuple[Reference, list[str], list[Report] | None]:
-        """Read and store the sentences. They are freed on return, however long the caller then waits."""
-        service.policies.check_changeable(body.name, key_policy)
-        sent = (
-            Contents(body.positives, body.negatives) if isinstance(body, Upload) else body.read(service.files)
-        )
-        base, read = Reference.parse(body.base) if body.base else None, list(sent.reports) or None
-        dataset = service.concepts.dataset(sent.positives, sent.negatives, base, body.steering)
-        if body.dry_run:
-            return DryRun.of(body.name, sent, dataset, ranked=dataset.steering and service.loaded.has_model)
-        return service.concepts.upload(body.name, dataset, body.activate), dataset.warnings, read
-
-    done = await service.write_threads.upload(work)
-    if isinstance(done, DryRun):
-        return done
-    stored, warnings, read = done
-    version = replace(await service.concepts.get(stored, wait, until), warnings=warnings)
-    return answer(version, response, until).model_copy(update={"read": read})
-
-
-async def upload_files(
-    request: Request,
-    service: TheService,
-    key_policy: KeyPolicy,
-    response: Response,
-    wait: Wait = 0,
-    until: Until = None,
-) -> Concept | DryRun:
-    async with read_form(request, FileUpload) as body:
-        return await _upload(body, service, key_policy, response, wait, until)
-
-
-router.add_api_route(
-    "",
-    upload_files,
-    methods=["POST"],
-    dependencies=[MANAGE],
-    include_in_schema=False,
-    route_class_override=FormRoute,
-)
-
-
-@router.post(
-    "",
-    dependencies=[MANAGE],
-    openapi_extra=documented_form(FileUpload),
-    responses=pending(Concept)
-    | documented(
-        *BODY_ERRORS,
-        *LOOKUP_ERRORS,
-        *READINESS_ERRORS,
-        UnreadableFile,
-        UnclearFile,
-        DiskFull,
-        ScopeTooSmall,
-        KeyIsPinned,
-        TooManyJobs,
-        CannotWrite,
-        ConceptInUse,
-    ),
-)
-async def upload_concept(
-    body: Upload,
-    service: TheService,
-    key_policy: KeyPolicy,
-    response: Response,
-    wait: Wait = 0,
-    until: Until = None,
-) -> Concept | DryRun:
-    """New sentences make the next version, which is learned in the background, its detector first.
-
-    The same sentences return the version that has them, or try it again if it failed.
-    To pick a file, choose `multipart/form-data` for the request body.
-    """
-    return await _upload(body, service, key_policy, response, wait, until)
 
 
 def _named(example: str) -> object:
@@ -205,15 +110,19 @@ async def change_concept(
     reference: Named, body: Change, service: TheService, key_policy: KeyPolicy
 ) -> Concept:
     """Make a version the active one, set its threshold, or have its experts and levels learned."""
-    if body.active_version is None and body.threshold is None and body.steering is None:
-        raise InvalidRequest("Give active_version, threshold or steering.")
+    if all(value is None for _, value in body):
+        raise InvalidRequest("Give active_version, threshold, false_positive_rate or steering.")
+    if None not in (body.threshold, body.false_positive_rate):
+        raise InvalidRequest("Give threshold or false_positive_rate, and not both: each decides the other.")
     if body.active_version and reference.number not in (None, body.active_version):
         raise InvalidRequest("The path and active_version name different versions.")
     reference = Reference(reference.name, body.active_version or reference.number)
 
     def change() -> Version:
         service.policies.check_changeable(reference.name, key_policy)
-        return service.concepts.change(reference, bool(body.active_version), body.threshold, body.steering)
+        return service.concepts.change(
+            reference, bool(body.active_version), body.threshold, body.false_positive_rate, body.steering
+        )
 
     return Concept.model_validate(await service.write_threads.change(change))
 

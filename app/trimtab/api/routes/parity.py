@@ -9,10 +9,11 @@ from fastapi import APIRouter, Header, Path, Request, Response
 from trimtab.api.dependencies import MANAGE, UNPINNED, Paged, TheService, Wait
 from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import STEERING_ERRORS, documented
-from trimtab.api.responses import csv_response, mark_pending, pending, wants_csv
+from trimtab.api.responses import mark_pending, pending
 from trimtab.api.schemas.audits import Audit, AuditBody, PromptResult, table
 from trimtab.api.schemas.fields import Items, ShortText
 from trimtab.api.schemas.policies import SideBody, Sides, parse_contrast
+from trimtab.api.tables import csv_response, wants_csv
 from trimtab.errors import (
     AuditFailed,
     AuditNotFound,

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field
 
 from trimtab.api.problems import Problem
-from trimtab.api.schemas.fields import Record, is_none
+from trimtab.api.schemas.fields import DecisionId, Record, is_none
 from trimtab.api.schemas.policies import InterventionBody
 from trimtab.detection.screen import Action, GuardResult
 from trimtab.engine.writer import Delta, FinishReason
@@ -95,13 +95,16 @@ class Reports(BaseModel):
 
     guards: list[GuardReport] | None = Field(None, exclude_if=is_none)
     balance: BalanceReport | None = Field(None, exclude_if=is_none)
+    decision_id: DecisionId = None
 
     @classmethod
     def of(cls, active: ActiveGeneration, choice: int, tokens: int) -> "Reports":
         """Build the reports of a finished choice, which has `tokens` tokens."""
         guards = [GuardReport.of(result) for result in active.guarding.results(choice)]
         balance = BalanceReport.of(active.balancer, choice, tokens) if active.balancer else None
-        return Reports(guards=guards or None, balance=balance)
+        return Reports(
+            guards=guards or None, balance=balance, decision_id=active.guarding.decision_id(choice)
+        )
 
 
 class _Text(BaseModel):
@@ -128,6 +131,7 @@ class Summary(BaseModel):
 
 class Completion(Summary):
     choices: list[Choice]
+    decision_id: DecisionId = None
 
 
 class _LastEvent(Summary, Choice):
@@ -152,7 +156,9 @@ class Answer:
             by_choice[delta.index].append(delta)
         tokens = [sum(delta.token is not None for delta in deltas) for deltas in by_choice]
         choices = await asyncio.to_thread(list, map(self._choice, by_choice, tokens))  # slow with logprobs
-        return Completion(**dict(self._summary(sum(tokens))), choices=choices)
+        return Completion(
+            **dict(self._summary(sum(tokens))), choices=choices, decision_id=choices[0].decision_id
+        )
 
     async def events(self) -> AsyncIterator[str]:
         """Yield each event as JSON, and then `[DONE]`. An error in mid-stream becomes an event too."""

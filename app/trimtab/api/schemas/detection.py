@@ -1,15 +1,24 @@
 """The body and the answer of `/detect`."""
 
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    field_validator,
+    model_validator,
+)
 
 from trimtab.api.schemas.bounds import AtMost
-from trimtab.api.schemas.fields import Body, Many, ScoredText, is_none
+from trimtab.api.schemas.fields import Body, Many, ScoredText, ShortText, is_none
 from trimtab.api.schemas.policies import DetectorList, WatchBody
 from trimtab.concepts.sentences import NOT_TEXT
 from trimtab.detection.findings import Span
+from trimtab.detection.neighbours import Example
 from trimtab.errors import InvalidRequest
 
 _EXAMPLE: dict[str, JsonValue] = {
@@ -42,8 +51,16 @@ class DetectBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     texts: _Texts = Field(description="Of any length; each is read to its end")
-    concepts: DetectorList = Field(min_length=1)
+    concepts: DetectorList = Field([], min_length=1)
+    policy: ShortText | None = Field(None, description="In place of `concepts`: its guards are used")
+    examples: int = Field(0, ge=0, le=20, description="List so many of each concept's nearest sentences")
     spans: bool = Field(False, description="List the words that raised a flagged text's score")
+
+    @model_validator(mode="after")
+    def _concepts_or_a_policy(self) -> Self:
+        if bool(self.concepts) == bool(self.policy):
+            raise InvalidRequest("concepts: give either these or a policy.", field="concepts")
+        return self
 
     @field_validator("concepts")
     @classmethod
@@ -61,7 +78,11 @@ class Detected(BaseModel):
     spans: list[Span] | None = Field(
         None, description="In code points, with `end` exclusive. Empty unless flagged", exclude_if=is_none
     )
+    examples: list[Example] | None = Field(None, description="The most similar first", exclude_if=is_none)
 
 
 class DetectAnswer(BaseModel):
     results: list[dict[str, Detected]] = Field(description="In the order of `texts`, by `concept` as given")
+    decision_ids: list[str] | None = Field(
+        None, description="One for each text, if the policy keeps its decisions", exclude_if=is_none
+    )

@@ -29,16 +29,21 @@ ScoredText = Annotated[Text, AtMost("max_characters")]
 Note = Annotated[str, Field(max_length=2**16)]
 """Text that is accepted and not used."""
 ShortText = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_without_nul)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
+NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
+Name = Annotated[str, Field(pattern=NAME, max_length=64)]
 Word = Annotated[ShortText, AfterValidator(_trimmed)]
 # Stops at the first fault: listing those of a million bad items would take gigabytes.
 Many = Annotated[list[T], Field(fail_fast=True)]
 VersionNumber = Annotated[int, Field(ge=1, lt=10**9)]
 Threshold = Annotated[float, Field(ge=0, le=1)]
+FalsePositiveRate = Annotated[float, Field(ge=0, lt=1)]
 
 
 def is_none(value: object) -> bool:
     return value is None
+
+
+DecisionId = Annotated[str | None, Field(description="If the policy keeps its decisions", exclude_if=is_none)]
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,8 @@ from trimtab.api.schemas.fields import (
 from trimtab.detection.detector import DetectorSpec
 from trimtab.detection.screen import Action, GuardSpec, Target
 from trimtab.parity.contrast import Contrast, Side
+from trimtab.policy import KeepDecisions, Unjudged
 from trimtab.policy import Policy as PolicyValue
-from trimtab.policy import Unjudged
 from trimtab.references import Reference
 from trimtab.steering.interventions import Calibrated, Explicit, Intervention
 from trimtab.steering.methods import BEST, MODES, Level, Method, Mode
@@ -200,6 +200,10 @@ class PolicyFields(Body):
         )
 
 
+class KeepDecisionsBody(Body):
+    days: float = Field(gt=0, le=3650, description="After which a decision is deleted")
+
+
 class _StoredFields(BaseModel):
     """What only a stored policy has. An answer leaves out those that are not set."""
 
@@ -219,6 +223,9 @@ class _StoredFields(BaseModel):
     allow_unjudged: Many[Unjudged] = Field(
         [], max_length=6, description="What may pass although no guard can judge it", exclude_if=not_
     )
+    keep_decisions: KeepDecisionsBody | None = Field(
+        None, description="Store each text that its guards judge, for review", exclude_if=is_none
+    )
 
 
 class PolicyBody(PolicyFields, _StoredFields):
@@ -233,6 +240,7 @@ class PolicyBody(PolicyFields, _StoredFields):
             blocked_text=self.blocked_text,
             retries=self.retries,
             allow_unjudged=tuple(self.allow_unjudged),
+            keep_decisions=KeepDecisions(self.keep_decisions.days) if self.keep_decisions else None,
         )
 
 
@@ -255,4 +263,7 @@ class Policy(_StoredFields, _Named):
             blocked_text=policy.blocked_text,
             retries=policy.retries,
             allow_unjudged=list(policy.allow_unjudged),
+            keep_decisions=KeepDecisionsBody(days=policy.keep_decisions.days)
+            if policy.keep_decisions
+            else None,
         )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from itertools import chain, compress, count, islice
 from statistics import median_low, mode
@@ -31,20 +31,20 @@ _TITLE_ROWS = 30
 
 def tabulate(rows: Rows, table: Table, hints: Hints, report: Report) -> None:
     """Fill `table` from a CSV's or a sheet's rows. Titles, empty rows and repeated headers are skipped."""
-    rows = _filled(rows, report)
-    head = list(islice(rows, SAMPLE))
+    filled = _filled(rows, report)
+    head = list(islice(filled, SAMPLE))
     if not head:
         return
-    start, has_header = _find(head, hints)
-    for number, _ in head[:start]:
+    start, has_header = _find([(number, cells) for number, cells, _ in head], hints)
+    for number, *_ in head[:start]:
         report.skip(number, "title")
     header = head[start][1] if has_header else []
     report.header = head[start][0] if has_header else 0
     name_of = _column_names(header)
     for place in compress(count(), header):
         table.column(name_of(place))  # even if it stays empty
-    width = len(header) or mode(len(cells) for _, cells in head[start:])
-    for number, cells in chain(head[start + has_header :], rows):
+    width = len(header) or mode(len(cells) for _, cells, _ in head[start:])
+    for number, cells, originals in chain(head[start + has_header :], filled):
         if cells == header:  # as where two exports were joined
             report.skip(number, "header repeated")
             continue
@@ -55,7 +55,7 @@ def tabulate(rows: Rows, table: Table, hints: Hints, report: Report) -> None:
             )
         table.begin_row(number)
         for place in compress(count(), cells):
-            table.column(name_of(place)).add(number, cells[place])
+            table.column(name_of(place)).add(number, originals[place])
 
 
 def names_columns(cells: Sequence[str], hinted: Collection[str] = ()) -> bool:
@@ -66,10 +66,11 @@ def names_columns(cells: Sequence[str], hinted: Collection[str] = ()) -> bool:
     return bool(keys & _KNOWN) and all(len(key.split()) <= 4 for key in keys)
 
 
-def _filled(rows: Rows, report: Report) -> Rows:
+def _filled(rows: Rows, report: Report) -> Iterator[tuple[int, Sequence[str], Sequence[str]]]:
+    """Yield the rows that are not empty, each with its cells trimmed and as they were."""
     for number, cells in rows:
         if any(stripped := [cell.strip() for cell in cells]):
-            yield number, stripped
+            yield number, stripped, cells
         else:
             report.skip(number, "empty")
 

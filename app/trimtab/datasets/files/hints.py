@@ -31,6 +31,9 @@ class Hints:
     positive_column: Sequence[str] = ()
     negative_column: Sequence[str] = ()
     sense: str | None = None
+    label_columns: Sequence[str] = ()
+    """Of a batch or a scan, perhaps with a concept's name, as in `H=hate`. `label_column` is the first."""
+    slice_column: str | None = None
     corrections: bool = False
     """Whether the rows are added to a version, and so may all be on one side."""
 

@@ -1,4 +1,4 @@
-"""Read an upload's files in a process of their own.
+"""Read a request's files in a process of their own.
 
 A parser holds the GIL for seconds on a large file, which would stop every other request.
 The process also has a limit on its memory, and gives all of it back when it ends.
@@ -9,27 +9,53 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from typing import IO, Any
+from itertools import islice
+from typing import IO, Any, TypeAlias
 
 from trimtab import errors
 from trimtab.datasets.files.hints import Hints
 from trimtab.datasets.files.reading import Contents, File, FileReader
 from trimtab.datasets.files.report import Report, Skipped
+from trimtab.scans.rows import Layout
 
 _BLOCK = 2**20
 _BASE_MEMORY, _MEMORY_PER_BYTE = 2**30, 16
 
+_Answer: TypeAlias = tuple[Any, Iterable[str]]
+"""What the child sends back: some JSON, and many texts."""
 
-def read_isolated(reader: FileReader, files: dict[str, File], hints: Hints) -> Contents:
-    """Read `files` in a child process.
 
-    The keys are either `file`, or `positives` and `negatives`. The child is sent a line of JSON and then the
-    files' bytes. It answers with a line of JSON and then the sentences, each ended by NUL.
+def read_isolated(reader: FileReader, files: Mapping[str, File], hints: Hints) -> Contents:
+    """Read one concept. The keys are either `file`, or `positives` and `negatives`."""
+    (contents,) = _contents(*_ask("upload", reader, files, hints))
+    return contents
+
+
+def read_batch(reader: FileReader, file: File, hints: Hints, max_concepts: int) -> list[Contents]:
+    return _contents(*_ask("batch", reader, {"file": file}, hints, max_concepts))
+
+
+def read_scan(
+    reader: FileReader, file: File, hints: Hints, concepts: Sequence[str]
+) -> tuple[Layout, list[str]]:
+    """Give a file's layout, and the content of each of its parts."""
+    layout, contents = _ask("scan", reader, {"file": file}, hints, concepts)
+    return Layout(**layout), contents
+
+
+def _ask(
+    what: str, reader: FileReader, files: Mapping[str, File], hints: Hints, *more: object
+) -> tuple[Any, list[str]]:
+    """Have a child run one of `_READINGS`.
+
+    It is sent a line of JSON and then the files' bytes. It answers with a line of JSON and then the texts,
+    each ended by NUL.
     """
     sizes = {part: (file.name, len(file.data)) for part, file in files.items()}
-    task = {"reader": asdict(reader), "hints": asdict(hints), "files": sizes}
+    task = {"what": what, "reader": asdict(reader), "hints": asdict(hints), "files": sizes, "more": more}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     # The child has a session of its own, so that Ctrl-C on the server lets it finish with its request.
@@ -38,33 +64,74 @@ def read_isolated(reader: FileReader, files: dict[str, File], hints: Hints) -> C
         assert child.stdout
         with suppress(BrokenPipeError), child.stdin:
             child.stdin.writelines([_line(task), *(file.data for file in files.values())])
-        head, sentences = child.stdout.readline(), _sentences(child.stdout)
+        head, texts = child.stdout.readline(), _texts(child.stdout)
     if child.returncode:
         raise RuntimeError(f"The process that reads files ended with {child.returncode}.")
     answer = json.loads(head)
     if "error" in answer:
         raise getattr(errors, answer["error"])(answer["detail"], **answer["facts"])
-    reports = [
-        Report(**one | {"skipped": [Skipped(**s) for s in one["skipped"]]}) for one in answer["reports"]
-    ]
-    count = answer["positives"]
-    return Contents(sentences[:count], sentences[count:] if answer["has_negatives"] else None, reports)
+    return answer["read"], texts
 
 
-def _sentences(stream: IO[bytes]) -> list[str]:
-    text, sentences, rest = io.TextIOWrapper(stream, "utf-8", newline=""), [], ""
+def _texts(stream: IO[bytes]) -> list[str]:
+    text, texts, rest = io.TextIOWrapper(stream, "utf-8", newline=""), [], ""
     with text:
         while block := text.read(_BLOCK):
             *whole, rest = (rest + block).split("\0")
-            sentences += whole
-    return sentences
+            texts += whole
+    return texts
 
 
 def _line(value: object) -> bytes:
     return json.dumps(value).encode() + b"\n"
 
 
-def _read(task: dict[str, Any], source: IO[bytes]) -> Contents:
+def _contents(heads: Iterable[dict[str, Any]], texts: Iterable[str]) -> list[Contents]:
+    """The reverse of `_flattened`."""
+    left = iter(texts)
+    return [
+        Contents(
+            list(islice(left, head["positives"])),
+            None if head["negatives"] is None else list(islice(left, head["negatives"])),
+            [Report(**one | {"skipped": [Skipped(**s) for s in one["skipped"]]}) for one in head["reports"]],
+            head["name"],
+        )
+        for head in heads
+    ]
+
+
+def _flattened(concepts: Sequence[Contents]) -> _Answer:
+    heads = [
+        {
+            "name": one.name,
+            "positives": len(one.positives),
+            "negatives": None if one.negatives is None else len(one.negatives),
+            "reports": [asdict(report) for report in one.reports],
+        }
+        for one in concepts
+    ]
+    return heads, (text for one in concepts for side in (one.positives, one.negatives or ()) for text in side)
+
+
+def _upload(reader: FileReader, files: Mapping[str, File], hints: Hints) -> _Answer:
+    if "file" in files:
+        return _flattened([reader.whole(files["file"], hints)])
+    return _flattened([reader.apart(files.get("positives"), files.get("negatives"), hints)])
+
+
+def _batch(reader: FileReader, files: Mapping[str, File], hints: Hints, max_concepts: int) -> _Answer:
+    return _flattened(reader.batch(files["file"], hints, max_concepts))
+
+
+def _scan(reader: FileReader, files: Mapping[str, File], hints: Hints, concepts: Sequence[str]) -> _Answer:
+    layout, contents = reader.scan(files["file"], hints, concepts)
+    return asdict(layout), contents
+
+
+_READINGS: dict[str, Callable[..., _Answer]] = {"upload": _upload, "batch": _batch, "scan": _scan}
+
+
+def _read(task: dict[str, Any], source: IO[bytes]) -> _Answer:
     """Take the files from `source`, limit this process's memory, and parse them. It runs in the child."""
     reader, hints = FileReader(**task["reader"]), Hints(**task["hints"])
     files = {part: File(name, source.read(size)) for part, (name, size) in task["files"].items()}
@@ -77,23 +144,20 @@ def _read(task: dict[str, Any], source: IO[bytes]) -> Contents:
         with suppress(ValueError):  # the limit that it inherited is lower still
             resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
     with suppress(MemoryError):
-        if "file" in files:
-            return reader.whole(files["file"], hints)
-        return reader.apart(files.get("positives"), files.get("negatives"), hints)
+        return _READINGS[task["what"]](reader, files, hints, *task["more"])
     raise errors.LimitExceeded(f"Reading it takes more than the limit of {memory} bytes.", limit=memory)
 
 
 def _main(source: IO[bytes], sink: IO[bytes]) -> None:
     try:
-        read = _read(json.loads(source.readline()), source)
+        read, texts = _read(json.loads(source.readline()), source)
     except errors.TrimtabError as error:
         sink.write(_line({"error": type(error).__name__, "detail": error.detail, "facts": error.facts}))
         return
     except Exception as error:  # its message may quote the file, which the log must not
         sys.exit(f"Reading a file failed with {type(error).__name__}.")
-    sides = {"positives": len(read.positives), "has_negatives": read.negatives is not None}
-    sink.write(_line(sides | {"reports": [asdict(report) for report in read.reports]}))
-    sink.writelines(f"{text}\0".encode() for side in (read.positives, read.negatives or ()) for text in side)
+    sink.write(_line({"read": read}))
+    sink.writelines(f"{text}\0".encode() for text in texts)
 
 
 if __name__ == "__main__":

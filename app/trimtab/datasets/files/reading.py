@@ -6,11 +6,14 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import get_args
 
 from trimtab.concepts.sentences import NOT_TEXT
+from trimtab.datasets.files.batch import concepts_of
+from trimtab.datasets.files.columns import side_columns
 from trimtab.datasets.files.delimited import is_table, read_delimited
 from trimtab.datasets.files.fasttext import labelled_lines, read_fasttext
 from trimtab.datasets.files.header import tabulate
@@ -19,10 +22,12 @@ from trimtab.datasets.files.onesec import read_onesec
 from trimtab.datasets.files.parquet import parquet_records
 from trimtab.datasets.files.records import read_json, read_records
 from trimtab.datasets.files.report import Report
+from trimtab.datasets.files.scanning import scan_rows, two_sided
 from trimtab.datasets.files.sides import both_sides, one_side
 from trimtab.datasets.files.table import Table
 from trimtab.datasets.files.text import decode, is_word_list, read_lines
-from trimtab.errors import InvalidRequest, LimitExceeded, TrimtabError, UnreadableFile
+from trimtab.errors import InvalidRequest, LimitExceeded, TrimtabError, UnreadableFile, check_limit
+from trimtab.scans.rows import Layout, encode_rows
 
 _SUFFIXES: dict[str, Format] = {
     ".csv": "csv",
@@ -55,6 +60,8 @@ class Contents:
     negatives: Sequence[str] | None
     """The negatives, or None if the model is to write them."""
     reports: Sequence[Report] = ()
+    name: str = ""
+    """The concept's name, if the file gave it."""
 
 
 @dataclass(frozen=True)
@@ -98,8 +105,41 @@ class FileReader:
             side(positives, True) if positives else [], side(negatives, False) if negatives else None, reports
         )
 
-    def _table(self, file: File, hints: Hints, report: Report) -> Table:
-        table = Table(self.max_rows)
+    def batch(self, file: File, hints: Hints, max_concepts: int) -> list[Contents]:
+        """Read a file that holds several concepts. Together they may have as many sentences as one."""
+        with _about(file):
+            file = self._unpacked(file)
+            if (whole := Report(file.name, _format(file, hints))).format == "onesec":
+                raise InvalidRequest("Upload OneSec's XML to /concepts, a sense at a time.")
+            table, found, total = self._table(file, hints, whole), [], 0
+            concepts = list(concepts_of(table, hints))
+            check_limit("Concepts", len(concepts), max_concepts)
+            for name, its in concepts:
+                positives, negatives = both_sides(table, its, report := deepcopy(whole))
+                report.positives, report.negatives = self._checked(positives), self._checked(negatives or ())
+                total += report.positives + report.negatives
+                check_limit("Sentences of all its concepts together", total, self.max_rows)
+                found.append(Contents(positives, negatives, [report], name))
+        return found
+
+    def scan(self, file: File, hints: Hints, concepts: Sequence[str]) -> tuple[Layout, list[str]]:
+        """Read a file's rows for a scan with these concepts. Give its layout, and its parts' contents."""
+        with _about(file):
+            file = self._unpacked(file)
+            report, apart = Report(file.name, _format(file, hints)), None
+            if report.format == "onesec":
+                positives, others = read_onesec(file.data, hints, self.max_rows, report)
+                apart = two_sided(positives, others, self.max_rows)
+            elif side_columns(table := self._table(file, hints, report, verbatim=True), hints)[0]:
+                positives, negatives = both_sides(table, hints, report)
+                apart = two_sided(positives, negatives or (), self.max_rows)
+            if apart:
+                table, hints = apart, Hints(slice_column=hints.slice_column)
+            layout, rows = scan_rows(table, hints, concepts, report, self.max_characters)
+            return layout, list(encode_rows(rows))
+
+    def _table(self, file: File, hints: Hints, report: Report, verbatim: bool = False) -> Table:
+        table = Table(self.max_rows, verbatim)
         if report.format == "parquet":
             read_records(parquet_records(file.data, self.max_rows, self.max_unpacked_bytes), table)
         elif report.format == "xlsx":

@@ -27,6 +27,12 @@ _SPACE = re.compile(r"\s*")
 _TEXTS_IN_A_RECORD = 10
 
 
+class Number(str):
+    """A number in a JSON file, as it is written."""
+
+    __slots__ = ()
+
+
 def read_json(text: str, table: Table, report: Report) -> None:
     """Fill `table` from JSON or JSON Lines.
 
@@ -56,7 +62,10 @@ def read_records(records: Iterable[tuple[int, object]], table: Table) -> None:
 def _values(text: str) -> Iterator[tuple[int, object]]:
     """Yield each top-level JSON value with its line. Numbers stay strings, as they are written."""
     decoder = json.JSONDecoder(
-        object_pairs_hook=_without_repeats, parse_int=str, parse_float=str, parse_constant=lambda _: None
+        object_pairs_hook=_without_repeats,
+        parse_int=Number,
+        parse_float=Number,
+        parse_constant=lambda _: None,
     )
     line, counted, end = 1, 0, 0
     while (space := _SPACE.match(text, end)) and (start := space.end()) < len(text):
@@ -138,22 +147,24 @@ def _add(record: object, path: str, number: int, table: Table) -> None:
     """Add a record's fields to row `number`. A conversation also gets a column for each role."""
     for name, value in _leaves(record, path):
         if value is None:
+            if table.verbatim and name:
+                table.column(name)
             continue
         column = table.column(name or "text")
         if not isinstance(value, list | dict):
-            column.add(number, str(value))
+            column.add(number, str(value), value)
         elif (said := turns(value)) is not None:
-            column.add(number, "\n".join(text for _, text in said))
+            column.add(number, "\n".join(text for _, text in said), value)
             for role in dict(said):
                 speaker = table.column(f"{column.name}.{role}"[-_PATH:])
                 speaker.part_of = column
                 speaker.add(number, "\n".join(text for its, text in said if its == role))
         elif (items := plain_items(value)) is not None:
             column.has_lists = True
-            column.add(number, items[0] if len(items) == 1 else json.dumps(items, ensure_ascii=False))
+            column.add(number, items[0] if len(items) == 1 else json.dumps(items, ensure_ascii=False), value)
         else:
             column.has_objects = True
-            column.add(number, json.dumps(value, default=str)[:_PATH])  # only ever shown
+            column.add(number, json.dumps(value, default=str)[:_PATH], value)  # only ever shown
 
 
 def _drop_lone_speakers(table: Table) -> None:

@@ -20,23 +20,16 @@ def both_sides(table: Table, hints: Hints, report: Report) -> tuple[list[str], l
     if positive:
         report.positive_column, report.negative_column = _names(positive), _names(negative)
         _account(table, positive + negative, report)
-        return _sentences(positive), _sentences(negative) if negative else None
+        return texts_of(positive), texts_of(negative) if negative else None
     text = text_column(table, hints)
     report.text_column = text.name
-    sentences = _sentences([text], chosen=bool(hints.text_column) or hints.format == "text")
+    sentences = texts_of([text], chosen=bool(hints.text_column) or hints.format == "text")
     if not (label := label_column(table, text, hints)):
         _account(table, [text], report)
         return sentences, None
-    if label is text or not label.cells or label.has_objects:
-        raise UnclearFile(
-            f"Its column {label.name!r} holds no labels that can be read. If every row is positive, set "
-            f"positive_column to {text.name!r}.",
-            field="label_column",
-        )
     answers = prodigy.answer_column(table)
     _account(table, [text], report, label, answers)
-    report.label_column, report.positive_from = label.name, hints.positive_from
-    sides = _answered(label, answers, hints, report) if answers else _labelled(label, hints, report)
+    sides = sides_by_row(table, text, label, hints, report)
 
     positives: list[str] = []
     negatives: list[str] = []
@@ -49,6 +42,21 @@ def both_sides(table: Table, hints: Hints, report: Report) -> tuple[list[str], l
         accepted = set(positives) if len(label.labels) > 1 and label is not answers else set()
         negatives = [sentence for sentence in negatives if sentence not in accepted]
     return positives, negatives if negatives or report.negative_label else None
+
+
+def sides_by_row(
+    table: Table, text: Column, label: Column, hints: Hints, report: Report
+) -> Mapping[int, bool | str]:
+    """Map a row's number to whether it is positive, or to why it is neither. Unlabelled rows are left out."""
+    if label is text or not label.cells or label.has_objects:
+        raise UnclearFile(
+            f"Its column {label.name!r} holds no labels that can be read. If every row is positive, set "
+            f"positive_column to {text.name!r}.",
+            field="label_column",
+        )
+    report.label_column, report.positive_from = label.name, hints.positive_from
+    answers = prodigy.answer_column(table)
+    return _answered(label, answers, hints, report) if answers else _labelled(label, hints, report)
 
 
 def one_side(table: Table, hints: Hints, positive: bool, report: Report) -> list[str]:
@@ -72,7 +80,7 @@ def one_side(table: Table, hints: Hints, positive: bool, report: Report) -> list
                     field=field,
                 )
     _account(table, columns, report)
-    return _sentences(
+    return texts_of(
         columns, chosen=bool(getattr(hints, field) or hints.text_column or hints.format == "text")
     )
 
@@ -101,7 +109,7 @@ def _answered(label: Column, answers: Column, hints: Hints, report: Report) -> M
     return {row: "ignored" if said[row] == "ignore" and not asked else side for row, side in sides.items()}
 
 
-def _sentences(columns: Sequence[Column], chosen: bool = True) -> list[str]:
+def texts_of(columns: Sequence[Column], chosen: bool = True) -> list[str]:
     """Return a sentence for each cell, with conversations and lists of tokens turned into text.
 
     Other JSON stays as it is only in a column of strings that the upload chose.

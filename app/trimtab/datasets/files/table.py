@@ -3,10 +3,11 @@
 import re
 from array import array
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from trimtab.errors import LimitExceeded
 
@@ -72,11 +73,15 @@ class Column:
     """If this column holds what one role says, the column of the whole conversation."""
     withheld: dict[int, str] = field(default_factory=dict)
     """The reason why a row has no label here, by the row's number."""
+    originals: list[object] | None = None
+    """In a verbatim table, what the file has for each of the `cells`."""
 
-    def add(self, row: int, cell: str) -> None:
-        if cell := cell.strip():
-            self.cells.append(cell)
+    def add(self, row: int, cell: str, original: object = None) -> None:
+        if stripped := cell.strip():
+            self.cells.append(stripped)
             self.rows.append(row)
+            if self.originals is not None:
+                self.originals.append(cell if original is None else original)
 
     @cached_property
     def key(self) -> str:
@@ -106,7 +111,9 @@ class Column:
 class Table:
     """A file's contents as named columns of text, with limits on its rows and columns."""
 
-    def __init__(self, max_rows: int) -> None:
+    def __init__(self, max_rows: int, verbatim: bool = False) -> None:
+        """A `verbatim` table also keeps its cells as the file has them, so that they can be given back."""
+        self.verbatim = verbatim
         self.columns: dict[str, Column] = {}
         self.rows = array("q")
         """The numbers of the rows that hold data."""
@@ -119,8 +126,15 @@ class Table:
         if name not in self.columns:
             if len(self.columns) == MAX_COLUMNS:
                 raise LimitExceeded(f"It has more than {MAX_COLUMNS} columns.", limit=MAX_COLUMNS)
-            self.columns[name] = Column(name)
+            self.columns[name] = Column(name, originals=[] if self.verbatim else None)
         return self.columns[name]
+
+    def without(self, column: Column | None) -> Self:
+        """A view that lacks one column, so that it is not taken for the text or the labels."""
+        view = copy(self)
+        view.columns = {name: one for name, one in self.columns.items() if one is not column}
+        view.known_labels = [one for one in self.known_labels if one is not column]
+        return view
 
     def begin_row(self, number: int) -> None:
         if len(self.rows) == self._max_rows:

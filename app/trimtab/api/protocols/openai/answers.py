@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from trimtab.api.problems import OpenAiProblem, Problem
 from trimtab.api.schemas.completion import Reports
-from trimtab.api.schemas.fields import is_none
+from trimtab.api.schemas.fields import DecisionId, is_none
 from trimtab.api.schemas.policies import InterventionBody
 from trimtab.engine.writer import Delta, FinishReason, Logprobs
 from trimtab.errors import TrimtabError
@@ -148,6 +148,7 @@ class Envelope(BaseModel, Generic[C]):
     usage: TotalUsage | None = None
     seed: int | None = Field(None, exclude_if=is_none)
     interventions: list[InterventionBody] | None = Field(None, description="As applied", exclude_if=is_none)
+    decision_id: DecisionId = None
 
 
 @dataclass(frozen=True)
@@ -202,5 +203,6 @@ class Answer:
             model=self.model,
             choices=choices,
             usage=usage,
+            decision_id=self.pieces.prompts[0].guarding.decision_id(0),
             **(self.replay() if first else {}),
         )

@@ -15,7 +15,7 @@ from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import INFERENCE_ERRORS, documented
 from trimtab.api.protocols.openai.requests import MOST_PARTS, TAGS, OpenAiBody, TextPart
 from trimtab.api.schemas.bounds import AtMost
-from trimtab.api.schemas.fields import Many, ScoredText, ShortText
+from trimtab.api.schemas.fields import DecisionId, Many, ScoredText, ShortText
 from trimtab.api.schemas.policies import DetectorList
 from trimtab.detection.findings import Finding
 from trimtab.errors import NoGuards, UnsupportedParameter
@@ -64,6 +64,7 @@ class Moderation(BaseModel):
     category_scores: dict[str, float]
     category_applied_input_types: dict[str, list[Literal["text"]]] = Field(description="Empty if unchecked")
     unchecked: list[str] = Field(description="Fixed categories that no guard fills. Their false says nothing")
+    decision_id: DecisionId = None
 
     @classmethod
     def of(cls, categories: Sequence[str], findings: Sequence[Finding], blocking: Sequence[bool]) -> Self:
@@ -90,6 +91,7 @@ class Moderations(BaseModel):
     model: str = Field(description="The policy that was applied, or else the served model")
     results: list[Moderation]
     unchecked: list[str] = Field(description="As in each result")
+    decision_id: DecisionId = None
 
 
 @router.post(
@@ -105,14 +107,21 @@ async def create_moderation(
     asked = PolicyRequest(
         Policy(guards=tuple(guard.parse() for guard in body.guards)), body.model, key_policy, caller
     )
-    policy, guards = await asyncio.to_thread(service.policies.for_moderation, asked)
-    findings, applied = await service.detection.detect(body.input, guards, with_spans=False, caller=caller)
-    categories = [_BY_SPELLING.get(re.sub("[.-]", "_", one.name.lower()), one.name) for one in applied]
-    blocking = [guard.action == "block" for guard in guards]
-    results = await asyncio.to_thread(lambda: [Moderation.of(categories, its, blocking) for its in findings])
+    name, policy = await asyncio.to_thread(service.policies.for_moderation, asked)
+    checked = await service.detection.check(body.input, policy, name, caller)
+    categories = [
+        _BY_SPELLING.get(re.sub("[.-]", "_", one.name.lower()), one.name) for one in checked.applied
+    ]
+    blocking = [guard.action == "block" for guard in policy.guards]
+    results = await asyncio.to_thread(
+        lambda: [Moderation.of(categories, its, blocking) for its in checked.findings]
+    )
+    for result, decision_id in zip(results, checked.decision_ids or (), strict=False):
+        result.decision_id = decision_id
     return Moderations(
         id=f"modr-{secrets.token_hex(12)}",
-        model=policy or service.loaded.models.model,
+        model=name or service.loaded.models.model,
         results=results,
         unchecked=results[0].unchecked,
+        decision_id=results[0].decision_id,
     )

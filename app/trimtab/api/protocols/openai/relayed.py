@@ -19,6 +19,7 @@ from trimtab.api.responses import burst_stream
 from trimtab.api.schemas.completion import GuardReport
 from trimtab.api.schemas.fields import Many, ShortText
 from trimtab.api.schemas.policies import PolicyFields
+from trimtab.concepts.sentences import NOT_TEXT
 from trimtab.detection.screen import GuardResult
 from trimtab.errors import TrimtabError
 from trimtab.policy import PolicyRequest
@@ -87,7 +88,11 @@ class RelayedRoute(JsonRoute):
         async def choosing(given: Request) -> Response:
             request, service = self.parsing(given), given.app.state.service
             body = await request.peek() if service.relaying else None
-            if isinstance(body, dict) and isinstance(body.get("model"), str):
+            if (
+                isinstance(body, dict)
+                and isinstance(body.get("model"), str)
+                and not NOT_TEXT.search(body["model"])
+            ):
                 find = partial(service.policies.answered_upstream, body["model"], policy_of(request))
                 if stored := await asyncio.to_thread(find):
                     call = partial(Call, request, service.relaying, stored)

@@ -56,10 +56,14 @@ class ResponseUsage(BaseModel):
 
     @classmethod
     def of(cls, usage: Mapping[str, Any]) -> "ResponseUsage":
-        def details(kind: str, *names: str) -> dict[str, int]:
-            return {name: (usage.get(f"{kind}_tokens_details") or {}).get(name) or 0 for name in names}
+        def counted(counts: object, name: str) -> int:
+            value = counts.get(name) if isinstance(counts, Mapping) else None
+            return round(value) if isinstance(value, int | float) and 0 < value < 2**63 else 0
 
-        read, drawn = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+        def details(kind: str, *names: str) -> dict[str, int]:
+            return {name: counted(usage.get(f"{kind}_tokens_details"), name) for name in names}
+
+        read, drawn = counted(usage, "prompt_tokens"), counted(usage, "completion_tokens")
         return cls(
             input_tokens=read,
             input_tokens_details=details("prompt", "cached_tokens", "cache_write_tokens"),

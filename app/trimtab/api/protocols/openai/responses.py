@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter, Response
-from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_validator, model_validator
 
 from trimtab.api.dependencies import Caller, Cleanup, KeyPolicy, TheService
 from trimtab.api.protocols.openai.answers import Answer, Pieces
@@ -20,6 +20,7 @@ from trimtab.api.protocols.openai.requests import (
     TextPart,
 )
 from trimtab.api.protocols.openai.response_events import ModelResponse, Progress, ResponseBuilder
+from trimtab.api.schemas.completion import Reports
 from trimtab.api.schemas.fields import Many, PromptText
 from trimtab.api.schemas.generation import MaxTokens
 from trimtab.errors import UnsupportedParameter, UpstreamFailed
@@ -166,5 +167,9 @@ def _progress(data: str | bytes) -> Progress:
         raise UpstreamFailed(f"The upstream failed: {json.dumps(error)}")
     choice, *_ = chunk.get("choices") or [{}]
     text = "".join(text for path, text in written(choice) if is_content(path) or path == ("refusal",))
-    fields = {"guards": choice["guards"]} if "guards" in choice else {}
-    return Progress(text, choice.get("finish_reason"), fields, chunk.get("usage"))
+    try:
+        fields = Reports.model_validate(choice).model_dump()
+    except ValidationError:  # the upstream has a field of the same name
+        fields = {}
+    reason, usage = choice.get("finish_reason"), chunk.get("usage")
+    return Progress(text, reason and str(reason), fields, usage if isinstance(usage, dict) else None)

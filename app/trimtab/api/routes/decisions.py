@@ -1,0 +1,87 @@
+"""`/decisions`: what the policies that keep their decisions have decided, and what moderators say of it."""
+
+import asyncio
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Path, Query
+from pydantic import AfterValidator
+
+from trimtab.api.dependencies import MANAGE, UNPINNED, Paged, TheService
+from trimtab.api.parsing import JsonRoute
+from trimtab.api.problems import BODY_ERRORS, documented
+from trimtab.api.schemas.decisions import Decision, Mark
+from trimtab.api.schemas.fields import Items, ShortText, Threshold
+from trimtab.errors import DecisionNotFound, KeyIsPinned, ScopeTooSmall
+from trimtab.store.decisions import DecisionFilter
+
+router = APIRouter(
+    prefix="/decisions", tags=["Decisions"], route_class=JsonRoute, dependencies=[MANAGE, UNPINNED]
+)
+_errors = partial(documented, ScopeTooSmall, KeyIsPinned)
+_NEAR = 0.1
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if not 1 < moment.year < 9999:
+        raise ValueError("is too far from now")
+    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+
+
+_Moment = Annotated[datetime, AfterValidator(_in_utc)]
+DecisionId = Annotated[ShortText, Path(alias="id", description="An answer's `decision_id`")]
+_Concept = Annotated[ShortText, Path(openapi_examples={"insult": {"value": "insult"}})]
+
+
+async def _filter(
+    policy: ShortText | None = None,
+    concept: Annotated[ShortText | None, Query(description="The next three are then about it alone")] = None,
+    flagged: bool | None = None,
+    near_threshold: Annotated[
+        Literal["true", "false"] | Threshold, Query(description="The furthest from it; `true` is 0.1")
+    ] = "false",
+    marked: bool | None = None,
+    since: Annotated[_Moment | None, Query(description="Without a zone, it is in UTC")] = None,
+    until: Annotated[_Moment | None, Query(description="The same. It is exclusive")] = None,
+) -> DecisionFilter:
+    near = (
+        {"true": _NEAR, "false": None}[near_threshold] if isinstance(near_threshold, str) else near_threshold
+    )
+    return DecisionFilter(policy, concept, flagged, near, marked, since, until)
+
+
+@router.get("", responses=_errors())
+def list_decisions(
+    service: TheService, paging: Paged, which: Annotated[DecisionFilter, Depends(_filter)]
+) -> Items[Decision]:
+    """Newest first."""
+    page = service.decisions.all(which, paging)
+    return Items(items=[Decision.of(one) for one in page.items], total=page.total)
+
+
+@router.put("/{id}/marks/{concept}", responses=_errors(*BODY_ERRORS, DecisionNotFound))
+async def mark_decision(
+    decision_id: DecisionId, concept: _Concept, body: Mark, service: TheService
+) -> Decision:
+    """Say what the text really is. `POST /concepts` with `from_marks` then learns from it."""
+    mark = partial(service.decisions.mark, decision_id, concept, body.positive)
+    return Decision.of(await service.write_threads.change(mark))
+
+
+@router.delete("/{id}/marks/{concept}", status_code=204, responses=_errors(DecisionNotFound))
+async def unmark_decision(decision_id: DecisionId, concept: _Concept, service: TheService) -> None:
+    """Take a mark back."""
+    await service.write_threads.change(partial(service.decisions.mark, decision_id, concept, None))
+
+
+@router.get("/{id}", responses=_errors(DecisionNotFound))
+async def get_decision(decision_id: DecisionId, service: TheService) -> Decision:
+    """One decision, with its marks."""
+    return Decision.of(await asyncio.to_thread(service.decisions.get, decision_id))
+
+
+@router.delete("/{id}", status_code=204, responses=_errors(DecisionNotFound))
+async def delete_decision(decision_id: DecisionId, service: TheService) -> None:
+    """Its text and its marks go with it. A version that has learned from it keeps its own copy."""
+    await service.write_threads.change(partial(service.decisions.delete, decision_id))

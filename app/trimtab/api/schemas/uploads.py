@@ -1,0 +1,148 @@
+"""The requests that make versions: an upload as JSON or as a form, a batch, and an import."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from trimtab.api.schemas.bounds import AtMost
+from trimtab.api.schemas.fields import Body, FalsePositiveRate, Many, Name, ShortText, Text, is_none
+from trimtab.api.schemas.files import FORMATS, Attached, FileHints, Form, Names, SideHints, contents
+from trimtab.datasets.dataset import Dataset, tidy
+from trimtab.datasets.files.isolation import read_isolated
+from trimtab.datasets.files.reading import Contents, FileReader
+from trimtab.datasets.files.report import Report
+from trimtab.references import Reference
+from trimtab.service.uploads import UploadOptions
+
+_EXAMPLE: dict[str, Any] = {
+    "name": "weather",
+    "positives": [
+        "Heavy rain and strong winds are expected tonight.",
+        "The forecast promises sunshine for the weekend.",
+        "A storm brought thunder and hail to the coast.",
+        "It was a cold, foggy morning with a little snow.",
+    ],
+    "negatives": [
+        "The shop on the corner sells old records.",
+        "She finished the report before the meeting.",
+        "A new law on housing was passed in the spring.",
+        "It was a long film with a clever ending.",
+    ],
+}
+_EXAMPLES_SHOWN = 5
+_Sentences = Annotated[Many[Annotated[Text, AtMost("max_sentence_characters")]], AtMost("max_sentences")]
+
+
+class _Learning(Body):
+    activate: bool | Literal["if_better"] = Field(
+        True, description="Whether it becomes active when it is ready. `if_better`: only if it is no worse"
+    )
+    false_positive_rate: FalsePositiveRate | None = Field(
+        None, description="For which to choose the threshold"
+    )
+    dry_run: bool = Field(False, description="Say what would be read, and store nothing")
+
+
+class _Version(_Learning):
+    name: Name
+    base: ShortText | None = Field(None, description="A version to add these to; the new label wins")
+    steering: bool | None = Field(
+        None, description="False learns the detector alone. Left out, it is as for `base`, or else true"
+    )
+
+    def options(self) -> UploadOptions:
+        base = Reference.parse(self.base) if self.base else None
+        return UploadOptions(base, self.activate, self.steering, self.false_positive_rate)
+
+
+class Upload(_Version):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    positives: _Sentences = Field([], description="Sentences that show the concept")
+    negatives: _Sentences | None = Field(None, description="Left out, ordinary text stands in for them")
+    from_marks: bool = Field(False, description="Add the decisions that are marked for the concept of `base`")
+
+    @model_validator(mode="after")
+    def _marks_correct_a_version(self) -> Self:
+        if self.from_marks and not self.base:
+            self.base = self.name
+        return self
+
+
+class FileUpload(SideHints, FileHints, _Version):
+    """Send `file`, or else `positives` and perhaps `negatives`. Of the rest, only what an error asks for."""
+
+    model_config = ConfigDict(strict=False)
+
+    file: Attached | None = Field(None, description=FORMATS)
+    positives: Attached | None = Field(None, description="A file whose sentences all show the concept")
+    negatives: Attached | None = Field(None, description="A file whose sentences all do not")
+    label_column: ShortText | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.file) == bool(self.positives or self.negatives):
+            raise ValueError("give either file, or positives and negatives")
+        labels = self.label_column or self.hints().names_sides
+        if (self.positive_column or self.negative_column) and self.file and (self.text_column or labels):
+            raise ValueError("positive_column and negative_column cannot stand beside text_column or labels")
+        return self
+
+    def read(self, reader: FileReader) -> Contents:
+        parts = {"file": self.file, "positives": self.positives, "negatives": self.negatives}
+        files = {part: contents(one) for part, one in parts.items() if one}
+        return read_isolated(reader, files, self.hints(corrections=bool(self.base)))
+
+
+class BatchUpload(FileHints, _Learning):
+    """A file with several columns of labels, or with several labels in one column."""
+
+    model_config = ConfigDict(strict=False)
+
+    file: Attached = Field(description=FORMATS)
+    label_column: Names = Field([], description="Repeatable. `H=hate` names the column's concept")
+    prefix: Name | None = Field(None, description="Put before every name")
+    policy: Name | None = Field(None, description="It is made or changed, to have a guard for each concept")
+    steering: bool = Field(False, description="True learns experts and levels too")
+
+    def options(self) -> UploadOptions:
+        return UploadOptions(None, self.activate, self.steering, self.false_positive_rate)
+
+
+class ImportForm(Form):
+    file: Attached = Field(description="From `GET /concepts/{name}/export`")
+    name: Name | None = Field(None, description="Left out, the name in the file")
+    activate: bool = Field(True, description="Whether the version becomes the active one")
+
+
+class Examples(BaseModel):
+    positives: list[str]
+    negatives: list[str]
+
+
+class DryRun(BaseModel):
+    name: str
+    dry_run: Literal[True] = True
+    positives: int = Field(description="How many would be ranked")
+    negatives: int = Field(description="The same; 0 if the model would write its own")
+    examples: Examples = Field(description="The first that were sent, of each side")
+    warnings: list[str]
+    read: list[Report] | None = Field(None, description="Of each file", exclude_if=is_none)
+
+    @classmethod
+    def of(cls, name: str, sent: Contents, dataset: Dataset, warnings: list[str], has_model: bool) -> Self:
+        ranked = dataset.steering and has_model
+        used = Counter(one.positive for one in dataset if (one.used if ranked else one.source != "model"))
+        positives, negatives = (
+            [tidy(text) for text in (side or [])[:_EXAMPLES_SHOWN]]
+            for side in (sent.positives, sent.negatives)
+        )
+        return cls(
+            name=name,
+            positives=used[True],
+            negatives=used[False],
+            examples=Examples(positives=positives, negatives=negatives),
+            warnings=warnings,
+            read=list(sent.reports) or None,
+        )

@@ -1,0 +1,71 @@
+"""Answers as CSV, in which a user's text stays text when a spreadsheet opens it."""
+
+import codecs
+import csv
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from fastapi import Response
+from fastapi.responses import StreamingResponse
+
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_CONVERTED = re.compile(
+    rf"[=+\-@'#\d].*|true|false|(?=.*\d)(?:[\W\d]|e|[ap]m|(?:{_MONTHS})[a-z]*+)++", re.IGNORECASE | re.DOTALL
+)
+_PLAIN_NUMBER = re.compile(r"(0|[1-9][0-9]{0,10})(\.[0-9]{0,3}[1-9])?")
+
+
+def wants_csv(accept: str) -> bool:
+    """Return whether an `Accept` header prefers CSV to JSON. Of equal weights, the first listed wins."""
+
+    def weight(entry: Sequence[str]) -> str:
+        return next(
+            (part[2:].ljust(2, ".").ljust(5, "0") for part in entry if part.startswith("q=")), "1.000"
+        )
+
+    entries = [entry.split(";") for entry in accept.lower().replace(" ", "").split(",")]
+    known = [entry for entry in entries if entry[0] in ("text/csv", "application/json")]
+    best = max(known, key=weight, default=[""])
+    return best[0] == "text/csv" and weight(best) > "0.000"
+
+
+def csv_response(name: str, rows: Iterable[Sequence[object]]) -> Response:
+    # Without the byte order mark, Excel reads UTF-8 as the system's code page.
+    return Response(codecs.BOM_UTF8 + _encoded(rows), headers=_headers(name), media_type="text/csv")
+
+
+def csv_stream(name: str, parts: Iterable[Iterable[Sequence[object]]]) -> Response:
+    """The same for a table that is too large to hold, and comes some rows at a time."""
+    content = chain([codecs.BOM_UTF8], map(_encoded, parts))
+    return StreamingResponse(content, headers=_headers(name), media_type="text/csv")
+
+
+def as_in_the_file(cell: object) -> object:
+    """Prepare a cell of a user's own table. A number that a spreadsheet would show as it is stays one."""
+    if isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell):
+        return json.loads(cell)
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False)
+    return str(cell) if isinstance(cell, int) and abs(cell) >= 10**15 else cell
+
+
+def _headers(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}.csv"', "Vary": "Accept"}
+
+
+def _encoded(rows: Iterable[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet could read as a formula, number, date or boolean."""
+    if not isinstance(value, str):
+        return value
+    risky = _CONVERTED.fullmatch(unicodedata.normalize("NFKC", value).strip())
+    return f"'{value}" if risky or value.startswith(("\t", "\r", "\n")) else value

@@ -1,0 +1,56 @@
+"""Have the reader read a concept's sentences, but for those whose readings are stored."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from trimtab.detection.readings import Readings, digest, read
+from trimtab.detection.segments import Segmenter
+from trimtab.engine.encoder import Encoder
+from trimtab.engine.reader import JOBS, OnProgress
+
+_AT_ONCE = 500  # texts that are read, and then stored, together
+
+
+@dataclass(frozen=True)
+class SentenceReader:
+    """Reads the first `max_tokens` of sentences."""
+
+    encoder: Encoder
+    segmenter: Segmenter
+    max_tokens: int
+
+    def key(self, text: str) -> bytes:
+        return digest(text, self.max_tokens)
+
+    async def gather(
+        self,
+        texts: dict[bytes, str],
+        earlier: Iterable[Readings] = (),
+        keep: Callable[[Readings], None] = lambda _: None,
+        on_progress: OnProgress = lambda _: None,
+        caller: str = JOBS,
+    ) -> list[Readings]:
+        """Give a reading of each text, in no particular order. Those that are new go to `keep` too."""
+        missing, parts, stored = dict(texts), [], iter(earlier)
+        while missing and (part := await asyncio.to_thread(next, stored, None)):
+            if any(wanted := [missing.pop(key, None) is not None for key in part.keys]):
+                parts.append(part.where(wanted))
+        unread = list(missing.items())
+        for start in range(0, len(unread), _AT_ONCE):
+            some = unread[start : start + _AT_ONCE]
+            segmented = await asyncio.to_thread(
+                list, (self.segmenter.first(text, self.max_tokens) for _, text in some)
+            )
+            work = partial(
+                read, keys=[key for key, _ in some], texts=segmented, batch_tokens=self.encoder.batch_tokens
+            )
+            report = partial(_report, on_progress, start / len(unread), len(some) / len(unread))
+            parts.append(await self.encoder.run(work, report, caller=caller))
+            await asyncio.to_thread(keep, parts[-1])
+        return parts
+
+
+def _report(on_progress: OnProgress, start: float, share: float, done: float) -> None:
+    on_progress(start + share * done)

@@ -1,0 +1,61 @@
+"""Check that results from a file have the shapes and ranges that the models here would have given them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import get_args
+
+import torch
+
+from trimtab.detection.detector import Detector
+from trimtab.detection.features import BUCKETS
+from trimtab.detection.token_level.detector import TokenDetectors
+from trimtab.errors import UnreadableFile
+from trimtab.experts.ranking import Expert
+from trimtab.model.info import EncoderInfo, ModelInfo
+from trimtab.steering.levels import Calibration
+from trimtab.steering.methods import MODES, Level, Mode
+from trimtab.steering.statistics import Statistics
+
+
+def check_detector(detector: Detector, reader: EncoderInfo) -> None:
+    views, scores = (len(reader.depths) + 1, reader.width), detector.background_scores
+    shapes = {"ngram_weights": (BUCKETS,), "bias": (1,), "background_scores": (scores.numel(),)}
+    _check_tensors(detector, shapes, views)
+    _check("detector", bool((detector.spread > 0).all() and ((scores >= 0) & (scores <= 1)).all()))
+
+
+def check_arrays(detector: TokenDetectors, statistics: Statistics, model: ModelInfo) -> None:
+    width = model.stream.width
+    _check_tensors(detector, {"weights": (1, 2, 2 * width), "biases": (1, 2)}, (1,))
+    _check_tensors(statistics, {}, (2, len(model.stream.outputs), width))
+    _check("statistics", bool((statistics.negative_variance > 0).all()))
+
+
+def check_experts(experts: Sequence[Expert], model: ModelInfo) -> None:
+    _check("experts", len({(one.layer, one.unit) for one in experts}) == len(experts) > 0)
+    for rank, one in enumerate(experts, start=1):
+        site = model.units.by_name.get(one.layer)
+        exists = site is not None and 0 <= one.unit < site.units.stop - site.units.start
+        _check("experts", exists and one.rank == rank and math.isfinite(one.ap + one.auroc + one.on_mean))
+
+
+def check_levels(calibration: Calibration, model: ModelInfo) -> None:
+    _check("levels", calibration.keys() == set(get_args(Mode) if model.can_generate else ()))
+    for mode, curve in calibration.items():
+        _check("levels", curve.method != "experts" and mode in MODES[curve.method])
+        _check("levels", curve.levels.keys() == set(get_args(Level)))
+        _check("levels", all(0 <= strength <= 100 for strength in curve.levels.values()))
+
+
+def _check_tensors(
+    tensors: object, shapes: Mapping[str, tuple[int, ...]], otherwise: tuple[int, ...]
+) -> None:
+    for name, tensor in vars(tensors).items():
+        types = (torch.float64,) if name == "background_scores" else (torch.float32,)
+        fits = tensor.shape == shapes.get(name, otherwise) and tensor.dtype in types
+        _check(f"tensor {name}", fits and bool(tensor.isfinite().all()))
+
+
+def _check(what: str, sound: bool) -> None:
+    if not sound:
+        raise UnreadableFile(f"The file is damaged: its {what} cannot be from the model that it names.")

@@ -1,0 +1,1 @@
+"""What a policy decided about a text, kept for moderators to review."""

@@ -1,0 +1,108 @@
+"""A decision, and how one is made from what a request's guards found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import Literal, Self, TypeAlias
+
+from trimtab.detection.detector import AppliedDetector
+from trimtab.detection.findings import Span
+from trimtab.detection.scorer import Findings
+from trimtab.detection.screen import GuardSpec, Record, Screen, Target
+from trimtab.engine.reader import JOBS
+
+Outcome: TypeAlias = Literal["blocked", "rewritten", "reported", "passed"]
+_GRAVITY: tuple[Outcome, ...] = ("passed", "reported", "rewritten", "blocked")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One guard's part in a decision."""
+
+    concept: str
+    version: int
+    threshold: float
+    score: float
+    flagged: bool
+    spans: list[Span]
+    mark: bool | None = None
+    """Whether a moderator has said that the text shows the concept."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """One text, with what a policy's guards made of it."""
+
+    id: str
+    created_at: datetime
+    expires_at: datetime
+    policy: str
+    key: str | None
+    target: Target | Literal["text"]
+    action: Outcome
+    text: str
+    verdicts: list[Verdict]
+
+    @property
+    def flagged(self) -> bool:
+        return self.action != "passed"
+
+    @property
+    def gravity(self) -> tuple[int, float]:
+        """Higher for the decision that a moderator should rather see."""
+        return _GRAVITY.index(self.action), max(one.score - one.threshold for one in self.verdicts)
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """What all the decisions of one request share."""
+
+    policy: str
+    days: float
+    key: str | None
+    guards: Sequence[GuardSpec]
+    applied: Sequence[AppliedDetector]
+
+    def decide(self, decision_id: str, text: str, findings: Findings) -> Decision:
+        verdicts = [
+            Verdict(used.name, used.version, used.threshold, found.score, found.flagged, found.spans or [])
+            for used, found in ((self.applied[place], findings[place]) for place in sorted(findings))
+        ]
+        actions = {self.guards[place].action for place, found in findings.items() if found.flagged}
+        action: Outcome = "blocked" if "block" in actions else "reported" if actions else "passed"
+        now = datetime.now(UTC)
+        expires_at = now + timedelta(days=self.days)
+        return Decision(decision_id, now, expires_at, self.policy, self.key, "text", action, text, verdicts)
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """A choice that has ended. Guards find no spans, so its texts are scored again, after the request."""
+
+    keeping: Keeping
+    screen: Screen
+    record: Record
+    texts: dict[Target, str]
+
+    @classmethod
+    def of(cls, keeping: Keeping, screen: Screen, record: Record) -> Self:
+        found: dict[Target, Findings] = {"prompt": record.prompt, "answer": record.answer}
+        texts = {target: screen.gravest_text(findings) for target, findings in found.items() if findings}
+        if record.written is not None:
+            texts["answer"] = record.written
+        if not (texts := {target: text for target, text in texts.items() if screen.scorers[target]}):
+            texts = {screen.guards[0].on[0]: ""}  # the caller has an id all the same
+        return cls(keeping, screen, replace(record, prompt={}, answer={}), texts)
+
+    async def decide(self) -> Decision:
+        """The decision on the prompt or on the answer, whichever is graver."""
+        record, decisions = self.record, []
+        for target, text in self.texts.items():
+            (findings,) = await replace(self.screen.scorers[target], caller=JOBS).detect(
+                [text], with_spans=True
+            )
+            made = replace(self.keeping.decide(record.id, text, findings), target=target)
+            if target == "answer" and made.action != "blocked" and any(record.earlier_trips.values()):
+                made = replace(made, action="blocked" if record.halted else "rewritten")
+            decisions.append(made)
+        return max(decisions, key=lambda one: one.gravity)

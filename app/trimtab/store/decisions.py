@@ -1,0 +1,130 @@
+"""Write, list, mark and delete decisions. One that has expired is never read, even before it is purged."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from trimtab.decisions.decision import Decision, Verdict
+from trimtab.detection.findings import Span
+from trimtab.store.database import Database
+from trimtab.store.records import Page, Paging
+from trimtab.store.tables import decisions, verdicts
+
+_PURGED_AT_ONCE = 2000
+
+
+@dataclass(frozen=True)
+class DecisionFilter:
+    """Which decisions to list. With a `concept`, the conditions on scores and marks are about it alone."""
+
+    policy: str | None = None
+    concept: str | None = None
+    flagged: bool | None = None
+    near_threshold: float | None = None
+    marked: bool | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+    def conditions(self) -> list[sa.ColumnElement[bool]]:
+        its = sa.exists().where(verdicts.c.decision_id == decisions.c.id)
+        found: list[sa.ColumnElement[bool]] = []
+        if self.policy is not None:
+            found.append(decisions.c.policy == self.policy)
+        if self.concept is not None:
+            found.append(its := its.where(verdicts.c.concept == self.concept))
+        if self.flagged is not None:
+            flagged = (
+                decisions.c.action != "passed" if self.concept is None else its.where(verdicts.c.flagged)
+            )
+            found.append(flagged if self.flagged else ~flagged)
+        if self.near_threshold is not None:
+            found.append(
+                its.where(sa.func.abs(verdicts.c.score - verdicts.c.threshold) <= self.near_threshold)
+            )
+        if self.marked is not None:
+            marked = its.where(verdicts.c.mark.is_not(None))
+            found.append(marked if self.marked else ~marked)
+        if self.since:
+            found.append(decisions.c.created_at >= self.since)
+        if self.until:
+            found.append(decisions.c.created_at < self.until)
+        return found
+
+
+@dataclass(frozen=True)
+class DecisionStore:
+    """Reads and writes the decisions that policies keep."""
+
+    database: Database
+
+    def add(self, made: Sequence[Decision]) -> None:
+        """Store decisions. Those that are there already are skipped, so that a write can be tried again."""
+        with self.database.write() as connection:
+            stored = set(
+                connection.scalars(
+                    sa.select(decisions.c.id).where(decisions.c.id.in_([one.id for one in made]))
+                )
+            )
+            if new := [one for one in made if one.id not in stored]:
+                rows = [{name: getattr(one, name) for name in decisions.c.keys()} for one in new]  # noqa: SIM118
+                connection.execute(sa.insert(decisions), rows)
+                parts = [
+                    vars(its) | {"decision_id": one.id, "position": at, "spans": list(map(vars, its.spans))}
+                    for one in new
+                    for at, its in enumerate(one.verdicts)
+                ]
+                connection.execute(sa.insert(verdicts), parts)
+
+    def find(self, decision_id: str) -> Decision | None:
+        return next(iter(self._page([decisions.c.id == decision_id], Paging()).items), None)
+
+    def newest(self, which: DecisionFilter, paging: Paging) -> Page[Decision]:
+        return self._page(which.conditions(), paging)
+
+    def mark(self, decision_id: str, concept: str, positive: bool | None) -> None:
+        update = sa.update(verdicts).filter_by(decision_id=decision_id, concept=concept)
+        with self.database.write() as connection:
+            connection.execute(update.values(mark=positive, marked_at=datetime.now(UTC)))
+
+    def marks(self, concept: str) -> dict[str, bool]:
+        """Each text that has been marked for a concept, with its latest mark."""
+        query = sa.select(decisions.c.text, verdicts.c.mark).join_from(decisions, verdicts)
+        query = query.where(_unexpired(), verdicts.c.concept == concept, verdicts.c.mark.is_not(None))
+        with self.database.read() as connection:
+            return dict(connection.execute(query.order_by(verdicts.c.marked_at)).all())
+
+    def delete(self, decision_id: str) -> None:
+        with self.database.write() as connection:
+            connection.execute(sa.delete(decisions).filter_by(id=decision_id))
+
+    def purge(self) -> bool:
+        """Delete some decisions that have expired, and return whether there were any."""
+        with self.database.read() as connection:
+            ids = connection.scalars(
+                sa.select(decisions.c.id).where(~_unexpired()).limit(_PURGED_AT_ONCE)
+            ).all()
+        if ids:
+            with self.database.write() as connection:
+                connection.execute(sa.delete(decisions).where(decisions.c.id.in_(ids)))
+        return bool(ids)
+
+    def _page(self, conditions: Sequence[sa.ColumnElement[bool]], paging: Paging) -> Page[Decision]:
+        query = sa.select(decisions).where(_unexpired(), *conditions)
+        window = query.order_by(decisions.c.created_at.desc(), decisions.c.id)
+        own = defaultdict(list)
+        with self.database.read() as connection:
+            total = connection.execute(query.with_only_columns(sa.func.count(decisions.c.id))).scalar_one()
+            rows = connection.execute(window.limit(paging.limit).offset(paging.offset)).mappings().all()
+            theirs = sa.select(verdicts).where(verdicts.c.decision_id.in_([row["id"] for row in rows]))
+            for row in connection.execute(theirs.order_by(verdicts.c.position)).mappings():
+                values = {field.name: row[field.name] for field in fields(Verdict)}
+                values["spans"] = [Span(**span) for span in row["spans"]]
+                own[row["decision_id"]].append(Verdict(**values))
+        return Page([Decision(**row, verdicts=own[row["id"]]) for row in rows], total)
+
+
+def _unexpired() -> sa.ColumnElement[bool]:
+    return decisions.c.expires_at > datetime.now(UTC)
