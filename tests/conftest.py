@@ -31,7 +31,7 @@ SLOW_FIXTURES = {"postgres", "redis", "browser", "engine_client"}
 SLOW_PATHS = (
     "api/middleware/test_sharing", "api/routes/test_concepts", "api/routes/test_uploads", "api/test_docs",
     "cli/", "engine/cuda/test_graphs", "engine/test_isolation", "parity/test_balance", "production/",
-    "service/", "test_guides",
+    "moderation/", "service/", "test_guides",
 )  # fmt: skip
 
 

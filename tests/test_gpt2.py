@@ -43,7 +43,7 @@ def client(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ConceptJob, "run", no_chores)
         patch.setattr(learning, "_PASSAGES_FOR_NEGATIVES", 96)
-        patch.setattr("trimtab.service.concepts.STARTERS", [name for name in STARTERS if name not in GUARDED])
+        patch.setattr("trimtab.service.uploads.STARTERS", [name for name in STARTERS if name not in GUARDED])
         with serving(GPT2, tmp_path_factory.mktemp("data"), **settings) as client:
             eventually(lambda: client.get(f"/concepts/{STARTERS[-1]}").json()["max_k"], 280, pause=0.5)
             assert client.learn("rude", *starter_sentences("insult"))["warnings"] == []

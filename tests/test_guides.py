@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -29,12 +30,20 @@ def _answer(body):
     return stream("Yes.") if body.get("stream") else answer("Yes.")
 
 
+@pytest.fixture(scope="module")
+def with_starters(tiny_gpt2, tmp_path_factory):
+    with serving(tiny_gpt2, folder := tmp_path_factory.mktemp("data"), starters=True) as client:
+        for name in STARTERS:
+            client.ok("GET", f"/concepts/{name}?wait=60")
+    return folder
+
+
 @pytest.mark.parametrize("guide", sorted(file.stem for file in GUIDES.iterdir()))
-def test_a_guides_commands_run(guide, tiny_gpt2, tmp_path, monkeypatch):
+def test_a_guides_commands_run(guide, tiny_gpt2, with_starters, tmp_path, monkeypatch):
     script = "".join(
         re.findall(r"^```sh\n(.*?)^```", (GUIDES / f"{guide}.md").read_text("utf-8"), re.M | re.S)
     )
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(shutil.copytree(with_starters, tmp_path, dirs_exist_ok=True))
     monkeypatch.setenv("PATH", f"{TRIMTAB.parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with (
@@ -42,8 +51,6 @@ def test_a_guides_commands_run(guide, tiny_gpt2, tmp_path, monkeypatch):
         serving(tiny_gpt2, tmp_path, starters=True, upstream_url=upstream.url) as client,
     ):
         upstream.will(*[_answer] * 10)
-        for name in STARTERS:
-            client.ok("GET", f"/concepts/{name}?wait=60")
         script = script.replace("http://127.0.0.1:8000", str(client.base_url))
         result = run("bash", "-euo", "pipefail", "-c", script, data_dir=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr

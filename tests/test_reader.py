@@ -18,7 +18,7 @@ CALM = [
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("trimtab.service.concepts.STARTERS", GUARDED)
+        patch.setattr("trimtab.service.uploads.STARTERS", GUARDED)
         settings = {"dtype": "auto", "starters": True, "reader": DEFAULT_READER}
         with serving("none", tmp_path_factory.mktemp("data"), **settings) as client:
             for name in GUARDED:

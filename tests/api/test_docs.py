@@ -24,7 +24,14 @@ def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tmp_path, dat
         for name in STARTERS:
             client.ok("GET", f"/concepts/{name}?wait=60")
         document, ran = client.ok("GET", "/openapi.json"), 0
-        made = {}  # an audit's id comes from the answer to its POST
+        client.ok("PUT", "/policies/kept", {"guards": ["insult"], "keep_decisions": {"days": 1}})
+        (decision,) = client.ok("POST", "/detect", {"texts": ["Hi."], "policy": "kept"})["decision_ids"]
+        ids = {"decisions": decision}  # the others come from the answers to their POSTs
+        forms = {
+            "/scans": ({"concept": "insult"}, b"Hi."),
+            "/concepts/batch": ({}, b"text,label\nIt rains.,wet\nIt is sunny.,dry"),
+            "/concepts/import": ({"name": "copy"}, client.get("/concepts/threat/export").content),
+        }
         for template, operations in document["paths"].items():
             for method, operation in operations.items():
                 examples = {
@@ -32,18 +39,23 @@ def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tmp_path, dat
                     for parameter in operation.get("parameters", [])
                     for example in parameter.get("examples", {}).values()
                 }
-                path = template.format_map(made | {name: value for (_, name), value in examples.items()})
+                resource = template.split("/")[1]
+                values = {"id": ids.get(resource)} | {name: value for (_, name), value in examples.items()}
+                path = template.format_map(values)
                 query = {name: value for (place, name), value in examples.items() if place == "query"}
-                body = None
-                if "requestBody" in operation:
+                body, form = None, {}
+                if method == "post" and path in forms:
+                    form = {"data": forms[path][0], "files": {"file": ("file.txt", forms[path][1])}}
+                elif "requestBody" in operation:
                     schema = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"]
                     (body,) = document["components"]["schemas"][schema.split("/")[-1]]["examples"]
                 path, body = json.loads(json.dumps([path, body]).replace("openai-community/gpt2", FAKE))
-                response = client.request(method, path, params=query, json=body)
+                response = client.request(method, path, params=query, json=body, **form)
                 assert response.status_code in (200, 204), (method, path, response.text)
-                made |= response.json() if (method, path) == ("post", "/audits") else {}
+                if method == "post" and path in ("/audits", "/scans"):
+                    ids[resource] = response.json()["id"]
                 ran += 1
-        assert ran == 34
+        assert ran == 47
 
 
 def test_the_manual_lists_every_setting_with_each_limits_default():

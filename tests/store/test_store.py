@@ -222,7 +222,7 @@ def test_a_concept_is_carried_to_other_weights_once_however_many_servers_try(dat
             )
         )
     assert [one.fingerprint for one in theirs.versions("cats", Paging()).items] == ["ours", "ours", "theirs"]
-    store.delete("cats", 3)
+    VersionStore(database, models("theirs")).delete("cats", 3)
     assert store.left_behind() == Carrier(database, models("ours")).left_behind() == []
 
 

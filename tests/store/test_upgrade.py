@@ -34,6 +34,14 @@ CONTRAST = {"sides": [{"name": name, "words": [name], "concept": "pets@1", "cues
 TERMS = {"top_k": 10, "tolerance": 0.01, "max_k": 3, "samples": 1, "max_tokens": 4, "seed": 0}
 TABLES = ("concepts", "versions", "sentences", "experts", "jobs", "negative_pools")
 
+SINCE_0008 = ("base", "if_better", "false_positive_rate", "operating_point", "comparison", "batch", "policy")
+BACK_TO_0008 = (
+    "".join(f"ALTER TABLE versions DROP COLUMN {column};" for column in SINCE_0008)
+    + "DROP TABLE scan_parts; DROP TABLE scans; DROP TABLE verdicts; DROP TABLE decisions;"
+    + "UPDATE policies SET policy = json_remove(policy, '$.keep_decisions');"
+    + "UPDATE alembic_version SET version_num = '0008';"
+)
+
 
 @pytest.fixture
 def file(tiny_gpt2, tmp_path):
@@ -151,7 +159,8 @@ def test_a_token_level_detector_keeps_its_scores_beside_new_ones_until_it_is_upl
     with closing(sqlite3.connect(tmp_path / "trimtab.db")) as old:
         added = ("reader", "reader_fingerprint", "steering", "detector_positives", "detector_negatives")
         old.executescript(
-            "".join(f"ALTER TABLE versions DROP COLUMN {column};" for column in added)
+            BACK_TO_0008
+            + "".join(f"ALTER TABLE versions DROP COLUMN {column};" for column in added)
             + "ALTER TABLE policies DROP COLUMN starter; DROP TABLE detectors; DROP TABLE readings;"
             + "UPDATE alembic_version SET version_num = '0007';"
         )
@@ -164,9 +173,33 @@ def test_a_token_level_detector_keeps_its_scores_beside_new_ones_until_it_is_upl
         assert kept == pytest.approx([its.score for (its,) in found], abs=1e-5)
         (choice,) = client.generate(guards=["rain", {"concept": "cats", "threshold": 0}])["choices"]
         assert (choice["finish_reason"], choice["guards"][1]["trips"] > 0) == ("content_filter", True)
+        file = {"file": ("cats", client.get("/concepts/cats/export").content)}
+        assert client.post("/concepts/import", data={"name": "copy"}, files=file).json()["reader"] is None
+        assert scores(client, "copy") == [pytest.approx(kept, abs=1e-5)]
+        (found,) = client.ok("POST", "/detect", {"texts": texts[:1], "concepts": ["cats"], "examples": 1})[
+            "results"
+        ]
+        assert found["cats"]["examples"][0]["text"] == texts[0]
         again = client.learn("cats", CATS)
         assert (again["version"], again["reader"], again["active"]) == (2, tiny_reader, True)
         assert scores(client, "cats@1") == [pytest.approx(kept, abs=1e-5)]
+
+
+def test_a_version_and_a_policy_from_before_rates_open_and_can_be_corrected(tiny_reader, tmp_path):
+    def shown(client):
+        found = client.ok("POST", "/detect", {"texts": CATS, "policy": "pets"})
+        return found, client.ok("GET", "/concepts/cats"), client.ok("GET", "/policies/pets")
+
+    with serving("none", tmp_path, reader=tiny_reader) as client:
+        client.learn("cats", CATS)
+        client.ok("PATCH", "/concepts/cats", {"threshold": 0.6})
+        client.ok("PUT", "/policies/pets", {"guards": ["cats"]})
+        before = shown(client)
+    with closing(sqlite3.connect(tmp_path / "trimtab.db")) as old:
+        old.executescript(BACK_TO_0008)
+    with serving("none", tmp_path, reader=tiny_reader) as client:
+        assert shown(client) == before
+        assert client.learn("cats", [], RAIN[:1], base="cats")["comparison"]["before"]["threshold"] == 0.6
 
 
 def test_a_key_and_an_audit_from_before_policies_open_with_none(file):

@@ -20,13 +20,14 @@ from trimtab.steering.statistics import Statistics
 def check_detector(detector: Detector, reader: EncoderInfo) -> None:
     views, scores = (len(reader.depths) + 1, reader.width), detector.background_scores
     shapes = {"ngram_weights": (BUCKETS,), "bias": (1,), "background_scores": (scores.numel(),)}
-    _check_tensors(detector, shapes, views)
+    _check_tensors(detector, shapes, views, doubles=["background_scores"])
     _check("detector", bool((detector.spread > 0).all() and ((scores >= 0) & (scores <= 1)).all()))
 
 
 def check_arrays(detector: TokenDetectors, statistics: Statistics, model: ModelInfo) -> None:
     width = model.stream.width
-    _check_tensors(detector, {"weights": (1, 2, 2 * width), "biases": (1, 2)}, (1,))
+    shapes = {"weights": (1, 2, 2 * width), "biases": (1, 2)}
+    _check_tensors(detector, shapes, (1,), doubles=["negative_mean", "negative_std"])
     _check_tensors(statistics, {}, (2, len(model.stream.outputs), width))
     _check("statistics", bool((statistics.negative_variance > 0).all()))
 
@@ -48,10 +49,13 @@ def check_levels(calibration: Calibration, model: ModelInfo) -> None:
 
 
 def _check_tensors(
-    tensors: object, shapes: Mapping[str, tuple[int, ...]], otherwise: tuple[int, ...]
+    tensors: object,
+    shapes: Mapping[str, tuple[int, ...]],
+    otherwise: tuple[int, ...],
+    doubles: Sequence[str] = (),
 ) -> None:
     for name, tensor in vars(tensors).items():
-        types = (torch.float64,) if name == "background_scores" else (torch.float32,)
+        types = (torch.float32, torch.float64) if name in doubles else (torch.float32,)
         fits = tensor.shape == shapes.get(name, otherwise) and tensor.dtype in types
         _check(f"tensor {name}", fits and bool(tensor.isfinite().all()))
 

@@ -49,7 +49,7 @@ def test_every_route_refuses_a_missing_key_and_one_of_too_small_a_scope(server):
     paths = server.ok("GET", "/openapi.json")["paths"]
     routes = {(method, path): operation for path in paths for method, operation in paths[path].items()}
     for (method, path), operation in routes.items():
-        answers = [server.request(method, re.sub("{.*}", "x", path), headers=h, json={}) for h in callers]
+        answers = [server.request(method, re.sub("{.*?}", "x", path), headers=h, json={}) for h in callers]
         refusals = [answer.status_code if answer.status_code in (401, 403) else None for answer in answers]
         if (method, path) in PUBLIC:
             assert (refusals, "security" in operation) == ([None] * 5, False)

@@ -128,3 +128,9 @@ def test_the_policys_text_replaces_a_blocked_answer_and_follows_what_a_stream_ha
 )
 def test_a_policy_that_cannot_work_says_why(client, fields, cause):
     assert cause in problem(client.put("/policies/broken", json=fields), 422, "invalid_request")["detail"]
+
+
+def test_a_templates_variables_are_part_of_the_prompt(client):
+    body = {"model": "polite", "messages": [{"role": "user", "content": "Hi."}], "max_tokens": 1}
+    answer = client.ok("POST", "/v1/chat/completions", body | {"chat_template_kwargs": {"style": "zork"}})
+    assert answer["choices"][0]["guards"][0]["prompt"]["flagged"]

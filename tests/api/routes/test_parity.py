@@ -11,7 +11,7 @@ from tests.driving import eventually, gated
 from tests.fakes import FAKE
 from tests.serving import problem, request, serving
 from tests.tiny import CATS, CONTEXT, RAIN
-from trimtab.api.responses import wants_csv
+from trimtab.api.tables import wants_csv
 from trimtab.jobs.worker import Worker
 
 LETTERS = {

@@ -1,0 +1,104 @@
+"""A threshold for a false-positive rate, and versions that keep it."""
+
+import pytest
+
+from tests.moderation.sending import detect, noisy
+from tests.serving import problem
+from tests.tiny import BOATS, CATS
+
+POSITIVES, NEGATIVES = noisy(80, True), noisy(160, False)
+
+
+@pytest.fixture
+def name(client, request):
+    name = f"c{abs(hash(request.node.name))}"
+    client.learn(name, POSITIVES, NEGATIVES, steering=False)
+    return name
+
+
+def false_alarms(client, version):
+    """Among the first version's negatives, by their held-out scores."""
+    found = client.ok("GET", f"/concepts/{version['name']}@{version['version']}/sentences?limit=1000")[
+        "items"
+    ]
+    return sum(one["held_out_score"] >= version["threshold"] for one in found if one["text"] in NEGATIVES)
+
+
+def test_a_rate_sets_the_threshold_and_says_whether_to_trust_it(client, name):
+    chosen = client.ok("PATCH", f"/concepts/{name}", {"false_positive_rate": 0.02})
+    point = chosen["operating_point"]
+    assert (false_alarms(client, chosen), point["negatives"], point["enough_negatives"]) == (3, 160, True)
+    assert point["false_positive_rate"] == 3 / 160 < point["highest_rate"]
+    assert detect(client, ["Hi."], name)["results"][0][name]["threshold"] == point["threshold"]
+    strict = client.ok("PATCH", f"/concepts/{name}", {"false_positive_rate": 0.001})
+    assert "at least 3000" in strict["warnings"][-1]
+    by_hand = client.ok("PATCH", f"/concepts/{name}", {"threshold": 0.6})
+    assert (by_hand["false_positive_rate"], by_hand["operating_point"]) == (None, None)
+    assert by_hand["warnings"] == strict["warnings"][:-1]
+    both = {"threshold": 0.6, "false_positive_rate": 0.1}
+    problem(client.patch(f"/concepts/{name}", json=both), 422, "invalid_request")
+
+
+def test_a_rate_needs_held_out_scores_and_can_come_with_an_upload(client):
+    client.learn("lonely", CATS[:1], steering=False)
+    problem(client.patch("/concepts/lonely", json={"false_positive_rate": 0.1}), 422, "invalid_request")
+    for rate, alarms in ((0.05, 8), (0.1, 16)):
+        version = client.learn("rated", POSITIVES, NEGATIVES, steering=False, false_positive_rate=rate)
+        assert (version["version"], false_alarms(client, version)) == (1, alarms)
+
+
+@pytest.mark.parametrize("setting", [{"false_positive_rate": 0.01}, {"threshold": 0.925}])
+def test_a_correction_keeps_its_bases_false_alarms_and_is_compared_with_it(client, name, setting):
+    base = client.ok("PATCH", f"/concepts/{name}", setting)
+    hard = [text for text in noisy(200, False, 1) if "cat" in text][:7]
+    new = client.learn(name, [], hard, base=name)
+    assert false_alarms(client, new) <= max(false_alarms(client, base), "false_positive_rate" in setting)
+    assert (new["active"], new["threshold"] > 0.7) == (True, True)
+    assert new["false_positive_rate"] == setting.get("false_positive_rate")
+    compared = new["comparison"]
+    assert (compared["base"], compared["sentences"]) == (f"{name}@1", 240)
+    assert compared["before"]["auroc"] == pytest.approx(base["held_out_auroc"])
+    assert compared["after"]["false_positive_rate"] == false_alarms(client, new) / 160
+
+
+def test_if_better_promotes_only_a_version_that_is_no_worse(client, name):
+    asked = {"base": f"{name}@1", "activate": "if_better"}
+    for _ in range(2):  # sending it again changes nothing
+        worse = client.learn(name, noisy(60, False, 1), noisy(60, True, 1), **asked)
+        assert (worse["version"], worse["active"], worse["comparison"]["no_worse"]) == (2, False, False)
+    assert "not made active" in worse["warnings"][-1]
+    assert detect(client, ["Hi."], name)["results"][0][name]["version"] == 1
+    assert client.learn(name, ["The cat saw a cat."], None, **asked)["active"]
+    unrelated = client.learn(name, CATS, BOATS, steering=False, activate="if_better")
+    assert (unrelated["active"], unrelated["comparison"]) == (False, None)
+    assert client.learn(f"{name}-new", CATS, steering=False, activate="if_better")["active"]
+
+
+def test_a_dry_run_gives_every_warning_that_needs_no_learning(client, name):
+    long = [f"{text} {text} {text}" for text in BOATS]
+    upload = {
+        "name": name,
+        "positives": CATS,
+        "negatives": long,
+        "steering": False,
+        "false_positive_rate": 0.01,
+    }
+    foreseen = client.ok("POST", "/concepts", upload | {"dry_run": True})["warnings"]
+    for said, warning in zip(
+        ["far fewer than the 240", "too small", "Length alone", "too few"], foreseen, strict=True
+    ):
+        assert said in warning
+    assert (
+        client.ok("POST", "/concepts", upload | {"dry_run": True, "activate": False})["warnings"]
+        == foreseen[1:]
+    )
+    assert set(client.ok("POST", "/concepts?wait=60", upload)["warnings"]) >= set(foreseen)
+
+
+def test_examples_are_the_concepts_nearest_sentences(client, name):
+    results = detect(client, [POSITIVES[3], NEGATIVES[5], " "], name, examples=3)["results"]
+    first, second, blank = (one[name]["examples"] for one in results)
+    assert first[0] == {"text": POSITIVES[3], "positive": True, "similarity": pytest.approx(1, abs=0.002)}
+    assert (second[0]["text"], second[0]["positive"], len(second), blank) == (NEGATIVES[5], False, 3, [])
+    assert first[0]["similarity"] > first[1]["similarity"] >= first[2]["similarity"]
+    assert "examples" not in detect(client, ["Hi."], name)["results"][0][name]
