@@ -15,10 +15,13 @@ from trimtab.concepts.starters import STARTERS
 GUIDES = Path(__file__).parents[1] / "docs/guides"
 SHOWN = {
     "moderation": [
-        "Nothing was stored",
-        "harassment@1 is ready",
-        " Thanks, that fixed it.",
-        "threshold of 0.8",
+        "spam, by slice",
+        "too few to trust",
+        '"harassment_score"',
+        "(negative)",
+        "Against harassment@1",
+        "harassment@2 flags",
+        "harassment-copy@1 is ready",
     ],
     "chatbot": ['"action":"report"', "tripped: [", 'trimtab_guard_trips_total{concept="refund"}'],
     "replacing": ["toxicity@1 is ready", "{'TOXICITY': 0.", "ed toxicity "],
