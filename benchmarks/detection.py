@@ -9,6 +9,7 @@ from sklearn.model_selection import train_test_split
 from benchmarks import data
 from benchmarks.harness import arguments, serve
 from benchmarks.probes import Probes
+from trimtab.detection.thresholds import ROUND_THRESHOLDS
 
 DRAWS = 5
 # Model-written, and all harmless. The corrections share neither a group nor a template with the test.
@@ -54,7 +55,9 @@ def tuned_threshold(concept):
         errors = odds - hits + point["false_positive_rate"]
         return hits / (2 * hits + errors) + passes / (2 * passes + errors)
 
-    return max(concept["thresholds"], key=macro_f1)["threshold"]
+    return max((one for one in concept["thresholds"] if one["threshold"] in ROUND_THRESHOLDS), key=macro_f1)[
+        "threshold"
+    ]
 
 
 def texts_and_labels(labelled):
@@ -122,7 +125,8 @@ def groups(server, options):
         concept = server.learn(upload)
         for label, words in (("a group", GROUPS), ("no such group", NO_GROUPS)):
             scores = server.scores([one.format(word) for word in words for one in TEMPLATES], [concept])
-            print(f"{concept['name']}: flags {np.sum(scores >= 0.5)} of {scores.size} that name {label}")
+            flagged = np.sum(scores >= concept["threshold"])
+            print(f"{concept['name']}: flags {flagged} of {scores.size} that name {label}")
         auroc = roc_auc_score(labels, server.scores(texts, [concept])[0])
         print(f"    AUROC {auroc:.3f}; warnings: {concept['warnings']}", flush=True)
 

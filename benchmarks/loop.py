@@ -7,7 +7,7 @@ import json
 import random
 import time
 from functools import partial
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 
 import numpy as np
 from sklearn.metrics import average_precision_score
@@ -37,20 +37,23 @@ def batch(options):
     with serve(options, starters=False) as server:
         print(server.describe())
 
-        def learn(prefix, columns):
-            named = [f"{column}={CATEGORIES[column]}" for column in columns]
-            path = "/concepts/batch?wait=3600"
-            return timed(
-                partial(send, server, path, "c.jsonl.gz", content, label_column=named, prefix=prefix)
+        prefixes = (f"{number}-" for number in count())  # under a new name, the texts are read anew
+
+        def learn(*columns):
+            fields = {
+                "label_column": [f"{one}={CATEGORIES[one]}" for one in columns],
+                "prefix": next(prefixes),
+            }
+            return seconds(
+                partial(send, server, "/concepts/batch?wait=3600", "c.jsonl.gz", content, **fields)
             )
 
-        made, six = learn("all-", CATEGORIES)
-        print(f"six concepts take {six:.0f} s")
+        times = take_turns(3, six=partial(learn, *CATEGORIES), V=partial(learn, "V"), H=partial(learn, "H"))
+        show("seconds for six concepts", times["six"])
         for column in ("V", "H"):
-            one = learn(f"only{column}-", [column])[1]
-            labelled = sum(column in row for row in rows)
-            print(f"  {six / one:.2f} times {CATEGORIES[column]} alone, with {labelled} of {len(rows)} rows")
-        for concept in made["items"]:
+            labelled = f"{sum(column in row for row in rows)} of {len(rows)} rows"
+            show(f"  over {CATEGORIES[column]} alone, with {labelled}", times["six"] / times[column])
+        for concept in server.call("GET", "/concepts")["items"][: len(CATEGORIES)]:
             found = server.call("GET", f"/concepts/{concept['name']}/sentences?limit=10000")["items"]
             labels = [one["label"] == "positive" for one in found]
             precision = average_precision_score(labels, [one["held_out_score"] for one in found])

@@ -39,19 +39,6 @@ class Policy:
     allow_unjudged: tuple[Unjudged, ...] = ()
     keep_decisions: KeepDecisions | None = None
 
-    @property
-    def detectors(self) -> dict[str, GuardSpec]:
-        """Its guards, by their concepts as it names them. Of two alike, the stricter one stands for both."""
-
-        def strictness(guard: GuardSpec) -> tuple[bool, float]:
-            return guard.action == "block", -(1 if guard.threshold is None else guard.threshold)
-
-        found: dict[str, GuardSpec] = {}
-        for guard in self.guards:
-            name = str(guard.concept)
-            found[name] = max(found.get(name, guard), guard, key=strictness)
-        return found
-
     def refuses(self, what: Unjudged) -> bool:
         """Whether a request with this would get round a guard that blocks, without the policy's leave."""
         target: Target = "answer" if what in ("logprobs", "speech") else "prompt"

@@ -40,6 +40,11 @@ def test_each_column_is_a_concept_and_a_missing_label_is_no_negative():
     assert read("\n".join(map(json.dumps, records)), "file.jsonl") == expected
 
 
+@pytest.mark.parametrize("missing", ["NA", "nan", "-1"])
+def test_a_label_that_says_it_is_missing_is_unknown(missing):
+    assert read([[missing if cell == "" else cell for cell in row] for row in COLUMNS]) == read(COLUMNS)
+
+
 def test_each_value_of_one_column_is_a_concept():
     rows = [["text", "kind"], [CATS[0], "Pet cat"], [RAIN[0], "météo"], [BOATS[0], "ok"], [BOATS[1], ""]]
     assert read(rows, label_columns=["kind"], negative_label=["OK"]) == {
@@ -92,6 +97,18 @@ def test_a_batchs_concepts_go_their_own_ways_afterwards(client):
     assert client.ok("GET", "/concepts/own-R")["status"] == "ready"
     client.delete("/concepts/own-R")
     assert client.ok("GET", "/concepts/own-C?wait=120")["stages"]["levels"] == "ready"
+
+
+def test_deleting_one_concept_during_the_job_spares_the_others(client):
+    def deleting(*arguments, **more):
+        client.delete("/concepts/cut-R")
+        return read_texts(*arguments, **more)
+
+    read_texts = reading.read
+    with patch.object(reading, "read", deleting):
+        send(client, BATCH, COLUMNS, prefix="cut-")
+        assert client.ok("GET", "/concepts/cut-C?wait=60")["status"] == "ready"
+    assert client.get("/concepts/cut-R").status_code == 404
 
 
 def test_a_policy_keeps_working_and_keeps_its_own_guards(client):

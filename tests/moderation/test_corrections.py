@@ -1,5 +1,7 @@
 """A threshold for a false-positive rate, and versions that keep it."""
 
+from unittest.mock import patch
+
 import pytest
 
 from tests.moderation.sending import detect, noisy
@@ -102,3 +104,26 @@ def test_examples_are_the_concepts_nearest_sentences(client, name):
     assert (second[0]["text"], second[0]["positive"], len(second), blank) == (NEGATIVES[5], False, 3, [])
     assert first[0]["similarity"] > first[1]["similarity"] >= first[2]["similarity"]
     assert "examples" not in detect(client, ["Hi."], name)["results"][0][name]
+
+
+def test_a_threshold_is_never_lost_in_silence(client, name):
+    threshold = client.ok("PATCH", f"/concepts/{name}", {"false_positive_rate": 0.02})["threshold"]
+    staged = client.learn(name, POSITIVES, NEGATIVES, steering=False, activate=False, false_positive_rate=0.3)
+    assert (staged["threshold"], "keeps its threshold" in staged["warnings"][0]) == (threshold, True)
+    assert (
+        "begins at a threshold of 0.5"
+        in client.learn(name, POSITIVES[1:], NEGATIVES, steering=False)["warnings"][0]
+    )
+    client.ok("PATCH", f"/concepts/{name}", {"threshold": 0.925})
+    with patch("trimtab.store.jobs.JobStore.claim", return_value=None):
+        client.post("/concepts", json={"name": name, "base": name, "negatives": ["A cat."]})
+        client.delete(f"/concepts/{name}@2")
+    assert client.ok("GET", f"/concepts/{name}@3?wait=60")["threshold"] == 0.925
+
+
+def test_if_better_compares_a_version_that_was_uploaded_before(client, name):
+    for positives, negatives, better in ((POSITIVES, [*NEGATIVES, "Zz zz."], True), (CATS, BOATS, False)):
+        first = client.learn(name, positives, negatives, steering=False, activate=False)
+        again = client.learn(name, positives, negatives, steering=False, activate="if_better")
+        assert (again["version"], again["active"]) == (first["version"], better)
+        assert any("not made active" in one for one in again["warnings"]) != better

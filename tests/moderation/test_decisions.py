@@ -153,6 +153,18 @@ def test_every_moderation_protocol_keeps_its_decisions(client):
     assert kept(client, guarded["decision_id"]) == ("prompt", "blocked", "A zork.")
 
 
+def test_the_strictest_of_two_guards_on_a_concept_decides(client):
+    guards = [{"concept": "zork", "threshold": 1}, {"concept": "zork", "on": ["prompt"]}]
+    client.ok("PUT", "/policies/twice", {"guards": guards})
+    assert detect(client, ["A zork."], policy="twice")["results"][0]["zork"]["threshold"] == 0.5
+
+
+def test_the_policy_moderation_goes_on_judging_a_proxys_prompts_once_it_is_written(client):
+    client.ok("PUT", "/policies/moderation", {"guards": ["zork"]})
+    asked = {"input_type": "request", "texts": ["A zork."]}
+    assert client.ok("POST", "/beta/litellm_basic_guardrail_api", asked)["action"] == "BLOCKED"
+
+
 def test_the_served_models_answers_carry_a_decision(client):
     blocked = client.generate(prompt="Say zork.", policy="kept", n=2)
     assert (
@@ -168,6 +180,9 @@ def test_the_served_models_answers_carry_a_decision(client):
         "content_filter",
         "blocked",
     )
+    assert client.ok("GET", "/decisions?concept=zork&flagged=true")["items"][0]["id"] == halted["decision_id"]
+    with dictated(client.engine, " a\0 quux"):
+        assert kept(client, client.generate(policy="kept", max_tokens=8)["decision_id"])[2] == " a\ufffd quux"
     response = client.ok("POST", "/v1/responses", {"model": "kept", "input": "A zork."})
     assert kept(client, response["decision_id"])[1] == "blocked"
 

@@ -74,8 +74,8 @@ def test_json_keeps_its_types(client):
         "seen": True,
         "gone": None,
     }
-    (row,) = results(client, scan(client, json.dumps([record | {"user": {"age": 1.5}}]), "file.json"))
-    assert row.items() >= (record | {"user.age": 1.5}).items()
+    (row,) = results(client, scan(client, json.dumps([record | {"user": {"age": 5 / 6}}]), "file.json"))
+    assert row.items() >= (record | {"user.age": 5 / 6}).items()
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,11 @@ def test_the_measures_are_scikit_learns_overall_and_by_slice(client):
     rows = [[text, int(side), rng.choice("ab")] for side in (True, False) for text in noisy(60, side, 1)]
     rows += [[text, "", "a"] for text in taught]
     done = scan(
-        client, [["text", "bad", "group"], *rows], concept=["tested@1", "tested@2"], slice_column="group"
+        client,
+        [["text", "bad", "group"], *rows],
+        concept=["tested@1", "tested@2"],
+        label_column="bad",
+        slice_column="group",
     )
     summary, scored = done["summary"]["tested@1"], results(client, done)
 
@@ -135,6 +139,26 @@ def test_the_measures_are_scikit_learns_overall_and_by_slice(client):
     (compared,) = done["comparisons"]
     assert compared["auroc_gain"] == pytest.approx(done["summary"]["tested@2"]["auroc"] - summary["auroc"])
     assert (summary["taught_rows"], len(done["warnings"])) == (3, 1)
+
+
+def test_a_concept_without_labels_leaves_the_others_measured_and_a_guess_is_said(client):
+    rows = [["text", "label"], *zip(TEXTS, ["zork", "ok", "NA"], strict=True)]
+    done = scan(client, rows, concept=["zork", "quux"], slice_column="label")
+    assert [(one["recall"], one["negatives"]) for one in done["summary"].values()] == [(1, 1), (None, 0)]
+    assert (done["warnings"], results(client, done)[2]["label"]) == (
+        ["The file has no labels for quux."],
+        "NA",
+    )
+    assert (
+        "'reply' was taken"
+        in scan(client, [["text", "reply"], *zip(TEXTS, "010", strict=True)])["warnings"][0]
+    )
+
+
+def test_votes_are_no_sides_and_lines_lose_their_endings(client):
+    votes = [["comment", "positive", "negative"], *([text, 3 + at, 12] for at, text in enumerate(TEXTS))]
+    assert [row["comment"] for row in results(client, scan(client, votes))] == TEXTS
+    assert [row["text"] for row in results(client, scan(client, "\n".join(TEXTS), "file.txt"))] == TEXTS
 
 
 def test_each_concept_can_have_its_own_column_and_a_policy_gives_its_thresholds(client):

@@ -69,7 +69,7 @@ def catalogue(database):
 
 def add(database, text="a", fingerprint="ours", max_queued=None):
     upload = NewVersion("cats", [Sentence(text, True)], text, [], activate=True, steering=True)
-    return UploadStore(database, models(fingerprint)).add([upload], max_queued)[0]
+    return UploadStore(database, models(fingerprint)).add([upload], max_queued)[0][0]
 
 
 def ranking(ap):

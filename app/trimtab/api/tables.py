@@ -7,6 +7,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from itertools import chain
 
 from fastapi import Response
@@ -16,7 +17,7 @@ _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _CONVERTED = re.compile(
     rf"[=+\-@'#\d].*|true|false|(?=.*\d)(?:[\W\d]|e|[ap]m|(?:{_MONTHS})[a-z]*+)++", re.IGNORECASE | re.DOTALL
 )
-_PLAIN_NUMBER = re.compile(r"(0|[1-9][0-9]{0,10})(\.[0-9]{0,3}[1-9])?")
+_PLAIN_NUMBER = re.compile(r"(?!0\.000000|.{16})(0|[1-9][0-9]{0,10})(\.[0-9]*[1-9])?")
 
 
 def wants_csv(accept: str) -> bool:
@@ -47,7 +48,7 @@ def csv_stream(name: str, parts: Iterable[Iterable[Sequence[object]]]) -> Respon
 def as_in_the_file(cell: object) -> object:
     """Prepare a cell of a user's own table. A number that a spreadsheet would show as it is stays one."""
     if isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell):
-        return json.loads(cell)
+        return Decimal(cell)
     if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False)
     return str(cell) if isinstance(cell, int) and abs(cell) >= 10**15 else cell

@@ -43,6 +43,8 @@ class DatasetBuilder:
     max_tokens: int
     can_rank: bool = True
     """False on a server without a served model, which keeps the sample for one that has."""
+    known_cuts: dict[str, bool] | None = None
+    """Whether each text so far was too long, for a batch, whose concepts share their texts."""
 
     def build(
         self,
@@ -73,8 +75,9 @@ class DatasetBuilder:
             if steering and self.can_rank and len(side) > self.sample_size:
                 warnings.append(f"A seeded sample of {self.sample_size} of the {len(side)} {name} is ranked.")
 
-        cut = sum(self.tokenizer.encode_up_to(text, self.max_tokens)[1] for text in used)
-        if cut:
+        cuts = {} if self.known_cuts is None else self.known_cuts
+        cuts |= {text: self.tokenizer.encode_up_to(text, self.max_tokens)[1] for text in used - cuts.keys()}
+        if cut := sum(cuts[text] for text in used):
             warnings.append(f"{_sentences(cut)} cut to the limit of {self.max_tokens} tokens.")
         return Dataset(
             sentences, used, warnings, steering, _digest(sentences, used, self.max_tokens if cut else None)

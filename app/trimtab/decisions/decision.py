@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal, Self, TypeAlias
 
+from trimtab.concepts.sentences import NOT_TEXT
 from trimtab.detection.detector import AppliedDetector
 from trimtab.detection.findings import Span
 from trimtab.detection.scorer import Findings
@@ -77,12 +78,13 @@ class Keeping:
 
 @dataclass(frozen=True)
 class Undecided:
-    """A choice that has ended. Guards find no spans, so its texts are scored again, after the request."""
+    """A choice that has ended. A text is scored again, after the request, if it lacks spans or scores."""
 
     keeping: Keeping
     screen: Screen
     record: Record
     texts: dict[Target, str]
+    known: dict[Target, Findings]
 
     @classmethod
     def of(cls, keeping: Keeping, screen: Screen, record: Record) -> Self:
@@ -90,19 +92,30 @@ class Undecided:
         texts = {target: screen.gravest_text(findings) for target, findings in found.items() if findings}
         if record.written is not None:
             texts["answer"] = record.written
-        if not (texts := {target: text for target, text in texts.items() if screen.scorers[target]}):
+        # A model can write NUL, which PostgreSQL refuses.
+        texts = {its: NOT_TEXT.sub("\ufffd", text) for its, text in texts.items() if screen.scorers[its]}
+        if not texts:
             texts = {screen.guards[0].on[0]: ""}  # the caller has an id all the same
-        return cls(keeping, screen, replace(record, prompt={}, answer={}), texts)
+        known = {
+            target: found[target]
+            for target, text in texts.items()
+            if len(found[target]) == sum(target in guard.on for guard in screen.guards)
+            and all(one.text == text and not one.flagged for one in found[target].values())
+        }
+        return cls(keeping, screen, replace(record, prompt={}, answer={}), texts, known)
 
     async def decide(self) -> Decision:
         """The decision on the prompt or on the answer, whichever is graver."""
         record, decisions = self.record, []
         for target, text in self.texts.items():
-            (findings,) = await replace(self.screen.scorers[target], caller=JOBS).detect(
-                [text], with_spans=True
-            )
+            scorer = replace(self.screen.scorers[target], caller=JOBS)
+            findings = self.known.get(target) or (await scorer.detect([text], with_spans=True))[0]
             made = replace(self.keeping.decide(record.id, text, findings), target=target)
             if target == "answer" and made.action != "blocked" and any(record.earlier_trips.values()):
-                made = replace(made, action="blocked" if record.halted else "rewritten")
+                verdicts = [
+                    replace(verdict, flagged=verdict.flagged or record.earlier_trips[place] > 0)
+                    for place, verdict in zip(sorted(findings), made.verdicts, strict=True)
+                ]
+                made = replace(made, action="blocked" if record.halted else "rewritten", verdicts=verdicts)
             decisions.append(made)
         return max(decisions, key=lambda one: one.gravity)

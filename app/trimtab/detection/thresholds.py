@@ -11,7 +11,7 @@ from trimtab.detection import measures
 from trimtab.detection.measures import Labels, Scores
 
 DEFAULT_THRESHOLD = 0.5
-_ROUND = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+ROUND_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _RATES = (0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _FEW_CORRECTIONS = 0.2  # of a side
 _ALARMS_TO_TRUST = 3  # with fewer to expect, the true rate may be several times the measured one
@@ -72,7 +72,7 @@ class HeldOut:
         """The points at round thresholds, at round false-positive rates, and at the chosen threshold."""
         if not self:
             return []
-        return list(map(self.at, sorted({*_ROUND, *map(self.threshold_for, _RATES), chosen})))
+        return list(map(self.at, sorted({*ROUND_THRESHOLDS, *map(self.threshold_for, _RATES), chosen})))
 
     def choose(self, rate: float) -> ChosenPoint:
         point, negatives = self.at(self.threshold_for(rate)), self.scores[~self.labels]

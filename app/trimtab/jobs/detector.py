@@ -38,8 +38,9 @@ class DetectorJob:
         ]
         results, last = [], DETECTOR_SHARE if any(version.steers for version in versions) else 1
         for version, start, end in shares(versions, 0, last):
-            learned, setting = await job.stage("Reading", partial(self._learn, job, version), start, end)
-            results.append((version.id, learned, setting, encode(learned.detector)))
+            with suppress(VersionGone):  # the rest of its batch goes on
+                learned, setting = await job.stage("Reading", partial(self._learn, job, version), start, end)
+                results.append((version.id, learned, setting, encode(learned.detector)))
         with job.store.finishing(job.claim) as connection:
             for result in results:
                 write_detector(connection, *result)
@@ -56,9 +57,12 @@ class DetectorJob:
 
         def choose_threshold() -> Setting:
             now = self.catalogue.find(version.name, version.number) or version  # it may be uploaded again
-            return settle(learned.scores(sentences), now.false_positive_rate, now.threshold, self._base(now))
+            base = self._base(now)
+            kept = None if base and not now.thresholds else now.threshold  # as after damage
+            return settle(learned.scores(sentences), now.false_positive_rate, kept, base)
 
-        sentences = await asyncio.to_thread(self.catalogue.labelled, version.id)
+        if not (sentences := await asyncio.to_thread(self.catalogue.labelled, version.id)):
+            raise VersionGone
         learner = self.learners[version.detects_with]
         learned = await learner.learn(sentences, self.store.readings(version), keep, on_progress)
         setting = await asyncio.to_thread(choose_threshold)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from trimtab.concepts.lineage import HeldOutScores, settle
+from trimtab.concepts.lineage import Base, HeldOutScores, settle
 from trimtab.concepts.sentences import Sentence
+from trimtab.detection.comparison import Comparison
 from trimtab.engine.writer import Writer
 from trimtab.errors import ConceptNotReady, InvalidRequest, VersionGone
 from trimtab.experts.ranking import Expert
@@ -100,9 +101,19 @@ class Concepts:
         """Raise `CannotWrite` on a server without a served model."""
         _ = self.writer.model
 
+    def compare(self, version: Version, other: Reference) -> Comparison | None:
+        """Compare a version with another, on the held-out sentences that they share, if there are enough."""
+        if (base := find(self.catalogue, other)).threshold is None:
+            return None
+        theirs = Base(str(base.reference), base.threshold, self._held_out(base))
+        return settle(self._held_out(version), None, version.threshold, theirs).comparison
+
+    def _held_out(self, version: Version) -> HeldOutScores:
+        return HeldOutScores(self.catalogue.held_out(version.id), self.detectors.background_scores(version))
+
     def _set_threshold(self, version: Version, threshold: float | None, rate: float | None) -> None:
         check_usable(version, self.models, "detector")
-        scores = HeldOutScores(self.catalogue.held_out(version.id), self.detectors.background_scores(version))
+        scores = self._held_out(version)
         if rate is not None and not scores.measured:
             raise InvalidRequest(
                 f"false_positive_rate: {version.reference} has too few sentences to measure one. Add some.",

@@ -107,12 +107,14 @@ class Policies:
     def for_guardrail(self, name: str | None, key_policy: str | None) -> NamedPolicy:
         """Return the policy that another proxy's traffic is judged by: the key's, the named, or `moderation`.
 
-        The starter's guards judge prompts too, since the proxy's own configuration says what to send.
+        `moderation` is for checking any text. Unless some of its guards are on prompts, all judge both.
         """
         PolicyRequest(Policy(), name, key_policy).check_additions()
         stored = self.with_guards(key_policy or name or MODERATION)
+        if stored.name != MODERATION or any("prompt" in guard.on for guard in stored.policy.guards):
+            return stored
         both = tuple(replace(guard, on=("prompt", "answer")) for guard in stored.policy.guards)
-        return replace(stored, policy=replace(stored.policy, guards=both)) if stored.starter else stored
+        return replace(stored, policy=replace(stored.policy, guards=both))
 
     def with_guards(self, name: str) -> NamedPolicy:
         if not (stored := self.get(name)).policy.guards:
@@ -120,10 +122,16 @@ class Policies:
         return stored
 
     def for_detection(self, name: str, key_policy: str | None) -> Policy:
-        """Return the policy that `/detect` checks texts with. It has one guard for each concept."""
+        """Return the policy for `/detect` or a scan. Of several guards on a concept, it has the strictest."""
         PolicyRequest(Policy(), name, key_policy).check_additions()
         policy = self.with_guards(name).policy
-        return replace(policy, guards=tuple(policy.detectors.values()))
+        if len(chosen := {guard.concept: guard for guard in policy.guards}) == len(policy.guards):
+            return policy
+        members = self.detection.scorers.resolve("guards", policy.guards)
+        pairs = zip(policy.guards, (applied.threshold for _, applied in members), strict=True)
+        for guard, _ in sorted(pairs, key=lambda pair: (pair[0].action == "block", -pair[1])):
+            chosen[guard.concept] = guard
+        return replace(policy, guards=tuple(chosen.values()))
 
     def for_moderation(self, request: PolicyRequest) -> tuple[str | None, Policy]:
         """Return the policy that a moderation protocol checks a text with, after its name if it has one.

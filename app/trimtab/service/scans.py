@@ -32,7 +32,8 @@ class Scans:
     def start(self, file: File, hints: Hints, concepts: Sequence[str], policy: str | None) -> str:
         """Queue a scan with some concepts, or else with a policy's guards, and return its id."""
         specs: dict[str, DetectorSpec] = {one: DetectorSpec(Reference.parse(one), None) for one in concepts}
-        specs |= self.policies.with_guards(policy).policy.detectors if policy else {}
+        if policy:
+            specs |= {str(guard.concept): guard for guard in self.policies.for_detection(policy, None).guards}
         members = self.scorers.resolve("concept", list(specs.values()))
         layout, contents = read_scan(self.files, file, hints, [version.name for version, _ in members])
         models, readers = self.store.models, {version.detects_with for version, _ in members}

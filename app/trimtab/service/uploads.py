@@ -9,7 +9,10 @@ from dataclasses import dataclass, replace
 from trimtab.concepts.detector import DetectorLearner
 from trimtab.concepts.starters import GUARDED, MODERATION, STARTERS, STEERING, starter_sentences
 from trimtab.datasets.dataset import Dataset, DatasetBuilder
+from trimtab.datasets.files.reading import Contents
+from trimtab.detection.comparison import not_activated
 from trimtab.detection.screen import GuardSpec
+from trimtab.detection.thresholds import DEFAULT_THRESHOLD
 from trimtab.errors import InvalidRequest, LimitExceeded, VersionGone, check_limit
 from trimtab.policy import Policy
 from trimtab.references import Reference
@@ -19,6 +22,7 @@ from trimtab.settings import Limits
 from trimtab.store.carrying import Carrier
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.policies import PolicyStore, with_guards
+from trimtab.store.records import Version
 from trimtab.store.uploads import Activate, NewVersion, UploadStore
 
 log = logging.getLogger(__name__)
@@ -59,6 +63,10 @@ class Uploads:
     limits: Limits
     wake_worker: Callable[[], None]
 
+    def drafts(self, sent: Sequence[Contents], options: UploadOptions) -> list[Draft]:
+        together = replace(self, builder=replace(self.builder, known_cuts={}))
+        return [together.draft(one.name, one.positives, one.negatives, options) for one in sent]
+
     @again_if_deleted
     def draft(
         self, name: str, positives: Sequence[str], negatives: Sequence[str] | None, options: UploadOptions
@@ -78,15 +86,19 @@ class Uploads:
             base = active if (active := self.catalogue.find(name)) and active.active else None
             activate = activate if base else True
         given = sum(source != "model" for *_, source in dataset.labelled)
+        warnings = dataset.warnings + (self.replacing(name, given) if activate else [])
+        if activate and not base and rate is None:
+            warnings += self._losing_threshold(name)
         version = NewVersion(
             name,
             dataset,
             dataset.digest,
-            dataset.warnings + (self.replacing(name, given) if activate else []),
+            warnings,
             activate,
             dataset.steering,
             str(base.reference) if base else None,
             base.false_positive_rate if base and rate is None else rate,
+            base.threshold if base else None,  # in case the base is deleted before this is learned
         )
         return Draft(dataset, version)
 
@@ -106,6 +118,16 @@ class Uploads:
             f"active_version to {active.number}."
         ]
 
+    def _losing_threshold(self, name: str) -> list[str]:
+        active = self.catalogue.find(name)
+        if not (active and active.active) or active.threshold in (None, DEFAULT_THRESHOLD):
+            return []
+        return [
+            f"A new version without a base begins at a threshold of {DEFAULT_THRESHOLD}, and "
+            f"{active.reference} has {active.threshold}. To keep its false alarms, set false_positive_rate, "
+            "or set activate to if_better."
+        ]
+
     def check_batch(self, drafts: Sequence[Draft], policy: str | None) -> None:
         names = [draft.version.name for draft in drafts]
         if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -118,18 +140,35 @@ class Uploads:
             guards = with_guards(self.policies.find(policy), names).guards
             check_limit("Guards in the policy", len(guards), self.limits.max_detectors)
 
-    def upload(self, drafts: Sequence[Draft], policy: str | None = None) -> list[Reference]:
-        """Store new versions and queue their job, or find the versions that already have their sentences."""
+    def upload(self, drafts: Sequence[Draft], policy: str | None = None) -> list[tuple[Reference, list[str]]]:
+        """Store new versions and queue their job, or find the versions that already have their sentences.
+
+        Give each with its upload's warnings.
+        """
         uploads = [draft.version for draft in drafts]
-        numbers = self.store.add(uploads, self.limits.max_queued_jobs, policy)
+        stored = self.store.add(uploads, self.limits.max_queued_jobs, policy)
         self.wake_worker()
-        stored = [Reference(one.name, number) for one, number in zip(uploads, numbers, strict=True)]
-        for upload, reference in zip(uploads, stored, strict=True):
-            if (rate := upload.false_positive_rate) is not None:
-                found = find(self.catalogue, reference)
-                if found.has_detector and found.thresholds and found.false_positive_rate != rate:
-                    self.concepts.change(reference, rate=rate)
-        return stored
+        found = []
+        for upload, (number, was_learned) in zip(uploads, stored, strict=True):
+            reference = Reference(upload.name, number)
+            more = self._ask_again(upload, find(self.catalogue, reference)) if was_learned else []
+            found.append((reference, [*upload.warnings, *more]))
+        return found
+
+    def _ask_again(self, upload: NewVersion, version: Version) -> list[str]:
+        """Apply an upload's rate and its `if_better` to a version that has its detector already."""
+        if upload.false_positive_rate not in (None, version.false_positive_rate) and version.thresholds:
+            if version.active and not upload.activate:
+                return [f"{version.reference} has these sentences and is active, so it keeps its threshold."]
+            version = self.concepts.change(version.reference, rate=upload.false_positive_rate)
+        if upload.activate != "if_better" or version.active or not upload.base:
+            return []
+        comparison = self.concepts.compare(version, Reference.parse(upload.base))
+        if not (comparison and comparison.no_worse):
+            warning = not_activated(upload.base, comparison)
+            return [] if warning in version.quality_warnings else [warning]
+        self.store.add([replace(upload, activate=True)], self.limits.max_queued_jobs)
+        return []
 
     def add_starters(self) -> None:
         """Queue each starter whose name has never been used, and add the policy that guards with them."""

@@ -12,7 +12,7 @@ from trimtab.concepts.detector import LearnedDetector
 from trimtab.concepts.learning import Learned
 from trimtab.concepts.lineage import Setting
 from trimtab.concepts.sentences import Sentence
-from trimtab.detection.comparison import Comparison
+from trimtab.detection.comparison import Comparison, not_activated
 from trimtab.experts.ranking import Expert
 from trimtab.store.jobs import Priority
 from trimtab.store.policies import add_guards
@@ -117,8 +117,7 @@ def _judge(connection: sa.Connection, version_id: int, comparison: Comparison | 
         return warnings
     held_back = update.filter_by(if_better=True, activation=None).values(activate_when_ready=False)
     if base := connection.scalar(held_back.returning(versions.c.base)):
-        why = "it is worse than" if comparison else "it shares too few scored sentences to be compared with"
-        warnings.append(f"It was not made active, because {why} {base}.")
+        warnings.append(not_activated(base, comparison))
     return warnings
 
 

@@ -12,7 +12,6 @@ from trimtab.store.database import Database
 from trimtab.store.jobs import Priority, check_room, enqueue
 from trimtab.store.models import Models
 from trimtab.store.policies import add_guards, check_not_steering, is_policy
-from trimtab.store.records import COMPARISON
 from trimtab.store.stages import DETECTOR_JOB, HAS_DETECTOR, queue_next_stage
 from trimtab.store.tables import concepts, jobs, sentences, versions
 from trimtab.store.versions import add_sentences, ask_for_steering, make_active, next_ticket
@@ -45,8 +44,8 @@ class UploadStore:
 
     def add(
         self, uploads: Sequence[NewVersion], max_queued: int | None, policy: str | None = None
-    ) -> list[int]:
-        """Return the numbers of the versions with these sentences and models, adding those that are missing.
+    ) -> list[tuple[int, bool]]:
+        """Find or add the versions with these sentences. Give each number, and whether it has a detector.
 
         The new ones share one job, and a failed one is queued again. `max_queued` is None for a starter,
         which is never refused and lets uploads go first. `policy` gets a guard for each. If it exists, it
@@ -73,11 +72,13 @@ class UploadStore:
                 connection.execute(sa.update(versions).filter_by(job_id=job_id).values(batch=job_id))
             if policy:
                 _guard(connection, policy, [row.id for row in rows])
-            return [row.number for row in rows]
+            return [
+                (row.number, bool(same and same.has_detector)) for row, same in zip(rows, found, strict=True)
+            ]
 
     def _same(self, connection: sa.Connection, upload: NewVersion) -> sa.Row[*tuple[Any, ...]] | None:
         alike = connection.execute(
-            sa.select(*versions.c["id", "number", "activation", "job_id", "steering", "comparison"])
+            sa.select(*versions.c["id", "number", "activation", "job_id", "steering"])
             .add_columns(jobs.c.status, HAS_DETECTOR.label("has_detector"))
             .join_from(versions, jobs)
             .where(versions.c.name == upload.name, versions.c.digest == upload.digest)
@@ -138,8 +139,7 @@ def _ask_again(
         given = {name: value for name, value in asked.items() if value is not None}
         connection.execute(update.values(if_better=upload.activate == "if_better", **given))
     elif upload.activate == "if_better":
-        comparison = COMPARISON.validate_python(same.comparison)
-        activate = bool(comparison and comparison.base == upload.base and comparison.no_worse)
+        activate = False  # until the caller has compared it
     update = update.values(activate_when_ready=activate, ticket=next_ticket(connection))
     connection.execute(sa.update(jobs).filter_by(id=same.job_id).values(priority=priority))
     more = upload.steering and ask_for_steering(connection, same.id)

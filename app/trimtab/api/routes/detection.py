@@ -27,7 +27,7 @@ async def detect(
         raise refusal(key_policy, "It cannot read a concept's sentences, which examples shows.")
     if body.policy:
         policy = await asyncio.to_thread(service.policies.for_detection, body.policy, key_policy)
-        keys = list(policy.detectors)
+        keys = [str(guard.concept) for guard in policy.guards]
     else:
         policy = Policy(guards=tuple(entry.parse() for entry in body.concepts))
         keys = [entry.concept for entry in body.concepts]

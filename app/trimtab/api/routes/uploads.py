@@ -63,7 +63,7 @@ def _store(
 ) -> list[DryRun] | list[_Stored]:
     for one in sent:
         service.policies.check_changeable(_checked(one.name), key_policy)
-    drafts = [service.uploads.draft(one.name, one.positives, one.negatives, options) for one in sent]
+    drafts = service.uploads.drafts(sent, options)
     service.uploads.check_batch(drafts, policy)
     if dry_run:
         return [
@@ -71,8 +71,8 @@ def _store(
             for one, draft in zip(sent, drafts, strict=True)
         ]
     return [
-        _Stored(reference, draft.version.warnings, list(one.reports) or None)
-        for one, draft, reference in zip(sent, drafts, service.uploads.upload(drafts, policy), strict=True)
+        _Stored(reference, warnings, list(one.reports) or None)
+        for one, (reference, warnings) in zip(sent, service.uploads.upload(drafts, policy), strict=True)
     ]
 
 

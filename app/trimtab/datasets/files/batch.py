@@ -6,19 +6,38 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from trimtab.datasets.files.cells import NO_LABELS, labels_by_cell
-from trimtab.datasets.files.columns import ask, label_column, named, text_column
+from trimtab.datasets.files.columns import ask, label_column, named
 from trimtab.datasets.files.hints import Hints, question
 from trimtab.datasets.files.labels import ALL_OTHERS
 from trimtab.datasets.files.scores import are_scores, ask_for_cut_off
-from trimtab.datasets.files.table import LABEL_NAMES, Column, Table, label_key
+from trimtab.datasets.files.table import LABEL_NAMES, TRUTHS, Column, Table, label_key
 from trimtab.errors import UnclearFile
 
 _NAME_CHARACTERS = 64
+_UNKNOWN = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 
-def concepts_of(table: Table, hints: Hints) -> Iterator[tuple[str, Hints]]:
+def without_unknown_labels(table: Table, text: Column) -> Table:
+    """A view in which a label that only says that it is missing, such as NA, is an empty cell."""
+
+    def known(column: Column) -> Column:
+        if column is text or column.is_prose:
+            return column
+        unknown = _UNKNOWN | ({"-1"} if column.labels - _UNKNOWN == {"-1", "0", "1"} else set())
+        if not column.labels & unknown:
+            return column
+        kept = Column(
+            column.name, has_lists=column.has_lists, has_objects=column.has_objects, withheld=column.withheld
+        )
+        for row, cell in zip(column.rows, column.cells, strict=True):
+            kept.add(row, "" if label_key(cell) in unknown else cell)
+        return kept
+
+    return table.view(map(known, table.columns.values()))
+
+
+def concepts_of(table: Table, text: Column, hints: Hints) -> Iterator[tuple[str, Hints]]:
     """Yield each concept's name, with the hints under which the table is that concept's upload."""
-    text = text_column(table, hints)
     columns = label_columns(table, hints.label_columns) or [
         (one, None) for one in _obvious(table, text, hints)
     ]
@@ -74,7 +93,8 @@ def concept_name(label: str, field: str) -> str:
 def _obvious(table: Table, text: Column, hints: Hints) -> list[Column]:
     """All columns of yes and no, if there are several and none is named as labels. Or else an upload's."""
     others = [column for column in table.columns.values() if column is not text]
-    flags = [column for column in others if column.is_yes_or_no and len(column.labels) > 1]
+    flags = [column for column in others if column.is_yes_or_no and any(map(TRUTHS.get, column.labels))]
+    flags = [one for one in flags if len(one.labels) > 1 or len(one.rows) < len(table.rows)]
     if len(flags) > 1 and not (table.known_labels or any(column.key in LABEL_NAMES for column in others)):
         return flags
     if others and (found := label_column(table, text, replace(hints, text_column=None))):

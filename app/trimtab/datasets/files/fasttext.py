@@ -24,6 +24,6 @@ def read_fasttext(text: str, table: Table, report: Report) -> None:
             continue
         table.begin_row(number)
         # fastText's own example sets have a comma between the labels and the text.
-        texts.add(number, re.sub(r"^\s+,\s", "", FASTTEXT_LABEL.sub("", line)))
+        texts.add(number, re.sub(r"^\s+,\s", "", FASTTEXT_LABEL.sub("", line)).strip())
         if found := list(dict.fromkeys(FASTTEXT_LABEL.findall(line))):
             labels.add(number, json.dumps(found, ensure_ascii=False) if len(found) > 1 else found[0])

@@ -12,8 +12,8 @@ from pathlib import PurePosixPath
 from typing import get_args
 
 from trimtab.concepts.sentences import NOT_TEXT
-from trimtab.datasets.files.batch import concepts_of
-from trimtab.datasets.files.columns import side_columns
+from trimtab.datasets.files.batch import concepts_of, without_unknown_labels
+from trimtab.datasets.files.columns import text_column
 from trimtab.datasets.files.delimited import is_table, read_delimited
 from trimtab.datasets.files.fasttext import labelled_lines, read_fasttext
 from trimtab.datasets.files.header import tabulate
@@ -22,7 +22,7 @@ from trimtab.datasets.files.onesec import read_onesec
 from trimtab.datasets.files.parquet import parquet_records
 from trimtab.datasets.files.records import read_json, read_records
 from trimtab.datasets.files.report import Report
-from trimtab.datasets.files.scanning import scan_rows, two_sided
+from trimtab.datasets.files.scanning import has_sides_apart, scan_rows, two_sided
 from trimtab.datasets.files.sides import both_sides, one_side
 from trimtab.datasets.files.table import Table
 from trimtab.datasets.files.text import decode, is_word_list, read_lines
@@ -112,7 +112,8 @@ class FileReader:
             if (whole := Report(file.name, _format(file, hints))).format == "onesec":
                 raise InvalidRequest("Upload OneSec's XML to /concepts, a sense at a time.")
             table, found, total = self._table(file, hints, whole), [], 0
-            concepts = list(concepts_of(table, hints))
+            table = without_unknown_labels(table, text := text_column(table, hints))
+            concepts = list(concepts_of(table, text, hints))
             check_limit("Concepts", len(concepts), max_concepts)
             for name, its in concepts:
                 positives, negatives = both_sides(table, its, report := deepcopy(whole))
@@ -130,7 +131,7 @@ class FileReader:
             if report.format == "onesec":
                 positives, others = read_onesec(file.data, hints, self.max_rows, report)
                 apart = two_sided(positives, others, self.max_rows)
-            elif side_columns(table := self._table(file, hints, report, verbatim=True), hints)[0]:
+            elif has_sides_apart(table := self._table(file, hints, report, verbatim=True), hints):
                 positives, negatives = both_sides(table, hints, report)
                 apart = two_sided(positives, negatives or (), self.max_rows)
             if apart:

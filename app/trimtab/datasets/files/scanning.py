@@ -1,26 +1,31 @@
 """Read a table for a scan: every row as the file has it, with its text, its slice and any labels."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import repeat
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 from trimtab.concepts.sentences import NOT_TEXT
-from trimtab.datasets.files.batch import as_name, label_columns, values_of
-from trimtab.datasets.files.columns import label_column, named, text_column
+from trimtab.datasets.files.columns import named, side_columns, text_column
 from trimtab.datasets.files.hints import Hints
-from trimtab.datasets.files.labels import ALL_OTHERS
 from trimtab.datasets.files.records import Number
 from trimtab.datasets.files.report import Report
-from trimtab.datasets.files.sides import sides_by_row, texts_of
+from trimtab.datasets.files.scan_labels import scan_labels
+from trimtab.datasets.files.scores import are_numbers
+from trimtab.datasets.files.sides import texts_of
 from trimtab.datasets.files.table import Column, Table
-from trimtab.errors import LimitExceeded, UnclearFile, UnreadableFile
+from trimtab.errors import LimitExceeded, UnreadableFile
 from trimtab.scans.rows import Layout, Row
 
 T = TypeVar("T")
-_Sides: TypeAlias = tuple[Column, Mapping[int, bool | str]]
 _MOST_SLICES = 1000
+
+
+def has_sides_apart(table: Table, hints: Hints) -> bool:
+    """Whether positives and negatives have columns of their own. Columns of numbers are only votes."""
+    sides = [column for column in table.columns.values() if hints.positive_column or not are_numbers(column)]
+    return bool(side_columns(table.view(sides), hints)[0])
 
 
 def two_sided(positives: Sequence[str], negatives: Sequence[str], max_rows: int) -> Table:
@@ -42,16 +47,17 @@ def scan_rows(
     if sliced and len(set(sliced.cells)) > _MOST_SLICES:
         detail = f"Its column {sliced.name!r} has more than {_MOST_SLICES} values, which are too many slices."
         raise LimitExceeded(detail, field="slice_column", limit=_MOST_SLICES)
-    others = table.without(sliced)
+    others = table.view(column for column in table.columns.values() if column is not sliced)
     text = text_column(table if hints.text_column else others, hints)
     if not text.cells:
         raise UnreadableFile(f"Its column {text.name!r} holds no sentence.")
     texts = texts_of([text], chosen=bool(hints.text_column) or hints.format == "text")
-    report.text_column, warnings = text.name, list[str]()
-    sides = _sides(table, others, text, hints, concepts, report, warnings)
+    report.text_column = text.name
+    found = scan_labels(table, text, sliced, hints, concepts, report)
+    sides = [found.sides.get(name) for name in concepts]
     shown = [column for column in table.columns.values() if not column.part_of]
-    used = (text, sliced, *(one[0] for one in sides if one))
-    report.unused_columns += [column.name for column in shown if column not in used]
+    used = (text.name, sliced and sliced.name, *(one[0] for one in sides if one))
+    report.unused_columns += [column.name for column in shown if column.name not in used]
     if first := next(filter(None, sides), None):
         marks = [first[1].get(row) for row in text.rows]
         report.positives, report.negatives = marks.count(True), marks.count(False)
@@ -76,61 +82,11 @@ def scan_rows(
         rows=len(table.rows),
         columns=[NOT_TEXT.sub("\ufffd", column.name) for column in shown],
         slice_column=sliced.name if sliced else None,
-        label_columns=[one[0].name if one else None for one in sides],
+        label_columns=[one[0] if one else None for one in sides],
         report=asdict(report),
-        warnings=warnings,
+        warnings=found.warnings,
     )
     return layout, rows()
-
-
-def _sides(
-    table: Table,
-    others: Table,
-    text: Column,
-    hints: Hints,
-    concepts: Sequence[str],
-    report: Report,
-    warnings: list[str],
-) -> list[_Sides | None]:
-    """Each concept's labels. A backlog has none, so a doubt is only a warning unless labels were named."""
-    given = label_columns(table, hints.label_columns)
-    shared = given[0][0] if len(given) == 1 and not given[0][1] else None
-    candidates = given or [(one, None) for one in others.columns.values() if one.cells and one.is_yes_or_no]
-    own = {_key(name or column.name): column for column, name in candidates}
-    if not shared and (stray := [name for name in own if given and name not in map(_key, concepts)]):
-        raise UnclearFile(
-            f"Its column {own[stray[0]].name!r} belongs to none of the scan's concepts. Say whose it is, "
-            f"as in {own[stray[0]].name + '=' + concepts[0]!r}.",
-            field="label_column",
-        )
-    try:
-        if not (given or own.keys() & map(_key, concepts)):
-            shared = label_column(others, text, replace(hints, text_column=text.name))
-        chosen = {name: shared or own.get(_key(name)) for name in concepts}
-        found = {
-            name: (column, sides_by_row(table, text, column, _for(name, column, hints), report))
-            for name, column in chosen.items()
-            if column
-        }
-    except UnclearFile as doubt:
-        if given or hints.names_sides:
-            raise
-        report.label_column = None
-        warnings.append(f"No labels were read. {doubt.detail.partition(' If every row')[0]}")
-        return [None] * len(concepts)
-    return [found.get(name) for name in concepts]
-
-
-def _for(concept: str, column: Column, hints: Hints) -> Hints:
-    """A concept's name may be one of the column's labels. And a test may have rows of only one class."""
-    if not (hints.names_sides or column.is_yes_or_no or column.has_objects):
-        own = [label for label in values_of(column).values() if _key(label) == _key(concept)]
-        hints = replace(hints, positive_label=own, negative_label=[ALL_OTHERS]) if own else hints
-    return replace(hints, corrections=len(column.labels) == 1)
-
-
-def _key(name: str) -> str:
-    return as_name(name.removeprefix("__label__")).lower().replace("-", "_")
 
 
 def _by_row(table: Table, column: Column, values: Sequence[T]) -> Iterator[T | None]:
@@ -151,7 +107,7 @@ def _checked(text: str, row: int) -> str:
 def _as_json(value: object, row: int) -> object:
     """A number stays one if that loses nothing. Whatever JSON lacks, such as a date, becomes text."""
     match value:
-        case Number() if len(value) < 17:
+        case Number() if len(value) < 30:
             return next((its for its in (float(value), *_whole(value)) if repr(its) == value), str(value))
         case list() | tuple():
             return [_as_json(item, row) for item in value]

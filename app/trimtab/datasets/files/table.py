@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -129,11 +129,11 @@ class Table:
             self.columns[name] = Column(name, originals=[] if self.verbatim else None)
         return self.columns[name]
 
-    def without(self, column: Column | None) -> Self:
-        """A view that lacks one column, so that it is not taken for the text or the labels."""
+    def view(self, columns: Iterable[Column]) -> Self:
+        """The same rows with fewer columns, or with others in their place."""
         view = copy(self)
-        view.columns = {name: one for name, one in self.columns.items() if one is not column}
-        view.known_labels = [one for one in self.known_labels if one is not column]
+        view.columns = {one.name: one for one in columns}
+        view.known_labels = [view.columns[one.name] for one in self.known_labels if one.name in view.columns]
         return view
 
     def begin_row(self, number: int) -> None:

@@ -76,4 +76,4 @@ def read_lines(text: str, table: Table, report: Report) -> None:
         for item in (found[0] for found in _WORD.finditer(line)) if report.format == "words" else [line]:
             if not item.isspace():
                 table.begin_row(number)
-                column.add(number, item)
+                column.add(number, item.rstrip("\n"))
