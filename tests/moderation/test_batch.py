@@ -45,6 +45,11 @@ def test_a_label_that_says_it_is_missing_is_unknown(missing):
     assert read([[missing if cell == "" else cell for cell in row] for row in COLUMNS]) == read(COLUMNS)
 
 
+def test_a_column_with_one_wrong_cell_is_asked_about():
+    with pytest.raises(UnclearFile, match="column 'X'"):
+        read([[*row, cell] for row, cell in zip(COLUMNS, ["X", "#REF!", *[0, 1] * 9], strict=False)])
+
+
 def test_each_value_of_one_column_is_a_concept():
     rows = [["text", "kind"], [CATS[0], "Pet cat"], [RAIN[0], "météo"], [BOATS[0], "ok"], [BOATS[1], ""]]
     assert read(rows, label_columns=["kind"], negative_label=["OK"]) == {

@@ -155,6 +155,12 @@ def test_a_concept_without_labels_leaves_the_others_measured_and_a_guess_is_said
     )
 
 
+def test_a_slice_is_one_however_it_is_typed(client):
+    rows = [["text", "group"], *zip(TEXTS, ["Café", "CAFE\u0301", "bar"], strict=True)]
+    slices = scan(client, rows, concept="zork", slice_column="group")["summary"]["zork"]["slices"]
+    assert {name: one["rows"] for name, one in slices.items()} == {"Café": 2, "bar": 1}
+
+
 def test_votes_are_no_sides_and_lines_lose_their_endings(client):
     votes = [["comment", "positive", "negative"], *([text, 3 + at, 12] for at, text in enumerate(TEXTS))]
     assert [row["comment"] for row in results(client, scan(client, votes))] == TEXTS

@@ -105,6 +105,8 @@ def batch(
             found = client.dry_run_batch(file, **options)
             return print_json({"items": found, "total": len(found)}) if as_json else _preview(found)
         made = client.learn_batch(file, wait=False, **options)
+        for concept in made:
+            note(f"{concept.name} from {files.account(concept.read[0])}")
         if wait:
             watch(client, made[0], file.name)
             made = [client.wait(concept) for concept in made]

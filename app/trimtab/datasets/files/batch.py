@@ -10,7 +10,7 @@ from trimtab.datasets.files.columns import ask, label_column, named
 from trimtab.datasets.files.hints import Hints, question
 from trimtab.datasets.files.labels import ALL_OTHERS
 from trimtab.datasets.files.scores import are_scores, ask_for_cut_off
-from trimtab.datasets.files.table import LABEL_NAMES, TRUTHS, Column, Table, label_key
+from trimtab.datasets.files.table import LABEL_NAMES, SAMPLE, TRUTHS, Column, Table, label_key
 from trimtab.errors import UnclearFile
 
 _NAME_CHARACTERS = 64
@@ -93,7 +93,7 @@ def concept_name(label: str, field: str) -> str:
 def _obvious(table: Table, text: Column, hints: Hints) -> list[Column]:
     """All columns of yes and no, if there are several and none is named as labels. Or else an upload's."""
     others = [column for column in table.columns.values() if column is not text]
-    flags = [column for column in others if column.is_yes_or_no and any(map(TRUTHS.get, column.labels))]
+    flags = [column for column in others if _is_mostly_flags(column) and any(map(TRUTHS.get, column.labels))]
     flags = [one for one in flags if len(one.labels) > 1 or len(one.rows) < len(table.rows)]
     if len(flags) > 1 and not (table.known_labels or any(column.key in LABEL_NAMES for column in others)):
         return flags
@@ -102,6 +102,12 @@ def _obvious(table: Table, text: Column, hints: Hints) -> list[Column]:
     if others:
         raise ask("It is not clear which columns hold the labels.", "label_column", others)
     raise UnclearFile("It has no column of labels, so it holds only one concept. Upload it to /concepts.")
+
+
+def _is_mostly_flags(column: Column) -> bool:
+    """A column with one wrong cell counts, so that the cell is asked about and no concept is dropped."""
+    sample = column.cells[:SAMPLE]
+    return column.is_yes_or_no or sum(label_key(cell) in TRUTHS for cell in sample) > 0.8 * len(sample)
 
 
 def _values(column: Column, hints: Hints) -> list[tuple[str, str | None]]:

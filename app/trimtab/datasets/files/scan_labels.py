@@ -63,7 +63,9 @@ def _columns(
             field="label_column",
         )
     if keys & own.keys():
-        return {name: own[_key(name)] for name in concepts if _key(name) in own}, []
+        odd = [] if given else [name for name in table.columns if _key(name) in keys - own.keys()]
+        warnings = [f"Its column {name!r} was not read, since it holds more than yes and no." for name in odd]
+        return {name: own[_key(name)] for name in concepts if _key(name) in own}, warnings
     others = (
         one
         for one in table.columns.values()

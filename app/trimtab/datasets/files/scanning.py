@@ -6,6 +6,8 @@ from dataclasses import asdict
 from itertools import repeat
 from typing import TypeVar
 
+from tokenizers.normalizers import NFKC
+
 from trimtab.concepts.sentences import NOT_TEXT
 from trimtab.datasets.files.columns import named, side_columns, text_column
 from trimtab.datasets.files.hints import Hints
@@ -63,7 +65,7 @@ def scan_rows(
         report.positives, report.negatives = marks.count(True), marks.count(False)
 
     def rows() -> Iterator[Row]:
-        slices = _by_row(table, sliced, sliced.cells) if sliced else repeat(None)
+        slices = _by_row(table, sliced, _slices(sliced)) if sliced else repeat(None)
         columns = [_by_row(table, column, column.originals or ()) for column in shown]
         for number, said, part, *cells in zip(table.rows, _by_row(table, text, texts), slices, *columns):  # noqa: B905
             if len(said or "") > max_characters:
@@ -87,6 +89,16 @@ def scan_rows(
         warnings=found.warnings,
     )
     return layout, rows()
+
+
+def _slices(column: Column) -> list[str]:
+    """Each cell's slice. Values that differ only in case, spacing or form are spelled as the first."""
+    first: dict[str, str] = {}
+    spelled = {
+        cell: first.setdefault(" ".join(NFKC().normalize_str(cell).casefold().split()), cell)
+        for cell in dict.fromkeys(column.cells)
+    }
+    return [spelled[cell] for cell in column.cells]
 
 
 def _by_row(table: Table, column: Column, values: Sequence[T]) -> Iterator[T | None]:
