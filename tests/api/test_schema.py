@@ -13,10 +13,14 @@ CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_headers_conformance,response_schema_conformance,ignored_auth"
 )
-# No request waits for its job.
+# No request waits for its job. Three routes share most fields with /generate, and are only fuzzed.
 CONFIG = """
 [parameters]
 "query.wait" = 0
+
+[[operations]]
+include-path = ["/v1/completions", "/v1/chat/completions", "/v1/responses"]
+phases.coverage.enabled = false
 """
 
 
@@ -32,7 +36,7 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_schema(postgres, tmp_pat
             "--seed",
             "1",
             "--max-examples",
-            "5",
+            "10",
             "--phases",
             "examples,coverage,fuzzing",
             "--no-color",

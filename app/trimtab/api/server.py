@@ -32,6 +32,7 @@ class TimedConnection(H11Protocol):
 
     def __init__(self, *args: Any, timeout: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.access_log = False  # even if its logger gets a handler, since a query may hold a key
         self._timeout = timeout
         self._unsent = 0
         self._sent_at = self._answered_at = self.loop.time()

@@ -74,10 +74,12 @@ class Keeper:
                         purge_at = 0
             except DatabaseUnavailable:
                 with self._changed:
-                    self._held_up = True
+                    self._held_up = bool(self._waiting)
                     self._changed.notify_all()
                     if self._changed.wait_for(lambda: self._stopping, _RETRY_SECONDS):
                         return
+            except Exception:
+                log.exception("Expired decisions could not be purged, and will be tried again")
 
     def _next_batch(self, until: float) -> list[Decision | Undecided]:
         with self._changed:

@@ -1,6 +1,7 @@
 """No caller can stop the others: by size, by number, or by stalling."""
 
 import json
+import re
 import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -55,7 +56,7 @@ def json_routes(document):
 def test_every_list_and_text_in_a_body_has_a_bound(client):
     document = client.ok("GET", "/openapi.json")
     schemas, routes = document["components"]["schemas"], list(json_routes(document))
-    assert len(routes) == 13
+    assert len(routes) == 14
     assert [place for _, path, schema in routes for place in unbounded(schema, schemas, path)] == []
     assert list(unbounded({"type": "array", "items": {"type": "string"}}, {}, "a")) == ["a", "a[]"]
 
@@ -68,7 +69,8 @@ def test_every_route_measures_a_body_before_it_parses_it(client, junk, named):
         headers = {"Content-Type": "application/json"}
         unclosed = f'{{"junk": {junk}'
         assert (
-            named in client.request(method, path.format(name="cats"), content=unclosed, headers=headers).text
+            named
+            in client.request(method, re.sub("{.*?}", "cats", path), content=unclosed, headers=headers).text
         )
 
 
