@@ -3,6 +3,7 @@
 import json
 import threading
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -104,6 +105,10 @@ class _Handler(BaseHTTPRequestHandler):
         except ConnectionError:
             asked.left.set()
             self.close_connection = True
+
+    def handle(self):
+        with suppress(ConnectionResetError):  # a cancelled request drops a connection that was kept open
+            super().handle()
 
     def log_message(self, *_):
         pass
