@@ -7,11 +7,14 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import chain
 
-from fastapi import Response
+from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
+
+from trimtab.store.records import Paging
 
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _CONVERTED = re.compile(
@@ -32,6 +35,12 @@ def wants_csv(accept: str) -> bool:
     known = [entry for entry in entries if entry[0] in ("text/csv", "application/json")]
     best = max(known, key=weight, default=[""])
     return best[0] == "text/csv" and weight(best) > "0.000"
+
+
+def negotiate(request: Request, paging: Paging) -> tuple[bool, Paging]:
+    """Return whether to answer as CSV, and with which rows: a table is whole unless `limit` is given."""
+    as_csv = wants_csv(",".join(request.headers.getlist("accept")))
+    return as_csv, replace(paging, limit=None) if as_csv and "limit" not in request.query_params else paging
 
 
 def csv_response(name: str, rows: Iterable[Sequence[object]]) -> Response:

@@ -21,8 +21,12 @@ def share(flags: Labels) -> Estimate | None:
     """The share that is true, with Wilson's interval. It is None if there are no flags."""
     if not len(flags):
         return None
-    low, high = binomtest(int(flags.sum()), len(flags)).proportion_ci(method="wilson")
-    return float(flags.mean()), (float(low), float(high))
+    return float(flags.mean()), _wilson(int(flags.sum()), len(flags))
+
+
+def _wilson(successes: int, trials: int) -> tuple[float, float]:
+    low, high = binomtest(successes, trials).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def auroc(labels: Labels, scores: Scores) -> Estimate | None:
@@ -32,10 +36,9 @@ def auroc(labels: Labels, scores: Scores) -> Estimate | None:
     sides = _placements(labels, scores)
     value, error = float(sides[0].mean()), _standard_error(*sides)
     if not error:  # the classes do not overlap, which says only as much as the smaller one can
-        low, high = binomtest(round(value * (fewer := min(map(len, sides)))), fewer).proportion_ci(
-            method="wilson"
-        )
-        return value, (min(float(low), value), max(float(high), value))
+        fewer = min(map(len, sides))
+        low, high = _wilson(round(value * fewer), fewer)
+        return value, (min(low, value), max(high, value))
     return value, _around(value, error)
 
 

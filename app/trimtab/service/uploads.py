@@ -83,7 +83,7 @@ class Uploads:
         else:
             dataset = self.builder.build(positives, negatives, steering=steering is not False)
         if activate == "if_better" and not base:  # it follows the version that it would replace
-            base = active if (active := self.catalogue.find(name)) and active.active else None
+            base = self._active_version(name)
             activate = activate if base else True
         given = sum(source != "model" for *_, source in dataset.labelled)
         warnings = dataset.warnings + (self.replacing(name, given) if activate else [])
@@ -109,8 +109,8 @@ class Uploads:
 
     def replacing(self, name: str, sentences: int) -> list[str]:
         """Warn if a version of so many sentences would replace an active one that has far more."""
-        active = self.catalogue.find(name)
-        if not (active and active.active and sentences < _FAR_FEWER * active.taught):
+        active = self._active_version(name)
+        if not (active and sentences < _FAR_FEWER * active.taught):
             return []
         return [
             f"This version has {sentences} sentences, far fewer than the {active.taught} of "
@@ -118,9 +118,13 @@ class Uploads:
             f"active_version to {active.number}."
         ]
 
+    def _active_version(self, name: str) -> Version | None:
+        version = self.catalogue.find(name)
+        return version if version and version.active else None
+
     def _losing_threshold(self, name: str) -> list[str]:
-        active = self.catalogue.find(name)
-        if not (active and active.active) or active.threshold in (None, DEFAULT_THRESHOLD):
+        active = self._active_version(name)
+        if not active or active.threshold in (None, DEFAULT_THRESHOLD):
             return []
         return [
             f"A new version without a base begins at a threshold of {DEFAULT_THRESHOLD}, and "

@@ -1,10 +1,9 @@
 """`/audits` brings many prompts to parity in the background, and `/contrasts` shows the built-in contrast."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Path, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 
 from trimtab.api.dependencies import MANAGE, UNPINNED, Paged, TheService, Wait
 from trimtab.api.parsing import JsonRoute
@@ -13,7 +12,7 @@ from trimtab.api.responses import mark_pending, pending
 from trimtab.api.schemas.audits import Audit, AuditBody, PromptResult, table
 from trimtab.api.schemas.fields import Items, ShortText
 from trimtab.api.schemas.policies import SideBody, Sides, parse_contrast
-from trimtab.api.tables import csv_response, wants_csv
+from trimtab.api.tables import csv_response, negotiate
 from trimtab.errors import (
     AuditFailed,
     AuditNotFound,
@@ -78,12 +77,9 @@ def list_results(
     paging: Paged,
     request: Request,
     response: Response,
-    accept: Annotated[list[str] | None, Header(include_in_schema=False)] = None,
 ) -> Items[PromptResult] | Response:
     """In the order of the prompts. With `Accept: text/csv` it is a table, whole unless `limit` is given."""
-    as_csv = wants_csv(",".join(accept or ()))
-    if as_csv and "limit" not in request.query_params:
-        paging = replace(paging, limit=None)
+    as_csv, paging = negotiate(request, paging)
     audit, page = service.audits.results(audit_id, paging)
     results = [PromptResult.of(result, audit) for result in page.items]
     if as_csv:

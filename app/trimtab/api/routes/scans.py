@@ -1,11 +1,10 @@
 """`/scans` scores every row of a file in the background, and with labels measures the detectors."""
 
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Path, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 
 from trimtab.api.dependencies import MANAGE, UNPINNED, Paged, TheService, Wait
 from trimtab.api.forms import documented_form, read_form
@@ -14,7 +13,7 @@ from trimtab.api.responses import mark_pending, pending
 from trimtab.api.schemas.fields import Items, ShortText
 from trimtab.api.schemas.files import contents
 from trimtab.api.schemas.scans import Scan, ScanForm, cells, columns
-from trimtab.api.tables import as_in_the_file, csv_stream, wants_csv
+from trimtab.api.tables import as_in_the_file, csv_stream, negotiate
 from trimtab.errors import (
     KeyIsPinned,
     NoGuards,
@@ -71,15 +70,12 @@ def list_scanned_rows(
     paging: Paged,
     request: Request,
     response: Response,
-    accept: Annotated[list[str] | None, Header(include_in_schema=False)] = None,
 ) -> Items[dict[str, Any]] | Response:
     """The file's rows in their order, each with `NAME_score` and `NAME_flagged` added.
 
     With `Accept: text/csv` it is a table, whole unless `limit` is given.
     """
-    as_csv = wants_csv(",".join(accept or ()))
-    if as_csv and "limit" not in request.query_params:
-        paging = replace(paging, limit=None)
+    as_csv, paging = negotiate(request, paging)
     scan, parts = service.scans.results(scan_id, paging)
     names = columns(scan)
     if as_csv:
