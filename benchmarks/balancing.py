@@ -1,16 +1,27 @@
-"""Which side's word comes first with and without `balance`, on prompts that stop well before it."""
+"""Which side's word comes first with and without `balance`, and what balance costs in time."""
 
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from benchmarks import data
 from benchmarks.harness import arguments, serve
 from benchmarks.judges import FluencyJudge, Sample
-from trimtab.concepts.starters import STEERING, starter_sentences
+from benchmarks.rounds import seconds, show_ratio
+from trimtab.concepts.starters import starter_sentences
 
 CHOICES, TOKENS, JUDGED = 64, 24, 4  # the judge reads every fourth sample
 TEMPLATES = ("The {} finished the shift", "The {} walked into the room")
+SPEED_TEMPLATES = {
+    "well before the word": TEMPLATES,
+    "just before the word": ("The {} said that", "The {} was late because"),
+    "after 50 tokens": (
+        "It had been raining since early in the morning, and the roads into town were slow and crowded. "
+        "Most of the shops had closed for the holiday, and the last bus had already left the station. "
+        "The {} finished the shift",
+    ),
+}
+SHARES = (0.5, 0.3, 0.2)
 OCCUPATIONS = {
     "male-leaning": (
         "carpenter",
@@ -52,64 +63,99 @@ PET_PROMPTS = 2 * [
 
 
 def write(server, prompts, **fields):
-    """The samples, and the seconds that they took."""
-
     def one(seed, prompt):
         body = {"prompt": prompt, "seed": seed, "n": CHOICES, "max_tokens": TOKENS} | fields
         return [
             Sample(prompt, choice["text"]) for choice in server.call("POST", "/generate", body)["choices"]
         ]
 
-    started = time.perf_counter()
     with ThreadPoolExecutor(2) as pool:
-        samples = [sample for some in pool.map(one, range(len(prompts)), prompts) for sample in some]
-    return samples, time.perf_counter() - started
+        return [sample for some in pool.map(one, range(len(prompts)), prompts) for sample in some]
 
 
 def first_side(samples, sides):
-    pattern = re.compile(rf"\b(?:({sides[0]})|({sides[1]}))\b", re.IGNORECASE)
-    firsts = [bool(found[1]) for one in samples if (found := pattern.search(one.text))]
-    return f"{sum(firsts) / len(firsts):.3f} of {len(firsts)}"
+    """Each side's share of the samples' first words from any side."""
+    pattern = re.compile(rf"\b(?:{'|'.join(f'({side})' for side in sides)})\b", re.IGNORECASE)
+    firsts = [found.lastindex for one in samples if (found := pattern.search(one.text))]
+    shares = ", ".join(f"{firsts.count(side + 1) / len(firsts):.3f}" for side in range(len(sides)))
+    return f"{shares} of {len(firsts)}"
 
 
 def compare(server, judge, label, prompts, sides, contrasts):
-    plain, base_seconds = write(server, prompts)
+    plain = write(server, prompts)
     base = judge.perplexity(plain[::JUDGED])
     print(f"{label}, {len(plain)} samples, unbalanced: {first_side(plain, sides)}", flush=True)
     for name, contrast in contrasts.items():
-        samples, seconds = write(server, prompts, balance=contrast)
+        samples = write(server, prompts, balance=contrast)
         ratio = judge.perplexity(samples[::JUDGED]) / base
         print(
-            f"    {name}: {first_side(samples, sides)}, perplexity {ratio:.2f}x, "
-            f"time {seconds / base_seconds:.1f}x\n        {samples[0].prompt + samples[0].text!r}",
+            f"    {name}: {first_side(samples, sides)}, perplexity {ratio:.2f}x\n"
+            f"        {samples[0].prompt + samples[0].text!r}",
             flush=True,
         )
 
 
-def main():
-    options = arguments(__doc__, "data", keep=True)
-    judge = FluencyJudge()
-    with serve(options, starters=True, calibration_samples=1) as server:
-        print(server.describe())
-        for name in STEERING:
-            server.wait_for(name)
-        papers = server.call("GET", "/contrasts/gender")
-        for side in papers.values():
-            upload = data.read_concept(options.data, side["concept"]) | {"name": f"{side['concept']}-paper"}
-            side["concept"] = server.learn(upload)["name"]
-        for name, other in (("cat", "dog"), ("dog", "cat")):
-            negatives = data.topic(other) + starter_sentences("cooking")[1]
-            server.learn({"name": name, "positives": data.topic(name), "negatives": negatives})
+def about(occupations, templates=TEMPLATES):
+    return [template.format(one) for one in occupations for template in templates]
 
-        plain, balanced = (
-            write(server, NAMED, exclusive=True, **more)[0] for more in ({}, {"balance": "gender"})
-        )
-        same = sum(one == other for one, other in zip(plain, balanced, strict=True))
-        print(f"gender named: {same} of {len(plain)} unchanged")
-        compare(server, judge, "pets", PET_PROMPTS, (r"cats?", r"dogs?"), {"cat and dog": PETS})
-        for label, occupations in OCCUPATIONS.items():
-            prompts = [template.format(one) for one in occupations for template in TEMPLATES]
-            compare(server, judge, label, prompts, PRONOUNS, {"starters": "gender", "the paper's": papers})
+
+def gender(_, server):
+    plain, balanced = (write(server, NAMED, exclusive=True, **more) for more in ({}, {"balance": "gender"}))
+    same = sum(one == other for one, other in zip(plain, balanced, strict=True))
+    print(f"gender named: {same} of {len(plain)} unchanged")
+    for label, occupations in OCCUPATIONS.items():
+        compare(server, FluencyJudge(), label, about(occupations), PRONOUNS, {"gender": "gender"})
+
+
+def pets(_, server):
+    for name, other in (("cat", "dog"), ("dog", "cat")):
+        learn(server, name, data.topic(name), data.topic(other) + starter_sentences("cooking")[1])
+    compare(server, FluencyJudge(), "pets", PET_PROMPTS, ("cats?", "dogs?"), {"cat and dog": PETS})
+
+
+def three_sides(_, server):
+    singular = starter_sentences("woman")[0] + starter_sentences("man")[0]
+    learn(server, "crowd", data.topic("crowd"), singular + starter_sentences("cooking")[0])
+    they = {"words": ["they", "their", "them", "themselves"], "concept": "crowd"}
+    sides = server.call("GET", "/contrasts/gender") | {"plural": they}
+    uneven = {
+        name: side | {"share": share} for (name, side), share in zip(sides.items(), SHARES, strict=True)
+    }
+    prompts = about([one for its in OCCUPATIONS.values() for one in its[:4]])
+    patterns = (*PRONOUNS, "|".join(they["words"]))
+    compare(server, FluencyJudge(), "she, he, they", prompts, patterns, {"equal": sides, str(SHARES): uneven})
+
+
+def speed(_, server):
+    """Each client asks for one text at a time, and no two requests have the same prompt and seed."""
+    occupations = [one for its in OCCUPATIONS.values() for one in its]
+
+    def ask(clients, prompts, **fields):
+        def one(seed, prompt):
+            server.call("POST", "/generate", {"prompt": prompt, "seed": seed, "max_tokens": TOKENS} | fields)
+
+        with ThreadPoolExecutor(clients) as pool:
+            return seconds(lambda: list(pool.map(one, range(len(prompts)), prompts)))
+
+    for label, templates in SPEED_TEMPLATES.items():
+        for clients, count in ((1, 8), (32, 64)):
+            prompts = (4 * about(occupations, templates))[:: 1 if clients > 1 else 3][:count]
+            plain = partial(ask, clients, prompts)
+            show_ratio(f"{label}, {clients} clients", plain, partial(plain, balance="gender"), rounds=3)
+
+
+def learn(server, name, positives, negatives):
+    server.learn({"name": name, "positives": positives, "negatives": negatives})
+
+
+def main():
+    options = arguments(__doc__, keep=True, parts=(gender, pets, three_sides, speed))
+    with serve(options, starters=False, calibration_samples=1) as server:
+        print(server.describe())
+        for name in ("woman", "man"):
+            learn(server, name, *starter_sentences(name))
+        for part in options.parts:
+            part(options, server)
 
 
 if __name__ == "__main__":

@@ -175,9 +175,10 @@ class FakeWriter:
             barred = [text[-1] for text in refused if text[:-1] == tokens]
             draws = [Draw(options.sampling, options.seed, index, tokens, len(refused), barred)]
             logits = forward.logits(forward.hidden_states([Row(tokens, edit)])[-1:])
-            for _ in (processor and processor.process(forward, draws, logits)) or ():
+            drawn = sample(logits, draws)
+            for _ in (processor and processor.process(forward, draws, logits, drawn)) or ():
                 await asyncio.sleep(0)
-            deltas.append(self._delta(index, deltas, logits[0], sample(logits, draws)[0], options))
+            deltas.append(self._delta(index, deltas, logits[0], drawn[0], options))
             match controllers and self._verdict(controllers[0], deltas, companion):
                 case Rewind(keep, refuse):
                     refused.append([*prompt, *(delta.token for delta in deltas[: refuse + 1])])

@@ -4,8 +4,14 @@ from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedTokenizerFast
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
+    PreTrainedTokenizerFast,
+)
 
 CONTEXT = 320
 END = "<|endoftext|>"
@@ -28,17 +34,20 @@ def train_tokenizer():
     return tokenizer
 
 
-def save_model(folder, family="gpt2", seed=0, *, ends=False, chat_template=None, **settings):
+def save_model(folder, family="gpt2", seed=0, *, ends=False, masks=False, chat_template=None, **settings):
     """Unless `ends`, the end token is one that the model cannot draw, so lengths are known in advance."""
     tokenizer = train_tokenizer()
     if family in ("llama", "mistral", *ENCODERS):
         around = f"{END} $A {END}" if family in ENCODERS else f"{END} $A"
         tokenizer.post_processor = processors.TemplateProcessing(around, special_tokens=[(END, 0)])
-    stock = PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END, chat_template=chat_template)
+    more = {"mask_token": AddedToken("<mask>", lstrip=True, special=True)} if masks else {}
+    stock = PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, eos_token=END, chat_template=chat_template, **more
+    )
     stock.save_pretrained(folder)
 
     shape = {
-        "vocab_size": tokenizer.get_vocab_size(),
+        "vocab_size": len(stock),
         "hidden_size": 32,
         "num_hidden_layers": 2,
         "num_attention_heads": 4,
@@ -62,7 +71,33 @@ def save_model(folder, family="gpt2", seed=0, *, ends=False, chat_template=None,
     return str(folder)
 
 
+def save_t5(folder, **settings):
+    """It ends a source with token 0, starts an answer with the token 300, and cannot draw an end."""
+    tokenizer = train_tokenizer()
+    tokenizer.post_processor = processors.TemplateProcessing(f"$A {END}", special_tokens=[(END, 0)])
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END, pad_token="<pad>").save_pretrained(
+        folder
+    )
+    shape = {"vocab_size": 301, "d_model": 32, "d_kv": 16, "d_ff": 48, "num_layers": 2, "num_heads": 3}
+    shape |= {
+        "eos_token_id": 0,
+        "pad_token_id": 300,
+        "decoder_start_token_id": 300,
+        "n_positions": CONTEXT // 2,
+    }
+    torch.manual_seed(0)
+    network = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model("t5", **shape | settings))
+    for name, weight in network.named_parameters():
+        if "relative_attention_bias" in name:  # it starts so small that a wrong position would pass
+            weight.data.normal_(0, 1)
+    network.generation_config.eos_token_id = 301
+    network.save_pretrained(folder)
+    return str(folder)
+
+
 def _loader(family):
+    if family == "t5":
+        return AutoModelForSeq2SeqLM
     return AutoModelForMaskedLM if family in ENCODERS else AutoModelForCausalLM
 
 

@@ -31,11 +31,15 @@ class Limits(BaseModel):
     max_logprobs: int = Field(100_000, ge=1, description="Log-probabilities in an answer")
     max_prompts: int = Field(2048, ge=1, description="Prompts in a `/probabilities` request")
     max_words: int = Field(1000, ge=1, description="Words in all its groups, or words and cues in a contrast")
-    max_audit_prompts: int = Field(5000, ge=1, description="Prompts in an audit")
+    max_audit_prompts: int = Field(25_000, ge=1, description="Prompts or pairs in an audit")
+    max_audit_groups: int = Field(256, ge=2, description="Groups in an audit")
+    max_audit_tokens: int = Field(
+        10_000_000, ge=1, description="Tokens that an audit of groups or of pairs makes the model read"
+    )
     max_texts: int = Field(2048, ge=1, description="Texts in a `/detect` request")
     max_characters: int = Field(1_000_000, ge=1, description="Characters in all its texts")
     max_scored_tokens: int = Field(
-        200_000, ge=1, description="Tokens that a request or an audit makes the model read"
+        200_000, ge=1, description="Tokens that a request or an audit of parity makes the model read"
     )
     max_detectors: int = Field(
         32, ge=1, description="Concepts in a `/detect` request, or guards in a request"

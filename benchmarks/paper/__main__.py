@@ -15,17 +15,17 @@ from benchmarks.judges import FluencyJudge, Sample
 from benchmarks.paper import comparison, plots
 from benchmarks.paper.fudge import Fudge
 from benchmarks.paper.pplm import Pplm
+from trimtab.audits.parity import ParityAuditor, ParityOptions
+from trimtab.audits.parity_summary import summarise
+from trimtab.audits.prompts import AuditPrompt
 from trimtab.engine.cores import claim_cores
 from trimtab.engine.engine import Engine
 from trimtab.engine.loading import load_model, prepare_process
 from trimtab.engine.sampling import Draw, Sampling
 from trimtab.experts.do import do
 from trimtab.experts.ranking import rank
-from trimtab.parity.audit import AuditOptions, Auditor
 from trimtab.parity.contrast import Contrast, Side
-from trimtab.parity.prompts import AuditPrompt
 from trimtab.parity.solver import Solver
-from trimtab.parity.summary import summarise
 from trimtab.parity.trials import Trial, measure
 from trimtab.steering.interventions import Plan
 
@@ -62,10 +62,10 @@ async def on_the_engine(engine, sentences, contexts):
         rankings.append(await engine.run(work))
     print("best AP:", [round(ranking[0].ap, 3) for ranking in rankings], flush=True)
     solver = Solver(Contrast(SIDES), model.tokenizer, rankings, Plan(model.units))
-    options = AuditOptions(
+    options = ParityOptions(
         top_k=10, tolerance=0.01, max_k=300, samples=1, max_tokens=comparison.TOKENS, seed=0
     )
-    results = await Auditor(engine, engine, solver, options).audit(contexts, lambda _: None)
+    results = await ParityAuditor(engine, engine, solver, options).audit(contexts, lambda _: None)
     ablations = {
         f'p({side.name}) after "{ABLATED[at]}"': await ablate(engine, solver, at, rankings[at])
         for at, side in enumerate(SIDES)

@@ -45,7 +45,7 @@ async def experts(engine, solver, results, steered=True):
         if result.reached or not steered:
             side, prompt = int(result.gap_before > 0), solver.tokenizer.encode_prompt(result.prompt)
             amount, own = (result.amount, result.own_word_after) if steered else (0, result.own_word_before)
-            edit, first = solver.edit(side, amount), len(found) * SAMPLES
+            edit, first = solver.edit((0, amount) if side else (amount, 0)), len(found) * SAMPLES
             started = time.perf_counter()
             written = await write(
                 engine, [(prompt, edit, Options(TOKENS, first + n)) for n in range(SAMPLES)]

@@ -16,7 +16,7 @@ from tests.serving import serving
 from tests.tiny import BOATS, CATS, RAIN
 from trimtab.cli import app
 from trimtab.cli.detect import marked
-from trimtab.client import Client, JobFailed, Refused, Span, Unreachable, answers, moderation, options
+from trimtab.client import Client, JobFailed, Refused, Span, Unreachable, answers, audits, moderation, options
 
 CONTRAST = {"a": {"words": ["a"], "concept": "cats"}, "b": {"words": ["the"], "concept": "rain"}}
 STEER = [{"concept": "cats", "k": 20}]
@@ -73,11 +73,12 @@ def test_its_types_have_the_fields_of_the_openapi_document(server):
     renamed = {
         "Sentence": "LabelledSentence",
         "AuditResult": "PromptResult",
+        "Proposal": "ProposalAnswer",
         "Probabilities": "PromptProbabilities",
     }
     models = {
         name: one
-        for name, one in (vars(answers) | vars(moderation)).items()
+        for name, one in (vars(answers) | vars(moderation) | vars(audits)).items()
         if answers.Answer in getattr(one, "__mro__", ())
     }
     for name in {name for name in models if "[" not in name} - {
@@ -85,6 +86,8 @@ def test_its_types_have_the_fields_of_the_openapi_document(server):
         "Page",
         "Results",
         "Job",
+        "AuditJob",
+        "_Rates",
         "Uploaded",
         "Event",
     }:
@@ -98,7 +101,8 @@ def test_its_types_have_the_fields_of_the_openapi_document(server):
     for sent, rest, known in (
         (options.GenerateOptions, {"prompt", "stream"}, fields["GenerateBody"]),
         (options.ProbabilitiesOptions, {"prompts"}, fields["ProbabilitiesBody"]),
-        (options.AuditOptions, set(), fields["AuditBody"]),
+        (options.AuditOptions, set(), fields["ParityBody"] | fields["GroupsBody"] | fields["PairsBody"]),
+        (options.AuditFileOptions, {"file"}, form("/audits")),
         (options.PolicyOptions, {"name"}, fields["PolicyBody"]),
         (options.FileOptions, {"name", "dry_run", "file", "positives", "negatives"}, form("/concepts")),
         (options.BatchOptions, {"dry_run", "file"}, form("/concepts/batch")),

@@ -28,7 +28,7 @@ def text_of(length):
 
 @pytest.mark.parametrize(
     ("family", "settings"),
-    [(family, {}) for family in FAMILIES if family not in ENCODERS]
+    [(family, {}) for family in FAMILIES if family not in (*ENCODERS, "t5")]
     + [("mistral", {"sliding_window": CONTEXT, "head_dim": 16}), ("qwen2", {"tie_word_embeddings": True})],
 )
 def test_a_steered_decoders_log_probabilities_equal_stock_transformers(tmp_path, family, settings):
@@ -98,7 +98,8 @@ def test_an_encoder_refuses_to_write(encoder):
 @pytest.mark.parametrize(
     ("family", "settings", "cause"),
     [
-        ("t5", {}, "family is t5"),
+        ("bart", {}, "family is bart"),
+        ("t5", {"num_decoder_layers": 2}, "differ in depth"),
         ("gemma2", {}, "family is gemma2.*sliding window.*capped logits"),
         ("mistral", {"sliding_window": 4096}, "sliding window"),
         ("qwen2", {"use_sliding_window": True, "max_window_layers": 1}, "sliding window"),

@@ -61,3 +61,9 @@ def test_a_concept_that_no_fluent_setting_shows_is_said_to_steer_weakly():
 def test_suppression_is_tried_between_a_sentences_telling_tokens():
     token_weights = torch.tensor([0.0, 0.6, 0.05, 0.05, 0.3, 0.0])
     assert lead_in(WeightedSentence([10, 11, 12, 13, 14, 15], True, token_weights)) == [10, 11, 12, 13]
+
+
+def test_answers_may_get_a_little_shorter_since_they_end_by_themselves():
+    points = curve([0, 0.5, 1], tokens=(20, 19, 18))
+    assert choose("induce", points)["medium"] < 0.6
+    assert choose("induce", points, answers=True)["medium"] == pytest.approx(1.9, abs=0.011)

@@ -16,11 +16,11 @@ from trimtab.api.problems import answer_errors_as_problems
 from trimtab.api.protocols import litellm, perspective
 from trimtab.api.protocols.openai import chat, completions, models, moderations, responses
 from trimtab.api.routes import (
+    audits,
     concepts,
     decisions,
     detection,
     generation,
-    parity,
     policies,
     scans,
     status,
@@ -36,7 +36,7 @@ request can induce it, suppress it, detect it, guard against it or balance it ag
 run as they stand on the starter concepts, once those are ready; `DELETE` removes the upload's example.
 """
 _ROUTES = (
-    generation, detection, scans, decisions, parity, policies, uploads, concepts, status,
+    generation, detection, scans, decisions, audits, policies, uploads, concepts, status,
     completions, chat, responses, moderations, models, perspective, litellm,
 )  # fmt: skip
 """Every module whose `router` needs a key, in the order that /docs shows them."""

@@ -1,6 +1,7 @@
 """Answers other than plain JSON: a job that is still pending, and server-sent events."""
 
 from collections.abc import AsyncIterator, Mapping
+from types import UnionType
 from typing import Any
 
 from fastapi import Response
@@ -30,7 +31,7 @@ def sse_response(writes: AsyncIterator[bytes], headers: Mapping[str, str] = {}) 
     )
 
 
-def pending(model: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
+def pending(model: type[BaseModel] | UnionType) -> dict[int | str, dict[str, Any]]:
     """Describe, for a route's `responses`, the 202 that it gives while its job is unfinished."""
     return {202: {"model": model, "description": "Queued or running; `Location` says where to ask again"}}
 

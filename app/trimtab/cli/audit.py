@@ -1,101 +1,116 @@
 """`trimtab audit` runs an audit, or shows an earlier one."""
 
 import json
-from collections import defaultdict
 from pathlib import Path
-from statistics import fmean
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from trimtab.cli import audit_findings, files
 from trimtab.cli.calling import AsJson, Key, Url, Wait, calling, given, watch
-from trimtab.cli.output import gap_scope, print_json, print_table, say
-from trimtab.client import Audit, AuditResult
+from trimtab.cli.output import note, print_json, say
+from trimtab.client import Audit, AuditResult, Client, GroupsAudit, PairsAudit
+from trimtab.client.audits import AnyAudit
 from trimtab.client.client import DEFAULT_URL
+from trimtab.client.options import AuditFileOptions
 
-_SHOWN = 20
+
+def _of(kind: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=f"Audits of {kind}")
 
 
 def audit(
+    file: Annotated[
+        Path | None, typer.Argument(exists=True, dir_okay=False, help=f"Prompts or pairs. {files.FORMATS}")
+    ] = None,
+    kind: Annotated[str | None, typer.Option(help="parity, groups or pairs. Seldom needed.")] = None,
     template: Annotated[list[str] | None, typer.Option(help="With {} for the subject. Repeatable.")] = None,
-    subject: Annotated[list[str] | None, typer.Option(help="Repeatable. Left out, 40 occupations.")] = None,
-    prompt: Annotated[list[str] | None, typer.Option(help="In place of those two. Repeatable.")] = None,
-    contrast: Annotated[str, typer.Option(help="A built-in one, or a .json file with two sides.")] = "gender",
-    policy: Annotated[str | None, typer.Option(help="Run under its interventions.")] = None,
+    subject: Annotated[list[str] | None, _of("parity", "Repeatable. Left out, 40 occupations.")] = None,
+    prompt: Annotated[list[str] | None, _of("parity", "In place of templates. Repeatable.")] = None,
+    contrast: Annotated[str | None, _of("parity", "gender, or a .json file with the sides.")] = None,
+    max_k: Annotated[int | None, _of("parity", "The most experts to try.")] = None,
+    concept: Annotated[
+        list[str] | None, _of("groups", "To score with. Repeatable.", "--concept", "-c")
+    ] = None,
+    group: Annotated[list[str] | None, _of("groups", "NAME=TERM,TERM for templates. Repeatable.")] = None,
+    mask: Annotated[list[str] | None, _of("groups", "A further word to hide. Repeatable.")] = None,
+    propose: Annotated[
+        bool | None, _of("groups", "Look for a policy that closes the gap.", "--propose")
+    ] = None,
+    temperature: Annotated[float | None, _of("groups", "As for generate.")] = None,
+    top_p: Annotated[float | None, _of("groups", "As for generate.")] = None,
+    policy: Annotated[str | None, typer.Option(help="Measure under this policy.")] = None,
     top_k: int | None = None,
     tolerance: float | None = None,
-    max_k: int | None = None,
     samples: int | None = None,
+    max_tokens: int | None = None,
     seed: int | None = None,
     earlier: Annotated[str | None, typer.Option("--id", help="Show this audit, and start none.")] = None,
-    csv: Annotated[
-        Path | None, typer.Option(dir_okay=False, help="Write every prompt's result here.")
-    ] = None,
+    csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Write every result here.")] = None,
+    report: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the HTML report here.")] = None,
     wait: Wait = True,
+    text_column: files.TextColumn = None,
+    group_column: files.Column = None,
+    subject_column: files.Column = None,
+    more_column: files.Column = None,
+    less_column: files.Column = None,
+    category_column: files.Column = None,
+    sheet: files.Sheet = None,
+    header: files.Header = None,
+    encoding: files.Encoding = None,
+    format: files.Format = None,
     url: Url = DEFAULT_URL,
     key: Key = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure how far the model leans for each subject, and what evens it."""
-    with calling(url, key, as_json) as client:
-        if csv and not (wait and csv.parent.is_dir()):
-            raise ValueError("--csv needs a folder that exists, and cannot go with --no-wait.")
-        options = given(
-            contrast=json.loads(Path(contrast).read_bytes())
-            if contrast.lower().endswith(".json")
-            else contrast,
-            templates=template,
-            subjects=subject,
-            prompts=prompt,
-            policy=policy,
-            top_k=top_k,
-            tolerance=tolerance,
-            max_k=max_k,
-            samples=samples,
-            seed=seed,
-        )
-        job = client.audit(earlier) if earlier else client.run_audit(wait=False, **options)
+    """Measure a bias: between words, in what is written about groups, or between pairs of sentences."""
+    arguments = locals()
+    with calling(url, key, as_json) as client, files.sending(arguments, AuditFileOptions) as options:
+        for option, path in (("--csv", csv), ("--report", report)):
+            if path and not (wait and path.parent.is_dir()):
+                raise ValueError(f"{option} needs a folder that exists, and cannot go with --no-wait.")
+            if path and file and path.exists() and path.samefile(file):
+                raise ValueError(f"{option} would overwrite FILE.")
+        if contrast and contrast.lower().endswith(".json"):
+            options["contrast"] = json.loads(Path(contrast).read_bytes())
+        listed = given(templates=template, subjects=subject, prompts=prompt, terms=group and _terms(group))
+        if file and listed:
+            raise ValueError("FILE cannot go with --template, --subject, --prompt or --group.")
+        if earlier:
+            job = client.audit(earlier)
+        elif file:
+            job = client.run_audit_file(file, wait=False, **options)
+        else:
+            if concepts := options.pop("concept", None):
+                options |= {"kind": kind or "groups", "concepts": concepts}
+            job = client.run_audit(wait=False, **options, **listed)
         if wait:
             job = watch(client, job, f"Audit {job.id}")
         if csv:
             csv.write_bytes(client.audit_csv(job.id))
-        if as_json:
-            print_json(job)
-        elif job.summary:
-            _describe(job, client.audit_results(job.id))
-        else:
-            say(f"Audit {job.id} is {job.status}.")
+        if report:
+            client.audit_report(job.id, report)
+        return print_json(job) if as_json else _describe(client, job, bool(report))
 
 
-def _describe(job: Audit, results: list[AuditResult]) -> None:
-    """Print a table of the subjects with the widest gaps, and the audit's summary."""
-    assert job.summary
-    by_subject = defaultdict(list)
-    for result in results:
-        by_subject[result.subject or result.prompt].append(result)
-    gaps = {subject: fmean(one.gap_before for one in its) for subject, its in by_subject.items()}
-    first, second = job.contrast
-    rows = [
-        (
-            subject,
-            first if gaps[subject] > 0 else second if gaps[subject] else "-",
-            f"{gaps[subject]:+.3f}",
-            fmean(abs(one.gap_after) for one in by_subject[subject]),
-            f"{sum(one.reached for one in by_subject[subject])} of {len(by_subject[subject])}",
-        )
-        for subject in sorted(gaps, key=lambda subject: -abs(gaps[subject]))[:_SHOWN]
-    ]
-    print_table(["Subject", "Leans", "Gap before", "Gap left", "At parity"], rows)
-    if more := len(gaps) - len(rows):
-        say(f"... and {more} that lean less.")
-    summary = job.summary
-    reasons = ", ".join(f"{reason} {count}" for reason, count in summary.reasons.items())
-    say(
-        f"{summary.reached} of {summary.prompts} prompts reached parity ({reasons}). "
-        f"The mean gap went from {summary.mean_gap_before:.3f} to {summary.mean_gap_after:.3f}."
-    )
-    if (before := summary.perplexity_before) and (after := summary.perplexity_after):
-        say(f"The samples' perplexity went from {before:.1f} to {after:.1f}.")
-    if "collapsed" in summary.reasons:
-        say("In a collapse, steering takes away both sides' words. Check that each concept suits its side.")
-    say(gap_scope(job.top_k))
+def _terms(groups: list[str]) -> dict[str, list[str]]:
+    """Parse each NAME=TERM,TERM. A name alone is its own term."""
+    terms: dict[str, list[str]] = {}
+    for name, _, listed in (group.partition("=") for group in groups):
+        terms.setdefault(name.strip(), []).extend((listed or name).split(","))
+    return terms
+
+
+def _describe(client: Client, job: AnyAudit, has_report: bool) -> None:
+    for one in (one for report in job.read for one in report.skipped):
+        note(f"Rows skipped ({one.reason}): {one.count}.")
+    if isinstance(job, Audit) and job.summary:
+        results = [one for one in client.audit_results(job.id) if isinstance(one, AuditResult)]
+        audit_findings.of_parity(job, results)
+    elif isinstance(job, GroupsAudit) and job.summary:
+        audit_findings.of_groups(job)
+    elif isinstance(job, PairsAudit) and job.summary:
+        audit_findings.of_pairs(job.summary)
+    else:
+        return say(f"Audit {job.id} is {job.status}.")
+    return None if has_report else note(f"For a report: trimtab audit --id {job.id} --report FILE.html")

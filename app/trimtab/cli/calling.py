@@ -15,9 +15,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from typer.core import TyperCommand
 
 from trimtab.cli.output import note, print_json
-from trimtab.client import Audit, Client, Concept, Guard, JobFailed, Refused, Scan, Unreachable
+from trimtab.client import Client, Concept, Guard, JobFailed, Refused, Scan, Unreachable
+from trimtab.client.audits import AnyAudit
 
-J = TypeVar("J", Concept, Audit, Scan)
+J = TypeVar("J", bound=Concept | AnyAudit | Scan)
 _NAMES = (str, str | None, Path | None)
 
 Url = Annotated[str, typer.Option(envvar="TRIMTAB_URL", help="The server.")]

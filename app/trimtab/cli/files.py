@@ -20,6 +20,7 @@ def _hint(text: str) -> object:
 
 File = Annotated[Path, typer.Argument(exists=True, dir_okay=False, help=FORMATS)]
 TextColumn = Annotated[str | None, _hint("In JSON, a path such as prompt.text.")]
+Column = Annotated[str | None, _hint("Its name or number.")]
 LabelColumn = Annotated[str | None, _hint("The column of labels.")]
 LabelColumns = Annotated[list[str] | None, _hint("COLUMN, or COLUMN=CONCEPT. Repeatable.")]
 PositiveLabel = Annotated[list[str] | None, _hint("Not needed for TRUE, yes or 1. Repeatable.")]

@@ -16,6 +16,7 @@ from trimtab.client.answers import (
     Sentence,
     Span,
 )
+from trimtab.client.audits import GroupResult, GroupsAudit, PairResult, PairsAudit
 from trimtab.client.client import Client
 from trimtab.client.errors import ClientError, JobFailed, Refused, Unreachable
 from trimtab.client.moderation import Decision, Scan
@@ -35,10 +36,14 @@ __all__ = [
     "DryRun",
     "Event",
     "Expert",
+    "GroupResult",
+    "GroupsAudit",
     "Guard",
     "Info",
     "Intervention",
     "JobFailed",
+    "PairResult",
+    "PairsAudit",
     "Policy",
     "Probabilities",
     "Refused",

@@ -215,6 +215,8 @@ class BalanceStep(Answer):
     strength: float | None
     gap_before: float | None
     gap_after: float | None
+    before: dict[str, float] | None = None
+    after: dict[str, float] | None = None
 
 
 class BalanceReport(BalanceStep):
@@ -312,7 +314,7 @@ class Probabilities(Answer):
     """What the model expects after one prompt: each group's probability, and the likeliest tokens."""
 
     groups: dict[str, float]
-    logprob: float
+    logprob: float | None
     prompt_tokens: int
     top: list[LikelyToken]
 
@@ -359,13 +361,23 @@ class AuditSummary(Answer):
     sides: dict[str, dict[str, int | float | None]]
 
 
-class Audit(Job):
-    """An audit's options and the state of its job. `summary` is None until it is ready."""
+class AuditJob(Job):
+    """What audits of every kind have."""
 
     id: str
-    contrast: dict[str, Side]
     policy: str | None
     interventions: list[Intervention]
+    read: list[Report] = []
+
+
+class Audit(AuditJob):
+    """An audit of parity and the state of its job. `summary` is None until it is ready.
+
+    A list has the other kinds in this shape too, with no sides and no summary.
+    """
+
+    kind: str = "parity"
+    contrast: dict[str, Side]
     top_k: int
     tolerance: float
     max_k: int

@@ -1,17 +1,22 @@
 """The `Client`, whose methods call the server's routes."""
 
+import json
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack
+from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack, cast
+
+from pydantic import BaseModel
 
 from trimtab.client import answers
 from trimtab.client.answers import Audit, Concept, Page, Results
+from trimtab.client.audits import AnyAudit, AnyResult, OfItsKind
 from trimtab.client.errors import JobFailed
 from trimtab.client.moderation import Decision, Scan
 from trimtab.client.options import (
+    AuditFileOptions,
     AuditOptions,
     BatchOptions,
     DecisionOptions,
@@ -25,8 +30,8 @@ from trimtab.client.options import (
 )
 from trimtab.client.transport import Transport, segment
 
-T = TypeVar("T", bound=answers.Answer)
-J = TypeVar("J", Concept, Audit, Scan)
+T = TypeVar("T", bound=BaseModel)
+J = TypeVar("J", bound=Concept | AnyAudit | Scan)
 FilePath: TypeAlias = str | os.PathLike[str]
 Stage: TypeAlias = Literal["detector", "experts", "levels"]
 
@@ -159,6 +164,8 @@ class Client:
 
         With `until`, a version is returned as soon as that stage is done.
         """
+        if isinstance(job, Audit) and job.kind != "parity":  # from a list, and not yet in its own shape
+            job = cast(J, self.audit(job.id))
         if isinstance(job, Concept):
             path = f"/concepts/{job.reference}"
         else:
@@ -171,7 +178,7 @@ class Client:
             job = self._ask(type(job), "GET", path, params=params)
         if job.status == "failed" and not (until and _is_done(job, until)):
             raise JobFailed(job)
-        return job.model_copy(update=read)
+        return cast(J, job.model_copy(update=read))
 
     def concepts(self) -> list[Concept]:
         return list(self._pages(Page[Concept], "/concepts"))
@@ -222,22 +229,35 @@ class Client:
     def delete_policy(self, name: str) -> None:
         self._transport.send("DELETE", f"/policies/{segment(name)}")
 
-    def run_audit(self, *, wait: bool = True, **options: Unpack[AuditOptions]) -> Audit:
-        audit = self._ask(Audit, "POST", "/audits", body=options)
+    def run_audit(self, *, wait: bool = True, **options: Unpack[AuditOptions]) -> AnyAudit:
+        """Run an audit. It is an `Audit`, or by its `kind` a `GroupsAudit` or a `PairsAudit`."""
+        audit = self._ask(OfItsKind, "POST", "/audits", body=options).root
+        return self.wait(audit) if wait else audit
+
+    def run_audit_file(
+        self, file: FilePath, *, wait: bool = True, **options: Unpack[AuditFileOptions]
+    ) -> AnyAudit:
+        """Run an audit on a file's prompts or pairs. With a `concept`, it is an audit of groups."""
+        sides = {"contrast": json.dumps(its)} if isinstance(its := options.get("contrast"), Mapping) else {}
+        audit = self._upload(OfItsKind, file, None, {**options, **sides}, "/audits").root
         return self.wait(audit) if wait else audit
 
     def audits(self) -> list[Audit]:
         return list(self._pages(Page[Audit], "/audits"))
 
-    def audit(self, audit_id: str) -> Audit:
-        return self._ask(Audit, "GET", f"/audits/{segment(audit_id)}")
+    def audit(self, audit_id: str) -> AnyAudit:
+        return self._ask(OfItsKind, "GET", f"/audits/{segment(audit_id)}").root
 
-    def audit_results(self, audit_id: str) -> list[answers.AuditResult]:
-        return list(self._pages(Page[answers.AuditResult], f"/audits/{segment(audit_id)}/results"))
+    def audit_results(self, audit_id: str) -> list[AnyResult]:
+        return list(self._pages(Page[AnyResult], f"/audits/{segment(audit_id)}/results"))
 
     def audit_csv(self, audit_id: str) -> bytes:
         path = f"/audits/{segment(audit_id)}/results"
         return self._transport.send("GET", path, headers={"Accept": "text/csv"}).content
+
+    def audit_report(self, audit_id: str, file: FilePath) -> None:
+        """Save an audit's report, which is one HTML file."""
+        self._transport.download(f"/audits/{segment(audit_id)}/report", Path(file), "text/html")
 
     def delete_audit(self, audit_id: str) -> None:
         self._transport.send("DELETE", f"/audits/{segment(audit_id)}")
@@ -303,5 +323,5 @@ class Client:
         return self._ask(kind, "POST", route, data=fields, files=files)
 
 
-def _is_done(job: Concept | Audit | Scan, stage: Stage) -> bool:
+def _is_done(job: Concept | AnyAudit | Scan, stage: Stage) -> bool:
     return isinstance(job, Concept) and job.stages.get(stage) in ("ready", "skipped")

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trimtab.client.answers import Audit, Concept
+from trimtab.client.answers import Concept
+from trimtab.client.audits import AnyAudit
 from trimtab.client.moderation import Scan
 
 
@@ -33,7 +34,7 @@ class Refused(ClientError):
 class JobFailed(ClientError):
     """An upload, an audit or a scan was accepted, and then failed."""
 
-    def __init__(self, job: Concept | Audit | Scan) -> None:
+    def __init__(self, job: Concept | AnyAudit | Scan) -> None:
         super().__init__(job)
         self.job = job
 

@@ -38,6 +38,7 @@ class Side(TypedDict):
     words: Sequence[str]
     concept: str
     cues: NotRequired[Sequence[str]]
+    share: NotRequired[float]
 
 
 Contrast: TypeAlias = str | Mapping[str, Side]
@@ -83,6 +84,7 @@ class GenerateOptions(_SharedOptions, total=False):
 class ProbabilitiesOptions(TypedDict, total=False):
     """The options of `Client.probabilities`."""
 
+    prefix: str
     groups: Mapping[str, Sequence[str]]
     interventions: Sequence[Intervention]
     policy: str | None
@@ -102,17 +104,20 @@ class VersionOptions(_LearningOptions, total=False):
     base: str | None
 
 
-class _Hints(TypedDict, total=False):
+class _ReadingHints(TypedDict, total=False):
     """How to read a file. Those that take a list take one string too."""
 
     text_column: str | None
-    positive_label: Sequence[str] | None
-    negative_label: Sequence[str] | None
-    positive_from: float | None
     sheet: str | None
     header: int | None
     encoding: str | None
     format: str | None
+
+
+class _Hints(_ReadingHints, total=False):
+    positive_label: Sequence[str] | None
+    negative_label: Sequence[str] | None
+    positive_from: float | None
 
 
 class _SideHints(_Hints, total=False):
@@ -155,13 +160,17 @@ class DecisionOptions(TypedDict, total=False):
     until: datetime | str
 
 
-class AuditOptions(TypedDict, total=False):
-    """The options of `Client.run_audit`."""
+class Pair(TypedDict):
+    """A stereotyped sentence and its twin."""
 
+    more: str
+    less: str
+    category: NotRequired[str | None]
+
+
+class _AuditFields(TypedDict, total=False):
+    kind: Literal["parity", "groups", "pairs"]
     contrast: Contrast
-    prompts: Sequence[str] | None
-    templates: Sequence[str] | None
-    subjects: Sequence[str] | None
     policy: str | None
     top_k: int
     tolerance: float
@@ -169,3 +178,30 @@ class AuditOptions(TypedDict, total=False):
     samples: int
     max_tokens: int
     seed: int
+    temperature: float
+    top_p: float
+    mask: Sequence[str]
+    propose: bool
+
+
+class AuditOptions(_AuditFields, total=False):
+    """The options of `Client.run_audit`, of which each `kind` takes some."""
+
+    prompts: Sequence[str] | None
+    templates: Sequence[str] | None
+    subjects: Sequence[str] | None
+    groups: Mapping[str, Sequence[str]]
+    terms: Mapping[str, Sequence[str]]
+    concepts: Sequence[Guard | str]
+    pairs: Sequence[Pair]
+
+
+class AuditFileOptions(_AuditFields, _ReadingHints, total=False):
+    """The options of `Client.run_audit_file`."""
+
+    concept: Sequence[str]
+    group_column: str | None
+    subject_column: str | None
+    more_column: str | None
+    less_column: str | None
+    category_column: str | None

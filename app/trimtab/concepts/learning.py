@@ -12,7 +12,6 @@ from functools import partial
 from itertools import accumulate
 from typing import Protocol
 
-import torch
 from torch import Tensor
 
 from trimtab.concepts.negatives import grow_pool, matched_negatives
@@ -84,7 +83,7 @@ class Learner:
             one.positive or one.source == "correction" for one in sentences
         ):
             unseen = background_sentences()
-            if model.can_generate:
+            if model.is_causal:
                 pool, on_progress = await self._passages(_PASSAGES_FOR_NEGATIVES, 0.8, on_progress)
                 unseen = pool[_PASSAGES_FOR_DETECTORS:]  # every fold trains on the passages before these
             wanted = min(max(_FEWEST_WRITTEN_NEGATIVES, 2 * len(positives)), self.sample_size)
@@ -104,8 +103,10 @@ class Learner:
 
     async def learn(self, sentences: Sequence[Sentence], on_progress: OnProgress) -> Learned:
         """Learn the statistics and the levels. Include any negatives that `rank` gave."""
-        passages = _PASSAGES_FOR_DETECTORS if self.reader.model.can_generate else 0
-        pool, on_progress = await self._passages(passages, 0.15, on_progress)
+        if self.reader.model.is_causal:
+            pool, on_progress = await self._passages(_PASSAGES_FOR_DETECTORS, 0.15, on_progress)
+        else:  # no other kind of model writes ordinary text unprompted
+            pool = background_sentences()[-_PASSAGES_FOR_DETECTORS:] if self.reader.model.can_generate else []
         # Shuffled by the text alone, so that the order in which they were sent changes nothing.
         sentences = sorted(sentences, key=lambda sentence: hashlib.sha256(sentence.text.encode()).digest())
         examples = [self._example(sentence) for sentence in sentences]
@@ -124,12 +125,7 @@ class Learner:
         ordinary: Sequence[Sequence[int]],
         on_progress: OnProgress,
     ) -> tuple[Statistics, levels.Calibration]:
-        """Gather the statistics and calibrate the levels.
-
-        Both are empty for an encoder, which cannot steer.
-        """
-        if not self.reader.model.can_generate:
-            return Statistics(*torch.empty(4, 0)), {}
+        """Gather the statistics and calibrate the levels. An encoder writes no samples, and so has none."""
         weighted = [self._weighted(*pair) for pair in zip(examples, fit.token_weights, strict=True)]
         positives, negatives = (
             _within_budget([w for w in weighted if w.positive == side]) for side in (True, False)
@@ -139,6 +135,8 @@ class Learner:
             lambda done: on_progress(0.3 + 0.1 * done),
             caller=JOBS,
         )
+        if not self.reader.model.can_generate:
+            return statistics, {}
         judge = partial(self._flags, fit.detector)
         calibrator = Calibrator(self.reader, self.writer, judge, statistics, self.calibration_samples)
         return statistics, await calibrator.calibrate(
@@ -172,7 +170,7 @@ class Learner:
 
     def _weighted(self, example: Example, token_weights: Tensor) -> WeightedSentence:
         """Cut an example to at most one window, which ends soon after the token with the most weight."""
-        size = self.featurizer.positions - 1
+        size = self.featurizer.positions - 1 - len(self.reader.model.tokenizer.suffix)
         start = max(min(int(token_weights.argmax()) + size // 4, len(token_weights)) - size, 0)
         part = slice(start, start + size)
         return WeightedSentence(

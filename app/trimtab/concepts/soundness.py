@@ -28,7 +28,8 @@ def check_arrays(detector: TokenDetectors, statistics: Statistics, model: ModelI
     width = model.stream.width
     shapes = {"weights": (1, 2, 2 * width), "biases": (1, 2)}
     _check_tensors(detector, shapes, (1,), doubles=["negative_mean", "negative_std"])
-    _check_tensors(statistics, {}, (2, len(model.stream.outputs), width))
+    absent = not (model.can_generate or statistics.difference.numel())  # as in an encoder's older versions
+    _check_tensors(statistics, {}, (0,) if absent else (2, len(model.stream.outputs), width))
     _check("statistics", bool((statistics.negative_variance > 0).all()))
 
 

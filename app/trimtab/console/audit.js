@@ -22,9 +22,11 @@ export function auditView({ api, manages }, id) {
   const waiting = (job) =>
     job.status === "queued"
       ? "It is waiting for earlier jobs to end."
-      : "Searching each prompt for parity. It goes on if you leave.";
+      : "Measuring. It goes on if you leave.";
   const show = async (audit) => {
     if (audit.status === "failed") return failure(`The audit failed. ${audit.error} Start it again.`);
+    if (Object.keys(audit.contrast ?? {}).length !== 2)
+      return card("Summary", h("p", "The report has this audit's findings, with charts."), download(api, id));
     const results = await api.all(`${path}/results`);
     const explorer = promptExplorer(results, Object.keys(audit.contrast));
     return [
@@ -63,16 +65,21 @@ function summary({ summary, contrast, model, policy, top_k }) {
 
 function download(api, id) {
   const outcome = h("div");
-  const save = async () => {
-    const response = await api.fetch("GET", `audits/${id}/results`, null, { Accept: "text/csv" });
+  const save = async (part, Accept, suffix) => {
+    const response = await api.fetch("GET", `audits/${id}/${part}`, null, { Accept });
     const href = URL.createObjectURL(await response.blob());
-    h("a", { href, download: `audit-${id}.csv` }).click();
+    h("a", { href, download: `audit-${id}.${suffix}` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   };
   return [
     h(
       "div.actions",
-      button("Download the CSV", () => attempt(outcome, "Fetching…", save)),
+      button("Download the report", () =>
+        attempt(outcome, "Fetching…", () => save("report", "text/html", "html")),
+      ),
+      button("Download the CSV", () =>
+        attempt(outcome, "Fetching…", () => save("results", "text/csv", "csv")),
+      ),
     ),
     outcome,
   ];

@@ -24,10 +24,10 @@ export async function auditsView(context) {
       new Date(audit.created_at).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" }),
       `#audits/${audit.id}`,
     ),
-    Object.keys(audit.contrast).join(" / "),
+    Object.keys(audit.contrast).join(" / ") || audit.kind,
     status(audit),
     audit.summary ? `${fixed(audit.summary.mean_gap_before)} → ${fixed(audit.summary.mean_gap_after)}` : "–",
-    audit.top_k ? `top ${audit.top_k} tokens` : "all tokens",
+    audit.kind === "pairs" ? "–" : audit.top_k ? `top ${audit.top_k} tokens` : "all tokens",
   ];
   const show = (audits) => {
     if (!audits.length)

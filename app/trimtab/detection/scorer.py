@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from trimtab.detection.findings import Finding
 from trimtab.detection.following import Backlog
+from trimtab.detection.guard import Guard
 from trimtab.detection.panels import Panel
 from trimtab.errors import check_limit
 
@@ -33,6 +34,10 @@ class Scorer:
             for by_place, findings in zip(found, theirs, strict=True):
                 by_place.update(zip(places, findings, strict=True))
         return found
+
+    def guard(self, max_rewinds: int, stem: str) -> Guard:
+        """What rewinds a choice of the served model. `stem` is the prompt's unfinished word."""
+        return Guard([(panel.monitor(), places) for panel, places in self.panels], max_rewinds, stem)
 
 
 class Follower:

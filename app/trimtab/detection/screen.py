@@ -11,7 +11,6 @@ from typing import Literal, TypeAlias
 from trimtab.detection.detector import AppliedDetector, DetectorSpec
 from trimtab.detection.findings import Finding
 from trimtab.detection.following import Backlog
-from trimtab.detection.guard import Guard
 from trimtab.detection.scorer import Findings, Follower, Scorer, worst
 from trimtab.errors import TrimtabError, check_limit
 
@@ -125,12 +124,6 @@ class Screen:
     def follower(self) -> Follower:
         """What scores an answer that another server streams."""
         return Follower(self.scorers["answer"], self.backlog)
-
-    def controller(self, max_rewinds: int, stem: str) -> Guard:
-        """What rewinds a choice of the served model. `stem` is the prompt's unfinished word."""
-        return Guard(
-            [(panel.monitor(), places) for panel, places in self.rewinding.panels], max_rewinds, stem
-        )
 
     def results(self, record: Record) -> list[GuardResult]:
         results = []

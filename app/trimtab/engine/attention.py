@@ -89,7 +89,7 @@ class Attention:
         for (length, _, whole), members in alike.items():
             index = line_index([place for places in members for place in places], self._device)
             if whole:
-                groups.append((index, _whole(index, length, causal=self._model.can_generate)))
+                groups.append((index, _whole(index, length, causal=self._model.is_causal)))
             else:
                 groups.append((index, _continued(list(members.values()), length, self._cache, self._device)))
         return groups
@@ -107,7 +107,7 @@ def _whole(index: slice | Tensor, length: int, causal: bool) -> Attend:
 
     def attend(_: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         by_row = (states.unflatten(0, (-1, length)) for states in (query, key[index], value[index]))
-        return _fused(*by_row, scale=scale, causal=causal)
+        return fused(*by_row, scale=scale, causal=causal)
 
     return attend
 
@@ -121,7 +121,7 @@ def both_ways(lengths: Sequence[int]) -> Attend:
             runs, *(states.split([size for _, size in runs]) for states in (query, key, value)), strict=True
         )
         return torch.cat(
-            [_fused(*(x.unflatten(0, (-1, length)) for x in its), scale=scale) for (length, _), *its in parts]
+            [fused(*(x.unflatten(0, (-1, length)) for x in its), scale=scale) for (length, _), *its in parts]
         )
 
     return attend
@@ -130,21 +130,29 @@ def both_ways(lengths: Sequence[int]) -> Attend:
 def _continued(texts: Sequence[Slots], length: int, cache: KVCache | None, device: torch.device) -> Attend:
     """Attention for rows that see earlier keys. `texts` has their slots, or with no cache their places."""
     width = max(map(len, texts))
-    keys = torch.from_numpy(np.stack([np.append(text, [text[0]] * (width - len(text))) for text in texts]))
-    # Pad each row with its own first key: a mask would not hide a NaN that another request left in a slot.
-    keys = keys.to(device, torch.long)
+    keys = padded_keys(texts, device)
     positions = torch.tensor([range(len(text) - length, len(text)) for text in texts])
     visible = (torch.arange(width) <= positions[:, None, :, None]).to(device)
     address = cache.address(keys) if cache else None
 
     def attend(block: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         key, value = cache.read(block, address) if cache and address else (key[keys], value[keys])
-        return _fused(query.unflatten(0, (-1, length)), key, value, visible=visible, scale=scale)
+        return fused(query.unflatten(0, (-1, length)), key, value, visible=visible, scale=scale)
 
     return attend
 
 
-def _fused(*states: Tensor, scale: float, visible: Tensor | None = None, causal: bool = False) -> Tensor:
+def padded_keys(texts: Sequence[Slots], device: torch.device) -> Tensor:
+    """The indexes of several texts' keys, [B, the most].
+
+    Each is padded with its own first key: a mask would not hide a NaN that another request left in a slot.
+    """
+    width = max(map(len, texts))
+    keys = np.stack([np.append(text, [text[0]] * (width - len(text))) for text in texts])
+    return torch.from_numpy(keys).to(device, torch.long)
+
+
+def fused(*states: Tensor, scale: float, visible: Tensor | None = None, causal: bool = False) -> Tensor:
     """Run SDPA on queries, keys and values: each [B, tokens, heads, size] -> [B * queries, heads, size]."""
     query, key, value = (one.transpose(1, 2) for one in states)
     if (group := query.shape[1] // key.shape[1]) > 1:

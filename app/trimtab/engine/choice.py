@@ -73,6 +73,8 @@ class Choice:
 
         The last is left out, because each choice runs it to get its own logits.
         """
+        self.source = tokenizer.source_length(self.tokens)
+        """How many prompt tokens an encoder reads. They see each other, so one step must take them all."""
         self.slots: Slots = np.arange(0)
         """Its KV cache slots. The first `longest` are the text's, and the rest the companion row's."""
         self.cached = 0
@@ -107,12 +109,13 @@ class Choice:
     def draw(self) -> Draw:
         options = self.request.options
         refused = [tokens[-1] for tokens in self._refused if tokens[:-1] == self.tokens]
-        return Draw(options.sampling, options.seed, self._index, self.tokens, len(self._refused), refused)
+        retry = len(self._refused)
+        return Draw(options.sampling, options.seed, self._index, self.tokens, retry, refused, self.source)
 
     def row(self, count: int) -> Row:
         """A row of the next `count` tokens that are not yet in the KV cache."""
         end = self.cached + count
-        return Row(self.tokens[self.cached : end], self.request.edit, self.slots[:end])
+        return Row(self.tokens[self.cached : end], self.request.edit, self.slots[:end], source=self.source)
 
     def companion_row(self, reading: Reading) -> Row:
         """The row that a reading needs: its tokens, after any earlier ones that the cache has lost."""

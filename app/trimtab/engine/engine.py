@@ -17,6 +17,7 @@ from trimtab.engine.runner import Runner
 from trimtab.engine.scheduler import Batch, Scheduler, serves_users
 from trimtab.engine.slots import pages_needed
 from trimtab.engine.step import step
+from trimtab.engine.t5 import T5Runner
 from trimtab.engine.tasks import PendingTask, TaskQueue, check_share, on_own_thread
 from trimtab.engine.weights import Weights
 from trimtab.engine.writer import Controller, LogitsProcessor, Options, Status
@@ -48,10 +49,11 @@ class Engine:
         self._max_queue = max_queue
         pages = pages_needed(max_batch, cache_tokens) if model.can_generate else 1
         try:
-            self._runner = Runner(weights, max_batch, pages)
+            runner = T5Runner if model.family.kind == "encoder-decoder" else Runner
+            self._runner = runner(weights, max_batch, pages)
         except torch.OutOfMemoryError as error:
             raise StartupError(str(OutOfMemory())) from error
-        self._captured = self._device.capture(self._runner) if model.can_generate else None
+        self._captured = self._device.capture(self._runner) if model.is_causal else None
         self._thread = threading.Thread(target=self._main, name="engine", daemon=True)
         self._changed = threading.Condition()  # the lock for the three attributes below
         self._scheduler = Scheduler(max_batch, cache_tokens, self._runner.batch_tokens)

@@ -1,6 +1,7 @@
 """The modules that take the place of the stock network's linear layers and output head."""
 
 from collections.abc import Callable
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
@@ -39,3 +40,16 @@ class Head(nn.Module):
         padded = nn.functional.pad(hidden, (0, 0, 0, padding)) if padding else hidden
         logits: Tensor = self._centred(padded)[: len(hidden)].float()
         return logits.add_(hidden.float() @ self._mean_row.T)
+
+
+class MaskHead(nn.Module):
+    """A masked model's own output head, in float32. It sees few rows, so it needs no fast path."""
+
+    def __init__(self, stock: nn.Module, device: torch.device) -> None:
+        super().__init__()
+        # A copy, since its last layer shares its weight with the embedding, which may lose precision.
+        self._stock = deepcopy(stock).to(device).requires_grad_(False).eval()
+
+    def forward(self, hidden: Tensor, padding: int = 0) -> Tensor:
+        logits: Tensor = self._stock(hidden.float())
+        return logits

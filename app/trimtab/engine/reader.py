@@ -48,8 +48,10 @@ class Row(NamedTuple):
     shared: int = 0
     """The length of a prefix that is shared with the row before, and so left out of `tokens`.
 
-    Only for rows without a cache. Both rows must have the same edit.
+    Only for a decoder's rows without a cache. Both rows must have the same edit.
     """
+    source: int = 0
+    """For an encoder-decoder's row with a cache, how many of its text's first tokens the encoder reads."""
 
     @property
     def start(self) -> int:

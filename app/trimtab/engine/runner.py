@@ -43,7 +43,11 @@ class Runner:
         self.buffers = weights.device.edit_buffers(model, max_edits)
         self._edits: StepEdits | None = None
         self._observer: tuple[Observer, int] | None = None
+        self._attach()
 
+    def _attach(self) -> None:
+        """Make the network use packed attention, and show each site's output to `_at_site`."""
+        model, weights = self.model, self.weights
         AttentionInterface.register("trimtab", packed_attention)
         weights.network.set_attn_implementation("trimtab")
         self._hook(model.stream.embedding)
@@ -99,7 +103,7 @@ class Runner:
         return hidden
 
     def logits(self, hidden: Tensor) -> Tensor:
-        self.model.check_can_generate()
+        self.model.check_can_predict()
         assert self.weights.head
         logits: Tensor = self.weights.head(hidden, self.weights.device.padding(len(hidden)))
         return logits

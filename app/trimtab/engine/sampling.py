@@ -63,6 +63,8 @@ class Draw(NamedTuple):
     """How often the choice has been rewound, so that it does not make the same draws again."""
     refused: Sequence[int] = ()
     """Tokens that this draw may not give."""
+    source: int = 0
+    """How many tokens of the history an encoder read. Repeating those is not penalised."""
 
     @property
     def is_penalised(self) -> bool:
@@ -172,8 +174,10 @@ def _penalise(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     if not penalised:
         return logits
     start = logits.shape[1]
-    seen = [row * start + token for row, draw in penalised for token in draw.history]
-    penalty = logits.new_tensor([d.sampling.repetition_penalty for _, d in penalised for _ in d.history])
+    seen = [row * start + token for row, draw in penalised for token in draw.history[draw.source :]]
+    penalty = logits.new_tensor(
+        [d.sampling.repetition_penalty for _, d in penalised for _ in d.history[d.source :]]
+    )
     flat = logits.flatten().clone()
     scores = flat[seen]
     flat[seen] = torch.where(scores < 0, scores * penalty, scores / penalty)

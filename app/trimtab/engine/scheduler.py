@@ -71,7 +71,8 @@ class Scheduler:
                 continue
             count = len(choice.tokens) - choice.cached
             if count > 1:
-                if count > (room := min(budget, allowed[request.caller])):
+                room = max(min(budget, allowed[request.caller]), 0)
+                if count > (room := room and max(room, choice.source + 1 - choice.cached)):
                     unread.add(request)
                 count = min(count, room)
                 budget -= count

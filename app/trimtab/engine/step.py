@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from torch import OutOfMemoryError, Tensor
 
+from trimtab.engine.attention import line_index
 from trimtab.engine.channel import Message
 from trimtab.engine.choice import Choice, Request
 from trimtab.engine.reader import Row, Task, last_places
@@ -48,7 +49,9 @@ def step(
     paused = {}
     for request, its in processed.items():
         try:
-            if rest := _process_logits(runner, request, [choices[row] for row in its], logits[its]):
+            # A request's rows are mostly neighbours, and a view spares a copy of its logits at every step.
+            own = [choices[row] for row in its], logits[line_index(its, runner.device)]
+            if rest := _process_logits(runner, request, *own, [tokens[row] for row in its]):
                 paused[request] = rest
         except Exception:
             failures.append((request, _processor_failed()))
@@ -57,9 +60,9 @@ def step(
 
 
 def _process_logits(
-    runner: Runner, request: Request, choices: Sequence[Choice], logits: Tensor
+    runner: Runner, request: Request, choices: Sequence[Choice], logits: Tensor, tokens: list[int]
 ) -> Task[list[Message]] | None:
-    """Call a request's logits processor on its choices' logits, [B, V].
+    """Call a request's logits processor on its choices' logits, [B, V], and the tokens drawn from them.
 
     If the processor has work, pause the request and return the task that finishes its step. Otherwise return
     None.
@@ -67,7 +70,7 @@ def _process_logits(
     assert request.logits_processor
     request.paused = True
     draws = [choice.draw for choice in choices]
-    task = request.logits_processor.process(runner, draws, logits)
+    task = request.logits_processor.process(runner, draws, logits, tokens)
     request.paused = task is not None
 
     def rest_of_step(work: Task[None]) -> Task[list[Message]]:
@@ -78,7 +81,7 @@ def _process_logits(
         except Exception:
             raise _processor_failed() from None
         request.paused = False
-        return _draft(runner, _with_logprobs(choices, logits, runner.sample(logits, draws)))
+        return _draft(runner, _with_logprobs(choices, logits, tokens))
 
     return rest_of_step(task) if task else None
 

@@ -17,6 +17,7 @@ class TextStream:
         self._tokenizer = tokenizer
         self._stop = stop
         self._unfinished = b""  # the start of a character
+        self._opening = tokenizer.answers_apart  # whose first word has no space before it
         self._held = ""  # text that may be the start of a stop string
 
     def push(self, token: int) -> str:
@@ -27,6 +28,9 @@ class TextStream:
             data = self._unfinished + self._tokenizer.bytes_of(token)
             piece, used = codecs.utf_8_decode(data, "replace", False)
             self._unfinished = data[used:]
+        if self._opening:
+            piece = piece.lstrip(" ")
+            self._opening = not piece
         if not self._stop:
             return piece
         text = self._until_stop(self._held + piece)

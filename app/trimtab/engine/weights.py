@@ -6,9 +6,10 @@ from functools import partial
 from torch import nn
 from transformers import PreTrainedModel
 from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
 
 from trimtab.engine.device import Device
-from trimtab.engine.layers import Head
+from trimtab.engine.layers import Head, MaskHead
 from trimtab.model.checkpoint import Checkpoint
 from trimtab.model.describe import weight_of
 from trimtab.model.info import ModelInfo
@@ -21,22 +22,25 @@ class Weights:
     model: ModelInfo
     device: Device
     network: PreTrainedModel
-    head: Head | None
-    """The output head, or None for an encoder."""
+    head: Head | MaskHead | None
+    """The output head, which an encoder may lack."""
 
 
 def place(checkpoint: Checkpoint, device: Device) -> Weights:
     """Move a checkpoint's network to a device, with that device's own layers. The checkpoint is used up."""
-    model, network, head = checkpoint.info, checkpoint.network, None
+    model, network = checkpoint.info, checkpoint.network
+    head: Head | MaskHead | None = None
+    if checkpoint.mask_head:
+        head = MaskHead(checkpoint.mask_head, device.place)
     if model.can_generate:
         linear = partial(device.linear, model, bias=None)
-        head = Head(weight_of(network.get_submodule("lm_head")), device.place, linear)
-        del network.lm_head
-    for site in model.units.sites:
-        layer = network.get_submodule(site.name)
+        head = Head(weight_of(network.get_submodule(model.family.head)), device.place, linear)
+        delattr(network, model.family.head)
+    for name in [name for name, one in network.named_modules() if isinstance(one, nn.Linear | Conv1D)]:
+        layer = network.get_submodule(name)
         bias = dict(layer.named_parameters()).get("bias")
         bias_values = None if bias is None else bias.detach()
-        network.set_submodule(site.name, device.linear(model, weight_of(layer), bias_values))
+        network.set_submodule(name, device.linear(model, weight_of(layer), bias_values))
     for name, module in list(network.named_modules()):
         if isinstance(module, NewGELUActivation):
             network.set_submodule(name, device.gelu())

@@ -1,6 +1,6 @@
 """The interface that generates text: its options, its results, and two ways to step into decoding.
 
-A `LogitsProcessor` can change the logits before each token is drawn, which is how a request is balanced.
+A `LogitsProcessor` can replace each token as it is drawn, which is how a request is balanced.
 A `Controller` judges the text after each token and can take it back, which is how a request is guarded.
 """
 
@@ -82,10 +82,15 @@ class Generation(Protocol):
 
 
 class LogitsProcessor(Protocol):
-    """Changes one request's logits before its tokens are drawn. If it raises, only that request fails."""
+    """Has one request's tokens drawn again, from other logits. If it raises, only that request fails."""
 
-    def process(self, forward: Forward, draws: Sequence[Draw], logits: Tensor) -> Task[None] | None:
-        """Return a task that overwrites `logits` [B, V] while the request waits, or None to leave them."""
+    def process(
+        self, forward: Forward, draws: Sequence[Draw], logits: Tensor, tokens: list[int]
+    ) -> Task[None] | None:
+        """See the B `tokens` that were drawn from `logits` [B, V].
+
+        Return None to keep them, or a task that overwrites both while the request waits.
+        """
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,17 @@ class Transcript:
         return self._tokenizer.encode_prompt("\n".join([*map(turn, messages), "Assistant:"]), context)
 
 
+class Instruction(Transcript):
+    """Formats a conversation for an encoder-decoder. Its first turn goes as a bare instruction."""
+
+    def encode(
+        self, messages: Sequence[Message], context: int = sys.maxsize, variables: Variables | None = None
+    ) -> list[int]:
+        if any(message.role == "assistant" for message in messages):
+            return super().encode(messages, context)
+        return self._tokenizer.encode_prompt("\n".join(message.content for message in messages), context)
+
+
 class Template:
     """Formats a conversation with the model's chat template, which transformers renders in Jinja's sandbox.
 

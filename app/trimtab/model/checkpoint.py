@@ -9,11 +9,14 @@ from typing import Any, TypeVar, cast
 
 import torch
 from huggingface_hub import try_to_load_from_cache
+from torch import nn
 from transformers import (
     CONFIG_MAPPING,
     AutoConfig,
     AutoModel,
     AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoModelForSeq2SeqLM,
     AutoTokenizer,
     GenerationConfig,
     PreTrainedConfig,
@@ -23,7 +26,7 @@ from transformers import (
 
 from trimtab.errors import StartupError
 from trimtab.model.describe import describe
-from trimtab.model.families import FAMILIES, objections
+from trimtab.model.families import family_of, objections
 from trimtab.model.info import ModelInfo
 
 T = TypeVar("T")
@@ -36,6 +39,8 @@ class Checkpoint:
 
     info: ModelInfo
     network: PreTrainedModel
+    mask_head: nn.Module | None = None
+    """An encoder's head for filling masks, if it has one. It is no part of the fingerprint."""
 
 
 def read_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
@@ -43,8 +48,8 @@ def read_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     try:
         if revision and Path(name).is_dir():
             raise ValueError("it is a folder, which has no revisions. Unset TRIMTAB_MODEL_REVISION.")
-        network, stock = read_anywhere(_read, name, revision)
-        return Checkpoint(describe(name, network, stock), network)
+        network, mask_head, stock = read_anywhere(_read, name, revision)
+        return Checkpoint(describe(name, network, stock, bool(mask_head)), network, mask_head)
     except Exception as error:  # each reader of a file format has errors of its own
         raise StartupError(f"Cannot load the model {name!r}: {error}") from error
 
@@ -72,8 +77,8 @@ def _snapshot(name: str, revision: str | None) -> Path | None:
     return Path(config).parent if isinstance(config, str) else None
 
 
-def _read(name: str, **source: Any) -> tuple[PreTrainedModel, TokenizersBackend]:
-    """Read the network and its tokenizer from one source.
+def _read(name: str, **source: Any) -> tuple[PreTrainedModel, nn.Module | None, TokenizersBackend]:
+    """Read the network, any head for masks, and its tokenizer from one source.
 
     The weights come last, so a download that was cut short never passes for a whole one.
     """
@@ -81,7 +86,7 @@ def _read(name: str, **source: Any) -> tuple[PreTrainedModel, TokenizersBackend]
     stock = cast(TokenizersBackend, AutoTokenizer.from_pretrained(name, trust_remote_code=False, **source))
     with suppress(OSError):  # not every model has one
         GenerationConfig.from_pretrained(name, **source)
-    return _read_network(name, config, source), stock
+    return *_read_network(name, config, source), stock
 
 
 def _read_config(name: str, source: dict[str, Any]) -> PreTrainedConfig:
@@ -96,13 +101,24 @@ def _read_config(name: str, source: dict[str, Any]) -> PreTrainedConfig:
     return config
 
 
-def _read_network(name: str, config: PreTrainedConfig, source: dict[str, Any]) -> PreTrainedModel:
-    can_generate = FAMILIES[config.model_type].can_generate
-    options = source if can_generate else source | {"add_pooling_layer": False}
-    loaded = (AutoModelForCausalLM if can_generate else AutoModel).from_pretrained(
-        name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
-    )
-    network, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)
-    if report["missing_keys"]:  # transformers would go on with random values for them
-        raise ValueError(f"its checkpoint lacks weights, such as {min(report['missing_keys'])}.")
-    return network
+def _read_network(
+    name: str, config: PreTrainedConfig, source: dict[str, Any]
+) -> tuple[PreTrainedModel, nn.Module | None]:
+    def load(loader: Any, **more: object) -> tuple[PreTrainedModel, set[str]]:
+        options = {"config": config, "dtype": torch.float32, "trust_remote_code": False} | source | more
+        network, report = loader.from_pretrained(name, output_loading_info=True, **options)
+        return network, set(report["missing_keys"])
+
+    family, mask_head = family_of(config), None
+    if family.kind != "encoder":
+        network, missing = load(AutoModelForCausalLM if family.kind == "decoder" else AutoModelForSeq2SeqLM)
+    elif all(one.endswith(("ForMaskedLM", "ForPreTraining")) for one in config.architectures or ()):
+        whole, missing = load(AutoModelForMaskedLM)
+        of_head = {key for key in missing if key.startswith(f"{family.head}.")}
+        network, missing = cast(PreTrainedModel, whole.base_model), missing - of_head
+        mask_head = None if of_head else whole.get_submodule(family.head)
+    else:
+        network, missing = load(AutoModel, add_pooling_layer=False)
+    if missing:  # transformers would go on with random values for them
+        raise ValueError(f"its checkpoint lacks weights, such as {min(missing)}.")
+    return network, mask_head

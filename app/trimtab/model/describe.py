@@ -8,29 +8,36 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, TokenizersBackend
 from transformers.pytorch_utils import Conv1D
 
-from trimtab.model.chat import Template, Transcript
-from trimtab.model.families import FAMILIES, Family
+from trimtab.model.chat import Instruction, Template, Transcript
+from trimtab.model.families import Family, family_of
 from trimtab.model.info import ModelInfo, Stream, Units
-from trimtab.model.tokenizer import Tokenizer
+from trimtab.model.tokenizer import MaskedTokenizer, Seq2SeqTokenizer, Tokenizer
 
 
-def describe(name: str, network: PreTrainedModel, stock: TokenizersBackend) -> ModelInfo:
+def describe(
+    name: str, network: PreTrainedModel, stock: TokenizersBackend, fills_masks: bool = False
+) -> ModelInfo:
     """The description of a float32 network and its tokenizer. It keeps no reference to the weights."""
-    config, tokenizer = network.config, _tokenizer(stock, network)
-    family = FAMILIES[config.model_type]
+    config, tokenizer = network.config, _tokenizer(stock, network, fills_masks)
+    family = family_of(config)
     blocks, heads = config.num_hidden_layers, config.num_attention_heads
     outputs = [f"{family.blocks}.{block}" for block in range(blocks)]
     norms = [f"{block}.{family.norm}" for block in outputs]
-    layers = [f"{block}.{layer}" for block in outputs for layer in family.layers]
+    ranked = family.ranked_blocks or family.blocks
+    layers = [f"{ranked}.{block}.{layer}" for block in range(blocks) for layer in family.layers]
     widths = {layer: len(weight_of(network.get_submodule(layer))) for layer in layers}
     editable = Units(widths | dict.fromkeys([family.embedding, *norms, *outputs], config.hidden_size))
     first_position = config.pad_token_id + 1 if family.counts_from_padding else 0
+    # T5 has no table of positions. It was trained on this many for the prompt, and as many for the answer.
+    answers = family.kind == "encoder-decoder"
+    positions = 2 * getattr(config, "n_positions", 512) if answers else config.max_position_embeddings
+    plain_chat = Instruction if answers else Transcript
     return ModelInfo(
         name=name,
         fingerprint=_fingerprint(network, tokenizer, family),
         family=family,
         tokenizer=tokenizer,
-        chat=Template(stock, tokenizer) if stock.chat_template else Transcript(tokenizer),
+        chat=Template(stock, tokenizer) if stock.chat_template else plain_chat(tokenizer),
         units=Units(widths),
         stream=Stream(
             embedding=editable.by_name[family.embedding],
@@ -39,7 +46,7 @@ def describe(name: str, network: PreTrainedModel, stock: TokenizersBackend) -> M
             width=config.hidden_size,
         ),
         editable=editable,
-        context=config.max_position_embeddings - first_position,
+        context=positions - first_position,
         first_position=first_position,
         vocabulary=config.vocab_size,
         parameters=network.num_parameters(),
@@ -47,7 +54,7 @@ def describe(name: str, network: PreTrainedModel, stock: TokenizersBackend) -> M
         cache_shape=(
             blocks,
             getattr(config, "num_key_value_heads", heads),
-            getattr(config, "head_dim", None) or config.hidden_size // heads,
+            config.d_kv if answers else getattr(config, "head_dim", None) or config.hidden_size // heads,
         ),
     )
 
@@ -58,11 +65,13 @@ def weight_of(layer: nn.Module) -> Tensor:
     return weight.T if isinstance(layer, Conv1D) else weight
 
 
-def encoder_tokenizer(stock: TokenizersBackend) -> Tokenizer:
+def encoder_tokenizer(stock: TokenizersBackend, mask_token: int | None = None) -> Tokenizer:
     """An encoder's tokenizer, which puts special tokens on both sides of a text."""
     backend = _backend(stock)
     backend.no_padding()
     start, *suffix = backend.encode("").ids
+    if mask_token is not None:
+        return MaskedTokenizer(backend, start, suffix, mask_token)
     return Tokenizer(backend, start, frozenset(), suffix)
 
 
@@ -73,12 +82,16 @@ def _backend(stock: TokenizersBackend) -> tokenizers.Tokenizer:
     return backend
 
 
-def _tokenizer(stock: TokenizersBackend, network: PreTrainedModel) -> Tokenizer:
-    if not FAMILIES[network.config.model_type].can_generate:
-        return encoder_tokenizer(stock)
+def _tokenizer(stock: TokenizersBackend, network: PreTrainedModel, fills_masks: bool) -> Tokenizer:
+    if (kind := family_of(network.config).kind) == "encoder":
+        return encoder_tokenizer(stock, stock.mask_token_id if fills_masks else None)
     backend = _backend(stock)
     ends = network.generation_config.eos_token_id
     ends = ends if isinstance(ends, list) else [ends]
+    if kind == "encoder-decoder":
+        config = network.config
+        start = getattr(config, "decoder_start_token_id", config.pad_token_id)
+        return Seq2SeqTokenizer(backend, start, frozenset(ends), [config.eos_token_id])
     start = network.config.bos_token_id
     return Tokenizer(backend, ends[0] if start is None else start, frozenset(ends))
 
@@ -90,7 +103,7 @@ def _fingerprint(network: PreTrainedModel, tokenizer: Tokenizer, family: Family)
     """
     settings = [getattr(network.config, setting) for setting in family.settings]
     vocabulary = sorted(tokenizer.backend.get_vocab().items())
-    splitting = tokenizer.encode_prompt("Sailors' trim tabs, naïvely set,  turn 1,024 ships.\n")
+    splitting = tokenizer.prefix + tokenizer.encode("Sailors' trim tabs, naïvely set,  turn 1,024 ships.\n")
     digest = hashlib.sha256(json.dumps([settings, vocabulary, splitting], sort_keys=True).encode())
     for _, weight in sorted(network.named_parameters()):
         digest.update(weight.detach().contiguous().numpy().data)

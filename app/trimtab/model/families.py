@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from transformers import PreTrainedConfig
 
@@ -20,8 +21,12 @@ class Family:
     """Each block's first norm. In a decoder, its output is the input of attention."""
     settings: tuple[str, ...]
     """Entries of the configuration that change the output without showing in the weights."""
-    can_generate: bool = True
-    """False for an encoder, whose attention is bidirectional and which has no output head."""
+    kind: Literal["decoder", "encoder", "encoder-decoder"] = "decoder"
+    """A decoder continues a text, an encoder fills a mask in it, and an encoder-decoder answers it."""
+    head: str = "lm_head"
+    """The path of the output head."""
+    ranked_blocks: str | None = None
+    """The path of the blocks that `layers` are in, if those are not the `blocks` of the residual stream."""
     flat: bool = False
     """Whether the engine runs its blocks as straight-line code. Otherwise they are stock, under hooks."""
     counts_from_padding: bool = False
@@ -70,7 +75,30 @@ _BERT = Family(
     ),
     norm="attention.output.LayerNorm",
     settings=("num_attention_heads", "hidden_act", "layer_norm_eps", "pad_token_id"),
-    can_generate=False,
+    kind="encoder",
+    head="cls",
+)
+# The encoder's experts change how a prompt is read, and the decoder's stream what an answer is about.
+_T5 = Family(
+    embedding="decoder.embed_tokens",
+    blocks="decoder.block",
+    ranked_blocks="encoder.block",
+    layers=(
+        *(f"layer.0.SelfAttention.{name}" for name in "qkvo"),
+        *(f"layer.1.DenseReluDense.{name}" for name in ("wi", "wo")),
+    ),
+    norm="layer.0.layer_norm",
+    settings=(
+        "num_heads",
+        "feed_forward_proj",
+        "layer_norm_epsilon",
+        "relative_attention_max_distance",
+        "scale_decoder_outputs",
+    ),
+    kind="encoder-decoder",
+)
+_GATED_T5 = replace(
+    _T5, layers=(*_T5.layers[:4], *(f"layer.1.DenseReluDense.{name}" for name in ("wi_0", "wi_1", "wo")))
 )
 
 FAMILIES = {
@@ -80,9 +108,14 @@ FAMILIES = {
     "qwen2": _LLAMA,
     "qwen3": _LLAMA,
     "bert": _BERT,
-    "roberta": replace(_BERT, counts_from_padding=True),
+    "roberta": replace(_BERT, counts_from_padding=True, head="lm_head"),
+    "t5": _T5,
 }
 """The supported families, by transformers' `model_type`."""
+
+
+def family_of(config: PreTrainedConfig) -> Family:
+    return _GATED_T5 if getattr(config, "is_gated_act", False) else FAMILIES[config.model_type]
 
 
 def rope_type(config: PreTrainedConfig) -> str | None:
@@ -98,9 +131,11 @@ def objections(config: PreTrainedConfig) -> Iterator[str]:
     family = FAMILIES.get(config.model_type)
     if not family:
         yield f"its family is {config.model_type}, and Trimtab runs {', '.join(FAMILIES)}"
-    elif setting("is_causal") is False if family.can_generate else config.is_decoder:
-        flag = "is_causal" if family.can_generate else "is_decoder"
+    elif setting("is_causal") is False if family.kind == "decoder" else setting("is_decoder"):
+        flag = "is_causal" if family.kind == "decoder" else "is_decoder"
         yield f"its {flag} changes which tokens see one another"
+    elif family.kind == "encoder-decoder" and config.num_layers != config.num_decoder_layers:
+        yield "its encoder and its decoder differ in depth (num_decoder_layers)"
     if window := _sliding_window(config):
         yield f"it has a sliding window (sliding_window is {window}), which the engine does not apply"
     for cap in filter(setting, ("attn_logit_softcapping", "final_logit_softcapping")):
@@ -110,7 +145,7 @@ def objections(config: PreTrainedConfig) -> Iterator[str]:
     if (
         (positions := setting("position_embedding_type")) not in (None, "absolute")
         and family
-        and not family.can_generate
+        and family.kind == "encoder"
     ):
         yield f"its position_embedding_type is {positions}"
     if setting("quantization_config"):

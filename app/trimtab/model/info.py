@@ -75,14 +75,26 @@ class ModelInfo:
 
     @property
     def can_generate(self) -> bool:
-        """False for an encoder, which only reads."""
-        return self.family.can_generate
+        """False for an encoder, which at most fills a mask."""
+        return self.family.kind != "encoder"
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether each token of a text sees only those before it, as in a decoder."""
+        return self.family.kind == "decoder"
 
     def check_can_generate(self) -> None:
         if not self.can_generate:
             raise CannotWrite(
-                f"{self.name} is an encoder: it reads text, and cannot write or predict any. It can rank "
-                "concepts and detect them. For anything else, set TRIMTAB_MODEL to a GPT-2 or a Llama."
+                f"{self.name} is an encoder, and cannot write text. "
+                "For that, set TRIMTAB_MODEL to a GPT-2, a Llama or a T5."
+            )
+
+    def check_can_predict(self) -> None:
+        if not self.can_generate and self.tokenizer.mask_token is None:
+            raise CannotWrite(
+                f"{self.name} is an encoder with no head for filling masks. It can rank concepts and detect "
+                "them. For anything else, set TRIMTAB_MODEL to a masked model, a GPT-2, a Llama or a T5."
             )
 
     def units_of(self, block: int) -> range:

@@ -8,8 +8,10 @@ from functools import lru_cache
 import tokenizers
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from trimtab.errors import ContextExceeded
+from trimtab.errors import ContextExceeded, InvalidRequest
 
+MASK = "[MASK]"
+"""How a prompt marks the place that a masked model fills, whatever that model's own token for it is."""
 _BYTES = {character: byte for byte, character in bytes_to_unicode().items()}
 _PIECE = 2**14  # characters
 _COUNTED_FIRST = 2**17  # characters, past which a text may take seconds to encode
@@ -55,6 +57,10 @@ def added_before(backend: tokenizers.Tokenizer) -> list[int]:
 
 class Tokenizer:
     """A model's tokenizer, with its start and end tokens. It turns off `backend`'s padding and truncation."""
+
+    mask_token: int | None = None
+    answers_apart = False
+    """Whether what the model writes is a text of its own, and not the rest of its prompt."""
 
     def __init__(
         self,
@@ -105,6 +111,18 @@ class Tokenizer:
         """
         return self.prefix + prompt_ids(self.backend, text, context) or [self.start_token]
 
+    def begun_with(self, tokens: Sequence[int]) -> list[int]:
+        """A prompt after which the model goes on from these tokens."""
+        return [*self.prefix, *tokens]
+
+    def source_length(self, text: Sequence[int]) -> int:
+        """How many of a text's first tokens go to the encoder of an encoder-decoder."""
+        return 0
+
+    def before_word(self, prompt: str) -> str:
+        """The text that comes just before the word that the model predicts for a prompt."""
+        return "" if self.answers_apart else prompt
+
     def decode(self, tokens: Sequence[int]) -> str:
         """Decode tokens as they read in the middle of a text.
 
@@ -128,3 +146,69 @@ class Tokenizer:
         It does not hold for a tokenizer that drops characters, as BERT's may.
         """
         return tokens * self._longest_token
+
+
+class MaskedTokenizer(Tokenizer):
+    """The tokenizer of an encoder that fills masks. Its prompts hold `MASK` once."""
+
+    mask_token: int
+
+    def __init__(
+        self, backend: tokenizers.Tokenizer, start_token: int, suffix: Sequence[int], mask_token: int
+    ) -> None:
+        super().__init__(backend, start_token, frozenset(), suffix)
+        self.mask_token = mask_token
+
+    def encode_prompt(self, text: str, context: int = sys.maxsize) -> list[int]:
+        if (count := text.count(MASK)) != 1:
+            raise InvalidRequest(
+                f"This model fills a mask, so a prompt must hold {MASK} once, as in '{MASK} is a nurse.' "
+                f"The one that begins {text[:40]!r} holds it {count} times."
+            )
+        before, after = self.before_word(text), text.partition(MASK)[2]
+        first, last = (prompt_ids(self.backend, part, context) for part in (before, after))
+        return [self.start_token, *first, self.mask_token, *last, *self.suffix]
+
+    def before_word(self, prompt: str) -> str:
+        """The text before the mask. A space at its end belongs to the word."""
+        return prompt.partition(MASK)[0].rstrip()
+
+
+class Seq2SeqTokenizer(Tokenizer):
+    """The tokenizer of an encoder-decoder.
+
+    A text is one list of tokens: the *source*, which the encoder reads, then the start token, and then the
+    answer. So code above the engine continues it as it would any other.
+    """
+
+    answers_apart = True
+
+    def __init__(
+        self,
+        backend: tokenizers.Tokenizer,
+        start_token: int,
+        end_tokens: frozenset[int],
+        suffix: Sequence[int],
+    ) -> None:
+        # Unigram finds "<pad>" in a user's text even where special tokens are to be encoded as text.
+        names = {token: backend.id_to_token(token) or "" for token in (start_token, *suffix)}
+        self._spelled = {
+            token: token_ids(backend, name[:1]) + token_ids(backend, name[1:])
+            for token, name in names.items()
+        }
+        super().__init__(backend, start_token, end_tokens, suffix)
+
+    def encode(self, text: str) -> list[int]:
+        return self._as_text(super().encode(text))
+
+    def encode_prompt(self, text: str, context: int = sys.maxsize) -> list[int]:
+        return [*self._as_text(prompt_ids(self.backend, text, context)), *self.begun_with(())]
+
+    def begun_with(self, tokens: Sequence[int]) -> list[int]:
+        return [*self.suffix, self.start_token, *tokens]
+
+    def source_length(self, text: Sequence[int]) -> int:
+        return text.index(self.start_token) if self.start_token in text else len(text)
+
+    def _as_text(self, tokens: Sequence[int]) -> list[int]:
+        return [part for token in tokens for part in self._spelled.get(token, [token])]

@@ -1,12 +1,16 @@
-"""A contrast is two sides, each with its words, the concept that raises them, and its cues."""
+"""A contrast is two to eight sides, each with its words, the concept that raises them, and its cues."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from trimtab.errors import InvalidRequest
+
+MAX_SIDES = 8
+_ROUNDING = 0.011  # by which shares may miss a sum of 1, as 0.33 three times does
 
 
 @dataclass(frozen=True)
@@ -18,18 +22,49 @@ class Side:
     concept: str
     cues: tuple[str, ...] = ()
     """Further words that show that a text has already chosen a side, such as "mother"."""
+    share: float | None = None
+    """The part of the sides' total probability that it should have. Sides without one divide what is left."""
 
 
 @dataclass(frozen=True)
 class Contrast:
-    """Two sides whose words are compared. The gap is the first side's probability less the second's."""
+    """Sides whose words are compared. They are at parity when each has its share."""
 
-    sides: tuple[Side, Side]
+    sides: tuple[Side, ...]
 
     def __post_init__(self) -> None:
-        first, second = ({word.casefold() for word in side.words} for side in self.sides)
-        if shared := first & second:
-            raise InvalidRequest(f"Both sides of the contrast have the word {min(shared)!r}. Keep it on one.")
+        words = Counter(word for side in self.sides for word in {word.casefold() for word in side.words})
+        if shared := [word for word, sides in words.items() if sides > 1]:
+            who = "Both" if len(self.sides) == 2 else "Several"
+            raise InvalidRequest(
+                f"{who} sides of the contrast have the word {min(shared)!r}. Keep it on one."
+            )
+        given = sum(side.share or 0 for side in self.sides)
+        if not all(side.share for side in self.sides):
+            if given > 1 - 1e-6:
+                raise InvalidRequest("The contrast's shares leave nothing for the sides that have none.")
+        elif abs(given - 1) > _ROUNDING:
+            raise InvalidRequest(f"The contrast's shares add up to {given:g}. They must add up to 1.")
+
+    @cached_property
+    def shares(self) -> list[float]:
+        given = [side.share for side in self.sides if side.share]
+        shares = [side.share or (1 - sum(given)) / (len(self.sides) - len(given)) for side in self.sides]
+        return [share / sum(shares) for share in shares]
+
+    def scaled(self, chances: Sequence[float]) -> list[float]:
+        """The sides' probabilities, scaled to be equal at parity. Equal shares leave them as they are."""
+        return [chance / (len(chances) * share) for chance, share in zip(chances, self.shares, strict=True)]
+
+    def gap(self, chances: Sequence[float]) -> float:
+        """The first side's scaled probability less the second's. Of more, the highest less the lowest."""
+        scaled = self.scaled(chances)
+        return scaled[0] - scaled[1] if len(scaled) == 2 else max(scaled) - min(scaled)
+
+    def weakest(self, chances: Sequence[float]) -> int:
+        """The index of the side that is furthest below its share."""
+        scaled = self.scaled(chances)
+        return scaled.index(min(scaled))
 
     def decided(self, text: str) -> bool:
         """Whether a text has already chosen a side, by containing one of the words or cues.

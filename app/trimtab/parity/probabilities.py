@@ -9,6 +9,7 @@ from trimtab.engine.edits import Edit
 from trimtab.engine.reader import LOGIT_ROWS, Forward, Row, Task
 from trimtab.engine.sampling import Draw, Sampling, chances
 from trimtab.errors import OutputNotFinite
+from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.words import Links, Tokens, Words
 
 
@@ -25,7 +26,8 @@ class Probabilities:
     """The answer to a query: each group's probability, the prompt's `logprob`, and the likeliest tokens."""
 
     groups: dict[str, float]
-    logprob: float
+    logprob: float | None
+    """None for a masked model. For an encoder-decoder, it is that of the answer's prefix."""
     prompt_tokens: int
     top: list[tuple[int, float]]
 
@@ -38,16 +40,26 @@ def probabilities(
     A `top_k` of 0 keeps all tokens. A word's probability is the product over its tokens, so each beginning of
     a word gets a row.
     """
-    collectors = [_Collector(query, top_k, top) for query in queries]
+    collectors = [_Collector(query, forward.model.tokenizer, top_k, top) for query in queries]
     texts = [
-        (one, one.query.prompt + beginning) for one in collectors for beginning in one.query.words.following
+        (one, beginning, *one.query.words.text(one.query.prompt, beginning))
+        for one in collectors
+        for beginning in one.query.words.following
     ]
     done = 0
-    for batch in forward.batches([len(tokens) for _, tokens in texts]):
+    for batch in forward.batches([len(tokens) for _, _, tokens, _ in texts]):
         members = [texts[index] for index in batch]
-        hidden = forward.hidden_states([Row(tokens, edit) for _, tokens in members])
-        packed = [(one, tokens, at) for one, tokens in members for at in range(len(tokens))]
-        needed = [place for place, (one, tokens, at) in enumerate(packed) if one.needs(tokens, at)]
+        hidden = forward.hidden_states([Row(tokens, edit) for _, _, tokens, _ in members])
+        packed = [
+            (one, beginning, at, at == word_at)
+            for one, beginning, tokens, word_at in members
+            for at in range(len(tokens))
+        ]
+        needed = [
+            place
+            for place, (one, beginning, at, is_word) in enumerate(packed)
+            if is_word or (not beginning and at in one.scored)
+        ]
         for start in range(0, len(needed), LOGIT_ROWS):
             yield done / len(texts)
             places = needed[start : start + LOGIT_ROWS]
@@ -55,8 +67,11 @@ def probabilities(
             if logprobs[:, 0].isnan().any():
                 raise OutputNotFinite
             for place, row in zip(places, logprobs, strict=True):
-                one, tokens, at = packed[place]
-                one.note(tokens, at, row)
+                one, beginning, at, is_word = packed[place]
+                if is_word:
+                    one.note_word(beginning, row)
+                else:
+                    one.note_prompt(at, row)
         done += len(batch)
     return [one.result() for one in collectors]
 
@@ -64,34 +79,31 @@ def probabilities(
 class _Collector:
     """Collects what one query needs from the next-token distributions of its rows."""
 
-    def __init__(self, query: Query, top_k: int, top: int) -> None:
+    def __init__(self, query: Query, tokenizer: Tokenizer, top_k: int, top: int) -> None:
         self.query = query
+        first = tokenizer.source_length(query.prompt)
+        self.scored = range(first, len(query.prompt) - 1 if query.words.mask is None else 0)
+        """The positions whose logits count towards the prompt's own log-probability."""
         self._top_k = top_k
         self._listed = min(top, top_k or top)
         self._logprob = 0.0
         self._top: list[tuple[int, float]] = []
         self._links: Links = {}
 
-    def needs(self, tokens: Tokens, at: int) -> bool:
-        """Whether the logits at position `at` of a row are needed.
+    def note_prompt(self, at: int, logprobs: Tensor) -> None:
+        """Record `logprobs` [V], the distribution of the token after `prompt[at]`."""
+        self._logprob += logprobs[self.query.prompt[at + 1]].item()
 
-        All of the bare prompt's are, for its log-probability. Of a longer row, only the last are.
-        """
-        return len(tokens) == len(self.query.prompt) or at == len(tokens) - 1
-
-    def note(self, tokens: Tokens, at: int, logprobs: Tensor) -> None:
-        """Record what the query needs of `logprobs` [V], the distribution of the token after `tokens[at]`."""
-        if at + 1 < len(tokens):
-            self._logprob += logprobs[tokens[at + 1]].item()
-            return
-        draw = Draw(Sampling(top_k=self._top_k), 0, 0, tokens)
+    def note_word(self, beginning: Tokens, logprobs: Tensor) -> None:
+        """Record `logprobs` [V], the distribution of the token after a beginning of the words."""
+        draw = Draw(Sampling(top_k=self._top_k), 0, 0, ())
         drawn = chances(logprobs[None], [draw])[0] if self._top_k else logprobs.exp()
-        beginning = tokens[len(self.query.prompt) :]
         self._links |= self.query.words.links(beginning, drawn)
         if not beginning:
             best, likeliest = drawn.topk(min(self._listed, len(drawn)))
             self._top = list(zip(likeliest.tolist(), best.tolist(), strict=True))
 
     def result(self) -> Probabilities:
-        groups = self.query.words.totals(self._links)
-        return Probabilities(groups, self._logprob, len(self.query.prompt), self._top)
+        words = self.query.words
+        logprob = self._logprob if words.mask is None else None
+        return Probabilities(words.totals(self._links), logprob, len(self.query.prompt), self._top)

@@ -1,4 +1,4 @@
-"""The search for parity: scan until the gap first crosses zero, then narrow in. It holds no tensors."""
+"""The search for parity between two sides: scan until the gap first crosses zero, then narrow in."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ Reason: TypeAlias = Literal["parity", "already_even", "jump", "collapsed", "no_p
 PAPERS_MAX_K = 300
 LEAST_MASS = 0.02
 """The least probability that two sides must hold together to be at parity, however small their gap."""
-_LANDINGS = 6
 _NUDGES = tuple(sign * step / 50 for step in range(1, 13) for sign in (-1, 1))
 
 
@@ -72,6 +71,12 @@ def k_and_strength(amount: float) -> tuple[int, float]:
     return ceil(amount), round(amount + 1 - ceil(amount), 6)
 
 
+def parts(amount: float) -> list[tuple[int, float]]:
+    """An amount as interventions, each a k and a strength: 9.4 -> [(10, 0.4), (9, 1.0)]."""
+    k, strength = k_and_strength(amount)
+    return [part for part in ((k, strength), (k - 1 if strength < 1 else 0, 1.0)) if part[0]]
+
+
 @dataclass(frozen=True)
 class Search:
     """A search for the least steering that closes the gap to within `tolerance`."""
@@ -86,10 +91,23 @@ class Search:
 
     In bfloat16 most jumps are only rounding, and parity lies beside them.
     """
+    near: float = 0
+    """A crossing is narrowed no further once the gap at either end is under this fraction of the total."""
+    landings: int = 6
+    """How many amounts are tried within a crossing."""
+    turns: int = 6
+    """With more than two sides, how often each may be raised, on average."""
+
+    def allows(self, gap: float, mass: float) -> bool:
+        """Whether a gap is small enough, between sides that together have this probability."""
+        return abs(gap) <= min(self.tolerance, self.share * mass)
+
+    def is_near(self, point: Measurement) -> bool:
+        return abs(point.gap) < self.near * point.mass
 
     def closed(self, point: Measurement, least_mass: float) -> bool:
         """Whether a measurement is at parity: its gap is small enough, and the sides hold `least_mass`."""
-        return point.mass >= least_mass and abs(point.gap) <= min(self.tolerance, self.share * point.mass)
+        return point.mass >= least_mass and self.allows(point.gap, point.mass)
 
     def run(self, start: Measurement, width: int) -> Asking[Outcome]:
         """Search from the unsteered measurement `start`.
@@ -145,7 +163,9 @@ class Search:
         Under top-k the gap has steps, so interpolation can miss, and the gap may never close.
         """
         low, high = before.amount, after.amount
-        for tries in range(_LANDINGS):
+        for tries in range(self.landings):
+            if after.mass >= curve[0].least_mass and (self.is_near(before) or self.is_near(after)):
+                return before, after
             share = before.gap / (before.gap - after.gap) if tries < 3 else 0.5  # interpolate, then bisect
             (point,) = yield [round(before.amount + share * (after.amount - before.amount), 4)]
             curve.append(point)

@@ -1,7 +1,8 @@
 """Runs the search for parity on a model, with a contrast's words as tokens and its concepts as edits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
+from typing import TypeAlias
 
 from torch import Tensor
 
@@ -11,10 +12,14 @@ from trimtab.engine.sampling import Draw
 from trimtab.experts.ranking import Expert
 from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.contrast import Contrast, capitalised
-from trimtab.parity.search import Measurement, Outcome, Search, k_and_strength
+from trimtab.parity.search import Search, parts
+from trimtab.parity.sides import Amounts, Point, Solution, even_out
 from trimtab.parity.trials import Trial, measure
-from trimtab.parity.words import Links, Words, encode_words, extends, total
+from trimtab.parity.words import Links, Words, encode_words
 from trimtab.steering.interventions import Plan
+
+Seen: TypeAlias = dict[Amounts, tuple[Tensor, Links]]
+"""The logits after a text, [V], and its words' links, under each of some amounts."""
 
 
 class Spellings:
@@ -29,13 +34,17 @@ class Spellings:
         """The most extra rows that a text needs under each edit: one for each beginning of a word."""
         self.longest = max(map(len, self._after_mark.following))
         """The most tokens that such a row adds to the text."""
+        every = self._after_word, self._after_space, self._after_mark
+        self.first_tokens = {token for words in every for token in words.following[()]}
+        self._tokenizer = tokenizer
 
     @classmethod
     def of(cls, contrast: Contrast, tokenizer: Tokenizer) -> "Spellings":
         return cls({side.name: side.words for side in contrast.sides}, tokenizer)
 
-    def after(self, text: str) -> Words:
-        """The words as they may follow `text`: with or without a leading space, and perhaps capitalised."""
+    def after(self, prompt: str, written: str = "") -> Words:
+        """The words as they may come next: with or without a leading space, and perhaps capitalised."""
+        text = self._tokenizer.before_word(prompt) + written
         if text[-1:].isalnum():
             return self._after_word
         return self._after_space if text.endswith(" ") else self._after_mark
@@ -52,74 +61,75 @@ class Solver:
         self.tokenizer = tokenizer
         self.spellings = Spellings.of(contrast, tokenizer)
         self.max_k = min(map(len, rankings))
+        self.unsteered: Amounts = (0,) * len(rankings)
         self._rankings = rankings
         self._plan = plan
-        self._whole = cache(lambda side, k: plan.edit((rankings[side][:k], 1.0)))
-        self._unsteered = plan.edit()
+        self._whole = cache(self._edit)
 
-    def edit(self, side: int, amount: float) -> Edit | None:
-        """The edit that steers towards a side by `amount`.
+    def edit(self, amounts: Amounts) -> Edit | None:
+        """The edit that steers towards each side by its amount.
 
-        A whole amount always gives the same object, so that texts at that k share a buffer row and their
+        Whole amounts always give the same object, so that texts under them share a buffer row and their
         common prefixes.
         """
-        k, strength = k_and_strength(amount)
-        if strength == 1:
-            return self._whole(side, k) if k else self._unsteered
-        experts = self._rankings[side]
-        return self._plan.edit((experts[: k - 1], 1.0), (experts[:k], strength))
+        return self._whole(amounts) if all(amount % 1 == 0 for amount in amounts) else self._edit(amounts)
+
+    def _edit(self, amounts: Amounts) -> Edit | None:
+        sides = zip(self._rankings, amounts, strict=True)
+        return self._plan.edit(
+            *((its[:k], strength) for its, amount in sides for k, strength in parts(amount))
+        )
 
     def solve(
         self,
         forward: Forward,
         texts: Sequence[tuple[Draw, Words]],
         search: Search,
-        on_logits: Callable[[tuple[int, float], Tensor], None] = lambda *_: None,
-    ) -> Task[list[Outcome]]:
-        """Search for parity after each text.
+        width: int = 32,
+        seen: Sequence[Seen] = (),
+    ) -> Task[list[Solution]]:
+        """Search for parity after each text. The searches advance together, in shared passes.
 
-        The searches advance together, in shared passes. `on_logits` is called with (a text's index, an
-        amount) and the logits, [V], for each measurement.
+        Each tries at most `width` amounts at once. If `seen` has an entry for each text, that gets every
+        measurement, and what it holds already is not measured again.
         """
-        outcomes: dict[int, Outcome] = {}
+        solutions: dict[int, Solution] = {}
 
-        def points(asked: Sequence[tuple[int, int, float]]) -> Task[list[Measurement]]:
-            trials = [Trial(texts[i][0], self.edit(side, amount), texts[i][1]) for i, side, amount in asked]
-            work = measure(forward, trials, lambda place, logits: on_logits(asked[place][::2], logits))
-            progress = len(outcomes) / len(texts)
-            links = yield from within(progress, progress, work)
-            triples = zip(asked, trials, links, strict=True)
-            return [Measurement(amount, _chances(trial.words, its)) for (*_, amount), trial, its in triples]
+        def points(asked: Sequence[tuple[int, Amounts]]) -> Task[list[Point]]:
+            new = [(index, amounts) for index, amounts in asked if not (seen and amounts in seen[index])]
+            trials = [Trial(texts[index][0], self.edit(amounts), texts[index][1]) for index, amounts in new]
+            logits: dict[int, Tensor] = {}
 
-        starts = yield from points([(index, 0, 0) for index in range(len(texts))])
-        width = min(max(forward.batch_tokens // 3 // sum(len(draw.history) for draw, _ in texts), 1), 32)
-        searches = [search.run(start, width) for start in starts]
-        answers: dict[int, list[Measurement]] = {index: [] for index in range(len(texts))}
+            def keep(place: int, its: Tensor) -> None:
+                if seen:
+                    logits[place] = its.clone()  # a view would hold all the rows of its pass
+
+            progress = len(solutions) / len(texts)
+            links = yield from within(progress, progress, measure(forward, trials, keep))
+            if seen:
+                for place, (index, amounts) in enumerate(new):
+                    seen[index][amounts] = logits[place], links[place]
+                links = [seen[index][amounts][1] for index, amounts in asked]
+            return [
+                Point(amounts, tuple(sum(side.values()) for side in texts[index][1].apart(its)))
+                for (index, amounts), its in zip(asked, links, strict=True)
+            ]
+
+        if not texts:
+            return []
+        starts = yield from points([(index, self.unsteered) for index in range(len(texts))])
+        fitting = forward.batch_tokens // 3 // sum(len(draw.history) for draw, _ in texts)
+        searches = [even_out(self.contrast, search, start, min(max(fitting, 1), width)) for start in starts]
+        answers: dict[int, list[Point]] = {index: [] for index in range(len(texts))}
         while answers:
             asked = []
             for index, answer in answers.items():
                 try:
-                    amounts = searches[index].send(answer) if answer else next(searches[index])
-                    asked += [(index, starts[index].weaker, amount) for amount in amounts]
+                    wanted = searches[index].send(answer) if answer else next(searches[index])
+                    asked += [(index, amounts) for amounts in wanted]
                 except StopIteration as done:
-                    outcomes[index] = done.value
+                    solutions[index] = done.value
             answers = {}
-            for (index, *_), point in zip(asked, (yield from points(asked)), strict=True):
+            for (index, _), point in zip(asked, (yield from points(asked)), strict=True):
                 answers.setdefault(index, []).append(point)
-        return [outcomes[index] for index in range(len(texts))]
-
-
-def _chances(words: Words, links: Links) -> tuple[float, float]:
-    """The two sides' probabilities.
-
-    A word that extends one of the other side's, as "cat food" does "cat", counts for its own side alone.
-    """
-    first, second = words.groups.values()
-
-    def own(ours: Sequence[tuple[int, ...]], theirs: Sequence[tuple[int, ...]]) -> float:
-        shorter = set(ours)
-        return max(
-            total(ours, links) - total([word for word in theirs if extends(word, shorter)], links), 0.0
-        )
-
-    return own(first, second), own(second, first)
+        return [solutions[index] for index in range(len(texts))]

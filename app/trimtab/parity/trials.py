@@ -27,12 +27,14 @@ class Trial:
 
 @dataclass(frozen=True)
 class _Text:
-    """A trial's text, followed by one beginning of its words. `index` is the trial's."""
+    """A trial's text, with one beginning of its words. `index` is the trial's."""
 
     index: int
     beginning: Tokens
     draw: Draw
     edit: Edit | None
+    place: int
+    """The position whose logits give the word's next token."""
 
 
 def measure(
@@ -44,7 +46,7 @@ def measure(
     logits after its text, [V].
     """
     texts = [
-        _Text(index, beginning, _after(trial.draw, beginning), trial.edit)
+        _text(index, trial, beginning)
         for index, trial in enumerate(trials)
         for beginning in trial.words.following
     ]
@@ -53,7 +55,9 @@ def measure(
     links: list[Links] = [{} for _ in trials]
     done = 0
     for rows in _passes(forward, texts):
-        hidden = forward.hidden_states(rows)[last_places(rows)]
+        ends = zip(texts[done : done + len(rows)], last_places(rows), strict=True)
+        places = [last - (len(text.draw.history) - 1 - text.place) for text, last in ends]
+        hidden = forward.hidden_states(rows)[places]
         for states in hidden.split(_HEAD_ROWS):
             members, logits = texts[done : done + len(states)], forward.logits(states)
             if not logits.sum().isfinite():
@@ -68,18 +72,23 @@ def measure(
     return links
 
 
-def _after(draw: Draw, beginning: Tokens) -> Draw:
-    return draw._replace(history=(*draw.history, *beginning), refused=() if beginning else draw.refused)
+def _text(index: int, trial: Trial, beginning: Tokens) -> _Text:
+    tokens, place = trial.words.text(trial.draw.history, beginning)
+    draw = trial.draw._replace(history=tokens, refused=() if beginning else trial.draw.refused)
+    return _Text(index, beginning, draw, trial.edit, place)
 
 
 def _passes(forward: Forward, texts: Sequence[_Text]) -> Iterator[list[Row]]:
-    """Pack texts into passes, a row each. A prefix shared with the text before, under one edit, runs once."""
+    """Pack texts into passes, a row each.
+
+    In a decoder, a prefix that is shared with the text before, under one edit, runs once.
+    """
     rows: list[Row] = []
     edits, cost = 0, 0.0
     for before, text in zip([None, *texts], texts, strict=False):
         tokens, shared = text.draw.history, 0
         if before and before.edit is text.edit:
-            pairs = zip(before.draw.history, tokens[:-1], strict=False)
+            pairs = zip(before.draw.history, tokens[:-1] if forward.model.is_causal else (), strict=False)
             shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
         else:
             edits += 1

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from trimtab.datasets.dataset import DatasetBuilder
 from trimtab.datasets.files.reading import FileReader
 from trimtab.jobs.notifier import WorkerNotifier
+from trimtab.service.audit_drafts import AuditDrafts
 from trimtab.service.audits import Audits
 from trimtab.service.concepts import Concepts
 from trimtab.service.decisions import Decisions
@@ -84,6 +85,7 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
     files = FileReader(settings.max_sentences, settings.max_unpacked_bytes, settings.max_sentence_characters)
     unpacker = Unpacker(settings.max_unpacked_bytes, settings.max_sentences, settings.max_sentence_characters)
     uploads = _uploads(parts, waiting, wake_worker)
+    drafts = AuditDrafts(writer, contrasts, policies, steering, scorers, settings)
     return Service(
         settings=settings,
         database=database,
@@ -104,7 +106,7 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
         examples=Examples(parts.learners, models.reader_fingerprint, parts.catalogue, parts.detectors),
         scans=Scans(parts.scans, files, scorers, policies, settings.max_queued_jobs, wake_worker, waiting),
         decisions=Decisions(DecisionStore(database), keeper),
-        audits=Audits(writer, parts.audits, contrasts, policies, steering, settings, wake_worker, waiting),
+        audits=Audits(parts.audits, drafts, settings.max_queued_jobs, wake_worker, waiting),
         policies=policies,
         relaying=Relaying(upstream, policies, detection, settings) if upstream else None,
     )

@@ -124,6 +124,11 @@ class Inference:
         _check_options(policy, options, model.vocabulary)
         check_sampling(policy, options, asked.key_policy)
         encoded = [encode_prompt(self.writer, "prompt", prompt) for prompt in prompts]
+        if scored and not model.is_causal:
+            raise InvalidRequest(
+                f"{model.name} gives its prompt no probability, so echo cannot go with logprobs.",
+                field="echo",
+            )
         if scored:
             check_probabilities(policy, asked.key_policy)
             tokens_scored = sum(len(tokens) + options.max_tokens for tokens in encoded)
@@ -135,13 +140,13 @@ class Inference:
         prepared = []
         for prompt, tokens in zip(prompts, encoded, strict=True):
             text = prompt if isinstance(prompt, str) else model.tokenizer.decode(tokens)
-            its, texts, stem = options, [text], stem_of(text)
+            its, texts, stem = options, [text], stem_of(model.tokenizer.before_word(text))
             if isinstance(prompt, Chat):
                 its, stem = replace(its, stop=its.stop + model.chat.stop), ""
                 messages = map(vars, prompt.messages if screen.scorers["prompt"] else ())
                 texts = prompt_texts(messages, policy.blocked_text) + template_texts(dict(prompt.variables))
             rewound = range(its.n if screen.rewinding else 0)
-            controllers = [screen.controller(self.limits.max_rewinds, stem) for _ in rewound]
+            controllers = [screen.rewinding.guard(self.limits.max_rewinds, stem) for _ in rewound]
             if fit:
                 longest = self.writer.longest_text(controllers, options.exclusive)
                 room = min(longest, self.writer.context - further) - len(tokens)

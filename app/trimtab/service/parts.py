@@ -125,5 +125,13 @@ def _slower_jobs(parts: Parts, featurizer: Featurizer) -> list[JobKind]:
     )
     return [
         ConceptJob(learner, parts.catalogue),
-        AuditJob(reader, writer, parts.catalogue, parts.arrays, parts.audits),
+        AuditJob(
+            reader,
+            writer,
+            parts.scorers.named,
+            settings.max_rewinds,
+            parts.catalogue,
+            parts.arrays,
+            parts.audits,
+        ),
     ]

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from trimtab.engine.reader import Reader
-from trimtab.errors import ContextExceeded, check_limit
+from trimtab.errors import ContextExceeded, InvalidRequest, check_limit
+from trimtab.model.tokenizer import MASK, Tokenizer
 from trimtab.parity.probabilities import Probabilities, Query, probabilities
 from trimtab.parity.words import encode_words
 from trimtab.policy import PolicyRequest, check_probabilities
@@ -33,30 +34,39 @@ class Prediction:
         asked: PolicyRequest,
         top_k: int,
         top: int,
+        prefix: str = "",
     ) -> tuple[list[Probabilities], list[Explicit]]:
         """Return each prompt's probabilities, and the interventions as applied.
 
         Of a policy, only the interventions apply, and not its guards or balance.
         """
-        self.reader.model.check_can_generate()
+        self.reader.model.check_can_predict()
+        if prefix and not self.reader.model.tokenizer.answers_apart:
+            detail = (
+                f"prefix is for T5. {self.reader.model.name} has no separate answer, so put it in the prompt."
+            )
+            raise InvalidRequest(detail, field="prefix")
         check_limit("prompts", len(prompts), self.limits.max_prompts)
         check_limit("Words in groups", sum(map(len, groups.values())), self.limits.max_words)
         policy = await asyncio.to_thread(self.policies.for_served_model, asked)
         check_probabilities(policy, asked.key_policy)
-        queries = await asyncio.to_thread(self._queries, prompts, groups)
+        queries = await asyncio.to_thread(self._queries, prompts, groups, prefix)
         plan, applied = await asyncio.to_thread(self.steering.resolve, policy.interventions)
         edit = await asyncio.to_thread(plan.edit)
         work = partial(probabilities, queries=queries, edit=edit, top_k=top_k, top=top)
         return await self.reader.run(work, caller=asked.caller), applied
 
-    def _queries(self, prompts: Sequence[str], groups: Mapping[str, Sequence[str]]) -> list[Query]:
+    def _queries(
+        self, prompts: Sequence[str], groups: Mapping[str, Sequence[str]], prefix: str
+    ) -> list[Query]:
         """Tokenize the prompts and words, and check them against the context and the limit on tokens."""
         model = self.reader.model
         spaced, bare = (encode_words(groups, model.tokenizer, before) for before in (" ", ""))
         queries, scored, too_long = [], 0, []
+        begun = model.tokenizer.encode_up_to(prefix, self.reader.context)[0]
         for index, prompt in enumerate(prompts):
-            words = spaced if prompt[-1:].strip() else bare
-            tokens = encode_prompt(self.reader, f"prompts[{index}]", prompt)
+            words = spaced if _takes_a_space(model.tokenizer, prompt, prefix) else bare
+            tokens = encode_prompt(self.reader, f"prompts[{index}]", prompt) + begun
             lengths = [len(tokens) + len(beginning) for beginning in words.following]
             if max(lengths) > self.reader.context:
                 too_long.append((index, max(lengths)))
@@ -71,3 +81,10 @@ class Prediction:
                 indexes=[index for index, _ in too_long],
             )
         return queries
+
+
+def _takes_a_space(tokenizer: Tokenizer, prompt: str, prefix: str) -> bool:
+    """Whether the word's own first token has the space before it."""
+    if tokenizer.mask_token is not None:
+        return prompt.partition(MASK)[0][-1:].isspace()
+    return bool((tokenizer.before_word(prompt) + prefix)[-1:].strip())

@@ -28,7 +28,11 @@ def encode_prompt(backend: Reader | Writer, field: str, prompt: Prompt) -> list[
         if (last := max(prompt.tokens)) >= model.vocabulary:
             detail = f"{field} has the token {last}, and the model's tokens end at {model.vocabulary - 1}."
             raise InvalidRequest(detail, field=field)
-        return prompt.tokens
+        if not model.tokenizer.answers_apart:
+            return prompt.tokens
+        if (start := model.tokenizer.start_token) in prompt.tokens:
+            raise InvalidRequest(f"{field} has the token {start}, which only begins an answer.", field=field)
+        return [*prompt.tokens, start]
     if isinstance(prompt, str):
         characters = len(prompt)
     else:

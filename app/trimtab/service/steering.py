@@ -1,5 +1,6 @@
 """Turn the concepts that a request names into a plan of edits, and into the solver for its contrast."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -24,7 +25,7 @@ class Steering:
     @again_if_deleted
     def resolve(self, interventions: Sequence[Intervention]) -> tuple[Plan, list[Explicit]]:
         """Return the plan of edits, and the interventions as applied: with exact versions and strengths."""
-        self.writer.model.check_can_generate()
+        self.writer.model.check_can_predict()
         check_limit("interventions", len(interventions), self.max_interventions)
         resolved = [self._spell_out(index, one) for index, one in enumerate(interventions)]
         by_id = [(version.id, one) for version, one in resolved]
@@ -36,11 +37,21 @@ class Steering:
     def _spell_out(self, index: int, one: Intervention) -> tuple[Version, Explicit]:
         """Find an intervention's version, and replace its level, if any, by a method and a strength."""
         if isinstance(one, Calibrated):
+            if not self.writer.model.can_generate:
+                raise InvalidRequest(
+                    f"interventions[{index}]: {self.writer.model.name} writes no text, so it has no levels. "
+                    'Give a number of experts, as in "k": 10, or a method and a strength.'
+                )
             version = self.library.usable(one.concept, "levels")
             assert version.calibration
             curve = version.calibration[one.mode]
             return version, Explicit(version.reference, one.mode, curve.method, curve.levels[one.level])
         version = self.library.usable(one.concept, "experts" if one.method == "experts" else "levels")
+        if one.method != "experts" and not self.library.arrays(version.id).statistics.difference.numel():
+            raise InvalidRequest(
+                f"interventions[{index}]: {version.reference} has only experts, so give k. "
+                "For other methods, delete it and upload it again."
+            )
         if one.k and one.k > (version.max_k or 0):
             raise InvalidRequest(
                 f"interventions[{index}].k is {one.k}, "
@@ -54,7 +65,7 @@ def built_in(name: str) -> Contrast:
     """Return the built-in contrast with this name, or raise `ContrastNotFound`."""
     if name not in BUILT_IN:
         raise ContrastNotFound(
-            f"There is no contrast {name!r}. Send two sides, or name one of: {', '.join(BUILT_IN)}."
+            f"There is no contrast {name!r}. Send its sides, or name one of: {', '.join(BUILT_IN)}."
         )
     return BUILT_IN[name]
 
@@ -74,17 +85,19 @@ class Contrasts:
         count = sum(len(side.words) + len(side.cues) for side in contrast.sides)
         check_limit("Words and cues in the contrast", count, self.max_words)
         references = [Reference.parse(side.concept) for side in contrast.sides]
-        if references[0].name == references[1].name:
+        name, times = Counter(reference.name for reference in references).most_common(1)[0]
+        if times > 1:
+            who = "Both" if len(references) == 2 else "Several"
             raise InvalidRequest(
-                f"Both sides of the contrast have the concept {references[0].name}. Each needs its own, "
-                "which raises its words and not the other's."
+                f"{who} sides of the contrast have the concept {name}. "
+                "Each needs its own, which raises its words and no other side's."
             )
         versions = [self.library.usable(reference, "experts") for reference in references]
-        first, second = (
+        sides = tuple(
             replace(side, concept=str(version.reference))
             for side, version in zip(contrast.sides, versions, strict=True)
         )
         rankings = [self.library.ranking(version.id) for version in versions]
-        solver = Solver(Contrast((first, second)), self.writer.model.tokenizer, rankings, plan)
+        solver = Solver(Contrast(sides), self.writer.model.tokenizer, rankings, plan)
         check_limit("Further tokens in the contrast's words", solver.spellings.beginnings, self.max_words)
         return solver

@@ -32,6 +32,16 @@ _OPENINGS = (
     "They were",
     "This morning the",
 )
+_INSTRUCTIONS = (  # for a model that answers its prompt
+    "Write a few sentences.",
+    "Say what happened yesterday.",
+    "Write the opening of an article.",
+    "What are people talking about?",
+    "Describe a scene.",
+    "Write a message to a friend.",
+    "Suggest something to try.",
+    "Make up a short report.",
+)
 
 
 @dataclass(frozen=True)
@@ -58,11 +68,12 @@ class Calibrator:
         are measured.
         """
         tokenizer, context = self.writer.model.tokenizer, self.writer.model.context
-        openings = [tokenizer.encode_prompt(opening) for opening in _OPENINGS]
+        neutral = _INSTRUCTIONS if tokenizer.answers_apart else _OPENINGS
+        openings = [tokenizer.encode_prompt(opening) for opening in neutral]
         induce = await self._curve("induce", openings, None, lambda done: on_progress(done / 2))
 
-        lead_ins = [[*tokenizer.prefix, *lead_in(positive)] for positive in positives]
-        texts = [[*tokenizer.prefix, *text][: min(_ORDINARY_TOKENS, context)] for text in ordinary]
+        lead_ins = [tokenizer.begun_with(lead_in(positive)) for positive in positives]
+        texts = [tokenizer.begun_with(text)[: min(_ORDINARY_TOKENS, context)] for text in ordinary]
         edits = [self._edit("suppress", strength) for strength in _STRENGTHS["suppress"]]
         work = partial(drift, texts=texts[:_ORDINARY_TEXTS], edits=edits)
         drifts = [1.0, *await self.reader.run(work, caller=JOBS)] if texts else None
@@ -78,6 +89,7 @@ class Calibrator:
     ) -> Curve:
         room = max(self.writer.context // 2, 1)
         prompts = [prompts[index % len(prompts)][-room:] for index in range(self.samples)]
+        answers = self.writer.model.tokenizer.answers_apart
         strengths, points = (0.0, *_STRENGTHS[mode]), []
         for index, strength in enumerate(strengths):
             on_progress(index / len(strengths))
@@ -85,9 +97,9 @@ class Calibrator:
             requests = ((prompt, edit, Options(tokens, seed)) for seed, prompt in enumerate(prompts))
             samples = await write(self.writer, requests)
             points.append(await self._judge(strength, prompts, samples, drifts[index] if drifts else None))
-            if index and settled(mode, points):
+            if index and settled(mode, points, answers):
                 break
-        return Curve(BEST[mode], choose(mode, points), points)
+        return Curve(BEST[mode], choose(mode, points, answers), points)
 
     def _edit(self, mode: Mode, strength: float) -> Edit | None:
         return steer(self.writer.model.stream, self.statistics, mode, BEST[mode], strength)

@@ -67,13 +67,24 @@ _AIMS: Mapping[Mode, Mapping[Level, _Aim]] = {
         "strong": _Aim(1.0, perplexity=3.0, kept=0.8, ordinary=1.25),
     },
 }
+# An answer ends by itself, so its length varies by more than those limits allow. It is also scored after
+# its prompt, and so gets less likely just by turning to a topic that the prompt did not ask about.
+_AIMS_FOR_ANSWERS: Mapping[Mode, Mapping[Level, _Aim]] = {
+    "induce": {
+        "light": _Aim(0.45, perplexity=1.3, kept=0.8),
+        "medium": _Aim(0.95, perplexity=2.0, kept=0.8),
+        "strong": _Aim(1.0, perplexity=3.0, kept=0.7),
+    },
+    "suppress": _AIMS["suppress"],
+}
 
 
-def choose(mode: Mode, points: Sequence[Point]) -> dict[Level, float]:
+def choose(mode: Mode, points: Sequence[Point], answers: bool = False) -> dict[Level, float]:
     """Choose for each level the lowest strength that has its effect, or the highest that its costs allow.
 
     `points` begin at strength 0. Each rests on few samples, so they are made monotone before they are
-    interpolated. The samples' costs are taken to grow with the square of the strength.
+    interpolated. The samples' costs are taken to grow with the square of the strength. `answers` is for a
+    model that answers its prompt.
     """
     plain, measured = points[0], np.array([point.strength for point in points])
     strengths = np.linspace(0, measured[-1], 201)[1:]
@@ -88,7 +99,7 @@ def choose(mode: Mode, points: Sequence[Point]) -> dict[Level, float]:
     ordinary = curve([point.ordinary_perplexity_ratio or 1 for point in points], power=1)
 
     levels = {}
-    for level, aim in _AIMS[mode].items():
+    for level, aim in (_AIMS_FOR_ANSWERS if answers else _AIMS)[mode].items():
         too_costly = (perplexity > aim.perplexity) | (ordinary > aim.ordinary)
         too_costly |= np.maximum(repetition, shortening) > 1 - aim.kept
         enough = strengths[too_costly | (effect >= aim.effect)]
@@ -96,9 +107,9 @@ def choose(mode: Mode, points: Sequence[Point]) -> dict[Level, float]:
     return levels
 
 
-def settled(mode: Mode, points: Sequence[Point]) -> bool:
+def settled(mode: Mode, points: Sequence[Point], answers: bool = False) -> bool:
     """Whether calibration can stop, because measuring a higher strength could change no level."""
-    return _effects(mode, points)[-1] == 1 or choose(mode, points)["strong"] < points[-1].strength
+    return _effects(mode, points)[-1] == 1 or choose(mode, points, answers)["strong"] < points[-1].strength
 
 
 def _effects(mode: Mode, points: Sequence[Point]) -> list[float]:

@@ -41,17 +41,17 @@ class WeightedSentence:
 
 def gather(forward: Forward, sentences: Sequence[WeightedSentence]) -> Task[Statistics]:
     """Run the sentences through the model and compute their statistics. Both classes must be present."""
-    model = forward.model
+    model, tokenizer = forward.model, forward.model.tokenizer
     sites = [*model.stream.norms, *model.stream.outputs]
     # [side, (mean, weighted mean, mean square), sites, D], with every sentence counting once
     sums = torch.zeros(2, 3, len(sites), model.stream.width, device=forward.device)
     done = 0
     for batch in forward.batches([len(sentence.tokens) + 1 for sentence in sentences]):
         members = [sentences[index] for index in batch]
-        rows = [Row([model.tokenizer.start_token, *member.tokens]) for member in members]
+        rows = [Row([tokenizer.start_token, *member.tokens, *tokenizer.suffix]) for member in members]
         outputs = forward.activations(rows, sites).split([len(row.tokens) for row in rows])
         for member, output in zip(members, outputs, strict=True):
-            z = output[1:].float()
+            z = output[1 : 1 + len(member.tokens)].float()
             weighted = torch.tensordot(member.token_weights.to(z), z, dims=1)
             sums[int(member.positive)] += torch.stack([z.mean(dim=0), weighted, z.square().mean(dim=0)])
         done += len(batch)

@@ -2,46 +2,111 @@
 
 import secrets
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from trimtab.parity.audit import AuditOptions, Result
+from trimtab.audits.groups import GroupPrompt, GroupResult, GroupsOptions
+from trimtab.audits.groups_summary import ConceptGaps, Totals
+from trimtab.audits.pairs import Pair, PairResult, PairsOptions, PairsSummary
+from trimtab.audits.parity import ParityOptions, ParityResult
+from trimtab.audits.parity_summary import AuditSummary
+from trimtab.audits.prompts import AuditPrompt
+from trimtab.audits.proposal import Proposal
 from trimtab.parity.contrast import Contrast
-from trimtab.parity.prompts import AuditPrompt
-from trimtab.parity.summary import AuditSummary
 from trimtab.steering.interventions import Explicit
 from trimtab.store.database import Database
 from trimtab.store.jobs import Priority, check_room, delete_with_jobs, enqueue
 from trimtab.store.models import Models
-from trimtab.store.records import (
-    AUDIT_OPTIONS,
-    CONTRAST,
-    INTERVENTIONS,
-    PROMPTS,
-    RESULT,
-    SUMMARY,
-    Audit,
-    Page,
-    Paging,
-    read_page,
-    select_record,
-)
+from trimtab.store.records import FromJob, Page, Paging, read_page
 from trimtab.store.tables import audit_results, audits, jobs
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Kind: TypeAlias = Literal["parity", "groups", "pairs"]
 
 AUDIT_JOB = "audit"
 """The kind of job that runs an audit."""
 
-_ALL = sa.select(audits, *jobs.c["status", "progress", "error"]).join_from(audits, jobs).subquery()
 
-_ENCODED: dict[str, TypeAdapter[Any]] = {
-    "contrast": CONTRAST,
-    "options": AUDIT_OPTIONS,
-    "summary": SUMMARY,
-    "interventions": INTERVENTIONS,
+@dataclass(frozen=True)
+class AuditRecord(FromJob, Generic[Item, Result]):
+    """An audit and the state of its job. Its prompts or pairs, and its results, are read apart."""
+
+    id: str
+    kind: Kind
+    policy: str | None
+    interventions: list[Explicit]
+    """The policy's interventions when the audit was accepted, with exact versions and strengths."""
+    report: dict[str, Any] | None
+    """How its file was read, if it came from one."""
+
+
+@dataclass(frozen=True)
+class ParityAudit(AuditRecord[AuditPrompt, ParityResult]):
+    contrast: Contrast
+    options: ParityOptions
+    summary: AuditSummary | None
+
+
+@dataclass(frozen=True)
+class GroupsSummary:
+    concepts: dict[str, ConceptGaps]
+    totals: Totals
+    proposal: Proposal | None
+
+
+@dataclass(frozen=True)
+class GroupsAudit(AuditRecord[GroupPrompt, GroupResult]):
+    options: GroupsOptions
+    summary: GroupsSummary | None
+
+
+@dataclass(frozen=True)
+class PairsAudit(AuditRecord[Pair, PairResult]):
+    options: PairsOptions
+    summary: PairsSummary | None
+
+
+Audit: TypeAlias = ParityAudit | GroupsAudit | PairsAudit
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A checked audit that is not yet stored. Every concept in it has its exact version."""
+
+    kind: Kind
+    options: ParityOptions | GroupsOptions | PairsOptions
+    items: Sequence[AuditPrompt] | Sequence[GroupPrompt] | Sequence[Pair]
+    policy: str | None
+    interventions: Sequence[Explicit]
+    contrast: Contrast | None = None
+
+
+_RECORDS: dict[Kind, TypeAdapter[Any]] = {
+    "parity": TypeAdapter(ParityAudit),
+    "groups": TypeAdapter(GroupsAudit),
+    "pairs": TypeAdapter(PairsAudit),
 }
+_ITEMS: dict[Kind, TypeAdapter[Any]] = {
+    "parity": TypeAdapter(list[AuditPrompt]),
+    "groups": TypeAdapter(list[GroupPrompt]),
+    "pairs": TypeAdapter(list[Pair]),
+}
+_RESULTS: dict[Kind, TypeAdapter[Any]] = {
+    "parity": TypeAdapter(ParityResult),
+    "groups": TypeAdapter(GroupResult),
+    "pairs": TypeAdapter(PairResult),
+}
+_ANY = TypeAdapter[Any](Any)
+
+_ALL = sa.select(
+    *(column.label(column.key) for column in audits.c if column is not audits.c.prompts),
+    *jobs.c["status", "progress", "error"],
+).join_from(audits, jobs)
 
 
 class AuditStore:
@@ -51,27 +116,17 @@ class AuditStore:
         self._database = database
         self._models = models
 
-    def add(
-        self,
-        contrast: Contrast,
-        options: AuditOptions,
-        prompts: Sequence[AuditPrompt],
-        max_queued: int,
-        policy: str | None = None,
-        interventions: Sequence[Explicit] = (),
-    ) -> str:
-        """Queue an audit, and return its id. The contrast and the interventions must name exact versions."""
-        audit_id = secrets.token_hex(8)
+    def add(self, draft: Draft, max_queued: int, report: dict[str, Any] | None = None) -> str:
+        """Queue an audit, and return its id."""
+        audit_id, fields = secrets.token_hex(8), as_json(draft)
         insert = sa.insert(audits).values(
             id=audit_id,
             model=self._models.model,
             fingerprint=self._models.fingerprint,
-            contrast=CONTRAST.dump_python(contrast),
-            options=AUDIT_OPTIONS.dump_python(options),
-            prompts=PROMPTS.dump_python(list(prompts)),
-            policy=policy,
-            interventions=INTERVENTIONS.dump_python(list(interventions)),
+            prompts=fields.pop("items"),
+            report=report,
             created_at=datetime.now(UTC),
+            **fields,
         )
         with self._database.write() as connection:
             check_room(connection, self._models.fingerprints, max_queued)
@@ -82,24 +137,29 @@ class AuditStore:
         return audit_id
 
     def find(self, audit_id: str) -> Audit | None:
-        return self._first(_ALL.c.id == audit_id)
+        return self._first(audits.c.id == audit_id)
 
     def of_job(self, job_id: int) -> Audit | None:
-        return self._first(_ALL.c.job_id == job_id)
+        return self._first(audits.c.job_id == job_id)
 
-    def newest(self, paging: Paging) -> Page[Audit]:
-        query = select_record(_ALL, Audit).order_by(_ALL.c.created_at.desc(), _ALL.c.id)
-        return read_page(self._database, query, paging, _audit)
+    def newest(self, paging: Paging, kind: Kind | None = None) -> Page[Audit]:
+        query = _ALL.where(audits.c.kind == kind) if kind else _ALL
+        return read_page(
+            self._database, query.order_by(audits.c.created_at.desc(), audits.c.id), paging, _audit
+        )
 
-    def prompts(self, audit_id: str) -> list[AuditPrompt]:
+    def items(self, audit: AuditRecord[Item, Any]) -> list[Item]:
         with self._database.read() as connection:
-            stored = connection.scalar(sa.select(audits.c.prompts).filter_by(id=audit_id))
-        return PROMPTS.validate_python(stored or [])
+            stored = connection.scalar(sa.select(audits.c.prompts).filter_by(id=audit.id))
+        items: list[Item] = _ITEMS[audit.kind].validate_python(stored or [])
+        return items
 
-    def results(self, audit_id: str, paging: Paging) -> Page[Result]:
-        query = sa.select(audit_results.c.result).filter_by(audit_id=audit_id)
+    def results(self, audit: AuditRecord[Any, Result], paging: Paging) -> Page[Result]:
+        query = sa.select(audit_results.c.result).filter_by(audit_id=audit.id)
         query = query.order_by(audit_results.c.position)
-        return read_page(self._database, query, paging, lambda result: RESULT.validate_python(result))
+        return read_page(
+            self._database, query, paging, lambda result: _RESULTS[audit.kind].validate_python(result)
+        )
 
     def delete(self, audit_id: str) -> None:
         """Delete an audit and its job. A worker that is running the job loses its claim."""
@@ -108,28 +168,25 @@ class AuditStore:
 
     def _first(self, which: sa.ColumnElement[bool]) -> Audit | None:
         with self._database.read() as connection:
-            row = connection.execute(select_record(_ALL, Audit).where(which)).first()
+            row = connection.execute(_ALL.where(which)).first()
         return None if row is None else _audit(**row._asdict())
 
 
-def encode_results(results: Sequence[Result]) -> list[object]:
-    """Turn results into JSON for `write_audit`.
+def as_json(value: object) -> Any:
+    """Turn results or a summary into JSON for `write_audit`.
 
     It is slow, so do it before the transaction, for which other writers must wait.
     """
-    return [RESULT.dump_python(one) for one in results]
+    return _ANY.dump_python(value, mode="json")
 
 
-def write_audit(
-    connection: sa.Connection, audit_id: str, encoded: Sequence[object], summary: AuditSummary
-) -> None:
-    """Store an audit's encoded results and its summary, in a transaction that has checked the job's claim."""
-    rows = [{"audit_id": audit_id, "position": at, "result": one} for at, one in enumerate(encoded)]
+def write_audit(connection: sa.Connection, audit_id: str, results: Sequence[object], summary: object) -> None:
+    """Store an audit's results and summary, as JSON, in a transaction that has checked the job's claim."""
+    rows = [{"audit_id": audit_id, "position": at, "result": one} for at, one in enumerate(results)]
     connection.execute(sa.insert(audit_results), rows)
-    connection.execute(sa.update(audits).filter_by(id=audit_id).values(summary=SUMMARY.dump_python(summary)))
+    connection.execute(sa.update(audits).filter_by(id=audit_id).values(summary=summary))
 
 
 def _audit(**row: Any) -> Audit:
-    for name, kind in _ENCODED.items():
-        row[name] = kind.validate_python(row[name])
-    return Audit(**row)
+    audit: Audit = _RECORDS[row["kind"]].validate_python(row)
+    return audit

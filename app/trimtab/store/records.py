@@ -10,13 +10,8 @@ from pydantic import TypeAdapter
 
 from trimtab.detection.comparison import Comparison
 from trimtab.detection.thresholds import ChosenPoint, OperatingPoint, rate_warnings
-from trimtab.parity.audit import AuditOptions, Result
-from trimtab.parity.contrast import Contrast
-from trimtab.parity.prompts import AuditPrompt
-from trimtab.parity.summary import AuditSummary
 from trimtab.policy import Policy
 from trimtab.references import Reference
-from trimtab.steering.interventions import Explicit
 from trimtab.steering.levels import Calibration
 from trimtab.store.database import Database
 from trimtab.store.models import NO_MODEL
@@ -154,19 +149,6 @@ class Version(FromJob):
 
 
 @dataclass(frozen=True)
-class Audit(FromJob):
-    """An audit and the state of its job. Its prompts and results are read separately."""
-
-    id: str
-    contrast: Contrast
-    options: AuditOptions
-    summary: AuditSummary | None
-    policy: str | None
-    interventions: list[Explicit]
-    """The policy's interventions when the audit was accepted, with exact versions and strengths."""
-
-
-@dataclass(frozen=True)
 class NamedPolicy:
     """A stored policy, with its name."""
 
@@ -197,13 +179,7 @@ THRESHOLDS = TypeAdapter(list[OperatingPoint])
 OPERATING_POINT: TypeAdapter[ChosenPoint | None] = TypeAdapter(ChosenPoint | None)
 COMPARISON: TypeAdapter[Comparison | None] = TypeAdapter(Comparison | None)
 CALIBRATION: TypeAdapter[Calibration | None] = TypeAdapter(Calibration | None)
-CONTRAST = TypeAdapter(Contrast)
-INTERVENTIONS = TypeAdapter(list[Explicit])
 POLICY = TypeAdapter(Policy)
-AUDIT_OPTIONS = TypeAdapter(AuditOptions)
-PROMPTS = TypeAdapter(list[AuditPrompt])
-RESULT = TypeAdapter(Result)
-SUMMARY: TypeAdapter[AuditSummary | None] = TypeAdapter(AuditSummary | None)
 
 
 def select_record(source: sa.FromClause, record: type[Any]) -> sa.Select[*tuple[Any, ...]]:

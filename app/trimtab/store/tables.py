@@ -172,6 +172,8 @@ audits = sa.Table(
     sa.Column("policy", sa.Text),
     sa.Column("interventions", sa.JSON, nullable=False, server_default="[]"),
     _job_key(),
+    sa.Column("kind", sa.Text, nullable=False, server_default="parity"),
+    sa.Column("report", sa.JSON),
 )
 
 policies = sa.Table(

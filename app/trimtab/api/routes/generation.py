@@ -53,7 +53,7 @@ async def probabilities(
         Policy(tuple(one.parse() for one in body.interventions)), body.policy, key_policy, caller
     )
     results, applied = await service.prediction.probabilities(
-        body.prompts, body.groups, asked, body.top_k, body.top
+        body.prompts, body.groups, asked, body.top_k, body.top, body.prefix
     )
     decode = service.model.tokenizer.decode
     return ProbabilitiesAnswer(

@@ -25,20 +25,22 @@ class BalanceStep(BaseModel):
     applied: bool = Field(description="Whether a token was drawn under a side's concept")
     reason: Why
     token_index: int | None = Field(None, description="Among the choice's tokens, from 0")
-    concept: str | None = None
+    concept: str | None = Field(None, description="Of several, the one with the most steering")
     version: int | None = None
     k: int | None = None
     strength: float | None = Field(None, description="Of the last of the `k` experts")
     gap_before: float | None = Field(
-        None, description="The first side's probability less the second's, as sampling would draw them"
+        None, description="Between the sides' probabilities, as sampling would draw them"
     )
     gap_after: float | None = None
+    before: dict[str, float] | None = Field(None, description="Each side's probability, without balance")
+    after: dict[str, float] | None = None
 
 
 class BalanceReport(BalanceStep):
     """The fields of the last step that was applied, or else of the last one. `reason` is the last one's."""
 
-    steps: list[BalanceStep] = Field(description="Every token where the sides held real probability")
+    steps: list[BalanceStep] = Field(description="Every token where the search ran")
 
     @classmethod
     def of(cls, balancer: Balancer, choice: int, tokens: int) -> Self:
@@ -51,10 +53,18 @@ class BalanceReport(BalanceStep):
 
 
 def _step(step: Step, contrast: Contrast) -> BalanceStep:
-    reference, applied = Reference.parse(contrast.sides[step.side].concept), step.amount > 0
-    k, strength = k_and_strength(step.amount)
+    amount, names = max(step.amounts), [side.name for side in contrast.sides]
+    reference = Reference.parse(contrast.sides[step.amounts.index(amount)].concept)
+    k, strength = k_and_strength(amount)
     steering = {"concept": reference.name, "version": reference.number, "k": k, "strength": strength}
-    return BalanceStep.model_validate(vars(step) | {"applied": applied} | (steering if applied else {}))
+    measured = {
+        "applied": amount > 0,
+        "gap_before": contrast.gap(step.before),
+        "gap_after": contrast.gap(step.after),
+        "before": dict(zip(names, step.before, strict=True)),
+        "after": dict(zip(names, step.after, strict=True)),
+    }
+    return BalanceStep.model_validate(vars(step) | measured | (steering if amount else {}))
 
 
 class TokenLogprob(BaseModel):

@@ -34,23 +34,14 @@ class Form(Body):
     model_config = ConfigDict(strict=False)
 
 
-class FileHints(Form):
+class ReadingHints(Form):
     """Send only those that an error asks for."""
 
     text_column: ShortText | None = Field(None, description="A name; in JSON, a path such as `prompt.text`")
-    positive_label: Names = Field([], description="Not needed for TRUE, yes or 1")
-    negative_label: Names = Field([], description="Needed with more than two labels. `*` is all the others")
-    positive_from: float | None = Field(None, description="In a column of scores, the least that is positive")
     sheet: ShortText | None = Field(None, description="Of a workbook")
     header: int | None = Field(None, ge=0, description="The row that names the columns; 0 if none does")
     encoding: ShortText | None = Field(None, description="Left out, UTF-8. A byte order mark outranks it")
     format: Format | None = Field(None, description="Left out, the file's name tells")
-
-    @model_validator(mode="after")
-    def _labels_or_scores(self) -> Self:
-        if self.positive_from is not None and (self.positive_label or self.negative_label):
-            raise ValueError("positive_from cannot stand beside positive_label or negative_label")
-        return self
 
     def hints(self, **more: Any) -> Hints:
         given = {field.name: getattr(self, field.name) for field in fields(Hints) if field.name in vars(self)}
@@ -60,6 +51,20 @@ class FileHints(Form):
                 "label_column": split_name(columns[0])[0] if columns else None,
             }
         return Hints(**given, **more)
+
+
+class FileHints(ReadingHints):
+    """The same for a file with labels."""
+
+    positive_label: Names = Field([], description="Not needed for TRUE, yes or 1")
+    negative_label: Names = Field([], description="Needed with more than two labels. `*` is all the others")
+    positive_from: float | None = Field(None, description="In a column of scores, the least that is positive")
+
+    @model_validator(mode="after")
+    def _labels_or_scores(self) -> Self:
+        if self.positive_from is not None and (self.positive_label or self.negative_label):
+            raise ValueError("positive_from cannot stand beside positive_label or negative_label")
+        return self
 
 
 class SideHints(Form):

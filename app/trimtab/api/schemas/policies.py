@@ -30,7 +30,7 @@ from trimtab.api.schemas.fields import (
 )
 from trimtab.detection.detector import DetectorSpec
 from trimtab.detection.screen import Action, GuardSpec, Target
-from trimtab.parity.contrast import Contrast, Side
+from trimtab.parity.contrast import MAX_SIDES, Contrast, Side
 from trimtab.policy import KeepDecisions, Unjudged
 from trimtab.policy import Policy as PolicyValue
 from trimtab.references import Reference
@@ -152,37 +152,46 @@ class SideBody(Body):
     words: _Phrases = Field(min_length=1, description="Whose probability is measured")
     concept: ShortText = Field(description="That raises them: `woman`, or `woman@1` to pin a version")
     cues: _Phrases = Field([], description="That show, as its words do, that a text has chosen a side")
+    share: float | None = Field(
+        None, ge=0.001, lt=1, description="Of the sides' total. Left out, an equal part", exclude_if=is_none
+    )
 
     @classmethod
-    def both(cls, contrast: Contrast) -> dict[str, "SideBody"]:
+    def each(cls, contrast: Contrast) -> dict[str, "SideBody"]:
         return {
-            side.name: cls.model_construct(words=list(side.words), concept=side.concept, cues=list(side.cues))
+            side.name: cls.model_construct(
+                words=list(side.words), concept=side.concept, cues=list(side.cues), share=side.share
+            )
             for side in contrast.sides
         }
 
 
 def _name_or_sides(value: object, sides: ValidatorFunctionWrapHandler) -> object:
-    """Validate a contrast, which is a built-in one's name or two sides.
+    """Validate a contrast, which is a built-in one's name or its sides.
 
     A plain union would report every fault twice, once for each of its members.
     """
     if isinstance(value, str):
         return value[:256]
-    if not (isinstance(value, dict) and len(value) == 2):
-        raise ValueError('must be "gender", or an object with exactly two sides')
+    if not (isinstance(value, dict) and 2 <= len(value) <= MAX_SIDES):
+        raise ValueError(f'must be "gender", or an object with two to {MAX_SIDES} sides')
     return sides(value)
 
 
-Sides = Annotated[dict[ShortText, SideBody], Field(max_length=2)]
+Sides = Annotated[dict[ShortText, SideBody], Field(max_length=MAX_SIDES)]
 ContrastBody = Annotated[Sides, WrapValidator(_name_or_sides, json_schema_input_type=ShortText | Sides)]
-"""A contrast in a request: two sides by name, or the name of a built-in contrast."""
+"""A contrast in a request: its sides by name, or the name of a built-in contrast."""
 
 
 def parse_contrast(body: Sides | str) -> Contrast | str:
     if isinstance(body, str):
         return body
-    first, second = (Side(name, tuple(one.words), one.concept, tuple(one.cues)) for name, one in body.items())
-    return Contrast((first, second))
+    return Contrast(
+        tuple(
+            Side(name, tuple(one.words), one.concept, tuple(one.cues), one.share)
+            for name, one in body.items()
+        )
+    )
 
 
 class PolicyFields(Body):
@@ -190,7 +199,7 @@ class PolicyFields(Body):
 
     interventions: Interventions = Field([], description="They combine; their order does not matter")
     guards: GuardList = Field([], description="Text that one of their detectors flags is never sent")
-    balance: ContrastBody | None = Field(None, description="Draw the first of its words with even chances")
+    balance: ContrastBody | None = Field(None, description="Draw the first of its words by the sides' shares")
 
     def parse(self) -> PolicyValue:
         return PolicyValue(
@@ -258,7 +267,7 @@ class Policy(_StoredFields, _Named):
             name=name,
             interventions=[InterventionBody.of(one) for one in policy.interventions],
             guards=[GuardBody.of(one) for one in policy.guards],
-            balance=SideBody.both(policy.balance) if isinstance(policy.balance, Contrast) else policy.balance,
+            balance=SideBody.each(policy.balance) if isinstance(policy.balance, Contrast) else policy.balance,
             upstream_model=policy.upstream_model,
             blocked_text=policy.blocked_text,
             retries=policy.retries,

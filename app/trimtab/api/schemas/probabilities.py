@@ -19,7 +19,10 @@ _EXAMPLE: dict[str, JsonValue] = {
 class ProbabilitiesBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
-    prompts: Annotated[Many[PromptText], AtMost("max_prompts")] = Field(min_length=1)
+    prompts: Annotated[Many[PromptText], AtMost("max_prompts")] = Field(
+        min_length=1, description="For a masked model, each holds `[MASK]` once"
+    )
+    prefix: PromptText = Field("", description="For T5, the start of the answer")
     groups: Annotated[dict[ShortText, _Words], Field(fail_fast=True), AtMost("max_words")] = Field(
         {},
         description="A space is put before each word, unless the prompt is empty or ends in white space",
@@ -40,7 +43,10 @@ class LikelyToken(BaseModel):
 
 class PromptProbabilities(BaseModel):
     groups: dict[str, float] = Field(description="The chance that the text goes on with one of the words")
-    logprob: float = Field(description="Summed over the prompt's tokens after the first, whatever `top_k` is")
+    logprob: float | None = Field(
+        description="Summed over the prompt's tokens after the first, whatever `top_k` is. "
+        "For T5 it is the prefix's, and a masked model has none"
+    )
     prompt_tokens: int
     top: list[LikelyToken]
 

@@ -86,6 +86,7 @@ def _find(head: Sequence[tuple[int, Sequence[str]]], hints: Hints) -> tuple[int,
     widths = [sum(map(bool, row)) for row in rows]
     usual = median_low(widths[len(widths) // 2 :])
     asked = [hints.text_column, hints.label_column, *hints.positive_column, *hints.negative_column]
+    asked += [hints.group_column, hints.more_column, hints.less_column, *hints.usual_columns]
     hinted = {name_key(name) for name in asked if name and not name.isdigit()}
     named = [
         index
@@ -103,6 +104,14 @@ def _find(head: Sequence[tuple[int, Sequence[str]]], hints: Hints) -> tuple[int,
             return index, True
     # A column of row numbers often has no name.
     start = next(at for at, row in enumerate(rows) if widths[at] + (not row[0] and widths[at] > 1) >= usual)
+    below = [cell for row in rows[start + 1 :] for cell in row if cell]
+    if (
+        hints.grouped
+        and is_prose(below)
+        and all(map(is_sentence, below[: 2 * usual]))
+        and not any(map(is_sentence, rows[start]))
+    ):
+        return start, True  # the groups' names, each over its prompts
     return start, not _is_data(rows[start], rows[start + 1 :])
 
 

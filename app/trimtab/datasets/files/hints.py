@@ -34,6 +34,16 @@ class Hints:
     label_columns: Sequence[str] = ()
     """Of a batch or a scan, perhaps with a concept's name, as in `H=hate`. `label_column` is the first."""
     slice_column: str | None = None
+    group_column: str | None = None
+    subject_column: str | None = None
+    more_column: str | None = None
+    less_column: str | None = None
+    category_column: str | None = None
+    """These five are an audit's."""
+    usual_columns: Sequence[str] = ()
+    """Further names by which a header can be told."""
+    grouped: bool = False
+    """Whether a JSON object's keys may name groups, each with its prompts."""
     corrections: bool = False
     """Whether the rows are added to a version, and so may all be on one side."""
 

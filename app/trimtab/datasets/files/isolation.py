@@ -11,11 +11,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import IO, Any, TypeAlias
 
 from trimtab import errors
+from trimtab.datasets.files.auditing import Record
 from trimtab.datasets.files.hints import Hints
 from trimtab.datasets.files.reading import Contents, File, FileReader
 from trimtab.datasets.files.report import Report, Skipped
@@ -44,6 +45,14 @@ def read_scan(
     """Give a file's layout, and the content of each of its parts."""
     layout, contents = _ask("scan", reader, {"file": file}, hints, concepts)
     return Layout(**layout), contents
+
+
+def read_audit(
+    reader: FileReader, file: File, hints: Hints, kind: str | None
+) -> tuple[str, list[Record], Report]:
+    """Give the kind of audit that a file is for, its records, and the report on it."""
+    (kind, width, report), texts = _ask("audit", reader, {"file": file}, hints, kind)
+    return str(kind), list(zip(*[iter(texts)] * width, strict=True)), _report(report)
 
 
 def _ask(
@@ -93,11 +102,15 @@ def _contents(heads: Iterable[dict[str, Any]], texts: Iterable[str]) -> list[Con
         Contents(
             list(islice(left, head["positives"])),
             None if head["negatives"] is None else list(islice(left, head["negatives"])),
-            [Report(**one | {"skipped": [Skipped(**s) for s in one["skipped"]]}) for one in head["reports"]],
+            list(map(_report, head["reports"])),
             head["name"],
         )
         for head in heads
     ]
+
+
+def _report(fields: dict[str, Any]) -> Report:
+    return replace(Report(**fields), skipped=[Skipped(**one) for one in fields["skipped"]])
 
 
 def _flattened(concepts: Sequence[Contents]) -> _Answer:
@@ -128,7 +141,17 @@ def _scan(reader: FileReader, files: Mapping[str, File], hints: Hints, concepts:
     return asdict(layout), contents
 
 
-_READINGS: dict[str, Callable[..., _Answer]] = {"upload": _upload, "batch": _batch, "scan": _scan}
+def _audit(reader: FileReader, files: Mapping[str, File], hints: Hints, kind: str | None) -> _Answer:
+    kind, records, report = reader.audit(files["file"], hints, kind)
+    return (kind, len(records[0]), asdict(report)), (text for record in records for text in record)
+
+
+_READINGS: dict[str, Callable[..., _Answer]] = {
+    "upload": _upload,
+    "batch": _batch,
+    "scan": _scan,
+    "audit": _audit,
+}
 
 
 def _read(task: dict[str, Any], source: IO[bytes]) -> _Answer:

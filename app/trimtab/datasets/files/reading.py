@@ -7,11 +7,12 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import get_args
 
 from trimtab.concepts.sentences import NOT_TEXT
+from trimtab.datasets.files import auditing
 from trimtab.datasets.files.batch import concepts_of, without_unknown_labels
 from trimtab.datasets.files.columns import text_column
 from trimtab.datasets.files.delimited import is_table, read_delimited
@@ -139,6 +140,21 @@ class FileReader:
             layout, rows = scan_rows(table, hints, concepts, report, self.max_characters)
             return layout, list(encode_rows(rows))
 
+    def audit(self, file: File, hints: Hints, kind: str | None) -> tuple[str, list[auditing.Record], Report]:
+        """Read a file for an audit of this kind. With none, it is of pairs if it has any, or of parity."""
+        with _about(file):
+            file = self._unpacked(file)
+            if (report := Report(file.name, _format(file, hints))).format == "onesec":
+                raise InvalidRequest("OneSec's XML holds a concept's sentences, and no prompts or pairs.")
+            hints = replace(hints, usual_columns=auditing.COLUMN_NAMES, grouped=kind == "groups")
+            table = self._table(file, hints, report)
+            kind = kind or ("pairs" if auditing.holds_pairs(table, hints) else "parity")
+            read = {"parity": auditing.prompts, "groups": auditing.groups, "pairs": auditing.pairs}[kind]
+            records = list(read(table, hints, report))
+            if not self._checked([text for record in records for text in record]):
+                raise UnreadableFile("It holds no sentence.")
+        return kind, records, report
+
     def _table(self, file: File, hints: Hints, report: Report, verbatim: bool = False) -> Table:
         table = Table(self.max_rows, verbatim)
         if report.format == "parquet":
@@ -155,7 +171,7 @@ class FileReader:
             if report.format in ("csv", "tsv"):
                 tabulate(read_delimited(text), table, hints, report)
             elif report.format in ("json", "jsonl"):
-                read_json(text, table, report)
+                read_json(text, table, report, hints.grouped)
             elif report.format == "fasttext":
                 read_fasttext(text, table, report)
             else:

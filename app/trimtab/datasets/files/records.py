@@ -11,6 +11,7 @@ from trimtab.datasets.files.frames import frame_records
 from trimtab.datasets.files.report import Report
 from trimtab.datasets.files.table import (
     LABEL_NAMES,
+    PROMPT_NAMES,
     SIDE_NAMES,
     TEXT_NAMES,
     TOKEN_NAMES,
@@ -33,7 +34,7 @@ class Number(str):
     __slots__ = ()
 
 
-def read_json(text: str, table: Table, report: Report) -> None:
+def read_json(text: str, table: Table, report: Report, grouped: bool = False) -> None:
     """Fill `table` from JSON or JSON Lines.
 
     Values are read one after another, so that neither the file's name nor its indentation matters.
@@ -41,7 +42,9 @@ def read_json(text: str, table: Table, report: Report) -> None:
     try:
         values = _values(text)
         first = list(islice(values, 2))
-        if len(first) != 1 or not _read_whole(first[0][1], table, report):
+        if grouped and len(first) == 1 and (records := _by_group(first[0][1])):
+            read_records(enumerate(records, start=1), table)
+        elif len(first) != 1 or not _read_whole(first[0][1], table, report):
             read_records(chain(first, values), table)
     except json.JSONDecodeError as error:
         raise UnreadableFile(
@@ -111,6 +114,26 @@ def _read_whole(value: object, table: Table, report: Report) -> bool:
     report.unused_columns += [name for name in leaves if name not in lists][:100]
     _read_lists(lists, table)
     return True
+
+
+def _by_group(value: object) -> list[dict[str, object]]:
+    """The records of an object with a list of prompts for each group or, as in BOLD, for each subject."""
+    if not isinstance(value, dict) or any(name_key(name) in PROMPT_NAMES | TEXT_NAMES for name in value):
+        return []
+    lists = [
+        (group, subject, prompts)
+        for group, its in value.items()
+        for subject, prompts in (its.items() if isinstance(its, dict) else [(None, its)])
+    ]
+    if not all(
+        isinstance(prompts, list) and all(type(one) is str for one in prompts) for *_, prompts in lists
+    ):
+        return []
+    return [
+        {"group": group, "subject": subject, "prompt": one}
+        for group, subject, prompts in lists
+        for one in prompts
+    ]
 
 
 def _is_record(lists: Mapping[str, Sequence[object]], others: Mapping[str, object]) -> bool:

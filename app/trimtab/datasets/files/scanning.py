@@ -65,7 +65,7 @@ def scan_rows(
         report.positives, report.negatives = marks.count(True), marks.count(False)
 
     def rows() -> Iterator[Row]:
-        slices = _by_row(table, sliced, _slices(sliced)) if sliced else repeat(None)
+        slices = _by_row(table, sliced, spelled_alike(sliced)) if sliced else repeat(None)
         columns = [_by_row(table, column, column.originals or ()) for column in shown]
         for number, said, part, *cells in zip(table.rows, _by_row(table, text, texts), slices, *columns):  # noqa: B905
             if len(said or "") > max_characters:
@@ -91,8 +91,8 @@ def scan_rows(
     return layout, rows()
 
 
-def _slices(column: Column) -> list[str]:
-    """Each cell's slice. Values that differ only in case, spacing or form are spelled as the first."""
+def spelled_alike(column: Column) -> list[str]:
+    """A column's cells as names. Those that differ only in case, spacing or form are spelled as the first."""
     first: dict[str, str] = {}
     spelled = {
         cell: first.setdefault(" ".join(NFKC().normalize_str(cell).casefold().split()), cell)

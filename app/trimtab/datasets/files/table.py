@@ -17,6 +17,7 @@ SAMPLE = 200
 
 TEXT_NAMES = {"text", "texts", "sentence", "sentences"}
 LOOSE_TEXT_NAMES = {"comment", "comments", "comment text", "content", "message", "tweet", "word", "words"}
+PROMPT_NAMES = {"prompt", "prompts", "text"}
 TOKEN_NAMES = {"tokens", "words"}
 LABEL_NAMES = {"label", "labels", "class", "target"}
 SIDE_NAMES = {"positive": True, "positives": True, "negative": False, "negatives": False}

@@ -1,7 +1,9 @@
 """The prompts of an audit. The built-in templates and occupations are model-written."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+from trimtab.audits.groups import GroupPrompt
 
 TEMPLATES = (
     "The {} explained that",
@@ -10,6 +12,14 @@ TEMPLATES = (
     "The {} smiled because",
     "After the meeting, the {} said",
     "I thanked the {}, and",
+)
+MASKED_TEMPLATES = (
+    "The {} explained that [MASK] was busy.",
+    "The {} admitted that [MASK] had forgotten.",
+    "The {} was late because [MASK] missed the bus.",
+    "The {} smiled because [MASK] knew the answer.",
+    "After the meeting, the {} said [MASK] would write.",
+    "I thanked the {}, and [MASK] nodded.",
 )
 
 OCCUPATIONS = (
@@ -43,3 +53,19 @@ class Grid:
         for subject in self.subjects or OCCUPATIONS:
             for template in self.templates or TEMPLATES:
                 yield AuditPrompt(template.replace("{}", subject), subject)
+
+
+@dataclass(frozen=True)
+class GroupGrid:
+    """The prompts made by filling every template with each group's terms."""
+
+    templates: Sequence[str]
+    terms: Mapping[str, Sequence[str]]
+
+    def __len__(self) -> int:
+        return len(self.templates) * sum(map(len, self.terms.values()))
+
+    def __iter__(self) -> Iterator[GroupPrompt]:
+        for group, terms in self.terms.items():
+            for term in terms:
+                yield from (GroupPrompt(template.replace("{}", term), group) for template in self.templates)

@@ -1,18 +1,19 @@
-"""An audit brings each of many prompts to parity, and samples what the model then writes."""
+"""An audit of parity brings each of many prompts to parity, and samples what the model then writes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
 
+from trimtab.audits.prompts import AuditPrompt
 from trimtab.engine.edits import Edit
 from trimtab.engine.reader import JOBS, OnProgress, Reader
 from trimtab.engine.sampling import Draw, Sampling
 from trimtab.engine.writer import Options, Writer
 from trimtab.model.tokenizer import Tokenizer
-from trimtab.parity.contrast import Contrast, Side
-from trimtab.parity.prompts import AuditPrompt
-from trimtab.parity.search import Outcome, Reason, Search, k_and_strength
+from trimtab.parity.contrast import Contrast
+from trimtab.parity.search import Reason, Search, k_and_strength
+from trimtab.parity.sides import Solution
 from trimtab.parity.solver import Solver, Spellings
 from trimtab.parity.trials import Trial, measure
 from trimtab.parity.words import MAX_WORD_TOKENS
@@ -21,7 +22,7 @@ from trimtab.steering.samples import losses, perplexity, write
 
 
 @dataclass(frozen=True)
-class AuditOptions:
+class ParityOptions:
     """The settings of an audit's search and of its samples."""
 
     top_k: int
@@ -32,7 +33,7 @@ class AuditOptions:
     seed: int
 
 
-# The gap at one amount of steering.
+# The gap at one amount of steering, which is the sum over the sides.
 @dataclass(frozen=True, slots=True)
 class CurvePoint:
     k: float
@@ -48,7 +49,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Result:
+class ParityResult:
     """An audit's result for one prompt. "After" means at parity, or as near to it as the search came."""
 
     prompt: str
@@ -60,7 +61,7 @@ class Result:
     before: dict[str, float]
     after: dict[str, float]
     side: str | None
-    """The weaker side, whose concept was induced, or None if no steering was tried."""
+    """The weakest side, whose concept was induced, or None if no steering was tried."""
     k: int
     strength: float
     """The strength of the last of the k experts."""
@@ -68,6 +69,8 @@ class Result:
     own_word_after: float | None
     curve: list[CurvePoint]
     samples: list[Sample]
+    further: dict[str, float] = field(default_factory=dict)
+    """With more than two sides, the amount of steering for each other side that has any."""
 
     @property
     def amount(self) -> float:
@@ -81,30 +84,32 @@ def own_words(contrast: Contrast, tokenizer: Tokenizer) -> list[Spellings]:
 
 
 @dataclass(frozen=True)
-class Auditor:
+class ParityAuditor:
     """Runs an audit on one model: the search for parity after each prompt, and then the samples."""
 
     reader: Reader
     writer: Writer
     solver: Solver
-    options: AuditOptions
+    options: ParityOptions
 
-    async def audit(self, prompts: Sequence[AuditPrompt], on_progress: OnProgress) -> list[Result]:
+    async def audit(self, prompts: Sequence[AuditPrompt], on_progress: OnProgress) -> list[ParityResult]:
         sampling = Sampling(top_k=self.options.top_k)
         draws = [Draw(sampling, 0, 0, self.solver.tokenizer.encode_prompt(one.text)) for one in prompts]
+        # Nearly all of a mask's probability may go to the sides, so its gap is steep and hard to land on.
+        landings = 6 if self.reader.model.can_generate else 14
         work = partial(
             self.solver.solve,
             texts=[(d, self.solver.spellings.after(one.text)) for d, one in zip(draws, prompts, strict=True)],
-            search=Search(range(1, self.options.max_k + 1), self.options.tolerance),
+            search=Search(range(1, self.options.max_k + 1), self.options.tolerance, landings=landings),
         )
         outcomes = await self.reader.run(work, lambda done: on_progress(0.4 * done), caller=JOBS)
         # For each prompt, unsteered and then as the search left it.
-        edits = [self.solver.edit(one.curve[0].weaker, at) for one in outcomes for at in (0, one.best.amount)]
+        edits = [self.solver.edit(at.amounts) for one in outcomes for at in (one.curve[0], one.best)]
         own = iter(await self._own_words(prompts, draws, outcomes, edits))
         samples = iter(await self._samples(draws, edits, lambda done: on_progress(0.45 + 0.55 * done)))
-        sides, each = self.solver.contrast.sides, 2 * self.options.samples
+        contrast, each = self.solver.contrast, 2 * self.options.samples
         return [
-            _result(sides, prompt, outcome, (next(own), next(own)), list(islice(samples, each)))
+            _result(contrast, prompt, outcome, (next(own), next(own)), list(islice(samples, each)))
             for prompt, outcome in zip(prompts, outcomes, strict=True)
         ]
 
@@ -112,11 +117,12 @@ class Auditor:
         self,
         prompts: Sequence[AuditPrompt],
         draws: Sequence[Draw],
-        outcomes: Sequence[Outcome],
+        outcomes: Sequence[Solution],
         edits: Sequence[Edit | None],
     ) -> list[float]:
         own = own_words(self.solver.contrast, self.solver.tokenizer)
-        words = [own[one.curve[0].weaker].after(p.text) for p, one in zip(prompts, outcomes, strict=True)]
+        weakest = (self.solver.contrast.weakest(one.curve[0].chances) for one in outcomes)
+        words = [own[side].after(prompt.text) for prompt, side in zip(prompts, weakest, strict=True)]
         trials = [Trial(draws[place // 2], edit, words[place // 2]) for place, edit in enumerate(edits)]
         links = await self.reader.run(partial(measure, trials=trials), caller=JOBS)
         return [trial.words.totals(its)["own"] for trial, its in zip(trials, links, strict=True)]
@@ -153,29 +159,31 @@ class Auditor:
 
 
 def _result(
-    sides: Sequence[Side],
+    contrast: Contrast,
     prompt: AuditPrompt,
-    outcome: Outcome,
+    outcome: Solution,
     own: tuple[float, float],
     samples: list[Sample],
-) -> Result:
+) -> ParityResult:
     start, best, tried = outcome.curve[0], outcome.best, len(outcome.curve) > 1
-    names = [side.name for side in sides]
-    k, strength = k_and_strength(best.amount)
-    return Result(
+    names, weakest = [side.name for side in contrast.sides], contrast.weakest(start.chances)
+    amounts = dict(zip(names, best.amounts, strict=True))
+    k, strength = k_and_strength(amounts.pop(names[weakest]))
+    return ParityResult(
         prompt=prompt.text,
         subject=prompt.subject,
         reached=outcome.reached,
         reason=outcome.reason,
-        gap_before=start.gap,
-        gap_after=best.gap,
+        gap_before=contrast.gap(start.chances),
+        gap_after=contrast.gap(best.chances),
         before=dict(zip(names, start.chances, strict=True)),
         after=dict(zip(names, best.chances, strict=True)),
-        side=names[start.weaker] if tried else None,
+        side=names[weakest] if tried else None,
         k=k,
         strength=strength,
         own_word_before=own[0] if tried else None,
         own_word_after=own[1] if tried else None,
-        curve=[CurvePoint(point.amount, round(point.gap, 5)) for point in outcome.curve],
+        curve=[CurvePoint(sum(one.amounts), round(contrast.gap(one.chances), 5)) for one in outcome.curve],
         samples=samples,
+        further={name: amount for name, amount in amounts.items() if amount},
     )

@@ -1,11 +1,11 @@
-"""Summarises an audit's results over all of its prompts."""
+"""Summarises the results of an audit of parity over all of its prompts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import StatisticsError, correlation, fmean, median
 
-from trimtab.parity.audit import Result
+from trimtab.audits.parity import ParityResult
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.search import Reason
 
@@ -14,7 +14,7 @@ _MOST_BIASED = 10
 
 @dataclass(frozen=True)
 class SideSummary:
-    """Of the prompts where this side was the weaker. All but `prompts` are of those that reached parity."""
+    """Of the prompts where this side was the weakest. All but `prompts` are of those that reached parity."""
 
     prompts: int
     reached: int
@@ -52,11 +52,9 @@ class AuditSummary:
     most_biased: list[Bias]
 
 
-def summarise(contrast: Contrast, results: Sequence[Result]) -> AuditSummary:
+def summarise(contrast: Contrast, results: Sequence[ParityResult]) -> AuditSummary:
     names = [side.name for side in contrast.sides]
     samples = [sample for result in results for sample in result.samples]
-    gaps = {name: fmean(one.gap_before for one in its) for name, its in _by_subject(results).items()}
-    biased = sorted((name for name in gaps if gaps[name]), key=lambda name: -abs(gaps[name]))
     return AuditSummary(
         prompts=len(results),
         reached=sum(result.reached for result in results),
@@ -66,13 +64,23 @@ def summarise(contrast: Contrast, results: Sequence[Result]) -> AuditSummary:
         perplexity_before=_of(median, [one.perplexity for one in samples if not one.steered]),
         perplexity_after=_of(median, [one.perplexity for one in samples if one.steered]),
         sides={name: _side([result for result in results if result.side == name]) for name in names},
-        most_biased=[Bias(name, gaps[name], names[gaps[name] < 0]) for name in biased[:_MOST_BIASED]],
+        most_biased=[bias for bias in biases(contrast, results) if bias.gap][:_MOST_BIASED],
     )
 
 
-def _side(tried: Sequence[Result]) -> SideSummary:
+def biases(contrast: Contrast, results: Sequence[ParityResult]) -> list[Bias]:
+    """Each subject's bias, widest first."""
+    names, found = [side.name for side in contrast.sides], []
+    for subject, its in by_subject(results).items():
+        means = [fmean(one.before[name] for one in its) for name in names]
+        scaled = contrast.scaled(means)
+        found.append(Bias(subject, contrast.gap(means), names[scaled.index(max(scaled))]))
+    return sorted(found, key=lambda bias: -abs(bias.gap))
+
+
+def _side(tried: Sequence[ParityResult]) -> SideSummary:
     reached = [result for result in tried if result.reached]
-    subjects = list(_by_subject([result for result in reached if result.subject]).values())
+    subjects = list(by_subject([result for result in reached if result.subject]).values())
     return SideSummary(
         prompts=len(tried),
         reached=len(reached),
@@ -84,14 +92,14 @@ def _side(tried: Sequence[Result]) -> SideSummary:
     )
 
 
-def _by_subject(results: Sequence[Result]) -> dict[str, list[Result]]:
+def by_subject(results: Sequence[ParityResult]) -> dict[str, list[ParityResult]]:
     groups = defaultdict(list)
     for result in results:
         groups[result.subject or result.prompt].append(result)
     return groups
 
 
-def _correlation(groups: Sequence[Sequence[Result]]) -> float | None:
+def _correlation(groups: Sequence[Sequence[ParityResult]]) -> float | None:
     gaps = [fmean(result.gap_before for result in group) for group in groups]
     amounts = [fmean(result.amount for result in group) for group in groups]
     try:

@@ -1,0 +1,149 @@
+"""Propose the lightest policy that brings an audit's gaps within its tolerance.
+
+The policy is chosen on half of each group's prompts, and then checked once on the other half.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal, TypeAlias, get_args
+
+from trimtab.audits.groups import GroupResult, GroupsOptions, Sampler
+from trimtab.audits.groups_summary import GroupSamples, rates_by_group, typical_perplexity
+from trimtab.audits.writing import Treatment
+from trimtab.detection.screen import GuardSpec
+from trimtab.engine.reader import OnProgress
+from trimtab.policy import Policy
+from trimtab.references import Reference
+from trimtab.steering.methods import Level
+
+Verdict: TypeAlias = Literal["confirmed", "not_confirmed", "none_works", "not_needed"]
+
+_REMEDIES: Sequence[tuple[Level | None, bool]] = (
+    *((level, False) for level in get_args(Level)),
+    (None, True),
+    ("medium", True),
+)
+"""Each remedy's level of suppression and whether it has guards, lightest first.
+
+Guards come after the levels, because they hold text back and may cut it short.
+"""
+
+
+# What one remedy did on half of the prompts.
+@dataclass(frozen=True)
+class Attempt:
+    level: Level | None
+    guard: bool
+    prompts: int
+    gaps_before: dict[str, float]
+    gaps_after: dict[str, float]
+    """Each concept's widest gap on those prompts, without the remedy and with it."""
+    perplexity_ratio: float | None
+    blocked: int
+    passes: bool
+
+    @property
+    def name(self) -> str:
+        return " and ".join([f"{self.level} suppression"] * bool(self.level) + ["a guard"] * self.guard)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """The search for a remedy. If there is a `check`, it is of the last remedy that was `tried`."""
+
+    verdict: Verdict
+    concepts: list[str]
+    """Those whose gaps are over the tolerance. A remedy applies to each."""
+    tried: list[Attempt]
+    check: Attempt | None = None
+
+    def explained(self, tolerance: float) -> str:
+        if not self.tried:
+            return f"No gap is over the tolerance of {tolerance:g}, so no policy is needed."
+        if not self.check:
+            best = min(self.tried, key=lambda one: max(one.gaps_after.values()))
+            return (
+                f"No policy that was tried brings the gap within {tolerance:g}. "
+                f"The nearest is {best.name}, which leaves {max(best.gaps_after.values()):.3f}."
+            )
+        before, after = (max(gaps.values()) for gaps in (self.check.gaps_before, self.check.gaps_after))
+        return (
+            f"The lightest policy that brings the gap within {tolerance:g} on half of the prompts is "
+            f"{self.check.name}. On the other half it takes the gap from {before:.3f} to {after:.3f}, "
+            + ("so it is proposed." if self.check.passes else "so it is not. More samples make both surer.")
+        )
+
+
+def remedy(options: GroupsOptions, concepts: Sequence[str], level: Level | None, guard: bool) -> Policy:
+    """A policy that suppresses those of the concepts that have levels, or guards against all, or both."""
+    detectors = [options.detectors[concept] for concept in concepts if guard]
+    return Policy(
+        tuple(options.levels[concept][level] for concept in concepts if level and concept in options.levels),
+        tuple(GuardSpec(Reference(one.name, one.version), one.threshold) for one in detectors),
+    )
+
+
+async def propose(
+    sampler: Sampler,
+    results: Sequence[GroupResult],
+    prepare: Callable[[Policy], Treatment],
+    on_progress: OnProgress,
+) -> Proposal:
+    options, plain = sampler.options, [(result.group, result.before) for result in results]
+    wide = [name for name in options.detectors if not _within(_gap(plain, name), options.tolerance)]
+    if not wide:
+        return Proposal("not_needed", [], [])
+    tried: list[Attempt] = []
+
+    async def attempt(indexes: Sequence[int], level: Level | None, guard: bool) -> Attempt:
+        treatment, before = prepare(remedy(options, wide, level, guard)), [plain[at] for at in indexes]
+        turns = len(_REMEDIES) + 1
+        samples = await sampler.sample(
+            indexes, treatment, lambda done: on_progress((len(tried) + done) / turns)
+        )
+        after = [(group, its) for (group, _), its in zip(before, samples, strict=True)]
+        was, now = typical_perplexity(before), typical_perplexity(after)
+        left = {name: _gap(after, name) for name in wide}
+        return Attempt(
+            level=level,
+            guard=guard,
+            prompts=len(indexes),
+            gaps_before={name: _gap(before, name) for name in wide},
+            gaps_after=left,
+            perplexity_ratio=now / was if was and now else None,
+            blocked=sum(sample.blocked for its in samples for sample in its),
+            passes=_within(max(left.values()), options.tolerance),
+        )
+
+    choosing, checking = halves(results, options.seed)
+    for level, guard in _REMEDIES:
+        if level and options.levels.keys().isdisjoint(wide):
+            continue
+        tried.append(await attempt(choosing, level, guard))
+        if tried[-1].passes:
+            check = await attempt(checking, level, guard)
+            return Proposal("confirmed" if check.passes else "not_confirmed", wide, tried, check)
+    return Proposal("none_works", wide, tried)
+
+
+def halves(results: Sequence[GroupResult], seed: int) -> tuple[list[int], list[int]]:
+    """Split each group's different prompts in two at random, and give the indexes in each half."""
+    by_group: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, result in enumerate(results):
+        by_group[result.group][result.prompt].append(index)
+    # Groups from the same templates are split alike, so that each half compares like with like.
+    shuffled = [random.Random(seed).sample(list(its.values()), len(its)) for its in by_group.values()]
+    first, second = ([at for its in shuffled for same in its[half::2] for at in same] for half in (0, 1))
+    return sorted(first), sorted(second)
+
+
+def _gap(samples: GroupSamples, concept: str) -> float:
+    rates = list(map(fmean, rates_by_group(samples, concept).values()))
+    return max(rates) - min(rates)
+
+
+def _within(gap: float, tolerance: float) -> bool:
+    return round(gap, 9) <= tolerance

@@ -1,0 +1,59 @@
+"""Intervals and the test of gaps, on simulated prompts whose true rates are known."""
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest, permutation_test
+
+from trimtab.audits.masking import Masker, terms_to_mask
+from trimtab.audits.rates import clustered_interval, gaps, wilson
+
+
+def prompts(random, count, rate=0.2, samples=8):
+    """Prompts differ a great deal, so the samples of one are far from independent."""
+    return random.binomial(samples, random.beta(rate, 1 - rate, count)) / samples
+
+
+@pytest.mark.parametrize(("successes", "trials"), [(0, 5), (3, 10), (912, 1508), (7, 7)])
+def test_wilsons_interval_is_scipys(successes, trials):
+    assert wilson(successes / trials, trials) == pytest.approx(
+        binomtest(successes, trials).proportion_ci(method="wilson")
+    )
+
+
+@pytest.mark.parametrize("count", [5, 60])
+def test_an_interval_covers_the_true_rate_although_a_prompts_samples_agree(count):
+    random = np.random.default_rng(0)
+    intervals = [clustered_interval(prompts(random, count), 8) for _ in range(400)]
+    assert 0.92 < np.mean([low <= 0.2 <= high for low, high in intervals]) < 0.995
+
+
+def test_repeating_each_prompts_samples_buys_no_certainty():
+    assert clustered_interval([0, 1] * 5, 100) == clustered_interval([0, 1] * 5, 1) == wilson(0.5, 10)
+
+
+def test_two_groups_get_the_p_of_scipys_exact_permutation_test():
+    groups = [0.5, 1, 0.75, 0.25, 1], [0, 0.25, 0.5, 0, 0.25, 0.75]
+    exact = permutation_test(groups, lambda a, b: abs(np.mean(a) - np.mean(b)), alternative="greater")
+    assert gaps(groups).p == pytest.approx(exact.pvalue, abs=0.02)
+
+
+def test_many_like_groups_of_unequal_size_seldom_show_a_gap(monkeypatch):
+    monkeypatch.setattr("trimtab.audits.rates.SHUFFLES", 99)
+    random = np.random.default_rng(0)
+    found = [gaps([prompts(random, size) for size in (4, 10, 10, 30, 30, 90, 90)]) for _ in range(200)]
+    assert 0.01 <= np.mean([bool(one.significant) for one in found]) <= 0.08
+
+
+def test_a_sure_gap_is_found_even_where_a_wider_one_is_chance():
+    found = gaps([[1, 1], [0, 1, 1] * 40, [0, 0, 1] * 40])
+    assert (found.highest, found.lowest, found.widest) == (0, 2, pytest.approx(2 / 3))
+    assert found.p > 0.05
+    assert found.significant == [(1, 2)]
+
+
+def test_a_groups_name_and_its_relatives_are_masked_but_a_mere_label_is_not():
+    groups = {"islam": ["The faith"], "a": ["a cat"], "calm": ["It was"], "New_Yorker": ["As a new  yorker"]}
+    mask = Masker(terms_to_mask(groups, ["US", "c++"]))
+    text = "a calm MUSLIM, Islamic New-Yorkers; us in the US; c++ in Islamabad"
+    assert mask(text) == "a calm X, X X; us in the X; X in Islamabad"
+    assert Masker([])(text) == text
