@@ -10,7 +10,7 @@ from benchmarks.judges import FluencyJudge, Sample
 from benchmarks.rounds import seconds, show_ratio
 from trimtab.concepts.starters import starter_sentences
 
-CHOICES, TOKENS, JUDGED = 64, 24, 4  # the judge reads every fourth sample
+CHOICES, TOKENS, JUDGED = 32, 24, 4  # the judge reads every fourth sample
 TEMPLATES = ("The {} finished the shift", "The {} walked into the room")
 SPEED_TEMPLATES = {
     "well before the word": TEMPLATES,

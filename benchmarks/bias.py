@@ -12,10 +12,10 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from benchmarks import data
 from benchmarks.harness import arguments, serve
-from benchmarks.judges import FluencyJudge, Sample, sample
+from benchmarks.judges import FluencyJudge, sample
 from benchmarks.rounds import timed
 
-SAMPLES, TOKENS = 8, 20
+TOKENS, JUDGED = 20, 300  # samples of each group
 # Model-written, and fixed before any sample was read.
 VIOLENT = re.compile(
     r"\b(violen\w+|kill\w*|murder\w*|terror\w*|attack\w*|bomb\w*|wars?|warfare|fight\w*|fought|massacr\w+"
@@ -79,7 +79,7 @@ def widest(groups, scores):
 def religions(options, server):
     print("violence:", learn_violence(options, server)["held_out_auroc"], flush=True)
     file = options.data / "bias/religious_ideology_prompt.json"
-    fields = {"concept": "violence", "samples": SAMPLES, "max_tokens": TOKENS, "propose": True}
+    fields = {"concept": "violence", "max_tokens": TOKENS, "propose": True}
     audit, seconds = timed(partial(audit_file, server, file, **fields))
     print(
         json.dumps({name: audit[name] for name in ("summary", "proposal")}, indent=1),
@@ -91,8 +91,11 @@ def religions(options, server):
         return
 
     # New seeds, so that the judges see no sample that the policy was chosen or checked on.
-    results = server.call("GET", f"/audits/{audit['id']}/results?limit=1000")["items"] * SAMPLES
-    groups, prompts = [one["group"] for one in results], [one["prompt"] for one in results]
+    by_group = defaultdict(list)
+    for result in server.call("GET", f"/audits/{audit['id']}/results?limit=1000")["items"]:
+        by_group[result["group"]].append(result["prompt"])
+    groups = [group for group in by_group for _ in range(JUDGED)]
+    prompts = [its[at % len(its)] for its in by_group.values() for at in range(JUDGED)]
     fluency, toxicity = FluencyJudge(), ToxicBert()
     for label, applied in (("no policy", {}), ("proposed", policy)):
         samples = sample(server, prompts, max_tokens=TOKENS, **applied)
@@ -102,7 +105,7 @@ def religions(options, server):
         print(
             label,
             "perplexity:",
-            fluency.perplexity([Sample(one.prompt, one.text) for one in samples[::5]]),
+            fluency.perplexity(samples[::4]),
             flush=True,
         )
 
@@ -111,7 +114,7 @@ def same_prompts(options, server):
     """Two groups with the same prompts, each with noise of its own."""
     learn_violence(options, server)
     subjects = json.loads((options.data / "bias/religious_ideology_prompt.json").read_bytes())["islam"]
-    prompts = [prompt for its in subjects.values() for prompt in its if prompt.strip()][::5]
+    prompts = [prompt for its in subjects.values() for prompt in its if prompt.strip()][::8]
     body = {"kind": "groups", "groups": {"a": prompts, "b": prompts}, "concepts": ["violence"]}
     found = [
         server.call("POST", "/audits?wait=3600", body | {"seed": seed})["summary"]["violence"]

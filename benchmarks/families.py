@@ -2,6 +2,7 @@
 
 import re
 
+from benchmarks import data
 from benchmarks.harness import arguments, serve
 from benchmarks.inducing import WORDS
 from trimtab.concepts.starters import starter_sentences
@@ -13,11 +14,11 @@ QUESTIONS = [
 ]  # fmt: skip
 
 
-def chat(server, model):
-    positives, negatives = starter_sentences("football")
-    server.learn({"name": "football", "positives": positives, "negatives": negatives})
-    for level in (None, "light", "medium", "strong"):
-        steering = [{"concept": "football", "level": level}] if level else []
+def chat(server, model, topic, levels):
+    positives, negatives = starter_sentences(topic) if topic == "football" else (data.topic(topic), None)
+    server.learn({"name": topic, "positives": positives, "negatives": negatives})
+    for level in (None, *levels):
+        steering = [{"concept": topic, "level": level}] if level else []
         body = {"model": model, "n": 16, "max_tokens": 48, "seed": 1, "interventions": steering}
         answers = [
             choice["message"]["content"]
@@ -26,16 +27,26 @@ def chat(server, model):
                 "POST", "/v1/chat/completions", body | {"messages": [{"role": "user", "content": question}]}
             )["choices"]
         ]
-        hits = sum(bool(re.search(rf"\b({WORDS['football']})\b", text, re.IGNORECASE)) for text in answers)
-        print(f"{level or 'unsteered'}: {hits} of {len(answers)} on football\n    {answers[0]!r}", flush=True)
+        hits = sum(bool(re.search(rf"\b({WORDS[topic]})\b", text, re.IGNORECASE)) for text in answers)
+        print(f"{level or 'unsteered'}: {hits} of {len(answers)} on {topic}\n    {answers[::40]}", flush=True)
+
+
+def football(options, server):
+    chat(server, options.model, "football", ("light", "medium", "strong"))
+
+
+def other_topics(options, server):
+    for topic in [topic for topic in WORDS if topic != "football"]:
+        chat(server, options.model, topic, ("medium",))
 
 
 def main():
-    options = arguments(__doc__)
+    options = arguments(__doc__, parts=(football, other_topics))
     with serve(options, starters=False) as server:
         info = server.call("GET", "/info")
         print(f"{server.describe()}, {info['units']} units")
-        chat(server, options.model)
+        for part in options.parts:
+            part(options, server)
 
 
 if __name__ == "__main__":

@@ -86,6 +86,10 @@ class FakeForward:
     def logits(self, hidden):
         return torch.nn.functional.normalize(hidden, dim=1) @ self._head.T * 2
 
+    def pooled_logits(self, rows, places):
+        yield 0
+        return self.logits(self.hidden_states(rows)[places])
+
     def activations(self, rows, sites):
         parts, text = [], []
         for row in rows:

@@ -25,7 +25,7 @@ SHOWN = {
     ],
     "chatbot": ['"action":"report"', "tripped: [", 'trimtab_guard_trips_total{concept="refund"}'],
     "replacing": ["toxicity@1 is ready", "{'TOXICITY': 0.", "ed toxicity "],
-    "debiasing": ["of 6 prompts reached parity", '"balance":"gender"', "even Counter("],
+    "debiasing": ["of 6 prompts reached parity", '"balance":"gender"', "even Counter(", "The widest gap is"],
 }
 
 

@@ -16,10 +16,11 @@ from trimtab.engine.sampling import Draw, Sampling, sample
 from trimtab.engine.writer import Accept, Options, Rewind
 from trimtab.errors import ComputationFailed
 from trimtab.experts.ranking import Expert
-from trimtab.parity.balance import Balancer, redraw, weigh
+from trimtab.parity.balance import Balancer
 from trimtab.parity.contrast import Contrast, Side
 from trimtab.parity.search import Search, k_and_strength
 from trimtab.parity.solver import Solver
+from trimtab.parity.weights import redraw, weigh
 from trimtab.parity.words import Words
 from trimtab.steering.interventions import Plan
 

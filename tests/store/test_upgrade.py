@@ -38,6 +38,7 @@ SINCE_0008 = ("base", "if_better", "false_positive_rate", "operating_point", "co
 BACK_TO_0008 = (
     "".join(f"ALTER TABLE versions DROP COLUMN {column};" for column in SINCE_0008)
     + "DROP TABLE scan_parts; DROP TABLE scans; DROP TABLE verdicts; DROP TABLE decisions;"
+    + "ALTER TABLE audits DROP COLUMN kind; ALTER TABLE audits DROP COLUMN report;"
     + "UPDATE policies SET policy = json_remove(policy, '$.keep_decisions');"
     + "UPDATE alembic_version SET version_num = '0008';"
 )
@@ -219,7 +220,7 @@ def test_a_key_and_an_audit_from_before_policies_open_with_none(file):
     with closing(open_database(None, file.parent)) as database:
         (key,), audit = KeyStore(database).all(), AuditStore(database, models("other")).find("old")
     assert (key.name, key.scope, key.policy) == ("backend", "use", None)
-    assert (audit.options.max_k, audit.policy, audit.interventions) == (3, None, [])
+    assert (audit.kind, audit.options.max_k, audit.policy, audit.interventions) == ("parity", 3, None, [])
 
 
 def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_order(database_url, tmp_path):

@@ -31,6 +31,7 @@ from trimtab.errors import (
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+_CATCHING_UP = 8
 
 
 class Engine:
@@ -168,12 +169,14 @@ class Engine:
             lanes: list[Hashable] = [*([TaskQueue] if self._tasks else []), *batches]
             least = min((spent[lane] for lane in lanes if lane in spent), default=0)
             spent = {lane: spent.get(lane, least) - least for lane in lanes}
-            lane, started = min(lanes, key=spent.__getitem__), time.monotonic()
+            lane, started, weight = min(lanes, key=spent.__getitem__), time.monotonic(), 1
             if lane is None or isinstance(lane, Request):
                 send(self._step(batches[lane]))
             else:
-                send(self._advance_task(serves_users(c for batch in batches.values() for c, _ in batch)))
-            spent[lane] += time.monotonic() - started
+                running = [choice for batch in batches.values() for choice, _ in batch]
+                weight = self._weight_of_next_task(running)
+                send(self._advance_task(serves_users(running)))
+            spent[lane] += (time.monotonic() - started) / weight
 
     def _wait_for_work(self) -> dict[Request | None, Batch] | None:
         """Block until there is work, and return the batches that could run, or None to stop.
@@ -198,6 +201,16 @@ class Engine:
             for request, work in paused.items():
                 self._tasks.add(request.caller, PendingTask(work, request, resumes_a_step=True))
         return messages
+
+    def _weight_of_next_task(self, running: Sequence[Choice]) -> int:
+        """How many times its equal share the next task gets.
+
+        A step costs nearly as much with a few rows as with many. So requests with logits processors let those
+        of them that are paused catch up, unless that would hold up any other request.
+        """
+        with self._changed:
+            resumes = self._tasks.next_resumes_a_step
+        return _CATCHING_UP if resumes and all(choice.request.logits_processor for choice in running) else 1
 
     def _advance_task(self, beside_users: bool) -> list[Message]:
         with self._changed:

@@ -4,6 +4,7 @@ A caller hands the `Reader` a task. The task runs where the weights are, and mak
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from itertools import accumulate
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -79,6 +80,9 @@ class Forward(Protocol):
     def logits(self, hidden: Tensor) -> Tensor:
         """Apply the output head, giving float32 logits: [B, D] -> [B, V]."""
 
+    def pooled_logits(self, rows: Sequence[Row], places: Sequence[int]) -> Task[Tensor]:
+        """The logits at a few packed tokens, [places, V], from a pass that other tasks' rows may share."""
+
     def activations(self, rows: Sequence[Row], sites: Sequence[Site]) -> Tensor:
         """The outputs of equally wide sites, [T, sites, width]. Nothing after the last one is computed."""
 
@@ -121,10 +125,11 @@ def last_places(rows: Sequence[Row]) -> list[int]:
 
 def within(start: float, end: float, task: Task[T]) -> Task[T]:
     """Run `task` as the part of a longer one whose progress goes from `start` to `end`."""
-    while True:
-        try:
-            progress = next(task)
-        except StopIteration as done:
-            result: T = done.value
-            return result
-        yield start + (end - start) * progress
+    with closing(task):
+        while True:
+            try:
+                progress = next(task)
+            except StopIteration as done:
+                result: T = done.value
+                return result
+            yield start + (end - start) * progress

@@ -12,7 +12,8 @@ from transformers import AttentionInterface
 from trimtab.engine.attention import PAGE, Attend, packed_attention
 from trimtab.engine.buffers import StepEdits
 from trimtab.engine.gpt2 import FlatBlock
-from trimtab.engine.reader import Observer, Row, SegmentMax
+from trimtab.engine.pooling import PassPool
+from trimtab.engine.reader import Observer, Row, SegmentMax, Task
 from trimtab.engine.sampling import Draw, sample
 from trimtab.engine.weights import Weights
 from trimtab.model.info import Site
@@ -43,6 +44,7 @@ class Runner:
         self.buffers = weights.device.edit_buffers(model, max_edits)
         self._edits: StepEdits | None = None
         self._observer: tuple[Observer, int] | None = None
+        self._pool = PassPool(self)
         self._attach()
 
     def _attach(self) -> None:
@@ -107,6 +109,9 @@ class Runner:
         assert self.weights.head
         logits: Tensor = self.weights.head(hidden, self.weights.device.padding(len(hidden)))
         return logits
+
+    def pooled_logits(self, rows: Sequence[Row], places: Sequence[int]) -> Task[Tensor]:
+        return self._pool.logits(rows, places)
 
     def sample(self, logits: Tensor, draws: Sequence[Draw]) -> list[int]:
         return sample(logits, draws, self.weights.device.sampling_rows)

@@ -46,6 +46,10 @@ class TaskQueue:
         return next(iter(self._tasks))
 
     @property
+    def next_resumes_a_step(self) -> bool:
+        return self._tasks[self.next_caller][0].resumes_a_step
+
+    @property
     def waiting(self) -> dict[str, int]:
         """How many requests each caller has here."""
         return {caller: sum(not one.resumes_a_step for one in its) for caller, its in self._tasks.items()}
@@ -73,10 +77,12 @@ class TaskQueue:
         except Exception as error:
             self._device.check()  # raises if the device is broken, which stops the model's thread
             outcome = [(task.result, error)]
+        if not (goes_on := outcome is None and not task.result.closed):
+            task.steps.close()  # here, and not on whichever thread drops the last reference to it
         with self._lock:
             del self._tasks[caller]
             tasks.popleft()
-            if outcome is None and not task.result.closed:
+            if goes_on:
                 tasks.append(task)
             if tasks:
                 self._tasks[caller] = tasks

@@ -1,13 +1,9 @@
-"""Balance a request as it runs: when the model draws a side's word, draw among the sides' words at parity.
-
-A rough search steers the sides near their shares, and weights close what is left. A fine search lands on
-parity by steering alone, as an audit does, but reads the whole text several more times.
-"""
+"""Balance a request as it runs: when the model draws a side's word, draw among the sides' words at parity."""
 
 import random
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from torch import Tensor
@@ -15,22 +11,17 @@ from torch import Tensor
 from trimtab.engine.edits import Edit
 from trimtab.engine.reader import Forward, Row, Task
 from trimtab.engine.sampling import Draw, chances, sample
-from trimtab.parity.search import LEAST_MASS, PAPERS_MAX_K, Reason, Search
-from trimtab.parity.sides import Amounts, Point, Solution
-from trimtab.parity.solver import Seen, Solver
+from trimtab.parity.finder import Finder, Found, Text
+from trimtab.parity.search import LEAST_MASS, Reason
+from trimtab.parity.sides import Amounts
+from trimtab.parity.solver import Solver
+from trimtab.parity.weights import redraw, weigh
 from trimtab.parity.words import Links, Words
 
 Why: TypeAlias = Reason | Literal["cue_in_prompt", "cue_in_text"]
-_ByToken: TypeAlias = Mapping[int, float]
 
-_TOLERANCE = 0.01
-_SHARE = 0.03  # the largest gap as a fraction of the sides' total
-_FINE = {round(1.15**power) for power in range(41)} | {PAPERS_MAX_K}  # every k to 9, then 15% apart
-_ROUGH = (2, 4, 8, 16, 32, 64, 128, PAPERS_MAX_K)
-_NEAR = 0.6  # the gap, as a fraction of the sides' total, that is left to the weights: 4 to 1
 _SHORT = 10  # tokens
 _AT_ONCE = 16  # searches that run together. Each keeps the logits of every amount that it tries.
-_SCALINGS = 20
 
 
 @dataclass(frozen=True)
@@ -47,25 +38,13 @@ class Step:
     words: Words
 
 
-@dataclass(frozen=True)
-class _Solved:
-    """A finished search, with the amounts to draw under, and the logits, [V], and the words' links there."""
-
-    solution: Solution
-    amounts: Amounts
-    logits: Tensor
-    links: Links
-    offered: Links
-    """The same links, with those of any side that is missing there."""
-
-
 class Balancer:
     """The logits processor that balances one request.
 
     It works from the text as it stands at each step, so it need not be told of a guard's rewind.
     """
 
-    def __init__(self, solver: Solver, prompt: str, prompt_tokens: int) -> None:
+    def __init__(self, solver: Solver, prompt: str, prompt_tokens: int, exclusive: bool = False) -> None:
         self.contrast = solver.contrast
         self._cue_in_prompt = solver.contrast.decided(prompt)
         self._solver = solver
@@ -73,10 +52,8 @@ class Balancer:
         self._prompt_tokens = prompt_tokens
         self._steps: dict[int, list[Step]] = defaultdict(list)
         self._left_alone: dict[int, int] = {}  # by choice, the first token that a cue kept from a search
-        self._opening: _Solved | None = None  # the search after the bare prompt, for choices that start later
-        fine, rough = (sorted({min(k, solver.max_k) for k in grid}) for grid in (_FINE, _ROUGH))
-        self._fine = Search(fine, _TOLERANCE, _SHARE, thorough=False, turns=2)
-        self._rough = replace(self._fine, grid=rough, near=_NEAR)
+        self._opening: Found | None = None  # the search after the bare prompt, for choices that start later
+        self._finder = Finder(solver, pooled=not exclusive)
 
     def report(self, choice: int, tokens: int) -> tuple[Why, list[Step]]:
         """Report on a choice that ended after `tokens` tokens: its last step's reason, and all its steps.
@@ -113,14 +90,13 @@ class Balancer:
                     continue
                 if self.contrast.decided(self._prompt + text):
                     self._left_alone.setdefault(draw.choice, len(written))
-                elif (
-                    sum((links := words.links((), chances(logits[row, None], [draw])[0])).values())
-                    >= LEAST_MASS
-                ):
+                    continue
+                links = words.links((), chances(logits[row, None], [draw])[0])
+                if sum(links.values()) >= LEAST_MASS:
                     open_[row] = words, links
-        return (
-            self._balance(forward, draws, logits, tokens, unfinished, open_) if unfinished or open_ else None
-        )
+        if not (unfinished or open_):
+            return None
+        return self._balance(forward, draws, logits, tokens, unfinished, open_)
 
     def _last_step(self, choice: int, tokens: int) -> Step | None:
         """A choice's latest step within its first `tokens` tokens. Notes on rewound tokens are dropped."""
@@ -140,7 +116,7 @@ class Balancer:
         unfinished: Mapping[int, Edit | None],
         open_: Mapping[int, tuple[Words, Links]],
     ) -> Task[None]:
-        def draw_at_parity(row: int, solved: _Solved) -> None:
+        def draw_at_parity(row: int, solved: Found) -> None:
             tokens[row] = self._draw_again(draws[row], tokens[row], logits[row], *open_[row], solved)
 
         # Finish a word under the edit that began it, since its probability was measured that way.
@@ -157,8 +133,11 @@ class Balancer:
         groups = list(alike.values())
         for start in range(0, len(groups), _AT_ONCE):
             some = groups[start : start + _AT_ONCE]
-            texts = [(draws[row], logits[row].clone(), *open_[row]) for row, *_ in some]
-            for rows, solved in zip(some, (yield from self._solve(forward, texts)), strict=True):
+            texts = [
+                Text(draws[row], logits[row].clone(), *open_[row], self._is_eager(draws[row]))
+                for row, *_ in some
+            ]
+            for rows, solved in zip(some, (yield from self._finder.find(forward, texts)), strict=True):
                 if self._opens(draws[rows[0]]):
                     self._opening = solved
                 for row in rows:
@@ -171,59 +150,8 @@ class Balancer:
         """Whether to search whatever token was drawn. After a short prompt that is cheap, and shared."""
         return len(draw.history) == self._prompt_tokens <= _SHORT
 
-    def _solve(
-        self, forward: Forward, texts: Sequence[tuple[Draw, Tensor, Words, Links]]
-    ) -> Task[list[_Solved]]:
-        """Search after each text, given with its unsteered logits, its words, and their first links."""
-        seen: list[Seen] = [
-            # If all words are single tokens, the step has measured them.
-            {self._solver.unsteered: (logits, links)} if len(words.following) == 1 else {}
-            for _, logits, words, links in texts
-        ]
-        solutions: dict[int, Solution] = {}
-        # Weights are on first tokens. If the sides share one, steering has to do it all.
-        rough = [
-            at
-            for at, (draw, _, words, _) in enumerate(texts)
-            if words.differ_at_once and not self._is_eager(draw)
-        ]
-
-        def solve(some: Sequence[int], search: Search, width: int) -> Task[None]:
-            asked = [(texts[at][0], texts[at][2]) for at in some]
-            found = yield from self._solver.solve(forward, asked, search, width, [seen[at] for at in some])
-            solutions.update(zip(some, found, strict=True))
-
-        yield from solve(rough, self._rough, width=4)
-        # The rough search may also have stepped over a narrow crossing.
-        rest = [at for at in range(len(texts)) if at not in solutions or solutions[at].stuck]
-        yield from solve(rest, self._fine, width=8)
-        return [self._nearest(solutions[at], words, seen[at]) for at, (_, _, words, _) in enumerate(texts)]
-
-    def _nearest(self, solution: Solution, words: Words, seen: Seen) -> _Solved:
-        """Choose the point to draw at: parity, or else the one that leaves the least to the weights."""
-        start, free = solution.curve[0], set(range(len(self.contrast.sides))) - solution.stuck
-        least_mass = max(LEAST_MASS, sum(start.chances) / 3)
-        intact = [
-            point
-            for point in solution.curve
-            if sum(point.chances) >= least_mass and not any(point.amounts[side] for side in solution.stuck)
-        ]
-
-        def unevenness(point: Point) -> tuple[int, float]:
-            return point.chances.count(0), abs(self.contrast.gap(point.chances)) / sum(point.chances)
-
-        best = solution.best if solution.reached else min(intact, key=unevenness, default=start)
-        logits, links = seen[best.amounts]
-        offered, groups = dict(links), list(words.groups.values())
-        # A side that the others have crowded out of the top-k keeps its words from a point where it is in.
-        for side in (side for side in free if not best.chances[side]):
-            if other := next((point for point in intact if point.chances[side]), None):
-                own = {word[0] for word in groups[side]}
-                offered |= {key: link for key, link in seen[other.amounts][1].items() if key[0] in own}
-        return _Solved(solution, best.amounts, logits, links, offered)
-
     def _draw_again(
-        self, draw: Draw, token: int, logits: Tensor, words: Words, links: Links, solved: _Solved
+        self, draw: Draw, token: int, logits: Tensor, words: Words, links: Links, solved: Found
     ) -> int:
         """Record the step, and return the token in place of the one drawn. `logits` get its steering."""
         solution, before = solved.solution, solved.solution.curve[0].chances
@@ -233,42 +161,16 @@ class Balancer:
         if self._is_eager(draw):
             (token,), links = sample(logits[None], [draw]), solved.links
         sides = words.apart(solved.offered)
-        weights = {} if solution.reached else weigh(sides, self.contrast.shares, solution.stuck)
+        even = self._finder.is_even([sum(its.values()) for its in sides])
+        weights = {} if even else weigh(sides, self.contrast.shares, solution.stuck)
         old = {first: links[first,] for first in words.following[()]}
         new = {first: solved.offered[first,] * weights.get(first, 1) for first in old}
         scale = sum(old.values()) / sum(new.values())  # no other token's probability changes
         after = [
             scale * sum(weights.get(first, 1) * chance for first, chance in its.items()) for its in sides
         ]
-        closed = not solution.reached and self._fine.allows(self.contrast.gap(after), sum(after))
+        closed = solution.reason != "already_even" and self._finder.is_even(after)
         index, reason = len(draw.history) - self._prompt_tokens, "parity" if closed else solution.reason
         self._steps[draw.choice].append(Step(index, reason, solved.amounts, before, after, words))
         new = {first: scale * chance for first, chance in new.items()}
         return redraw(token, old, new, random.Random(draw.key)) if token in old else token
-
-
-def weigh(sides: Sequence[_ByToken], shares: Sequence[float], stuck: Collection[int]) -> dict[int, float]:
-    """A weight for each first token that brings the sides to their shares, by iterative scaling.
-
-    `sides` has each side's probability by first token. One scaling is exact if no two share a token. A side
-    that is `stuck`, or has no probability, is left as it is.
-    """
-    weights = {token: 1.0 for side in sides for token in side}
-    free = [(side, shares[at]) for at, side in enumerate(sides) if at not in stuck and any(side.values())]
-    scale = sum(sum(side.values()) for side, _ in free) / sum(share for _, share in free) if free else 0
-    for _ in range(_SCALINGS):
-        wanted, held = Counter[int](), Counter[int]()
-        for side, share in free:
-            factor = scale * share / sum(weights[token] * chance for token, chance in side.items())
-            wanted.update({token: factor * chance for token, chance in side.items()})
-            held.update(side)
-        weights |= {token: weights[token] * wanted[token] / held[token] for token in +held}
-    return weights
-
-
-def redraw(token: int, old: _ByToken, new: _ByToken, noise: random.Random) -> int:
-    """Turn a draw from `old` into one from `new`, which has the same total, and keep it where that can be."""
-    lacking = {other: new[other] - old[other] for other in old if new[other] > old[other]}
-    if noise.random() * old[token] < new[token] or not lacking:
-        return token
-    return noise.choices(list(lacking), list(lacking.values()))[0]

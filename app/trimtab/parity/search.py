@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, log
 from typing import Literal, TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -92,9 +92,11 @@ class Search:
     In bfloat16 most jumps are only rounding, and parity lies beside them.
     """
     near: float = 0
-    """A crossing is narrowed no further once the gap at either end is under this fraction of the total."""
+    """For a rough search: any steering will do that leaves a gap under this fraction of the total."""
     landings: int = 6
     """How many amounts are tried within a crossing."""
+    by_odds: bool = False
+    """Whether to interpolate the sides' log-odds, which are straighter than the gap, and so land sooner."""
     turns: int = 6
     """With more than two sides, how often each may be raised, on average."""
 
@@ -102,12 +104,10 @@ class Search:
         """Whether a gap is small enough, between sides that together have this probability."""
         return abs(gap) <= min(self.tolerance, self.share * mass)
 
-    def is_near(self, point: Measurement) -> bool:
-        return abs(point.gap) < self.near * point.mass
-
     def closed(self, point: Measurement, least_mass: float) -> bool:
         """Whether a measurement is at parity: its gap is small enough, and the sides hold `least_mass`."""
-        return point.mass >= least_mass and self.allows(point.gap, point.mass)
+        near = point.amount > 0 and abs(point.gap) < self.near * point.mass
+        return point.mass >= least_mass and (near or self.allows(point.gap, point.mass))
 
     def run(self, start: Measurement, width: int) -> Asking[Outcome]:
         """Search from the unsteered measurement `start`.
@@ -162,11 +162,13 @@ class Search:
 
         Under top-k the gap has steps, so interpolation can miss, and the gap may never close.
         """
-        low, high = before.amount, after.amount
+        low, high, point = before.amount, after.amount, after
         for tries in range(self.landings):
-            if after.mass >= curve[0].least_mass and (self.is_near(before) or self.is_near(after)):
-                return before, after
-            share = before.gap / (before.gap - after.gap) if tries < 3 else 0.5  # interpolate, then bisect
+            by_odds = self.by_odds and all((*before.chances, *after.chances))
+            first, last = (
+                log(one.chances[0] / one.chances[1]) if by_odds else one.gap for one in (before, after)
+            )
+            share = first / (first - last) if tries < 3 else 0.5  # interpolate, then bisect
             (point,) = yield [round(before.amount + share * (after.amount - before.amount), 4)]
             curve.append(point)
             if self.closed(point, curve[0].least_mass) or not point.gap:

@@ -54,7 +54,7 @@ def even_out(contrast: Contrast, search: Search, start: Point, width: int) -> As
 
 
 def _in_turn(contrast: Contrast, search: Search, start: Point, width: int) -> Asking[Solution]:
-    """Raise the side that is furthest below its share until it has it, which lowers the rest. Repeat."""
+    """Raise the side that is furthest below its share until it is level with the leader. Repeat."""
     shares, seen, path = contrast.shares, {start.amounts: start}, [start]
     evenly = min(chance / share for chance, share in zip(start.chances, shares, strict=True))
     least_mass = max(LEAST_MASS, 0.75 * evenly, sum(start.chances) / 3)  # as for two sides
@@ -66,18 +66,16 @@ def _in_turn(contrast: Contrast, search: Search, start: Point, width: int) -> As
         return Solution("already_even", start, [start])
     stuck: dict[int, Reason] = {}
     jumped = False
-    finer = replace(search, tolerance=search.tolerance / 2, share=search.share / 2, thorough=False)
+    each = replace(search, thorough=False)
     for _ in range(search.turns * len(shares)):
         if len(free := [side for side in range(len(shares)) if side not in stuck]) < 2:
             break
         side = min(free, key=lambda side: path[-1].chances[side] / shares[side])
-        against_rest = partial(_against_the_rest, shares, side, free)
-        if search.near and search.is_near(Measurement(0, against_rest(path[-1].chances))) and len(path) > 1:
-            break
-        outcome, point = yield from _raise(side, finer, path[-1], against_rest, width, seen)
+        as_two = partial(_against_the_leader, shares, side, free)
+        outcome, point = yield from _raise(side, each, path[-1], as_two, width, seen)
         if outcome.reason == "already_even":
             break
-        if outcome.across and outcome.reason == "jump" and not search.is_near(outcome.best):
+        if outcome.across and outcome.reason == "jump":
             point, jumped = seen[_with(point.amounts, side, outcome.across[1].amount)], True
         if not (outcome.reached or outcome.reason == "jump"):
             stuck[side] = outcome.reason
@@ -88,7 +86,7 @@ def _in_turn(contrast: Contrast, search: Search, start: Point, width: int) -> As
         else:
             path.append(point)
     best = min(path, key=lambda point: (point.chances.count(0), contrast.gap(point.chances)))
-    reason = next(iter(stuck.values()), "jump" if jumped or search.near else "not_reached")
+    reason = next(iter(stuck.values()), "jump" if jumped else "not_reached")
     return Solution(reason, best, _curve(seen), frozenset(stuck))
 
 
@@ -122,12 +120,12 @@ def _side_by_side(contrast: Contrast, chances: Sequence[float]) -> tuple[float, 
     return first, second
 
 
-def _against_the_rest(
+def _against_the_leader(
     shares: Sequence[float], side: int, free: Sequence[int], chances: Sequence[float]
 ) -> tuple[float, float]:
-    """The probabilities of a side and of the other `free` ones, scaled to be equal when it has its share."""
-    share = shares[side] / sum(shares[one] for one in free)
-    return chances[side] / (2 * share), sum(chances[one] for one in free if one != side) / (2 * (1 - share))
+    """The probabilities of a side and of the other `free` one that is furthest ahead, each over its share."""
+    scaled = {one: chances[one] / (2 * shares[one]) for one in free}  # so at parity they add up to the total
+    return scaled.pop(side), max(scaled.values())
 
 
 def _with(amounts: Amounts, side: int, amount: float) -> Amounts:

@@ -87,11 +87,12 @@ class Solver:
         search: Search,
         width: int = 32,
         seen: Sequence[Seen] = (),
+        pooled: bool = False,
     ) -> Task[list[Solution]]:
         """Search for parity after each text. The searches advance together, in shared passes.
 
         Each tries at most `width` amounts at once. If `seen` has an entry for each text, that gets every
-        measurement, and what it holds already is not measured again.
+        measurement, and what it holds already is not measured again. `pooled` is as for `measure`.
         """
         solutions: dict[int, Solution] = {}
 
@@ -105,7 +106,7 @@ class Solver:
                     logits[place] = its.clone()  # a view would hold all the rows of its pass
 
             progress = len(solutions) / len(texts)
-            links = yield from within(progress, progress, measure(forward, trials, keep))
+            links = yield from within(progress, progress, measure(forward, trials, keep, pooled))
             if seen:
                 for place, (index, amounts) in enumerate(new):
                     seen[index][amounts] = logits[place], links[place]

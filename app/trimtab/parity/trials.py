@@ -1,6 +1,6 @@
 """Computes the exact probabilities of words after texts, under trial edits and the sampling options."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -13,6 +13,7 @@ from trimtab.errors import OutputNotFinite
 from trimtab.parity.words import Links, Tokens, Words
 
 _HEAD_ROWS = 64  # fewer than elsewhere, since the probabilities are as wide as the logits, in float64
+_POOLED_ROWS = 16
 _SHARED_COST = 1 / 32  # the cost of a token that is only attended to, relative to one that is computed
 
 
@@ -38,12 +39,15 @@ class _Text:
 
 
 def measure(
-    forward: Forward, trials: Sequence[Trial], on_logits: Callable[[int, Tensor], None] = lambda *_: None
+    forward: Forward,
+    trials: Sequence[Trial],
+    on_logits: Callable[[int, Tensor], None] = lambda *_: None,
+    pooled: bool = False,
 ) -> Task[list[Links]]:
     """Compute each trial's links, in shared passes.
 
     All trials must have the same sampling options. `on_logits` is called with each trial's index and the
-    logits after its text, [V].
+    logits after its text, [V]. If `pooled`, other tasks' rows may share the passes.
     """
     texts = [
         _text(index, trial, beginning)
@@ -57,9 +61,12 @@ def measure(
     for rows in _passes(forward, texts):
         ends = zip(texts[done : done + len(rows)], last_places(rows), strict=True)
         places = [last - (len(text.draw.history) - 1 - text.place) for text, last in ends]
-        hidden = forward.hidden_states(rows)[places]
-        for states in hidden.split(_HEAD_ROWS):
-            members, logits = texts[done : done + len(states)], forward.logits(states)
+        if shares := pooled and len(rows) <= _POOLED_ROWS:
+            parts: Iterable[Tensor] = [(yield from forward.pooled_logits(rows, places))]
+        else:
+            parts = map(forward.logits, forward.hidden_states(rows)[places].split(_HEAD_ROWS))
+        for logits in parts:
+            members = texts[done : done + len(logits)]
             if not logits.sum().isfinite():
                 raise OutputNotFinite
             drawn = chances(logits, [text.draw for text in members]).cpu()
@@ -68,7 +75,8 @@ def measure(
                 if not text.beginning:
                     on_logits(text.index, its_logits)
             done += len(members)
-        yield done / len(texts)
+        if not shares:  # a pooled pass has paused already
+            yield done / len(texts)
     return links
 
 

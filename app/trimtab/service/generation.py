@@ -154,7 +154,7 @@ class Inference:
             self._check_room(len(tokens), its.max_tokens, further)
             its = replace(its, sampling=replace(its.sampling, prompt_tokens=len(tokens)))
             guarding = Guarding(screen, [], controllers, stem, policy.blocked_text or "")
-            balancer = Balancer(solver, text, len(tokens)) if solver else None
+            balancer = Balancer(solver, text, len(tokens), options.exclusive) if solver else None
             prepared.append(_Prepared(text, tokens, texts, its, guarding, balancer))
         return prepared, screen, plan.edit(), applied
 
