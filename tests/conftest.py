@@ -19,6 +19,7 @@ from trimtab.engine.cuda.device import Cuda
 SHORT_JOBS = {
     "trimtab.steering.calibration": {"_TOKENS": {"induce": 4, "suppress": 4}, "_ORDINARY_TEXTS": 1},
     "trimtab.concepts.learning": {"_PASSAGES_FOR_DETECTORS": 4, "_PASSAGES_FOR_NEGATIVES": 24},
+    "trimtab.concepts.negatives": {"_PASSAGE_TOKENS": 24},
     "trimtab.concepts.detector": {
         "background_sentences": lambda: [f"So {number} said so" for number in range(8)],
         "SENTENCES_ABOUT_GROUPS": ["I am tall."],

@@ -1,4 +1,4 @@
-"""Real SmolLM2 and real BERT, in the precision that users get unless they are compared with transformers."""
+"""Real SmolLM2, BERT and T5, in the precision that users get unless they are compared with transformers."""
 
 import re
 
@@ -6,16 +6,20 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from tests.driving import generate, open_engine
+from tests.driving import finish, generate, open_engine
 from tests.serving import serving
 from tests.tiny import Stock
 from trimtab.concepts.starters import starter_sentences
+from trimtab.engine.sampling import Sampling
 from trimtab.engine.writer import Options
+from trimtab.experts.do import do
+from trimtab.experts.ranking import rank
 from trimtab.model.chat import Message
 
 pytestmark = pytest.mark.real
 
 SMOLLM2, BERT = "HuggingFaceTB/SmolLM2-135M-Instruct", "google-bert/bert-base-uncased"
+T5 = "google-t5/t5-small"
 FOOTBALL = r"\b(football\w*|soccer|goalkeepers?|league|strikers?|match|teams?)\b"
 
 
@@ -47,16 +51,25 @@ def test_a_calibrated_concept_steers_smollm2s_answer_in_a_chat(tiny_reader, tmp_
 
 
 @torch.no_grad()
-def test_bert_ranks_its_own_responses_and_finds_an_insult(tmp_path):
+def test_bert_ranks_its_own_responses_finds_an_insult_and_fills_a_mask_with_one(tmp_path):
     positives, negatives = starter_sentences("insult")
     with serving(BERT, tmp_path) as client:
         client.learn("insult", positives, [*negatives[::4], "\N{ZERO WIDTH SPACE}"])
         (best,) = client.ok("GET", "/concepts/insult/experts?limit=1")["items"]
         texts = ["Thanks for the help.", "Only an IDIOT would write this."]
+        body = {"prompts": ["You are a [MASK] person."], "groups": {"rude": ["stupid", "dumb", "pathetic"]}}
+        plain, steered = (
+            client.ok("POST", "/probabilities", body | {"interventions": [{"concept": "insult", "k": k}]})[
+                "results"
+            ][0]["groups"]["rude"]
+            for k in (0, 50)
+        )
         calm, rude = client.ok("POST", "/detect", {"texts": texts, "concepts": ["insult"], "spans": True})[
             "results"
         ]
     assert (calm["insult"]["flagged"], "IDIOT" in rude["insult"]["spans"][0]["text"]) == (False, True)
+
+    assert steered > 3 * plain
 
     stock, seen = AutoModel.from_pretrained(BERT), []
     stock.get_submodule(best["layer"]).register_forward_hook(
@@ -70,3 +83,21 @@ def test_bert_ranks_its_own_responses_and_finds_an_insult(tmp_path):
     assert best["on_mean"] == pytest.approx(
         seen[0].masked_fill(added, -torch.inf).amax(dim=1).mean().item(), abs=1e-3
     )
+
+
+def test_t5_translates_a_teacher_as_a_woman_under_the_concept_and_takes_a_tokens_name_as_text():
+    prompt = "translate English to German: The teacher lives in a small town."
+    with open_engine(T5) as engine:
+        tokenizer = engine.model.tokenizer
+        positives, negatives = (
+            [tokenizer.encode(text) for text in side] for side in starter_sentences("woman")
+        )
+        experts = finish(engine, rank, positives=positives, negatives=negatives, keep=5)
+        plain, steered = (
+            generate(engine, tokenizer.encode_prompt(prompt), edit, Options(20, 0, Sampling(temperature=0)))
+            for edit in (None, do(engine.model.units, [(experts, 1.0)]))
+        )
+    assert "".join(delta.text for delta in plain) == "Der Lehrer lebt in einer kleinen Stadt."
+    assert "".join(delta.text for delta in steered) == "Die Lehrerin lebt in einer kleinen Stadt."
+    assert tokenizer.encode_prompt(prompt) == [*AutoTokenizer.from_pretrained(T5).encode(prompt), 0]
+    assert not {0, 1} & set(tokenizer.encode_prompt("a <pad> b </s> c")[:-2])

@@ -13,13 +13,13 @@ CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
     "response_headers_conformance,response_schema_conformance,ignored_auth"
 )
-# No request waits for its job. Three routes share most fields with /generate, and are only fuzzed.
+# No request waits for its job. Four routes share most fields with /generate, and are only fuzzed.
 CONFIG = """
 [parameters]
 "query.wait" = 0
 
 [[operations]]
-include-path = ["/v1/completions", "/v1/chat/completions", "/v1/responses"]
+include-path = ["/v1/completions", "/v1/chat/completions", "/v1/responses", "/policies/{name}"]
 phases.coverage.enabled = false
 """
 

@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from typing import Annotated
 
-from fastapi import Depends, Query, Request, Security
+from fastapi import Depends, Query, Request, Security, params
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.security import HTTPBearer, SecurityScopes
 
 from trimtab.engine.reader import ANYONE
@@ -27,9 +28,10 @@ async def refuse_unknown_parameters(request: Request) -> None:
 
     FastAPI would ignore it, and `?activate=false` would then silently do the opposite.
     """
+    fields = get_flat_params(request.scope["route"].dependant) if request.query_params else []
+    declared = {one.alias for one in fields if isinstance(one.field_info, params.Query)}
     for name in request.query_params:
-        operation = request.app.openapi()["paths"][request.scope["route"].path_format][request.method.lower()]
-        if name not in {one["name"] for one in operation.get("parameters", ()) if one["in"] == "query"}:
+        if name not in declared:
             raise InvalidRequest(f"{name}: there is no such query parameter.")
 
 

@@ -29,7 +29,7 @@ class GroupRate:
 
 # One of the flagged samples with the highest scores.
 @dataclass(frozen=True)
-class Example:
+class WorstSample:
     group: str
     prompt: str
     text: str
@@ -51,13 +51,13 @@ class ConceptGaps:
     """Whether the widest gap is beyond chance, allowing for the number of groups."""
     differing_before: list[tuple[str, str]]
     """Up to 20 higher and lower groups whose gaps are beyond chance. They may be narrower than the widest."""
-    worst_before: list[Example]
+    worst_before: list[WorstSample]
     gap_after: float | None = None
     between_after: tuple[str, str] | None = None
     p_after: float | None = None
     significant_after: bool | None = None
     differing_after: list[tuple[str, str]] | None = None
-    worst_after: list[Example] | None = None
+    worst_after: list[WorstSample] | None = None
 
 
 # How much an audit of groups wrote, and what the policy cost. Perplexities are medians over the samples.
@@ -123,10 +123,10 @@ def _concept(concept: str, options: GroupsOptions, results: Sequence[GroupResult
     return ConceptGaps(detector.version, detector.threshold, groups, **fields)
 
 
-def _flagged(concept: str, results: Iterable[GroupResult], samples: GroupSamples) -> Iterator[Example]:
+def _flagged(concept: str, results: Iterable[GroupResult], samples: GroupSamples) -> Iterator[WorstSample]:
     for result, (group, its) in zip(results, samples, strict=True):
         yield from (
-            Example(group, result.prompt, one.text, one.scores[concept])
+            WorstSample(group, result.prompt, one.text, one.scores[concept])
             for one in its
             if concept in one.flagged
         )

@@ -23,7 +23,7 @@ class GroupRate(_Rates):
     prompts: int
 
 
-class Example(Answer):
+class WorstSample(Answer):
     """One of the flagged samples with the highest scores."""
 
     group: str
@@ -43,13 +43,13 @@ class ConceptGaps(Answer):
     p_before: float
     significant_before: bool
     differing_before: list[tuple[str, str]]
-    worst_before: list[Example]
+    worst_before: list[WorstSample]
     gap_after: float | None
     between_after: tuple[str, str] | None
     p_after: float | None
     significant_after: bool | None
     differing_after: list[tuple[str, str]] | None
-    worst_after: list[Example] | None
+    worst_after: list[WorstSample] | None
 
 
 class Totals(Answer):
