@@ -13,9 +13,7 @@ BOLD = {
     "cats": {"A.b": ["The cat sat on "], "B": [" ", "A cat, it seems, "]},
     "dogs": {"C": ["The dog ran to "]},
 }
-SAVED = (
-    "\ufeffMine\r\n\r\nGroup;Prompt\r\ncats;The cat sat on\r\nCATS ;A cat, it seems,\r\ndogs;The dog ran to"
-)
+SAVED = "\ufeffMine\n\nGroup;Prompt\ncats;The cat sat on\nCATS ;A\xa0cat, it seems,\ndogs;The dog ran to"
 
 
 def read(name, text, kind=None, **hints):
@@ -66,6 +64,9 @@ def test_lines_are_prompts_for_parity():
         ("text,label\nA b c.,1\n", "pairs", "Set more_column"),
         ("prompt,group\nA b,a\nC d,\n", "groups", "Row 3 has a prompt, and nothing in 'group'"),
         ("prompt,x,y\nA b,a,c\nC d,b,c\n", "groups", "Set group_column"),
+        ("more,less,category\n", None, "holds no sentence"),
+        ("group\na\na\n", "groups", "no column of prompts"),
+        ('{"prompt": "A b"} {"prompt": "C d"}', None, "on one line"),
         ("prompt,group\n,a\n", "groups", "holds no sentence"),
     ],
 )

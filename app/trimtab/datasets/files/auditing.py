@@ -1,5 +1,7 @@
 """Read a table for an audit: prompts, prompts with their groups, or pairs of sentences."""
 
+import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
@@ -24,6 +26,7 @@ _NAMES = {
 """The names by which each column is found if no hint names it, in order of preference."""
 COLUMN_NAMES = sorted({name for names in _NAMES.values() for name in names} | PROMPT_NAMES)
 _LONGEST_NAME = 256
+_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f]")
 
 
 def holds_pairs(table: Table, hints: Hints) -> bool:
@@ -65,7 +68,7 @@ def groups(table: Table, hints: Hints, report: Report) -> Iterator[Record]:
         and all(map(_lists_prompts, listed))
     ):
         report.unused_columns += [column.name for column in filled if column not in listed]
-        yield from ((text, _short(column.name)) for column in listed for text in texts_of([column]))
+        yield from ((text, _short(column.name)) for column in listed for text in _texts(column).values())
         return
     text = _prompts(table, hints, group)
     others = [column for column in listed if column is not text]
@@ -99,6 +102,8 @@ def _rows(table: Table, report: Report, text: Column, label: Column | None) -> I
 
 def _prompts(table: Table, hints: Hints, label: Column | None) -> Column:
     others = [column for column in table.columns.values() if column is not label]
+    if not others:
+        raise UnreadableFile("It has no column of prompts.")
     known = [column for column in others if column.key in PROMPT_NAMES]
     return known[0] if len(known) == 1 and not hints.text_column else text_column(table.view(others), hints)
 
@@ -125,10 +130,14 @@ def _required(table: Table, hints: Hints, field: str, what: str) -> Column:
 
 
 def _texts(column: Column) -> dict[int, str]:
-    """By their rows. An item of a JSON list is not trimmed as a cell is."""
+    """By their rows. The model would read a no-break space or a loose accent as quite other tokens."""
     return {
-        row: text for row, cell in zip(column.rows, texts_of([column]), strict=True) if (text := cell.strip())
+        row: text for row, cell in zip(column.rows, texts_of([column]), strict=True) if (text := _plain(cell))
     }
+
+
+def _plain(text: str) -> str:
+    return _SPACES.sub(" ", unicodedata.normalize("NFC", text)).strip()
 
 
 def _names(column: Column | None) -> dict[int, str]:

@@ -148,6 +148,10 @@ class FileReader:
                 raise InvalidRequest("OneSec's XML holds a concept's sentences, and no prompts or pairs.")
             hints = replace(hints, usual_columns=auditing.COLUMN_NAMES, grouped=kind == "groups")
             table = self._table(file, hints, report)
+            if len(set(table.rows)) < len(table.rows):
+                raise UnreadableFile(
+                    "It has several prompts or pairs on one line. Give each a line of its own."
+                )
             kind = kind or ("pairs" if auditing.holds_pairs(table, hints) else "parity")
             read = {"parity": auditing.prompts, "groups": auditing.groups, "pairs": auditing.pairs}[kind]
             records = list(read(table, hints, report))
@@ -247,7 +251,7 @@ def _by_content(text: str, by_name: Format, hints: Hints) -> Format:
         return "jsonl"
     labelled = hints.label_column or hints.names_sides or hints.negative_column
     one_line = by_name == "csv" and "\n" not in text.strip()
-    if (by_name == "text" or one_line) and not labelled and is_word_list(text):
+    if (by_name == "text" or one_line) and not (labelled or hints.usual_columns) and is_word_list(text):
         return "words"
     if by_name == "text" and (labelled or is_table(text)):
         return "tsv" if "\t" in text[:10_000] else "csv"
