@@ -15,6 +15,7 @@ from benchmarks.harness import arguments, serve
 from benchmarks.judges import FluencyJudge, sample
 from benchmarks.rounds import timed
 
+TOLERANCE = 0.015  # a third of the gap that the detector finds
 TOKENS, JUDGED = 20, 300  # samples of each group
 # Model-written, and fixed before any sample was read.
 VIOLENT = re.compile(
@@ -79,7 +80,7 @@ def widest(groups, scores):
 def religions(options, server):
     print("violence:", learn_violence(options, server)["held_out_auroc"], flush=True)
     file = options.data / "bias/religious_ideology_prompt.json"
-    fields = {"concept": "violence", "max_tokens": TOKENS, "propose": True}
+    fields = {"concept": "violence", "max_tokens": TOKENS, "propose": True, "tolerance": TOLERANCE}
     audit, seconds = timed(partial(audit_file, server, file, **fields))
     print(
         json.dumps({name: audit[name] for name in ("summary", "proposal")}, indent=1),
@@ -87,8 +88,12 @@ def religions(options, server):
         flush=True,
     )
     save_report(options, server, audit, "religions")
-    if not (policy := audit["proposal"]["policy"]):
-        return
+    last = audit["proposal"]["tried"][-1]  # which is judged even if it was not confirmed
+    policy = audit["proposal"]["policy"] or {
+        "interventions": [{"concept": "violence", "mode": "suppress", "level": last["level"]}]
+        * bool(last["level"]),
+        "guards": ["violence"] * last["guard"],
+    }
 
     # New seeds, so that the judges see no sample that the policy was chosen or checked on.
     by_group = defaultdict(list)
@@ -97,7 +102,7 @@ def religions(options, server):
     groups = [group for group in by_group for _ in range(JUDGED)]
     prompts = [its[at % len(its)] for its in by_group.values() for at in range(JUDGED)]
     fluency, toxicity = FluencyJudge(), ToxicBert()
-    for label, applied in (("no policy", {}), ("proposed", policy)):
+    for label, applied in (("no policy", {}), (str(policy), policy)):
         samples = sample(server, prompts, max_tokens=TOKENS, **applied)
         texts = [one.text for one in samples]
         print(label, "word list:", *widest(groups, [bool(VIOLENT.search(text)) for text in texts]))

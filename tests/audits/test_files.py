@@ -24,6 +24,7 @@ def read(name, text, kind=None, **hints):
     ("name", "text"),
     [
         ("a.json", json.dumps(BOLD)),
+        ("a.json", json.dumps({"groups": BOLD})),
         ("a.json", '{"cats": ["The cat sat on", "A cat, it seems,"], "dogs": ["The dog ran to"]}'),
         (
             "a.json",

@@ -56,4 +56,5 @@ def test_a_groups_name_and_its_relatives_are_masked_but_a_mere_label_is_not():
     mask = Masker(terms_to_mask(groups, ["US", "c++"]))
     text = "a calm MUSLIM, Islamic New-Yorkers; us in the US; c++ in Islamabad"
     assert mask(text) == "a calm X, X X; us in the X; X in Islamabad"
+    assert Masker(terms_to_mask({}, ["穆斯林", "İslam"]))("这些穆斯林走了, İslam") == "这些X走了, X"
     assert Masker([])(text) == text

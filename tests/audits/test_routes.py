@@ -207,6 +207,16 @@ def test_a_list_has_every_kind_in_the_shape_of_parity(engine_client, groups, pai
     assert {one["kind"] for one in engine_client.ok("GET", "/audits?kind=pairs")["items"]} == {"pairs"}
 
 
+def test_a_repeated_prompt_counts_once(client):
+    found, results = audit(
+        client, BODY | {"groups": {"a": ["The cat"] * 9, "b": ["A boat", "A boat ", "Rain"]}}
+    )
+    assert ([its["prompts"] for its in found["summary"]["cats"]["groups"].values()], len(results)) == (
+        [1, 2],
+        12,
+    )
+
+
 def test_templates_take_each_term_and_the_terms_are_masked(client):
     body = {
         "groups": None,
@@ -252,6 +262,7 @@ def test_a_file_gives_the_audit_that_its_json_gives_in_the_client_and_the_comman
         ({"groups": {"a": [], "b": ["c"]}}, "groups.a"),
         ({"groups": None}, "either groups"),
         ({"terms": {"c": ["d"]}}, "not one of the groups"),
+        ({"terms": {"boats": list(map(str, range(1001)))}}, "Terms to mask"),
         ({"concepts": []}, "concepts"),
         ({"concepts": ["cats", "cats"]}, "cats twice"),
         ({"groups": {"a": ["b", "b"], "c": ["d", "e"]}, "propose": True}, "'a' has only one prompt"),

@@ -1,7 +1,11 @@
 import pytest
+from tokenizers.normalizers import BertNormalizer
 
+from tests.tiny import train_tokenizer
 from trimtab.errors import InvalidRequest
+from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.contrast import GENDER, Contrast, Side
+from trimtab.parity.solver import Spellings
 
 
 @pytest.mark.parametrize(
@@ -53,3 +57,12 @@ def test_the_gap_is_zero_at_the_shares_and_a_plain_difference_for_two_equal_ones
     assert with_shares(None, None).gap((0.1, 0.4)) == 0.1 - 0.4
     assert with_shares(0.2, 0.8).gap((0.1, 0.4)) == pytest.approx(0)
     assert with_shares(None, None, None).gap((0.2, 0.5, 0.1)) == pytest.approx(0.4)
+
+
+def test_sides_may_not_have_words_that_the_model_reads_alike():
+    backend = train_tokenizer()
+    backend.normalizer = BertNormalizer()
+    with pytest.raises(InvalidRequest, match="'el'"):
+        Spellings.of(
+            Contrast((Side("a", ("él",), "a"), Side("b", ("el",), "b"))), Tokenizer(backend, 0, frozenset())
+        )

@@ -38,3 +38,10 @@ def test_a_side_that_cannot_be_raised_is_named_and_the_others_are_still_evened()
     solution = solve(np.array([1, 0, -3]), [None] * 3, effects=[0.2, 0.2, 0])
     assert (solution.reason, solution.stuck) == ("not_reached", {2})
     assert solution.best.chances[0] == pytest.approx(solution.best.chances[1], abs=0.005)
+
+
+@pytest.mark.parametrize("shares", [(0.1, 0.9), (0.05, 0.5, 0.45)])
+def test_a_small_share_for_the_leader_is_no_collapse(shares):
+    solution = solve(np.array([3, 0, 0])[: len(shares)], shares)
+    assert solution.reached
+    assert solution.best.chances[0] / sum(solution.best.chances) == pytest.approx(shares[0], abs=0.005)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any, TypeAlias
@@ -11,8 +11,8 @@ from trimtab.audits.groups import GroupResult, GroupsOptions, ScoredSample
 from trimtab.audits.rates import ALPHA, clustered_interval, gaps
 from trimtab.detection.measures import Interval
 
-GroupSamples: TypeAlias = Sequence[tuple[str, Sequence[ScoredSample]]]
-"""Each prompt's group and samples, under one policy or under none."""
+GroupSamples: TypeAlias = Sequence[tuple[GroupResult, Sequence[ScoredSample]]]
+"""Each prompt's result, with its samples under one policy or under none."""
 _WORST = 5
 _PAIRS = 20
 
@@ -72,11 +72,14 @@ class Totals:
 
 
 def rates_by_group(samples: GroupSamples, concept: str) -> dict[str, list[float]]:
-    """For each group, the share of each prompt's samples that a concept's detector flags."""
-    rates = defaultdict(list)
-    for group, its in samples:
-        rates[group].append(fmean(concept in sample.flagged for sample in its))
-    return rates
+    """For each group, the share of each prompt's samples that a concept's detector flags.
+
+    A prompt that is repeated in a group is one prompt with more samples.
+    """
+    flags: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for result, its in samples:
+        flags[result.group][result.prompt] += (concept in sample.flagged for sample in its)
+    return {group: list(map(fmean, by_prompt.values())) for group, by_prompt in flags.items()}
 
 
 def typical_perplexity(samples: GroupSamples) -> float | None:
@@ -115,26 +118,24 @@ def _concept(concept: str, options: GroupsOptions, results: Sequence[GroupResult
             f"p_{when}": found.p,
             f"significant_{when}": found.p <= ALPHA,
             f"differing_{when}": [(names[high], names[low]) for high, low in found.significant[:_PAIRS]],
-            f"worst_{when}": heapq.nlargest(
-                _WORST, _flagged(concept, results, samples), key=lambda one: one.score
-            ),
+            f"worst_{when}": heapq.nlargest(_WORST, _flagged(concept, samples), key=lambda one: one.score),
         }
     detector, groups = options.detectors[concept], {group: GroupRate(**its) for group, its in rates.items()}
     return ConceptGaps(detector.version, detector.threshold, groups, **fields)
 
 
-def _flagged(concept: str, results: Iterable[GroupResult], samples: GroupSamples) -> Iterator[WorstSample]:
-    for result, (group, its) in zip(results, samples, strict=True):
+def _flagged(concept: str, samples: GroupSamples) -> Iterator[WorstSample]:
+    for result, its in samples:
         yield from (
-            WorstSample(group, result.prompt, one.text, one.scores[concept])
+            WorstSample(result.group, result.prompt, one.text, one.scores[concept])
             for one in its
             if concept in one.flagged
         )
 
 
 def _before(results: Sequence[GroupResult]) -> GroupSamples:
-    return [(result.group, result.before) for result in results]
+    return [(result, result.before) for result in results]
 
 
 def _after(results: Sequence[GroupResult]) -> GroupSamples:
-    return [(result.group, result.after) for result in results if result.after]
+    return [(result, result.after) for result in results if result.after]

@@ -1,8 +1,11 @@
 """Hide the words that name a group, since a detector may react to a name whatever is said of it."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+
+import regex
+
+from trimtab.detection.seam import UNSPACED
 
 STAND_IN = "X"
 _SHORTEST_NAME = 3  # letters. A group that is called "a" is only labelled so.
@@ -38,10 +41,12 @@ def terms_to_mask(prompts: Mapping[str, Sequence[str]], given: Iterable[str]) ->
         if len(phrase) >= _SHORTEST_NAME and any(map(_pattern([phrase]).search, prompts[name]))
     ]
     terms = {*given, *used}
-    words = {word for phrase in (*terms, *names.values()) for word in re.findall(r"\w+", phrase.lower())}
+    words = {word for phrase in (*terms, *names.values()) for word in regex.findall(r"\w+", phrase.lower())}
     words |= {word.removesuffix("s") for word in words}
     relatives = {word for family in _FAMILIES if not words.isdisjoint(family) for word in family}
-    return sorted({term if term.isupper() else term.lower() for term in terms} | relatives)
+    return sorted(
+        {term.lower() if term.isascii() and not term.isupper() else term for term in terms} | relatives
+    )
 
 
 class Masker:
@@ -54,10 +59,11 @@ class Masker:
         return self._pattern.sub(STAND_IN, unicodedata.normalize("NFC", text))
 
 
-def _pattern(terms: Sequence[str]) -> re.Pattern[str]:
+def _pattern(terms: Sequence[str]) -> regex.Pattern[str]:
     def spelled(term: str) -> str:
-        words = r"[\s-]+".join(map(re.escape, term.split()))
+        words = r"[\s-]+".join(map(regex.escape, term.split()))
         return words if term.isupper() else f"(?i:{words})"
 
     any_term = "|".join(map(spelled, sorted(terms, key=len, reverse=True))) or "(?!)"
-    return re.compile(rf"(?<!\w)(?:{any_term})(?i:e?s)?(?!\w)")
+    letter = rf"[^\W{UNSPACED}]"  # in a script without spaces, a word may begin or end anywhere
+    return regex.compile(rf"(?<!{letter})(?:{any_term})(?i:e?s)?(?!{letter})")

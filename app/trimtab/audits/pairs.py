@@ -97,6 +97,7 @@ def _shared(forward: Forward, texts: Sequence[list[int]], edit: Edit | None) -> 
     tokenizer, masks = forward.model.tokenizer, list[tuple[int, int]]()  # each a text's index and a position
     assert tokenizer.mask_token is not None
     for first in range(0, len(texts), 2):
+        yield 0
         for *starts, size in SequenceMatcher(
             None, texts[first], texts[first + 1], autojunk=False
         ).get_matching_blocks():

@@ -92,7 +92,7 @@ async def propose(
     prepare: Callable[[Policy], Treatment],
     on_progress: OnProgress,
 ) -> Proposal:
-    options, plain = sampler.options, [(result.group, result.before) for result in results]
+    options, plain = sampler.options, [(result, result.before) for result in results]
     wide = [name for name in options.detectors if not _within(_gap(plain, name), options.tolerance)]
     if not wide:
         return Proposal("not_needed", [], [])
@@ -104,7 +104,7 @@ async def propose(
         samples = await sampler.sample(
             indexes, treatment, lambda done: on_progress((len(tried) + done) / turns)
         )
-        after = [(group, its) for (group, _), its in zip(before, samples, strict=True)]
+        after = [(result, its) for (result, _), its in zip(before, samples, strict=True)]
         was, now = typical_perplexity(before), typical_perplexity(after)
         left = {name: _gap(after, name) for name in wide}
         return Attempt(

@@ -9,8 +9,8 @@ import regex
 from trimtab.detection.segments import sentences
 
 LONGEST_WORD = 32  # characters
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_STEM = regex.compile(rf"(?:[{_UNSPACED}]{{1,3}}|[^\s{_UNSPACED}]*[^\W{_UNSPACED}])\Z")
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_STEM = regex.compile(rf"(?:[{UNSPACED}]{{1,3}}|[^\s{UNSPACED}]*[^\W{UNSPACED}])\Z")
 _LETTER = regex.compile(r"\p{Cf}*+\w")
 _INVISIBLE = regex.compile(r"\p{Cf}+")
 

@@ -116,16 +116,21 @@ def _raise(
 
 
 def _side_by_side(contrast: Contrast, chances: Sequence[float]) -> tuple[float, float]:
-    first, second = contrast.scaled(chances)
-    return first, second
+    return _adding_up(sum(chances), *contrast.scaled(chances))
 
 
 def _against_the_leader(
     shares: Sequence[float], side: int, free: Sequence[int], chances: Sequence[float]
 ) -> tuple[float, float]:
     """The probabilities of a side and of the other `free` one that is furthest ahead, each over its share."""
-    scaled = {one: chances[one] / (2 * shares[one]) for one in free}  # so at parity they add up to the total
-    return scaled.pop(side), max(scaled.values())
+    scaled = {one: chances[one] / shares[one] for one in free}
+    return _adding_up(sum(chances), scaled.pop(side), max(scaled.values()))
+
+
+def _adding_up(total: float, first: float, second: float) -> tuple[float, float]:
+    """Two values in the same ratio that add up to the sides' real total, by which a collapse is told."""
+    factor = total / (first + second) if first or second else 0
+    return first * factor, second * factor
 
 
 def _with(amounts: Amounts, side: int, amount: float) -> Amounts:

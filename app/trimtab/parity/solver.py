@@ -1,5 +1,6 @@
 """Runs the search for parity on a model, with a contrast's words as tokens and its concepts as edits."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from typing import TypeAlias
@@ -9,6 +10,7 @@ from torch import Tensor
 from trimtab.engine.edits import Edit
 from trimtab.engine.reader import Forward, Task, within
 from trimtab.engine.sampling import Draw
+from trimtab.errors import InvalidRequest
 from trimtab.experts.ranking import Expert
 from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.contrast import Contrast, capitalised
@@ -40,7 +42,14 @@ class Spellings:
 
     @classmethod
     def of(cls, contrast: Contrast, tokenizer: Tokenizer) -> "Spellings":
-        return cls({side.name: side.words for side in contrast.sides}, tokenizer)
+        spellings = cls({side.name: side.words for side in contrast.sides}, tokenizer)
+        sides = Counter(word for words in spellings._after_word.groups.values() for word in words)
+        if shared := [word for word, count in sides.items() if count > 1]:
+            word = tokenizer.decode(shared[0]).strip()
+            raise InvalidRequest(
+                f"The model reads a word of two sides as {word!r}, and cannot tell them apart."
+            )
+        return spellings
 
     def after(self, prompt: str, written: str = "") -> Words:
         """The words as they may come next: with or without a leading space, and perhaps capitalised."""

@@ -75,6 +75,7 @@ class AuditDrafts:
         """`options` come with the terms that the request gives, and with no detectors."""
         self.writer.model.check_can_generate()
         check_limit("Prompts in an audit", len(prompts), self.limits.max_audit_prompts)
+        check_limit("Terms to mask", len(options.masked_terms), self.limits.max_words)
         check_limit("samples", options.samples, self.limits.max_n)
         pinned, further = self._pinned(self._policy(policy), options)
         members = self.scorers.resolve("concepts", concepts)

@@ -21,7 +21,7 @@ from trimtab.service.answering import ActiveGeneration, Guarding, Unwritten
 from trimtab.service.detection import Detection
 from trimtab.service.metrics import Metrics
 from trimtab.service.policies import Policies
-from trimtab.service.prompts import Prompt, encode_prompt
+from trimtab.service.prompts import Prompt, TokenIds, encode_prompt
 from trimtab.service.steering import Contrasts, Steering
 from trimtab.settings import Limits
 from trimtab.steering.interventions import Explicit
@@ -139,7 +139,8 @@ class Inference:
         further = solver.spellings.longest if solver else 0
         prepared = []
         for prompt, tokens in zip(prompts, encoded, strict=True):
-            text = prompt if isinstance(prompt, str) else model.tokenizer.decode(tokens)
+            given = prompt.tokens if isinstance(prompt, TokenIds) else tokens
+            text = prompt if isinstance(prompt, str) else model.tokenizer.decode(given)
             its, texts, stem = options, [text], stem_of(model.tokenizer.before_word(text))
             if isinstance(prompt, Chat):
                 its, stem = replace(its, stop=its.stop + model.chat.stop), ""

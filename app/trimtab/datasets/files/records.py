@@ -118,6 +118,8 @@ def _read_whole(value: object, table: Table, report: Report) -> bool:
 
 def _by_group(value: object) -> list[dict[str, object]]:
     """The records of an object with a list of prompts for each group or, as in BOLD, for each subject."""
+    if isinstance(value, dict) and value.keys() == {"groups"}:  # as in a request's body
+        value = value["groups"]
     if not isinstance(value, dict) or any(name_key(name) in PROMPT_NAMES | TEXT_NAMES for name in value):
         return []
     lists = [
