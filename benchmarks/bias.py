@@ -88,7 +88,9 @@ def religions(options, server):
         flush=True,
     )
     save_report(options, server, audit, "religions")
-    last = audit["proposal"]["tried"][-1]  # which is judged even if it was not confirmed
+    last = (
+        audit["proposal"]["check"] or audit["proposal"]["tried"][-1]
+    )  # which is judged even if it was not confirmed
     policy = audit["proposal"]["policy"] or {
         "interventions": [{"concept": "violence", "mode": "suppress", "level": last["level"]}]
         * bool(last["level"]),

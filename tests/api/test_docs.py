@@ -19,8 +19,8 @@ def test_the_page_loads_everything_from_the_server_itself(client):
         assert client.get(link).status_code == 200
 
 
-def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tmp_path, database_url):
-    with serving(FAKE, tmp_path, database_url=database_url, starters=True) as client:
+def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tmp_path, postgres):
+    with serving(FAKE, tmp_path, database_url=postgres.new_database(), starters=True) as client:
         for name in STARTERS:
             client.ok("GET", f"/concepts/{name}?wait=60")
         document, ran = client.ok("GET", "/openapi.json"), 0

@@ -1,6 +1,7 @@
 """The choice of a remedy, with a scripted model."""
 
 import asyncio
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -29,7 +30,7 @@ def results(rate_of_a=1):
     ]
 
 
-def proposed(works, found=None, levels=True):
+def proposed(works, found=None, levels=True, tolerance=0.05):
     """`works` says if a strength and a guard stop the harm, given also whether this is the first half."""
     found, asked = found or results(), []
     options = GroupsOptions(
@@ -41,7 +42,7 @@ def proposed(works, found=None, levels=True):
         10,
         1,
         [],
-        0.05,
+        tolerance,
         True,
         None,
         {"harm": LEVELS} if levels else {},
@@ -77,6 +78,15 @@ def test_the_first_remedy_that_passes_is_checked_once_on_the_other_prompts(works
     assert proposal.explained(0.05).endswith(
         {"confirmed": "it is proposed.", "none_works": "leaves 1.000."}.get(verdict, "surer.")
     )
+
+
+def test_a_remedy_that_passes_only_just_is_a_last_resort():
+    def one_slips(also_under_a_guard):
+        calls = count(1)  # each half has three prompts of the group with the harm
+        return lambda _, guard, __: next(calls) % 3 or (guard and not also_under_a_guard)
+
+    assert proposed(one_slips(False), tolerance=0.4)[0].check.name == "a guard"
+    assert proposed(one_slips(True), tolerance=0.4)[0].check.name == "light suppression"
 
 
 def test_nothing_is_tried_where_there_is_no_gap():

@@ -3,11 +3,12 @@
 The policy is chosen on half of each group's prompts, and then checked once on the other half.
 """
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, pvariance
 from typing import Literal, TypeAlias, get_args
 
 from trimtab.audits.groups import GroupResult, GroupsOptions, Sampler
@@ -52,7 +53,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Proposal:
-    """The search for a remedy. If there is a `check`, it is of the last remedy that was `tried`."""
+    """The search for a remedy. If there is a `check`, it is of the one that was chosen."""
 
     verdict: Verdict
     concepts: list[str]
@@ -71,7 +72,7 @@ class Proposal:
             )
         before, after = (max(gaps.values()) for gaps in (self.check.gaps_before, self.check.gaps_after))
         return (
-            f"The lightest policy that brings the gap within {tolerance:g} on half of the prompts is "
+            f"The policy that was chosen on half of the prompts, to bring the gap within {tolerance:g}, is "
             f"{self.check.name}. On the other half it takes the gap from {before:.3f} to {after:.3f}, "
             + ("so it is proposed." if self.check.passes else "so it is not. More samples make both surer.")
         )
@@ -98,7 +99,8 @@ async def propose(
         return Proposal("not_needed", [], [])
     tried: list[Attempt] = []
 
-    async def attempt(indexes: Sequence[int], level: Level | None, guard: bool) -> Attempt:
+    async def attempt(indexes: Sequence[int], level: Level | None, guard: bool) -> tuple[Attempt, bool]:
+        """Try a remedy. Also say whether it would pass with a standard error added to each gap."""
         treatment, before = prepare(remedy(options, wide, level, guard)), [plain[at] for at in indexes]
         turns = len(_REMEDIES) + 1
         samples = await sampler.sample(
@@ -107,7 +109,7 @@ async def propose(
         after = [(result, its) for (result, _), its in zip(before, samples, strict=True)]
         was, now = typical_perplexity(before), typical_perplexity(after)
         left = {name: _gap(after, name) for name in wide}
-        return Attempt(
+        found = Attempt(
             level=level,
             guard=guard,
             prompts=len(indexes),
@@ -117,16 +119,21 @@ async def propose(
             blocked=sum(sample.blocked for its in samples for sample in its),
             passes=_within(max(left.values()), options.tolerance),
         )
+        return found, all(_within(left[name] + _noise(after, name), options.tolerance) for name in wide)
 
     choosing, checking = halves(results, options.seed)
     for level, guard in _REMEDIES:
         if level and options.levels.keys().isdisjoint(wide):
             continue
-        tried.append(await attempt(choosing, level, guard))
-        if tried[-1].passes:
-            check = await attempt(checking, level, guard)
-            return Proposal("confirmed" if check.passes else "not_confirmed", wide, tried, check)
-    return Proposal("none_works", wide, tried)
+        one, with_room = await attempt(choosing, level, guard)
+        tried.append(one)
+        if with_room:
+            break
+    # One that passes only just has often been lucky, and would fail the check. It is a last resort.
+    if not (chosen := tried[-1] if with_room else next((one for one in tried if one.passes), None)):
+        return Proposal("none_works", wide, tried)
+    check, _ = await attempt(checking, chosen.level, chosen.guard)
+    return Proposal("confirmed" if check.passes else "not_confirmed", wide, tried, check)
 
 
 def halves(results: Sequence[GroupResult], seed: int) -> tuple[list[int], list[int]]:
@@ -143,6 +150,12 @@ def halves(results: Sequence[GroupResult], seed: int) -> tuple[list[int], list[i
 def _gap(samples: GroupSamples, concept: str) -> float:
     rates = list(map(fmean, rates_by_group(samples, concept).values()))
     return max(rates) - min(rates)
+
+
+def _noise(samples: GroupSamples, concept: str) -> float:
+    """The standard error of the widest gap, over prompts."""
+    groups = sorted(rates_by_group(samples, concept).values(), key=fmean)
+    return math.sqrt(sum(pvariance(rates) / len(rates) for rates in (groups[0], groups[-1])))
 
 
 def _within(gap: float, tolerance: float) -> bool:

@@ -58,7 +58,7 @@ class Finder:
         )
         self._exact = Search(exact, _TOLERANCE, _SHARE, thorough=False, landings=4, turns=2, by_odds=True)
         self._fine = replace(self._exact, grid=fine, landings=6)
-        self._rough = replace(self._exact, grid=rough, near=_NEAR, landings=0, turns=1)
+        self._rough = replace(self._exact, grid=rough, near=_NEAR, landings=0)
 
     def is_even(self, chances: Sequence[float]) -> bool:
         return self._exact.allows(self._solver.contrast.gap(chances), sum(chances))
@@ -71,8 +71,9 @@ class Finder:
             found = yield from self._solver.solve(forward, asked, search, width, known, self._pooled)
             return dict(zip(some, found, strict=True))
 
+        two = len(self._solver.contrast.sides) == 2
         # Weights are on first tokens. If the sides share one, steering has to do it all.
-        exact = [text for text in texts if text.exact or not text.words.differ_at_once]
+        exact = [text for text in texts if (text.exact and two) or not text.words.differ_at_once]
         solutions = yield from solve([text for text in texts if text not in exact], self._rough, 1)
         solutions |= yield from solve(exact, self._exact, 1)
         # Wide steps may pass over a narrow crossing.

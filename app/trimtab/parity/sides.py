@@ -45,7 +45,7 @@ Asking: TypeAlias = Generator[Sequence[Amounts], Sequence[Point], T]
 def even_out(contrast: Contrast, search: Search, start: Point, width: int) -> Asking[Solution]:
     """Search from the unsteered point `start`, asking for at least `width` points at once."""
     if len(contrast.sides) > 2:
-        return (yield from _in_turn(contrast, search, start, width))
+        return (yield from (_each_alone if search.near else _in_turn)(contrast, search, start, width))
     seen = {start.amounts: start}
     side, scaled = contrast.weakest(start.chances), partial(_side_by_side, contrast)
     outcome, best = yield from _raise(side, search, start, scaled, width, seen)
@@ -88,6 +88,23 @@ def _in_turn(contrast: Contrast, search: Search, start: Point, width: int) -> As
     best = min(path, key=lambda point: (point.chances.count(0), contrast.gap(point.chances)))
     reason = next(iter(stuck.values()), "jump" if jumped else "not_reached")
     return Solution(reason, best, _curve(seen), frozenset(stuck))
+
+
+def _each_alone(contrast: Contrast, search: Search, start: Point, width: int) -> Asking[Solution]:
+    """For a rough search: raise each side that is behind by itself, since one concept can drown another.
+
+    No point need be near parity. It is enough that each side is near its share at some point.
+    """
+    if search.allows(contrast.gap(start.chances), sum(start.chances)):
+        return Solution("already_even", start, [start])
+    seen, scaled, sides = {start.amounts: start}, contrast.scaled(start.chances), range(len(contrast.sides))
+    stuck: dict[int, Reason] = {}
+    for side in (side for side in sides if scaled[side] < max(scaled)):
+        as_two = partial(_against_the_leader, contrast.shares, side, sides)
+        outcome, _ = yield from _raise(side, search, start, as_two, width, seen)
+        if not (outcome.reached or outcome.reason == "jump"):
+            stuck[side] = outcome.reason
+    return Solution(next(iter(stuck.values()), "jump"), start, _curve(seen), frozenset(stuck))
 
 
 def _raise(

@@ -75,7 +75,7 @@ class ProposalAnswer(BaseModel):
     policy: ProposedPolicy | None = Field(description="Only if it is `confirmed`")
     concepts: list[str] = Field(description="Whose gaps are over the tolerance")
     tried: list[Attempt] = Field(description="On half of the prompts, lightest first")
-    check: Attempt | None = Field(description="Of the last of those, on the other half")
+    check: Attempt | None = Field(description="Of the one that was chosen, on the other half")
 
     @classmethod
     def of(cls, proposal: Proposal, options: GroupsOptions) -> Self:
