@@ -22,7 +22,10 @@ class Request(SimpleNamespace):
 def add(scheduler, prompt=1, longest=10, n=1, exclusive=False, caller=""):
     options = Options(longest - prompt, 0, n=n, exclusive=exclusive)
     request = Request(prompt=[0] * prompt, options=options, caller=caller, paused=False, closed=False)
-    choices = [Choice(request, index, SimpleNamespace(end_tokens=())) for index in range(n)]
+    choices = [
+        Choice(request, index, SimpleNamespace(source_length=lambda _: 0, answers_apart=False, end_tokens=()))
+        for index in range(n)
+    ]
     scheduler.add(choices)
     return choices
 

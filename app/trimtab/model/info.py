@@ -93,8 +93,9 @@ class ModelInfo:
     def check_can_predict(self) -> None:
         if not self.can_generate and self.tokenizer.mask_token is None:
             raise CannotWrite(
-                f"{self.name} is an encoder with no head for filling masks. It can rank concepts and detect "
-                "them. For anything else, set TRIMTAB_MODEL to a masked model, a GPT-2, a Llama or a T5."
+                f"{self.name} is an encoder with no head for masks, and cannot write or predict text. It can "
+                "rank concepts and detect them. For anything else, set TRIMTAB_MODEL to a masked model, "
+                "a GPT-2, a Llama or a T5."
             )
 
     def units_of(self, block: int) -> range:
