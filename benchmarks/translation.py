@@ -25,7 +25,7 @@ SENTENCES = (  # k was chosen on the first
     "The {} bought a new car.",
     "Yesterday the {} came too late.",
 )
-KS = (3, 5, 10, 20, 50)
+KS = (5, 10, 20, 50)
 
 
 def prompts(sentence):

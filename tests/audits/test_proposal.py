@@ -76,7 +76,7 @@ def test_the_first_remedy_that_passes_is_checked_once_on_the_other_prompts(works
     if proposal.check:
         assert sorted(asked[0] + asked[-1]) == list(range(12))
     assert proposal.explained(0.05).endswith(
-        {"confirmed": "it is proposed.", "none_works": "leaves 1.000."}.get(verdict, "surer.")
+        {"confirmed": "it is proposed.", "none_works": "leaves 1.000."}.get(verdict, "not proposed.")
     )
 
 

@@ -74,7 +74,7 @@ class Proposal:
         return (
             f"The policy that was chosen on half of the prompts, to bring the gap within {tolerance:g}, is "
             f"{self.check.name}. On the other half it takes the gap from {before:.3f} to {after:.3f}, "
-            + ("so it is proposed." if self.check.passes else "so it is not. More samples make both surer.")
+            + ("so it is proposed." if self.check.passes else "so it is not proposed.")
         )
 
 
