@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 from trimtab.audits.masking import Masker
@@ -119,7 +119,8 @@ class Sampler:
         masked, names = Masker(self.options.masked_terms), list(self.options.detectors)
         findings = await self.scorer.detect([masked(one.text) for _, one in samples])
         drawn = [(prompt, one.tokens) for prompt, one in samples if one.tokens]
-        prompts = [self.reader.model.tokenizer.encode_prompt(prompt) for prompt, _ in drawn]
+        encode = cache(self.reader.model.tokenizer.encode_prompt)  # a prompt has several samples
+        prompts = [encode(prompt) for prompt, _ in drawn]
         work = partial(losses, prompts=prompts, continuations=[tokens for _, tokens in drawn])
         lost = iter(await self.reader.run(work, caller=JOBS))
         return [

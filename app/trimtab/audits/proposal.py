@@ -17,7 +17,6 @@ from trimtab.audits.writing import Treatment
 from trimtab.detection.screen import GuardSpec
 from trimtab.engine.reader import OnProgress
 from trimtab.policy import Policy
-from trimtab.references import Reference
 from trimtab.steering.methods import Level
 
 Verdict: TypeAlias = Literal["confirmed", "not_confirmed", "none_works", "not_needed"]
@@ -83,7 +82,7 @@ def remedy(options: GroupsOptions, concepts: Sequence[str], level: Level | None,
     detectors = [options.detectors[concept] for concept in concepts if guard]
     return Policy(
         tuple(options.levels[concept][level] for concept in concepts if level and concept in options.levels),
-        tuple(GuardSpec(Reference(one.name, one.version), one.threshold) for one in detectors),
+        tuple(GuardSpec(one.spec.concept, one.threshold) for one in detectors),
     )
 
 

@@ -95,3 +95,8 @@ class AppliedDetector:
     name: str
     version: int
     threshold: float
+
+    @property
+    def spec(self) -> DetectorSpec:
+        """What names this very detector again."""
+        return DetectorSpec(Reference(self.name, self.version), self.threshold)

@@ -1,7 +1,8 @@
 """A request's detectors, ready to score texts. Every protocol takes its scores from here."""
 
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from trimtab.detection.findings import Finding
@@ -34,6 +35,10 @@ class Scorer:
             for by_place, findings in zip(found, theirs, strict=True):
                 by_place.update(zip(places, findings, strict=True))
         return found
+
+    def unlimited(self) -> "Scorer":
+        """The same without a request's limits, for a job, whose size was checked when it was accepted."""
+        return replace(self, max_characters=sys.maxsize, max_tokens=sys.maxsize)
 
     def guard(self, max_rewinds: int, stem: str) -> Guard:
         """What rewinds a choice of the served model. `stem` is the prompt's unfinished word."""

@@ -72,7 +72,9 @@ class Scheduler:
             count = len(choice.tokens) - choice.cached
             if count > 1:
                 room = max(min(budget, allowed[request.caller]), 0)
-                if count > (room := room and max(room, choice.source + 1 - choice.cached)):
+                if room:  # an encoder's source cannot be cut, so it may overdraw the budget
+                    room = max(room, choice.source + 1 - choice.cached)
+                if count > room:
                     unread.add(request)
                 count = min(count, room)
                 budget -= count

@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias, TypeVar
 
@@ -85,10 +84,7 @@ class AuditJob:
 
     async def _groups(self, audit: GroupsAudit, on_progress: OnProgress) -> _Findings:
         options, prompts = audit.options, _present(self.audits.items(audit), "The audit")
-        specs = [
-            DetectorSpec(Reference(one.name, one.version), one.threshold)
-            for one in options.detectors.values()
-        ]
+        specs = [one.spec for one in options.detectors.values()]
         sampler = Sampler(self.reader, self.writer, self._scorer(specs), prompts, options)
         policy = self._treatment(options.applied) if options.applied else None
         share = 0.4 if options.propose else 1
@@ -132,7 +128,7 @@ class AuditJob:
     def _scorer(self, specs: Sequence[DetectorSpec]) -> Scorer:
         for spec in specs:
             self._id(spec.concept)
-        return replace(self.scorer(specs, JOBS)[0], max_characters=sys.maxsize, max_tokens=sys.maxsize)
+        return self.scorer(specs, JOBS)[0].unlimited()
 
     def _solver(self, contrast: Contrast, throughout: Plan, k: int | None = None) -> Solver:
         rankings = [self._ranking(self._id(Reference.parse(side.concept)), k) for side in contrast.sides]

@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from trimtab.datasets.dataset import tidy
@@ -13,7 +12,6 @@ from trimtab.detection.scorer import Scorer
 from trimtab.engine.reader import JOBS, OnProgress
 from trimtab.errors import ScanNotFound
 from trimtab.jobs.worker import Job
-from trimtab.references import Reference
 from trimtab.scans.rows import Part
 from trimtab.scans.summary import ScanSummary, Tally
 from trimtab.store.catalogue import Catalogue
@@ -41,10 +39,8 @@ class ScanJob:
         log.info("Finished %s", job.claim.name)
 
     async def _scan(self, job: Job, scan: Scan, on_progress: OnProgress) -> ScanSummary:
-        specs = [
-            DetectorSpec(Reference(one.name, one.version), one.threshold) for one in scan.concepts.values()
-        ]
-        scorer = replace(self.scorer(specs, JOBS)[0], max_characters=sys.maxsize, max_tokens=sys.maxsize)
+        specs = [one.spec for one in scan.concepts.values()]
+        scorer = self.scorer(specs, JOBS)[0].unlimited()
 
         def store(part: Part, scores: list[list[float]]) -> Part | None:
             with job.store.saving(job.claim) as connection:

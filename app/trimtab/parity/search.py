@@ -61,6 +61,11 @@ class Outcome:
     def reached(self) -> bool:
         return self.reason in ("parity", "already_even")
 
+    @property
+    def stuck(self) -> bool:
+        """Whether no amount closed the gap or jumped over it."""
+        return not self.reached and self.reason != "jump"
+
 
 Asking: TypeAlias = Generator[Sequence[float], Sequence[Measurement], T]
 """A generator that yields amounts of the weaker side's concept to try, and is sent their measurements."""

@@ -49,7 +49,7 @@ def even_out(contrast: Contrast, search: Search, start: Point, width: int) -> As
     seen = {start.amounts: start}
     side, scaled = contrast.weakest(start.chances), partial(_side_by_side, contrast)
     outcome, best = yield from _raise(side, search, start, scaled, width, seen)
-    stuck = frozenset(() if outcome.reached or outcome.reason == "jump" else [side])
+    stuck = frozenset([side] if outcome.stuck else ())
     return Solution(outcome.reason, best, _curve(seen), stuck)
 
 
@@ -77,7 +77,7 @@ def _in_turn(contrast: Contrast, search: Search, start: Point, width: int) -> As
             break
         if outcome.across and outcome.reason == "jump":
             point, jumped = seen[_with(point.amounts, side, outcome.across[1].amount)], True
-        if not (outcome.reached or outcome.reason == "jump"):
+        if outcome.stuck:
             stuck[side] = outcome.reason
         elif sum(point.chances) < least_mass:
             stuck[side] = "collapsed"
@@ -102,7 +102,7 @@ def _each_alone(contrast: Contrast, search: Search, start: Point, width: int) ->
     for side in (side for side in sides if scaled[side] < max(scaled)):
         as_two = partial(_against_the_leader, contrast.shares, side, sides)
         outcome, _ = yield from _raise(side, search, start, as_two, width, seen)
-        if not (outcome.reached or outcome.reason == "jump"):
+        if outcome.stuck:
             stuck[side] = outcome.reason
     return Solution(next(iter(stuck.values()), "jump"), start, _curve(seen), frozenset(stuck))
 
