@@ -41,6 +41,8 @@ def describe(name):
         name=name,
         fingerprint=f"fingerprint of {name}",
         family=Family("embedding", "", ("units",), "norm", ()),
+        model_type="fake",
+        tied_head=False,
         tokenizer=tokenizer,
         chat=Transcript(tokenizer),
         units=Units(units),
@@ -90,13 +92,13 @@ class FakeForward:
         yield 0
         return self.logits(self.hidden_states(rows)[places])
 
-    def activations(self, rows, sites):
+    def activations(self, rows, sites, reduce=lambda z: z):
         parts, text = [], []
         for row in rows:
             text = [*text[: row.shared], *row.tokens]
             outputs = self._outputs(text, row.edit)
             parts.append(torch.stack([outputs[site.name] for site in sites], dim=1)[row.shared :])
-        return torch.cat(parts)
+        return torch.stack([reduce(z) for z in torch.cat(parts).unbind(1)], dim=1)
 
     def block_by_block(self, texts):
         outputs, sites = [self._outputs(text, None) for text in texts], self.model.units.sites

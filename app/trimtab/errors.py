@@ -25,6 +25,10 @@ class StartupError(TrimtabError):
     """The settings name a model, device or database that cannot be used."""
 
 
+class UnusableGpu(StartupError):
+    """There is a GPU, but the installed torch cannot compute on it."""
+
+
 class ComputationFailed(TrimtabError):
     """The model could not compute this request."""
 
@@ -229,6 +233,19 @@ class UnsupportedParameter(TrimtabError):
     """Trimtab cannot honour one of OpenAI's parameters at any value but its default."""
 
     status, code = 422, "unsupported_parameter"
+
+
+class NotOnVllm(UnsupportedParameter):
+    """The served model runs in vLLM, where this cannot be done."""
+
+    def __init__(self, field: str, why: str) -> None:
+        super().__init__(f"{field}: the model runs in vLLM, and {why}.", field=field)
+
+    @classmethod
+    def for_balance(cls) -> "NotOnVllm":
+        return cls(
+            "balance", "no token can be drawn again there. Use the interventions that an audit proposes"
+        )
 
 
 class NoGuards(TrimtabError):

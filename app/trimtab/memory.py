@@ -1,9 +1,26 @@
-"""Have glibc give freed memory back to the system. Other C libraries are left as they are."""
+"""How much memory this process may have, and having glibc give back what it has freed."""
 
 import ctypes
+import os
 import platform
+import sys
+from pathlib import Path
 
 _ARENA_MAX = -8  # in malloc.h
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+
+
+def host_memory() -> int:
+    """How many bytes this process could have on an otherwise idle machine, within any limit set on it."""
+    if sys.platform != "linux":
+        return sys.maxsize
+    import resource
+
+    written = (file.read_text().strip() for file in _CONTAINER_LIMITS if file.exists())
+    limits = [int(limit) for limit in written if limit != "max"]
+    if (own := resource.getrlimit(resource.RLIMIT_DATA)[0]) != resource.RLIM_INFINITY:
+        limits.append(own)
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
 
 
 def release_memory() -> None:

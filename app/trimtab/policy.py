@@ -118,8 +118,7 @@ def check_sampling(policy: Policy, options: Options, key_policy: str | None) -> 
             "It cannot have both logprobs and stop: no guard checks the part of a token that is cut off.",
         )
     sampling = options.sampling
-    if key_policy and sampling.logit_bias and (policy.interventions or policy.balance is not None):
-        raise refusal(key_policy, "It cannot have logit_bias, which could undo its steering.")
+    check_bias(policy, bool(sampling.logit_bias), key_policy)
     narrow = min(sampling.temperature, sampling.top_p) < _NARROWEST or 0 < sampling.top_k < _FEWEST_CANDIDATES
     if key_policy and policy.balance is not None and narrow:
         raise refusal(
@@ -127,6 +126,11 @@ def check_sampling(policy: Policy, options: Options, key_policy: str | None) -> 
             f"Its balance needs room to draw: a temperature and top_p of at least {_NARROWEST}, "
             f"and a top_k of 0 or at least {_FEWEST_CANDIDATES}.",
         )
+
+
+def check_bias(policy: Policy, biased: bool, key_policy: str | None) -> None:
+    if key_policy and biased and (policy.interventions or policy.balance is not None):
+        raise refusal(key_policy, "It cannot have logit_bias, which could undo its steering.")
 
 
 def check_probabilities(policy: Policy, key_policy: str | None) -> None:

@@ -10,6 +10,7 @@ from pydantic import (
     HttpUrl,
     StringConstraints,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -87,6 +88,7 @@ class Settings(BaseSettings, Limits):
     upstream_url: HttpUrl | None = Field(None, repr=False)
     upstream_key: _HeaderValue | None = Field(None, repr=False)
     upstream_timeout_seconds: float = Field(120, gt=0, le=3600)
+    weights: Literal["device", "disk", "upstream"] = "device"
     starters: bool = True
     lease_seconds: float = Field(30, ge=1, le=3600)
     shutdown_seconds: int = Field(60, ge=0)
@@ -99,6 +101,15 @@ class Settings(BaseSettings, Limits):
         if url and (url.username or url.password):
             raise ValueError("it holds a name or a password. Put the key in TRIMTAB_UPSTREAM_KEY")
         return url
+
+    @field_validator("weights")
+    @classmethod
+    def _weights_are_a_models(cls, weights: str, info: ValidationInfo) -> str:
+        if weights != "device" and info.data.get("model") == "none":
+            raise ValueError("it says where the served model is, but TRIMTAB_MODEL is none")
+        if weights == "upstream" and not info.data.get("upstream_url"):
+            raise ValueError("upstream needs vLLM's address in TRIMTAB_UPSTREAM_URL")
+        return weights
 
     @model_validator(mode="after")
     def _a_chosen_limit_on_bodies_holds_for_files_too(self) -> Self:

@@ -6,6 +6,7 @@ import torch
 from trimtab.engine.layers import Head, Linear
 from trimtab.engine.loading import choose_device, load_model
 from trimtab.errors import StartupError
+from trimtab.model.stored import StoredWeights
 
 CPU = torch.device("cpu")
 
@@ -27,6 +28,8 @@ def test_the_head_keeps_logits_near_minus_100_apart_in_bfloat16():
     weight = torch.randn(500, 64) * 0.1 - 1.5
     hidden = (torch.rand(8, 64) + 0.5).bfloat16()
     exact = hidden.float() @ weight.T
-    head = Head(weight, CPU, partial(Linear, bias=None, device=CPU, dtype=torch.bfloat16))
+    head = Head(
+        weight, StoredWeights([]), CPU, torch.bfloat16, partial(Linear, device=CPU, dtype=torch.bfloat16)
+    )
     assert ((hidden @ weight.bfloat16().T).float() - exact).abs().max() > 0.2
     assert (head(hidden) - exact).abs().max() < 0.02

@@ -15,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (server.serve, server.worker, server.migrate):
+for command in (server.serve, server.worker, server.check, server.migrate):
     app.command(rich_help_panel="Run a server")(command)
 app.add_typer(server.keys, name="keys", rich_help_panel="Run a server")
 _CALLS: dict[str, Callable[..., None]] = {

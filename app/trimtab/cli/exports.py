@@ -1,7 +1,7 @@
 """`trimtab export` saves a version as one file, and `trimtab import` gives that file to a server."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,6 +16,12 @@ def export_concept(
     file: Annotated[
         Path | None, typer.Argument(dir_okay=False, help="Left out, NAME-VERSION.trimtab.")
     ] = None,
+    format: Annotated[
+        Literal["trimtab", "gguf"] | None,
+        typer.Option(
+            help="gguf is a control vector for llama.cpp, and the default for a file of that suffix."
+        ),
+    ] = None,
     url: Url = DEFAULT_URL,
     key: Key = None,
     as_json: AsJson = False,
@@ -23,8 +29,9 @@ def export_concept(
     """Save a version whole: its sentences, detector, threshold, experts and levels."""
     with calling(url, key, as_json) as client:
         concept = client.concept(name)
-        file = file or Path(Path(f"{concept.name}-{concept.version}.trimtab").name)
-        client.export_concept(concept.reference, file)
+        format = format or ("gguf" if file and file.suffix.lower() == ".gguf" else "trimtab")
+        file = file or Path(Path(f"{concept.name}-{concept.version}.{format}").name)
+        client.export_concept(concept.reference, file, format=format)
         if as_json:
             return print_json({"name": concept.name, "version": concept.version, "file": str(file)})
         return say(f"Saved {concept.reference} as {file}.")

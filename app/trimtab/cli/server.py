@@ -86,6 +86,16 @@ def worker(
             work(settings, heartbeat)
 
 
+def check() -> None:
+    """Try the configured model on its device against stock transformers, and print a report."""
+    passed = False
+    with _reporting() as settings, _process(settings.model_copy(update={"log_format": "text"})):
+        from trimtab.check.report import report
+
+        passed = report(settings, typer.echo)
+    raise typer.Exit(0 if passed else 1)
+
+
 def migrate(
     from_sqlite: Annotated[
         Path | None,

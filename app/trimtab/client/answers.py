@@ -426,6 +426,7 @@ class Info(Answer):
     fingerprint: str
     reader: str | None = None
     upstream: str | None = None
+    weights: str = "device"
     device: str
     dtype: str
     cuda_graphs: bool

@@ -147,9 +147,11 @@ class Client:
             Page[answers.DryRun], file, None, {"dry_run": True, **options}, "/concepts/batch"
         ).items
 
-    def export_concept(self, name: str, file: FilePath) -> None:
-        """Save a version whole, for `import_concept` on this server or another."""
-        self._transport.download(f"/concepts/{segment(name)}/export", Path(file), "application/zip")
+    def export_concept(
+        self, name: str, file: FilePath, *, format: Literal["trimtab", "gguf"] = "trimtab"
+    ) -> None:
+        """Save a version whole, for `import_concept` on any server, or as a control vector for llama.cpp."""
+        self._transport.download(f"/concepts/{segment(name)}/export?format={format}", Path(file), "*/*")
 
     def import_concept(
         self, file: FilePath, name: str | None = None, *, activate: bool = True, wait: bool = True

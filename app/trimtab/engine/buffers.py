@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from trimtab.engine.edits import Edit
-from trimtab.model.info import ModelInfo
+from trimtab.model.info import Units
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,13 @@ class EditBuffers:
     no request has to release anything.
     """
 
-    def __init__(self, model: ModelInfo, capacity: int, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, editable: Units, capacity: int, device: torch.device, dtype: torch.dtype) -> None:
         self._capacity = capacity
-        self._names = [site.name for site in model.editable.sites]
-        self._bounds = np.array([0, *(site.units.stop for site in model.editable.sites)])
+        self._names = [site.name for site in editable.sites]
+        self._bounds = np.array([0, *(site.units.stop for site in editable.sites)])
         self._widths = np.diff(self._bounds)
         size = 2 * (capacity + 1)
-        self._buffer = torch.zeros(size * model.editable.count, device=device, dtype=dtype)
+        self._buffer = torch.zeros(size * editable.count, device=device, dtype=dtype)
         parts = zip(self._names, self._buffer.split((size * self._widths).tolist()), strict=True)
         self.tables = {name: part.view(capacity + 1, 2, -1) for name, part in parts}
         for table in self.tables.values():

@@ -11,11 +11,15 @@ from trimtab.engine.attention import Attention, KVCache
 from trimtab.engine.buffers import EditBuffers
 from trimtab.engine.cores import claim_cores
 from trimtab.engine.layers import Linear
+from trimtab.engine.plan import Budget
 from trimtab.engine.reader import Row, SegmentMax
-from trimtab.model.info import ModelInfo
+from trimtab.memory import host_memory
+from trimtab.model.info import ModelInfo, Shape, Units
 
 if TYPE_CHECKING:
     from trimtab.engine.runner import Execute, Runner
+
+_PROCESS_BYTES = 800_000_000  # Python, its libraries, and the encoder that detectors read with
 
 
 class Device:
@@ -33,7 +37,7 @@ class Device:
         """The name of the weights' dtype."""
 
     def linear(self, model: ModelInfo, weight: Tensor, bias: Tensor | None) -> nn.Module:
-        """A linear layer with a copy of this float32 weight, [out, in], and bias."""
+        """A linear layer with a copy of this weight, [out, in], and bias."""
         return self.linear_for_batches(weight, bias)
 
     def linear_for_batches(self, weight: Tensor, bias: Tensor | None) -> nn.Module:
@@ -53,8 +57,8 @@ class Device:
     def attention(self, model: ModelInfo, rows: Sequence[Row], cache: KVCache | None) -> Attention:
         return Attention(model, rows, cache, self.place)
 
-    def edit_buffers(self, model: ModelInfo, capacity: int) -> EditBuffers:
-        return EditBuffers(model, capacity, self.place, self.dtype)
+    def edit_buffers(self, editable: Units, capacity: int) -> EditBuffers:
+        return EditBuffers(editable, capacity, self.place, self.dtype)
 
     def capture(self, runner: "Runner") -> "Execute | None":
         """A faster form of `runner.execute`, if there is one."""
@@ -68,9 +72,11 @@ class Device:
     def sort(self, rows: Tensor) -> Tensor:
         return rows.contiguous().sort().values
 
-    def default_limits(self, model: ModelInfo, max_batch: int | None) -> dict[str, int]:
-        """Defaults for `max_batch` and `cache_tokens` that suit this device better than the settings' own."""
-        return {}
+    def budget(self, shape: Shape) -> Budget:
+        """What the memory plan needs to know of this device."""
+        size = self.dtype.itemsize
+        free = host_memory() - _PROCESS_BYTES
+        return Budget("this machine", free, size, size, 64, self.batch_tokens, 8192, graphs=False)
 
     def check(self) -> None:
         """Raise if the device no longer computes. Some of a GPU's errors last as long as the process."""

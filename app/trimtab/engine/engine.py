@@ -38,23 +38,34 @@ class Engine:
     """A `Reader` and a `Writer` for a model in this process.
 
     Its thread runs inside `with`. Each `caller` gets a fair share. `JOBS` is the server's own work: a full
-    queue never refuses it, and its passes are smaller while a user's text is being generated.
+    queue never refuses it, and its passes are smaller while a user's text is being generated. With no
+    `cache_tokens`, it only reads.
     """
 
-    def __init__(self, weights: Weights, *, max_batch: int, max_queue: int, cache_tokens: int) -> None:
+    def __init__(
+        self,
+        weights: Weights,
+        *,
+        max_batch: int,
+        max_queue: int,
+        cache_tokens: int,
+        batch_tokens: int | None = None,
+    ) -> None:
         self.model = model = weights.model
         self.max_batch = max_batch
-        self.context = min(model.context, cache_tokens) if model.can_generate else model.context
+        writes = model.can_generate and cache_tokens > 0
+        self.context = min(model.context, cache_tokens) if writes else model.context
         self._device = weights.device
         self._cache_tokens = cache_tokens
         self._max_queue = max_queue
-        pages = pages_needed(max_batch, cache_tokens) if model.can_generate else 1
+        pages = pages_needed(max_batch, cache_tokens) if writes else 1
         try:
             runner = T5Runner if model.family.kind == "encoder-decoder" else Runner
-            self._runner = runner(weights, max_batch, pages)
+            self._runner = runner(weights, max_batch, pages, batch_tokens)
         except torch.OutOfMemoryError as error:
             raise StartupError(str(OutOfMemory())) from error
-        self._captured = self._device.capture(self._runner) if model.is_causal else None
+        capturable = writes and model.is_causal and not weights.on_disk
+        self._captured = self._device.capture(self._runner) if capturable else None
         self._thread = threading.Thread(target=self._main, name="engine", daemon=True)
         self._changed = threading.Condition()  # the lock for the three attributes below
         self._scheduler = Scheduler(max_batch, cache_tokens, self._runner.batch_tokens)
@@ -187,6 +198,7 @@ class Engine:
             while not self._stop_reason:
                 if (batches := self._scheduler.schedule()) or self._tasks:
                     return batches
+                self._runner.rest()
                 self._changed.wait()
             return None
 

@@ -6,6 +6,8 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from trimtab.model.stored import StoredWeights
+
 
 class Linear(nn.Module):
     """A plain linear layer. It copies its weight and bias, so that the checkpoint's memory can be freed."""
@@ -26,10 +28,20 @@ class Head(nn.Module):
     uses the weight less its mean row, and what that row adds to every logit is put back in float32.
     """
 
-    def __init__(self, weight: Tensor, device: torch.device, linear: Callable[[Tensor], nn.Module]) -> None:
+    def __init__(
+        self,
+        weight: Tensor,
+        stored: StoredWeights,
+        device: torch.device,
+        dtype: torch.dtype,
+        linear: Callable[[Tensor, None], nn.Module],
+    ) -> None:
         super().__init__()
-        mean_row = weight.mean(dim=0, keepdim=True)
-        self._centred = linear(weight - mean_row)
+        total = torch.stack([part.sum(dim=0, keepdim=True) for _, part in stored.parts(weight)]).sum(dim=0)
+        mean_row, centred = total / len(weight), torch.empty(weight.shape, dtype=dtype)
+        for rows, part in stored.parts(weight):
+            centred[rows] = part - mean_row
+        self._centred = linear(centred, None)
         self._mean_row = mean_row.to(device)
 
     def forward(self, hidden: Tensor, padding: int = 0) -> Tensor:
@@ -48,7 +60,7 @@ class MaskHead(nn.Module):
     def __init__(self, stock: nn.Module, device: torch.device) -> None:
         super().__init__()
         # A copy, since its last layer shares its weight with the embedding, which may lose precision.
-        self._stock = deepcopy(stock).to(device).requires_grad_(False).eval()
+        self._stock = deepcopy(stock).to(device, torch.float32).requires_grad_(False).eval()
 
     def forward(self, hidden: Tensor, padding: int = 0) -> Tensor:
         logits: Tensor = self._stock(hidden.float())

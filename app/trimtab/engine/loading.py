@@ -1,5 +1,6 @@
 """Prepare the process, choose the device, and load a model onto it. Only this module knows both devices."""
 
+import logging
 import re
 
 import torch
@@ -8,10 +9,13 @@ from trimtab.engine.cpu.device import Cpu
 from trimtab.engine.cuda.device import Cuda
 from trimtab.engine.device import Device
 from trimtab.engine.encoder_passes import EncoderPasses
+from trimtab.engine.plan import Demand, MemoryPlan, plan_memory
 from trimtab.engine.weights import Weights, place
-from trimtab.errors import StartupError
-from trimtab.model.checkpoint import read_checkpoint
+from trimtab.errors import StartupError, UnusableGpu
+from trimtab.model.checkpoint import read_checkpoint, read_shape
 from trimtab.model.encoder_checkpoint import read_encoder
+
+log = logging.getLogger(__name__)
 
 
 def prepare_process() -> None:
@@ -29,6 +33,17 @@ def load_model(name: str, device: str = "auto", dtype: str = "auto", revision: s
     return place(read_checkpoint(name, revision), chosen)
 
 
+def load_within_memory(
+    name: str, device: str, dtype: str, revision: str | None, demand: Demand
+) -> tuple[Weights, MemoryPlan]:
+    """Load a model as `load_model` does, once its configuration has shown that it will fit."""
+    chosen = choose_device(device, dtype, lone_requests=demand.role == "server" and not demand.on_disk)
+    shape = read_shape(name, revision)
+    plan = plan_memory(shape, chosen.budget(shape), demand)
+    log.info("Planning for %s", plan)
+    return place(read_checkpoint(name, revision), chosen, demand.on_disk), plan
+
+
 def load_encoder(
     name: str, device: str = "auto", dtype: str = "auto", revision: str | None = None
 ) -> EncoderPasses:
@@ -37,9 +52,15 @@ def load_encoder(
     return EncoderPasses(read_encoder(name, revision), chosen)
 
 
-def choose_device(name: str = "auto", dtype: str = "auto") -> Device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:\d)?", name):
+def choose_device(name: str = "auto", dtype: str = "auto", lone_requests: bool = True) -> Device:
+    """`lone_requests` says whether to spend memory on the speed of a request that runs alone."""
+    if not re.fullmatch(r"auto|cpu|cuda(:\d)?", name):
         raise StartupError(f"The device must be auto, cpu, cuda or cuda:N, not {name!r}.")
-    return Cpu(dtype) if name == "cpu" else Cuda(name, dtype)
+    if name.startswith("cuda"):
+        return Cuda(name, dtype)
+    if name == "auto" and torch.cuda.device_count():
+        try:
+            return Cuda("cuda", dtype)
+        except UnusableGpu as error:
+            log.warning("Using the CPU. %s", error)
+    return Cpu(dtype, lone_requests)

@@ -33,6 +33,8 @@ Each yield is a pause, in which other requests have their turn and the task may 
 OnProgress: TypeAlias = Callable[[float], None]
 Observer: TypeAlias = Callable[[Site, Tensor], None]
 """A function that is shown each site's output, [T, width], as a pass computes it."""
+Reduce: TypeAlias = Callable[[Tensor], Tensor]
+"""A function from a site's output, [T, width], to the rows that are kept of it, [R, width]."""
 SegmentMax: TypeAlias = Callable[[Tensor], Tensor]
 """A function from values for the tokens of several texts, [T, width], to each text's maxima, [N, width]."""
 Slots: TypeAlias = NDArray[np.int64]
@@ -83,8 +85,11 @@ class Forward(Protocol):
     def pooled_logits(self, rows: Sequence[Row], places: Sequence[int]) -> Task[Tensor]:
         """The logits at a few packed tokens, [places, V], from a pass that other tasks' rows may share."""
 
-    def activations(self, rows: Sequence[Row], sites: Sequence[Site]) -> Tensor:
-        """The outputs of equally wide sites, [T, sites, width]. Nothing after the last one is computed."""
+    def activations(self, rows: Sequence[Row], sites: Sequence[Site], reduce: Reduce = ...) -> Tensor:
+        """The outputs of equally wide sites, [T, sites, width]. Nothing after the last one is computed.
+
+        With `reduce`, the result is [R, sites, width], and only one site's output exists at a time.
+        """
 
     def block_by_block(self, texts: Sequence[Sequence[int]]) -> Callable[[int, Observer], None]:
         """Begin an unedited pass. Call the result with each block's number in turn, to run that block."""

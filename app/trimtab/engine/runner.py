@@ -12,8 +12,9 @@ from transformers import AttentionInterface
 from trimtab.engine.attention import PAGE, Attend, packed_attention
 from trimtab.engine.buffers import StepEdits
 from trimtab.engine.gpt2 import FlatBlock
+from trimtab.engine.plan import DISK_PASS_TOKENS
 from trimtab.engine.pooling import PassPool
-from trimtab.engine.reader import Observer, Row, SegmentMax, Task
+from trimtab.engine.reader import Observer, Reduce, Row, SegmentMax, Task
 from trimtab.engine.sampling import Draw, sample
 from trimtab.engine.weights import Weights
 from trimtab.model.info import Site
@@ -32,16 +33,18 @@ class Runner:
     Only one thread may use it, and the weights can serve no other runner.
     """
 
-    def __init__(self, weights: Weights, max_edits: int, cache_pages: int) -> None:
+    def __init__(
+        self, weights: Weights, max_edits: int, cache_pages: int, batch_tokens: int | None = None
+    ) -> None:
         self.weights = weights
         self.model = model = weights.model
         self.device, self.dtype = weights.device.place, weights.device.dtype
-        self.batch_tokens = weights.device.batch_tokens
+        self.batch_tokens = batch_tokens or weights.device.batch_tokens
         self.max_edits = max_edits
         self.brief = False
         """While this is true, `batches` are by default a quarter of their usual size."""
         self.cache = weights.device.cache(model, cache_pages * PAGE)
-        self.buffers = weights.device.edit_buffers(model, max_edits)
+        self.buffers = weights.device.edit_buffers(model.editable, max_edits)
         self._edits: StepEdits | None = None
         self._observer: tuple[Observer, int] | None = None
         self._pool = PassPool(self)
@@ -116,13 +119,13 @@ class Runner:
     def sample(self, logits: Tensor, draws: Sequence[Draw]) -> list[int]:
         return sample(logits, draws, self.weights.device.sampling_rows)
 
-    def activations(self, rows: Sequence[Row], sites: Sequence[Site]) -> Tensor:
+    def activations(self, rows: Sequence[Row], sites: Sequence[Site], reduce: Reduce = lambda z: z) -> Tensor:
         seen: dict[str, Tensor] = {}
         wanted = {site.name for site in sites}
 
         def keep(site: Site, z: Tensor) -> None:
             if site.name in wanted:
-                seen[site.name] = z
+                seen[site.name] = reduce(z)
             if len(seen) == len(wanted):
                 raise _SeenEnough
 
@@ -154,9 +157,10 @@ class Runner:
         A text that is longer than that gets a batch of its own.
         """
         batch: list[int] = []
-        total = 0
+        total, usual = 0, self.batch_tokens // (4 if self.brief else 1)
+        tokens = tokens or (max(usual, DISK_PASS_TOKENS) if self.weights.on_disk else usual)
         for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-            if batch and total + lengths[index] > (tokens or self.batch_tokens // (4 if self.brief else 1)):
+            if batch and total + lengths[index] > tokens:
                 yield batch
                 batch, total = [], 0
             batch.append(index)
@@ -169,6 +173,11 @@ class Runner:
 
     def sort(self, rows: Tensor) -> Tensor:
         return self.weights.device.sort(rows)
+
+    def rest(self) -> None:
+        """Give back what is in memory of weights that stay on the disk."""
+        if self.weights.on_disk:
+            self.weights.on_disk.drop()
 
     def _block(self, number: int) -> nn.Module:
         return self.weights.network.get_submodule(self.model.stream.outputs[number].name)

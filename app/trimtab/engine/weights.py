@@ -1,4 +1,4 @@
-"""A model's weights on their device, ready to compute."""
+"""A model's weights, ready to compute on a device. Each goes there straight from the checkpoint's files."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,9 @@ from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from trimtab.engine.device import Device
+from trimtab.engine.disk import CurrentBlock, MakeLayer, StoredEmbedding, StoredLayer
 from trimtab.engine.layers import Head, MaskHead
+from trimtab.memory import release_memory
 from trimtab.model.checkpoint import Checkpoint
 from trimtab.model.describe import weight_of
 from trimtab.model.info import ModelInfo
@@ -22,30 +24,46 @@ class Weights:
     model: ModelInfo
     device: Device
     network: PreTrainedModel
-    head: Head | MaskHead | None
-    """The output head, which an encoder may lack."""
+    head: nn.Module | None
+    """A `Head` or a `MaskHead`. An encoder may have neither."""
+    on_disk: CurrentBlock | None = None
+    """What is in memory of a network whose weights stay in their files."""
 
 
-def place(checkpoint: Checkpoint, device: Device) -> Weights:
-    """Move a checkpoint's network to a device, with that device's own layers. The checkpoint is used up."""
-    model, network = checkpoint.info, checkpoint.network
-    head: Head | MaskHead | None = None
+def place(checkpoint: Checkpoint, device: Device, on_disk: bool = False) -> Weights:
+    """Give a checkpoint's network a device's own layers, in its dtype. The checkpoint is used up.
+
+    The head goes first and the embedding last, since building a layer briefly takes it twice over.
+    """
+    model, network, stored = checkpoint.info, checkpoint.network, checkpoint.stored
+    current = CurrentBlock() if on_disk else None
+
+    def placed(path: str, make: MakeLayer) -> nn.Module:
+        def made() -> nn.Module:
+            layer = make()
+            stored.release()
+            release_memory()
+            return layer
+
+        return StoredLayer(current, path, made) if current else made()
+
+    head: nn.Module | None = None
     if checkpoint.mask_head:
         head = MaskHead(checkpoint.mask_head, device.place)
     if model.can_generate:
-        linear = partial(device.linear, model, bias=None)
-        head = Head(weight_of(network.get_submodule(model.family.head)), device.place, linear)
+        weight, linear = weight_of(network.get_submodule(model.family.head)), partial(device.linear, model)
+        head = placed(model.family.head, partial(Head, weight, stored, device.place, device.dtype, linear))
         delattr(network, model.family.head)
-    for name in [name for name, one in network.named_modules() if isinstance(one, nn.Linear | Conv1D)]:
-        layer = network.get_submodule(name)
-        bias = dict(layer.named_parameters()).get("bias")
-        bias_values = None if bias is None else bias.detach()
-        network.set_submodule(name, device.linear(model, weight_of(layer), bias_values))
-    for name, module in list(network.named_modules()):
-        if isinstance(module, NewGELUActivation):
-            network.set_submodule(name, device.gelu())
-    # Copying frees the memory-mapped checkpoint. Buffers, such as rotary frequencies, stay in float32.
-    for weight in network.parameters():
-        weight.data = weight.data.to(device.place, device.dtype, copy=True)
+    table = network.get_input_embeddings().get_parameter("weight")
+    for path, module in list(network.named_modules()):
+        if isinstance(module, nn.Linear | Conv1D):
+            bias = None if module.bias is None else module.bias.data
+            network.set_submodule(path, placed(path, partial(device.linear, model, weight_of(module), bias)))
+        elif isinstance(module, NewGELUActivation):
+            network.set_submodule(path, device.gelu())
+        elif on_disk and isinstance(module, nn.Embedding) and module.weight.shape == table.shape:
+            network.set_submodule(path, StoredEmbedding(module.weight.data, stored, device))
+    for parameter in network.parameters():  # buffers, such as rotary frequencies, stay in float32
+        parameter.data = stored.copy(parameter, device.place, device.dtype)
     nn.Module.to(network, device.place).requires_grad_(False).eval()
-    return Weights(model, device, network, head)
+    return Weights(model, device, network, head, current)

@@ -10,16 +10,29 @@ from transformers.pytorch_utils import Conv1D
 
 from trimtab.model.chat import Instruction, Template, Transcript
 from trimtab.model.families import Family, family_of
-from trimtab.model.info import ModelInfo, Stream, Units
+from trimtab.model.info import ModelInfo, Shape, Stream, Units
+from trimtab.model.stored import StoredWeights
 from trimtab.model.tokenizer import MaskedTokenizer, Seq2SeqTokenizer, Tokenizer
 
 
 def describe(
-    name: str, network: PreTrainedModel, stock: TokenizersBackend, fills_masks: bool = False
+    name: str, network: PreTrainedModel, stored: StoredWeights, stock: TokenizersBackend, fills_masks: bool
 ) -> ModelInfo:
-    """The description of a float32 network and its tokenizer. It keeps no reference to the weights."""
-    config, tokenizer = network.config, _tokenizer(stock, network, fills_masks)
-    family = family_of(config)
+    """The description of a network and its tokenizer. It keeps no reference to the weights."""
+    shape, tokenizer = shape_of(network), _tokenizer(stock, network, fills_masks)
+    plain_chat = Instruction if shape.family.kind == "encoder-decoder" else Transcript
+    return ModelInfo(
+        **vars(shape),
+        name=name,
+        fingerprint=_fingerprint(network, stored, tokenizer, shape.family),
+        tokenizer=tokenizer,
+        chat=Template(stock, tokenizer) if stock.chat_template else plain_chat(tokenizer),
+    )
+
+
+def shape_of(network: PreTrainedModel) -> Shape:
+    """The shape of a network, whose weights need have no values."""
+    config, family = network.config, family_of(network.config)
     blocks, heads = config.num_hidden_layers, config.num_attention_heads
     outputs = [f"{family.blocks}.{block}" for block in range(blocks)]
     norms = [f"{block}.{family.norm}" for block in outputs]
@@ -31,13 +44,10 @@ def describe(
     # T5 has no table of positions. It was trained on this many for the prompt, and as many for the answer.
     answers = family.kind == "encoder-decoder"
     positions = 2 * getattr(config, "n_positions", 512) if answers else config.max_position_embeddings
-    plain_chat = Instruction if answers else Transcript
-    return ModelInfo(
-        name=name,
-        fingerprint=_fingerprint(network, tokenizer, family),
+    head = network.get_output_embeddings()
+    return Shape(
+        model_type=config.model_type,
         family=family,
-        tokenizer=tokenizer,
-        chat=Template(stock, tokenizer) if stock.chat_template else plain_chat(tokenizer),
         units=Units(widths),
         stream=Stream(
             embedding=editable.by_name[family.embedding],
@@ -50,6 +60,7 @@ def describe(
         first_position=first_position,
         vocabulary=config.vocab_size,
         parameters=network.num_parameters(),
+        tied_head=head is not None and head.weight is network.get_input_embeddings().weight,
         heads=heads,
         cache_shape=(
             blocks,
@@ -96,15 +107,18 @@ def _tokenizer(stock: TokenizersBackend, network: PreTrainedModel, fills_masks: 
     return Tokenizer(backend, ends[0] if start is None else start, frozenset(ends))
 
 
-def _fingerprint(network: PreTrainedModel, tokenizer: Tokenizer, family: Family) -> str:
+def _fingerprint(
+    network: PreTrainedModel, stored: StoredWeights, tokenizer: Tokenizer, family: Family
+) -> str:
     """Hash the weights, the tokenizer and the settings that change the output.
 
-    It hashes values, not files, so that saving the model again or upgrading a library keeps the fingerprint.
+    It hashes float32 values, not files, so that saving the model again or upgrading a library keeps it.
     """
     settings = [getattr(network.config, setting) for setting in family.settings]
     vocabulary = sorted(tokenizer.backend.get_vocab().items())
     splitting = tokenizer.prefix + tokenizer.encode("Sailors' trim tabs, naïvely set,  turn 1,024 ships.\n")
     digest = hashlib.sha256(json.dumps([settings, vocabulary, splitting], sort_keys=True).encode())
     for _, weight in sorted(network.named_parameters()):
-        digest.update(weight.detach().contiguous().numpy().data)
+        for _, part in stored.parts(weight):
+            digest.update(part.contiguous().numpy().data)
     return digest.hexdigest()

@@ -50,15 +50,11 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class ModelInfo:
-    """All that code above the engine knows about a model."""
+class Shape:
+    """What follows from a model's configuration alone."""
 
-    name: str
-    fingerprint: str
-    """A hash that names the weights and the tokenizer, whatever their folder, dtype or device."""
+    model_type: str
     family: Family
-    tokenizer: Tokenizer
-    chat: Template | Transcript
     units: Units
     """The outputs of the blocks' linear layers, which are ranked."""
     stream: Stream
@@ -69,6 +65,8 @@ class ModelInfo:
     first_position: int
     vocabulary: int
     parameters: int
+    tied_head: bool
+    """Whether the output head shares the embedding's weight, which `parameters` then counts once."""
     heads: int
     cache_shape: tuple[int, int, int]
     """The KV cache's shape for one token: blocks, key/value heads, and the size of a head."""
@@ -82,6 +80,22 @@ class ModelInfo:
     def is_causal(self) -> bool:
         """Whether each token of a text sees only those before it, as in a decoder."""
         return self.family.kind == "decoder"
+
+    def units_of(self, block: int) -> range:
+        """The numbers of a block's units. All blocks have equally many."""
+        count = self.units.count // len(self.stream.outputs)
+        return range(block * count, (block + 1) * count)
+
+
+@dataclass(frozen=True)
+class ModelInfo(Shape):
+    """All that code above the engine knows about a model."""
+
+    name: str
+    fingerprint: str
+    """A hash that names the weights and the tokenizer, whatever their folder, dtype or device."""
+    tokenizer: Tokenizer
+    chat: Template | Transcript
 
     def check_can_generate(self) -> None:
         if not self.can_generate:
@@ -97,11 +111,6 @@ class ModelInfo:
                 "rank concepts and detect them. For anything else, set TRIMTAB_MODEL to a masked model, "
                 "a GPT-2, a Llama or a T5."
             )
-
-    def units_of(self, block: int) -> range:
-        """The numbers of a block's units. All blocks have equally many."""
-        count = self.units.count // len(self.stream.outputs)
-        return range(block * count, (block + 1) * count)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from trimtab.datasets.dataset import DatasetBuilder
 from trimtab.datasets.files.reading import FileReader
@@ -17,7 +18,7 @@ from trimtab.service.exports import Exports
 from trimtab.service.generation import Inference
 from trimtab.service.keeper import Keeper
 from trimtab.service.keys import Keyring, Rates
-from trimtab.service.loading import Loaded, OpenModel, open_engine
+from trimtab.service.loading import Loaded, OpenModel, open_engine, upstream_address
 from trimtab.service.metrics import Metrics
 from trimtab.service.parts import Parts, open_parts, start_workers
 from trimtab.service.policies import Policies
@@ -36,6 +37,7 @@ from trimtab.store.policies import PolicyStore
 from trimtab.store.uploads import UploadStore
 from trimtab.store.versions import VersionStore
 from trimtab.upstream.server import Upstream
+from trimtab.upstream.vllm import Vllm
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +66,7 @@ def open_service(settings: Settings, open_model: OpenModel = open_engine) -> Ite
 def open_worker(settings: Settings) -> Iterator[Loaded]:
     """Run the jobs that servers announce through Redis. Yield the models, for checks of their health."""
     with ExitStack() as stack:
-        parts = open_parts(settings, open_engine, stack)
+        parts = open_parts(settings, partial(open_engine, role="worker"), stack)
         assert parts.redis
         notifier, workers = WorkerNotifier(parts.redis, parts.loaded.models.fingerprint), ExitStack()
         # The workers stop first, since the notifier waits for its callback.
@@ -80,8 +82,16 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
     detection = Detection(scorers, metrics, keeper)
     steering = Steering(writer, scorers.library, settings.max_interventions)
     contrasts = Contrasts(writer, scorers.library, settings.max_words)
-    upstream = _upstream(settings)
-    policies = Policies(models.model, PolicyStore(database), steering, detection, contrasts, bool(upstream))
+    upstream = _upstream(loaded)
+    policies = Policies(
+        models.model,
+        PolicyStore(database),
+        steering,
+        detection,
+        contrasts,
+        bool(upstream),
+        isinstance(upstream, Vllm),
+    )
     files = FileReader(settings.max_sentences, settings.max_unpacked_bytes, settings.max_sentence_characters)
     unpacker = Unpacker(settings.max_unpacked_bytes, settings.max_sentences, settings.max_sentence_characters)
     uploads = _uploads(parts, waiting, wake_worker)
@@ -108,7 +118,7 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
         decisions=Decisions(DecisionStore(database), keeper),
         audits=Audits(parts.audits, drafts, settings.max_queued_jobs, wake_worker, waiting),
         policies=policies,
-        relaying=Relaying(upstream, policies, detection, settings) if upstream else None,
+        relaying=Relaying(upstream, policies, steering, detection, settings) if upstream else None,
     )
 
 
@@ -142,8 +152,8 @@ def _uploads(parts: Parts, waiting: Waiting, wake_worker: Callable[[], None]) ->
     )
 
 
-def _upstream(settings: Settings) -> Upstream | None:
-    if not settings.upstream_url:
-        return None
-    limits = settings.upstream_timeout_seconds, settings.max_upstream_requests, settings.max_body_bytes
-    return Upstream(str(settings.upstream_url), settings.upstream_key, *limits)
+def _upstream(loaded: Loaded) -> Upstream | None:
+    settings = loaded.settings
+    if settings.weights == "upstream":
+        return Vllm(upstream_address(settings), loaded.writer.model)
+    return Upstream(upstream_address(settings)) if settings.upstream_url else None

@@ -7,11 +7,12 @@ from typing import Any
 from trimtab.concepts import soundness
 from trimtab.concepts.lineage import HeldOutScores, settle
 from trimtab.concepts.sentences import Sentence
-from trimtab.errors import UnreadableFile, VersionGone
+from trimtab.errors import InvalidRequest, UnreadableFile, VersionGone
 from trimtab.references import Reference
-from trimtab.service.library import again_if_deleted, check_ready, find
+from trimtab.service.library import again_if_deleted, check_ready, check_usable, find
 from trimtab.service.loading import Loaded
 from trimtab.service.uploads import Uploads
+from trimtab.steering.control_vector import control_vector
 from trimtab.store.archive import FORMAT, Archive, Manifest, Unpacker
 from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
@@ -49,6 +50,15 @@ class Exports:
             self.arrays.read(version.id) if version.learned else None,
         )
         return version, archive.pack()
+
+    @again_if_deleted
+    def control_vector(self, reference: Reference) -> tuple[Version, bytes]:
+        model, version = self.loaded.reader.model, find(self.catalogue, reference)
+        if not model.is_causal or len(model.stream.outputs) < 2:
+            detail = f"format: gguf is for a decoder of two blocks or more, and {model.name} is not one."
+            raise InvalidRequest(detail, field="format")
+        check_usable(version, self.loaded.models, "levels")
+        return version, control_vector(model, self.arrays.read(version.id).statistics)
 
     def add(self, archive: Archive, name: str, activate: bool) -> Reference:
         """Store a file's version as a concept's next. What other models learned is learned again."""

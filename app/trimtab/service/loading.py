@@ -1,5 +1,6 @@
 """Load a process's models as its settings ask: the served model, if any, and the reader."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -10,13 +11,18 @@ from trimtab.engine.absent import NoModel
 from trimtab.engine.encoder import Encoder, ServedEncoder
 from trimtab.engine.encoder_engine import EncoderEngine
 from trimtab.engine.engine import Engine
-from trimtab.engine.loading import choose_device, load_encoder, load_model
+from trimtab.engine.loading import choose_device, load_encoder, load_within_memory
+from trimtab.engine.plan import Demand, Role
 from trimtab.engine.reader import Reader
+from trimtab.engine.remote import RemoteWriter
 from trimtab.engine.writer import Writer
 from trimtab.errors import StartupError
 from trimtab.memory import share_one_heap
+from trimtab.model.info import ModelInfo
 from trimtab.settings import DEFAULT_READER, Settings
 from trimtab.store.models import NO_MODEL, Models
+from trimtab.upstream.server import Address
+from trimtab.upstream.vllm import Vllm
 
 log = logging.getLogger(__name__)
 _SERVED = "model"  # as a value of the setting `reader`
@@ -43,23 +49,49 @@ class Loaded:
         return self.models.fingerprint != NO_MODEL
 
     def check_alive(self) -> None:
-        """Raise `EngineStopped` if either model has failed or is shutting down."""
+        """Raise `EngineStopped` if any model has failed or is shutting down."""
         self.encoder.check_alive()
+        self.reader.check_alive()
         self.writer.check_alive()
 
 
 @contextmanager
-def open_engine(settings: Settings) -> Iterator[tuple[Reader, Writer, Settings]]:
-    """Load the model into this process and start its engine. This is the default `OpenModel`."""
+def open_engine(settings: Settings, role: Role = "server") -> Iterator[tuple[Reader, Writer, Settings]]:
+    """Load the model into this process and start its engine. This is the default `OpenModel`.
+
+    If vLLM holds the weights, it does all the writing, and the engine reads them from the disk.
+    """
     log.info("Loading %s", settings.model)
-    weights = load_model(settings.model, settings.device, settings.dtype, settings.model_revision)
+    remote = settings.weights == "upstream"
+    limits = settings.model_dump(include=settings.model_fields_set & {"max_batch", "cache_tokens"})
+    demand = Demand(
+        "reader" if remote else role, settings.weights != "device", sample_size=settings.sample_size, **limits
+    )
+    weights, plan = load_within_memory(
+        settings.model, settings.device, settings.dtype, settings.model_revision, demand
+    )
     model, device = weights.model, weights.device
     log.info("Loaded on %s in %s, with %d units", device.place, device.precision, model.units.count)
-    chosen = settings.model_dump(include=settings.model_fields_set)
-    settings = settings.model_copy(update=device.default_limits(model, chosen.get("max_batch")) | chosen)
-    limits = settings.model_dump(include={"max_batch", "max_queue", "cache_tokens"})
-    with device.serving(), Engine(weights, **limits) as engine:
-        yield engine, engine, settings
+    limits = {"max_batch": plan.max_batch, "cache_tokens": plan.cache_tokens}
+    engine = Engine(weights, max_queue=settings.max_queue, batch_tokens=plan.batch_tokens, **limits)
+    with device.serving(), engine:
+        if remote:
+            with _vllm_writer(settings, model) as writer:
+                yield engine, writer, settings
+        else:
+            yield engine, engine, settings.model_copy(update=limits)
+
+
+def upstream_address(settings: Settings) -> Address:
+    limits = settings.upstream_timeout_seconds, settings.max_upstream_requests, settings.max_body_bytes
+    return Address(str(settings.upstream_url), settings.upstream_key, *limits)
+
+
+def _vllm_writer(settings: Settings, model: ModelInfo) -> RemoteWriter:
+    address = upstream_address(settings)
+    about = asyncio.run(Vllm(address, model).wait_until_up(address.seconds))
+    log.info("%s writes, in %s", about.name, about.precision)
+    return RemoteWriter(model, Vllm(address, model), about, settings.max_batch, settings.max_queue)
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """Manage stored policies, and work out which interventions, guards and balance apply to a request."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from trimtab.concepts.starters import MODERATION
 from trimtab.engine.reader import ANYONE
-from trimtab.errors import InvalidRequest, NoGuards, PolicyNotFound
+from trimtab.errors import InvalidRequest, NoGuards, NotOnVllm, PolicyNotFound
 from trimtab.policy import Policy, PolicyRequest, refusal
 from trimtab.service.detection import Detection
 from trimtab.service.steering import Contrasts, Steering
@@ -23,6 +24,8 @@ class Policies:
     detection: Detection
     contrasts: Contrasts
     has_upstream: bool
+    on_vllm: bool
+    """Whether the upstream runs the served model. It then answers all of /v1, and can be steered."""
 
     def put(self, name: str, policy: Policy) -> None:
         """Create or replace a policy.
@@ -31,7 +34,7 @@ class Policies:
         """
         if name == self.model:
             raise InvalidRequest(f"{name} is the name of the served model. Give the policy another.")
-        if policy.upstream_model:
+        if policy.upstream_model or self.on_vllm:
             self._check_for_upstream(policy)
         elif policy.retries:
             raise InvalidRequest(
@@ -80,12 +83,15 @@ class Policies:
     def answered_upstream(self, model: str, key_policy: str | None) -> NamedPolicy | None:
         """Return the policy that applies to a request for `model`, if the upstream answers for it."""
         if not key_policy and model == self.model:
-            return None
-        stored = self.get(key_policy or model)
+            stored = NamedPolicy(model, Policy(), datetime.min, starter=False)
+        else:
+            stored = self.get(key_policy or model)
+        if self.on_vllm and not stored.policy.upstream_model:
+            return replace(stored, policy=replace(stored.policy, upstream_model=self.model))
         return stored if stored.policy.upstream_model else None
 
     def for_upstream(self, stored: NamedPolicy, request: PolicyRequest) -> Policy:
-        """Add a request's own guards to a policy that `answered_upstream` gave.
+        """Add a request's own fields to a policy that `answered_upstream` gave.
 
         A pinned key may name the upstream's model, as its backend did before it was guarded.
         """
@@ -99,9 +105,14 @@ class Policies:
         if not self.has_upstream:
             detail = "upstream_model needs a server to ask. Set TRIMTAB_UPSTREAM_URL, and restart."
             raise InvalidRequest(detail, field="upstream_model")
-        if policy.interventions or policy.balance is not None:
+        if self.on_vllm and policy.balance is not None:
+            raise NotOnVllm.for_balance()
+        if not self.on_vllm and (policy.interventions or policy.balance is not None):
             field = "interventions" if policy.interventions else "balance"
-            detail = f"{field}: the upstream's model cannot be steered from here. It takes only guards."
+            detail = (
+                f"{field}: the upstream's model cannot be steered from here, so it takes only guards. "
+                "vLLM can be steered, with TRIMTAB_WEIGHTS=upstream."
+            )
             raise InvalidRequest(detail, field=field)
 
     def for_guardrail(self, name: str | None, key_policy: str | None) -> NamedPolicy:

@@ -6,23 +6,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from trimtab.errors import check_limit
-from trimtab.policy import PolicyRequest
+from trimtab.policy import PolicyRequest, check_bias
 from trimtab.service.detection import Detection
 from trimtab.service.policies import Policies
+from trimtab.service.steering import Steering
 from trimtab.settings import Limits
+from trimtab.steering.interventions import Explicit
 from trimtab.store.records import NamedPolicy
 from trimtab.upstream.choices import Describe, Exchange
 from trimtab.upstream.relay import Relay, Streamed
 from trimtab.upstream.request import read_request
 from trimtab.upstream.server import Reply, Upstream
+from trimtab.upstream.vllm import Vllm
 
 
 @dataclass(frozen=True)
 class Relaying:
-    """Has the upstream answer requests, under their policy's guards."""
+    """Has the upstream answer requests, under their policy's guards and, on vLLM, its interventions."""
 
     upstream: Upstream
     policies: Policies
+    steering: Steering
     detection: Detection
     limits: Limits
 
@@ -34,18 +38,24 @@ class Relaying:
         asked: PolicyRequest,
         describe: Describe,
         cleanup: AsyncExitStack,
-    ) -> Reply | Streamed:
-        """`body` lacks Trimtab's own fields. A stream lasts until `cleanup` closes."""
+    ) -> tuple[Reply | Streamed, list[Explicit]]:
+        """Return the answer, and the interventions as applied.
 
-        def prepare() -> tuple[Exchange, list[str]]:
+        `body` lacks Trimtab's own fields. A stream lasts until `cleanup` closes.
+        """
+
+        def prepare() -> tuple[Exchange, list[str], list[Explicit]]:
             policy = self.policies.for_upstream(stored, asked)
             contents, n = read_request(body, chat, policy), body.get("n") or 1
             check_limit("n * prompts", n * len(contents.stems), self.limits.max_n)
             screen = self.detection.screen(policy, stored.name, asked.caller)
-            sent = body | {"model": policy.upstream_model}
-            return Exchange(chat, sent, policy, screen, describe, contents.stems, n), contents.texts
+            sent, applied = body | {"model": policy.upstream_model}, list[Explicit]()
+            if isinstance(self.upstream, Vllm):
+                check_bias(policy, bool(body.get("logit_bias")), asked.key_policy)
+                plan, applied = self.steering.resolve(policy.interventions)
+                sent = self.upstream.steered(sent, plan.edit())
+            return Exchange(chat, sent, policy, screen, describe, contents.stems, n), contents.texts, applied
 
-        exchange, texts = await asyncio.to_thread(prepare)
-        return await Relay(self.upstream, exchange, await exchange.screen.judge("prompt", texts)).answer(
-            cleanup
-        )
+        exchange, texts, applied = await asyncio.to_thread(prepare)
+        relay = Relay(self.upstream, exchange, await exchange.screen.judge("prompt", texts))
+        return await relay.answer(cleanup), applied

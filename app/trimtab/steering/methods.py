@@ -39,7 +39,7 @@ def projection(stream: Stream, statistics: Statistics, amount: float) -> Edit:
     It acts from the middle block on. At -1 it removes what is present, and leaves other tokens alone.
     """
     gates = []
-    for block in range(max(len(stream.outputs) // 2 - 1, 0), len(stream.outputs)):
+    for block in gated_blocks(stream):
         weighted_difference = statistics.weighted_difference[OUTPUTS, block]
         # Divide by the variance, or a few huge dimensions would decide what counts as present.
         probe = weighted_difference / statistics.negative_variance[OUTPUTS, block]
@@ -47,6 +47,10 @@ def projection(stream: Stream, statistics: Statistics, amount: float) -> Edit:
         floor = probe @ statistics.negative_mean[OUTPUTS, block]
         gates.append(Gate(stream.outputs[block], amount * weighted_difference, probe, floor))
     return Edit(torch.empty(0, dtype=torch.long), torch.empty(0), torch.empty(0), tuple(gates))
+
+
+def gated_blocks(stream: Stream) -> range:
+    return range(max(len(stream.outputs) // 2 - 1, 0), len(stream.outputs))
 
 
 _METHODS: Mapping[Method, Callable[[Stream, Statistics, float], Edit]] = {

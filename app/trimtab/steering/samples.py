@@ -75,14 +75,21 @@ def drift(
     It is exp of the mean KL divergence after each token of `texts`, which is far less noisy than measuring
     the perplexity of samples.
     """
-    totals = [0.0] * len(edits)
-    for done, text in enumerate(texts):
-        yield done / len(texts)
-        plain = forward.logits(forward.hidden_states([Row(text)])).log_softmax(dim=1)
-        for index, edit in enumerate(edits):
-            steered = forward.logits(forward.hidden_states([Row(text, edit)])).log_softmax(dim=1)
-            totals[index] += nn.functional.kl_div(steered, plain, reduction="sum", log_target=True).item()
+    totals, done = [0.0] * len(edits), 0
+    for batch in forward.batches([len(text) for text in texts]):
+        states = []
+        for edit in (None, *edits):
             yield done / len(texts)
+            states.append(forward.hidden_states([Row(texts[index], edit) for index in batch]))
+        for plain, *steered in zip(*(its.split(LOGIT_ROWS // 2) for its in states), strict=True):
+            expected = forward.logits(plain).log_softmax(dim=1)
+            for index, hidden in enumerate(steered):
+                yield done / len(texts)
+                found = forward.logits(hidden).log_softmax(dim=1)
+                totals[index] += nn.functional.kl_div(
+                    found, expected, reduction="sum", log_target=True
+                ).item()
+        done += len(batch)
     return [exp(min(total / sum(map(len, texts)), 100)) for total in totals]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -49,11 +50,9 @@ def gather(forward: Forward, sentences: Sequence[WeightedSentence]) -> Task[Stat
     for batch in forward.batches([len(sentence.tokens) + 1 for sentence in sentences]):
         members = [sentences[index] for index in batch]
         rows = [Row([tokenizer.start_token, *member.tokens, *tokenizer.suffix]) for member in members]
-        outputs = forward.activations(rows, sites).split([len(row.tokens) for row in rows])
-        for member, output in zip(members, outputs, strict=True):
-            z = output[1 : 1 + len(member.tokens)].float()
-            weighted = torch.tensordot(member.token_weights.to(z), z, dims=1)
-            sums[int(member.positive)] += torch.stack([z.mean(dim=0), weighted, z.square().mean(dim=0)])
+        shares = torch.cat([_shares(member, len(tokenizer.suffix)) for member in members], dim=2)
+        moments = partial(_moments, shares.to(forward.device))
+        sums += forward.activations(rows, sites, moments).unflatten(0, (2, 3))
         done += len(batch)
         yield done / len(sentences)
     if not sums.isfinite().all():
@@ -65,3 +64,18 @@ def gather(forward: Forward, sentences: Sequence[WeightedSentence]) -> Task[Stat
     variance = (off[2] - off[0].square()).clamp(min=0)
     floor = 0.01 * variance.median(dim=2, keepdim=True).values + 1e-6  # `projection` divides by it
     return Statistics(on[0] - off[0], on[1] - off[1], off[0].clone(), variance.maximum(floor))
+
+
+def _shares(sentence: WeightedSentence, suffix: int) -> Tensor:
+    """Each token's share of either side's mean and weighted mean, [2, 2, T]. Added tokens have none."""
+    count = len(sentence.tokens)
+    shares = torch.zeros(2, 2, 1 + count + suffix)
+    own = shares[int(sentence.positive), :, 1 : 1 + count]
+    own[0], own[1] = 1 / count, sentence.token_weights
+    return shares
+
+
+def _moments(shares: Tensor, z: Tensor) -> Tensor:
+    """Each side's mean, weighted mean and mean square of one site's output: [T, D] -> [2 * 3, D]."""
+    z = z.float()
+    return torch.cat([shares @ z, shares[:, :1] @ z.square()], dim=1).flatten(0, 1)

@@ -67,7 +67,7 @@ class Exchange:
             "id": f"{'chatcmpl' if self.chat else 'cmpl'}-{secrets.token_hex(12)}",
             "object": kind,
             "created": int(time.time()),
-            "model": self.body["model"],
+            "model": self.policy.upstream_model,
         }
 
     def drop_alternatives(self, choice: dict[str, Any]) -> bool:

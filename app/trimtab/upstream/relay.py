@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx
@@ -173,6 +173,24 @@ class Relay:
             if screen.flagging(await screen.judge("answer", quoted)):
                 return json.dumps({"error": _WITHHELD})
         return self.upstream.without_key(text)
+
+
+def with_fields(answer: Reply | Streamed, fields: Json) -> Reply | Streamed:
+    """Add fields to an answer that is not an error, or to a stream's first chunk."""
+
+    def added(data: str | bytes) -> bytes:
+        return _encoded(json.loads(data) | fields)
+
+    if isinstance(answer, Reply):
+        return replace(answer, body=added(answer.body)) if answer.status < 400 else answer
+
+    async def bursts(stream: Streamed) -> AsyncGenerator[list[str]]:
+        begun = False
+        async for burst in stream.bursts():
+            yield burst if begun or not burst else [added(burst[0]).decode(), *burst[1:]]
+            begun = begun or bool(burst)
+
+    return Streamed(answer.headers, [], bursts(answer))
 
 
 def _encoded(body: Json) -> bytes:

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass, field
 
 import httpx
 from httpx_sse import EventSource
@@ -32,6 +32,17 @@ class Reply:
     body: bytes
 
 
+@dataclass(frozen=True)
+class Address:
+    """Where the upstream is, and the limits on asking it."""
+
+    url: str
+    key: str | None = field(repr=False)
+    seconds: float
+    max_requests: int
+    max_bytes: int
+
+
 class Upstream:
     """A server that speaks OpenAI's protocol. Use it on one event loop.
 
@@ -39,29 +50,32 @@ class Upstream:
     proxy from the environment.
     """
 
-    def __init__(self, url: str, key: str | None, seconds: float, max_requests: int, max_bytes: int) -> None:
-        self._url = httpx.URL(url)
+    def __init__(self, address: Address) -> None:
+        self._url, key = httpx.URL(address.url), address.key
         self.address = str(self._url.copy_with(query=None))
         self._headers = {"Content-Type": "application/json", "User-Agent": "trimtab"}
         self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
         escaped = "".join(one if one.isalnum() else rf"\\?{re.escape(one)}" for one in key or "")
         as_a_word = rf"(?<![^\W_]){escaped}(?![^\W_])"  # a placeholder such as "none" is part of other words
         self._key = re.compile("(?!)" if not key else as_a_word if len(key) < _SHORTEST_KEY else escaped)
-        self._seconds = seconds
-        self._max_bytes = max_bytes
-        limits = httpx.Limits(max_connections=max_requests, keepalive_expiry=_IDLE_SECONDS)
+        self._seconds = address.seconds
+        self._max_bytes = address.max_bytes
+        limits = httpx.Limits(max_connections=address.max_requests, keepalive_expiry=_IDLE_SECONDS)
         self._transport = httpx.AsyncHTTPTransport(limits=limits)
 
     async def close(self) -> None:
         await self._transport.aclose()
 
-    @asynccontextmanager
-    async def post(self, path: str, body: bytes) -> AsyncIterator[httpx.Response]:
+    def post(self, path: str, body: bytes) -> AbstractAsyncContextManager[httpx.Response]:
         """Give the response once its headers are in. Leaving the block cancels the request."""
+        return self._send("POST", path, body)
+
+    @asynccontextmanager
+    async def _send(self, method: str, path: str, body: bytes) -> AsyncIterator[httpx.Response]:
         url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{path}")
         timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS, pool=1).as_dict()
         request = httpx.Request(
-            "POST", url, headers=self._headers, content=body, extensions={"timeout": timeout}
+            method, url, headers=self._headers, content=body, extensions={"timeout": timeout}
         )
         async with self._waiting():
             response = await self._transport.handle_async_request(request)

@@ -78,7 +78,7 @@ def test_an_operation_that_is_missing_or_wrong_gives_way_to_the_plain_one(
 def test_an_edit_gives_the_same_bits_whether_its_units_are_picked_out_or_dense(tiny_gpt2, strength):
     model = read_checkpoint(tiny_gpt2).info
     edits = [None, *(random_steering(model, k, k, strength)[0] for k in (1, 5, 30))] * 2
-    sparse, dense = (device.edit_buffers(model, 4).bind(edits) for device in (Cpu("float32"), PLAIN))
+    sparse, dense = (device.edit_buffers(model.editable, 4).bind(edits) for device in (Cpu("float32"), PLAIN))
     assert sparse.sparse
     for site in model.units.sites:
         z = torch.randn(1, len(edits), site.units.stop - site.units.start, generator=torch.manual_seed(0))

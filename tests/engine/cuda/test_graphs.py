@@ -13,6 +13,7 @@ import torch
 
 from tests.driving import collect, generate, open_engine, random_request, random_steering, ungraphed
 from tests.engine.cuda import recording
+from trimtab.engine import plan
 from trimtab.engine.attention import KVCache
 from trimtab.engine.buffers import StepEdits
 from trimtab.engine.cuda import graphs, selftest
@@ -39,7 +40,7 @@ def capturer():
 @contextmanager
 def plain_engine(folder, capture=lambda runner: None):
     with pytest.MonkeyPatch.context() as changes:
-        changes.setattr(graphs, "_PREFILL_TOKENS", 4)
+        changes.setattr(plan, "GRAPH_PREFILL_TOKENS", 4)
         changes.setattr(kernel, "attend_in_place", as_one_operation)
         weights = place(read_checkpoint(folder), Device(DEVICE, torch.float32))
         changes.setattr(weights.device, "capture", capture)

@@ -26,6 +26,7 @@ async def info(service: TheService, request: Request) -> Info:
         fingerprint=loaded.models.fingerprint,
         reader=loaded.models.reader,
         upstream=service.relaying.upstream.address if service.relaying else None,
+        weights=service.settings.weights,
         device=status.device,
         dtype=status.precision,
         cuda_graphs=status.cuda_graphs,

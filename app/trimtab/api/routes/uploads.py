@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
@@ -212,11 +212,20 @@ async def import_concept(
     "/{name}/export",
     dependencies=[UNPINNED],
     response_class=Response,
-    responses={200: {"content": {"application/zip": {}}}}
-    | documented(*LOOKUP_ERRORS, *READINESS_ERRORS, *_ACCESS),
+    responses={200: {"content": {"application/zip": {}, "application/octet-stream": {}}}}
+    | documented(*LOOKUP_ERRORS, *READINESS_ERRORS, *_ACCESS, CannotWrite),
 )
-async def export_concept(reference: Named, service: TheService) -> Response:
-    """One file with a version's sentences, detector, threshold, experts and levels."""
-    version, data = await asyncio.to_thread(partial(service.exports.export, reference))
-    headers = {"Content-Disposition": f'attachment; filename="{version.name}-{version.number}.trimtab"'}
-    return Response(data, headers=headers, media_type="application/zip")
+async def export_concept(
+    reference: Named, service: TheService, format: Literal["trimtab", "gguf"] = "trimtab"
+) -> Response:
+    """One file with a version's sentences, detector, threshold, experts and levels.
+
+    `gguf` gives its direction alone, as a control vector for llama.cpp.
+    """
+    whole = format == "trimtab"
+    export = service.exports.export if whole else service.exports.control_vector
+    version, data = await asyncio.to_thread(export, reference)
+    headers = {"Content-Disposition": f'attachment; filename="{version.name}-{version.number}.{format}"'}
+    return Response(
+        data, headers=headers, media_type="application/zip" if whole else "application/octet-stream"
+    )

@@ -22,7 +22,8 @@ class Info(BaseModel):
     fingerprint: str = Field(description="Of the weights and the tokenizer")
     reader: str = Field(description="The model that new detectors read with")
     upstream: str | None = Field(description="The address of the server that answers for some policies")
-    device: str
+    weights: Literal["device", "disk", "upstream"] = Field(description="Where the served model's are")
+    device: str = Field(description="The one that writes, or vLLM and its version")
     dtype: str
     cuda_graphs: bool = Field(description="False on a CPU, or if they failed their check at start")
     writes: bool = Field(description="False for an encoder, and with no served model")

@@ -5,6 +5,7 @@ import os
 import platform
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -20,20 +21,25 @@ from trimtab.engine.cpu.edits import SparseEditBuffers
 from trimtab.engine.cpu.layers import Gelu, Gemv, PackedLinear, TwoWayLinear
 from trimtab.engine.cpu.neighbours import yielding_to_neighbours
 from trimtab.engine.device import Device
+from trimtab.engine.plan import Budget
 from trimtab.engine.reader import Row, SegmentMax
-from trimtab.model.info import ModelInfo
+from trimtab.model.info import ModelInfo, Shape, Units
 
 _SMALL_MODEL = 200_000_000  # parameters
 
 
 class Cpu(Device):
-    """The CPU, with its fast paths. `dtype` is the setting's value; int8 quantizes only the weights."""
+    """The CPU, with its fast paths. `dtype` is the setting's value; int8 quantizes only the weights.
+
+    Without `lone_requests`, it keeps no second copy of the weights, which only speeds up a batch of one.
+    """
 
     sampling_rows = 2  # this many rows of logits fit in the processor's cache
 
-    def __init__(self, dtype: str) -> None:
+    def __init__(self, dtype: str, lone_requests: bool = True) -> None:
         low = dtype == "bfloat16" or (dtype != "float32" and ops.has_bfloat16())
         super().__init__(torch.device("cpu"), torch.bfloat16 if low else torch.float32)
+        self._lone_requests = lone_requests
         self._can_pack = ops.can_pack(self.dtype)
         self._can_sum_bags = ops.can_sum_bags(self.dtype)
         self._int8 = dtype == "int8" and ops.can_quantize()
@@ -55,19 +61,23 @@ class Cpu(Device):
         leave_cores()
 
     def linear(self, model: ModelInfo, weight: Tensor, bias: Tensor | None) -> nn.Module:
-        """A linear layer, perhaps with a second copy of its weight that speeds up one-token passes.
-
-        A large model gets that copy only in int8.
-        """
-        worth_a_copy = model.can_generate and model.parameters < _SMALL_MODEL and ops.has_avx2()
+        """A linear layer, perhaps with a second copy of its weight that speeds up one-token passes."""
         one_row = None
-        if self._int8:
-            one_row = Gemv(weight, bias, self.dtype, int8=True)
+        if self._int8 or self._keeps_second_copy(model):
+            one_row = Gemv(weight, bias, self.dtype, self._int8)
+        if one_row and self._int8:
             weight, bias = one_row.rounded()  # so that a row gets the same result alone and in a batch
-        elif worth_a_copy and self._can_sum_bags:
-            one_row = Gemv(weight, bias, self.dtype)
         many = self.linear_for_batches(weight, bias)
-        return TwoWayLinear(one_row, many) if one_row else many
+        return TwoWayLinear(one_row, many) if one_row and self._keeps_second_copy(model) else many
+
+    def budget(self, shape: Shape) -> Budget:
+        second_copy = self._keeps_second_copy(shape) * (1.0625 if self._int8 else self.dtype.itemsize)
+        return replace(super().budget(shape), linear_bytes=self.dtype.itemsize + second_copy)
+
+    def _keeps_second_copy(self, shape: Shape) -> bool:
+        """A large model gets one only in int8."""
+        small = shape.can_generate and shape.parameters < _SMALL_MODEL
+        return self._lone_requests and (self._int8 or (small and ops.has_avx2() and self._can_sum_bags))
 
     def linear_for_batches(self, weight: Tensor, bias: Tensor | None) -> nn.Module:
         return (
@@ -91,8 +101,8 @@ class Cpu(Device):
             model, rows, cache, self.place
         )
 
-    def edit_buffers(self, model: ModelInfo, capacity: int) -> EditBuffers:
-        return SparseEditBuffers(model, capacity, self.place, self.dtype)
+    def edit_buffers(self, editable: Units, capacity: int) -> EditBuffers:
+        return SparseEditBuffers(editable, capacity, self.place, self.dtype)
 
     def segment_max(self, lengths: Sequence[int], before: int, after: int) -> SegmentMax:
         """Max-pool with one reduction for each run of equally long texts: twenty times the plain speed."""

@@ -1,19 +1,20 @@
 """An NVIDIA GPU as a device."""
 
-from math import prod
+import re
+import warnings
 
 import torch
 
-from trimtab.engine.attention import PAGE
 from trimtab.engine.cuda.graphs import cuda_capture
 from trimtab.engine.cuda.selftest import checked_graphs
 from trimtab.engine.device import Device
+from trimtab.engine.plan import Budget
 from trimtab.engine.runner import Execute, Runner
-from trimtab.engine.slots import pages_needed
-from trimtab.errors import StartupError
-from trimtab.model.info import ModelInfo
+from trimtab.errors import StartupError, UnusableGpu
+from trimtab.model.info import Shape
 
 _MAX_BATCH = 256
+_RESERVED_BYTES = 1_000_000_000  # for the detectors' encoder, cuBLAS, and gaps between torch's allocations
 
 
 class Cuda(Device):
@@ -24,7 +25,9 @@ class Cuda(Device):
     def __init__(self, name: str, dtype: str) -> None:
         place, count = torch.device(name), torch.cuda.device_count()
         if (place.index or 0) >= count:
-            raise StartupError(f"There is no device {name}: torch finds {count} GPUs here.")
+            build = "" if torch.version.cuda else ", because it is a build for CPUs"
+            raise StartupError(f"There is no device {name}: torch finds {count} GPUs here{build}.")
+        _check_usable(place)
         if dtype == "int8":
             raise StartupError("The dtype int8 is for CPUs. On a GPU, use auto, bfloat16 or float32.")
         low = dtype == "bfloat16" or (dtype == "auto" and torch.cuda.get_device_capability(place) >= (8, 0))
@@ -37,10 +40,33 @@ class Cuda(Device):
     def capture(self, runner: Runner) -> Execute | None:
         return checked_graphs(runner, cuda_capture(self.place))
 
-    def default_limits(self, model: ModelInfo, max_batch: int | None) -> dict[str, int]:
-        """Size the KV cache by the GPU's free memory, leaving half of it for passes and for workers."""
-        max_batch, (free_bytes, _) = max_batch or _MAX_BATCH, torch.cuda.mem_get_info(self.place)
-        token_bytes = 2 * prod(model.cache_shape) * self.dtype.itemsize
-        room = free_bytes // 2 // token_bytes - PAGE * pages_needed(max_batch, 0)
-        cache_tokens = max(min(room, max_batch * model.context), min(2 * model.context, 8192))
-        return {"max_batch": max_batch, "cache_tokens": cache_tokens}
+    def budget(self, shape: Shape) -> Budget:
+        free, size = torch.cuda.mem_get_info(self.place)[0] - _RESERVED_BYTES, self.dtype.itemsize
+        return Budget(str(self.place), free, size, size, _MAX_BATCH, self.batch_tokens, None, graphs=True)
+
+
+def _check_usable(place: torch.device) -> None:
+    """Run one kernel, and say in a sentence why that fails. torch counts a GPU that it cannot use too."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # which say the same at length
+            torch.cuda.init()
+            torch.ones(1, device=place).add_(1).item()
+    except RuntimeError as error:
+        raise UnusableGpu(_why_unusable(place, str(error))) from error
+
+
+def _why_unusable(place: torch.device, error: str) -> str:
+    ours = f"torch {torch.__version__}"
+    if old := re.search(r"too old \(found version (\d+)\)", error):
+        supported = f"{int(old[1]) // 1000}.{int(old[1]) % 1000 // 10}"
+        return (
+            f"The NVIDIA driver supports CUDA {supported} and {ours} needs {torch.version.cuda}, "
+            "so update the driver or install a torch built for that CUDA."
+        )
+    if "no kernel image" in error:
+        card, (major, minor) = torch.cuda.get_device_name(place), torch.cuda.get_device_capability(place)
+        return (
+            f"The {card} is sm_{major}{minor} and {ours} has kernels only for "
+            f"{', '.join(torch.cuda.get_arch_list())}, so install a torch built for that card."
+        )
+    return f"The GPU {place} cannot be used: {error.partition(chr(10))[0].rstrip('.')}."

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from trimtab.engine.buffers import Gates, StepEdits
+from trimtab.engine.plan import graph_sizes
 from trimtab.engine.reader import Row, last_places
 from trimtab.engine.runner import Runner
 from trimtab.engine.sampling import FEW, Draw, SamplingTensors, draw_among_best, sample, where_finite
@@ -19,8 +20,6 @@ from trimtab.engine.sampling import FEW, Draw, SamplingTensors, draw_among_best,
 Work: TypeAlias = Callable[[], tuple[Tensor, Tensor]]
 Capture: TypeAlias = Callable[[Work], Work]
 """A function that captures some work's device operations. Its result replays them into the same outputs."""
-
-_PREFILL_TOKENS = 256  # that fit beside a full batch. With more, the plain step's matrix attention is better.
 
 
 class Graphs:
@@ -30,11 +29,11 @@ class Graphs:
     def __init__(self, runner: Runner, capture: Capture) -> None:
         model, batch, width = runner.model, runner.max_edits, runner.model.stream.width
         zeros = partial(torch.zeros, device=runner.device)
-        self.sizes = [2**power for power in range((batch + _PREFILL_TOKENS - 1).bit_length() + 1)]
+        self.sizes = graph_sizes(batch)
         self._runner = runner
         # Each token, its position, where its text starts in `_slots`, and its row of edits. Padding is 0s.
         self._line = zeros(4, self.sizes[-1], dtype=torch.long)
-        self._slots = zeros(1 + batch * model.context, dtype=torch.long)
+        self._slots = zeros(1 + batch * min(model.context, len(runner.cache.values[0])), dtype=torch.long)
         self._places = zeros(batch, dtype=torch.long)
         self._sampling = SamplingTensors(
             zeros(batch, 1, dtype=torch.long), zeros(batch, 3, dtype=torch.float64) + 1

@@ -31,9 +31,10 @@ def checked_graphs(runner: Runner, capture: Capture) -> Graphs | None:
 
     The checks overwrite the KV cache, so call this before it is in use.
     """
+    if rope_type(runner.weights.network.config) == "dynamic":
+        log.warning("CUDA graphs are off: Dynamic rotary positions wait for the device in every pass.")
+        return None
     try:
-        if rope_type(runner.weights.network.config) == "dynamic":
-            raise ComputationFailed("Dynamic rotary positions wait for the device in every pass.")
         _check_the_kernel(runner.model, runner.device, runner.dtype)
         graphs = Graphs(runner, capture)
         for size in graphs.sizes:
@@ -41,7 +42,11 @@ def checked_graphs(runner: Runner, capture: Capture) -> Graphs | None:
         _check_a_long_text(runner, graphs)
         _check_each_layers_units(runner, graphs)
     except Exception as error:  # whatever a driver, Triton or its compiler raises
-        log.warning("CUDA graphs are off, so generation takes the plain, slower step: %r", error)
+        log.warning(
+            "CUDA graphs are off, so generation takes the plain, slower step: %r",
+            error,
+            extra={"graphs_failed": True},
+        )
         _check_the_device(runner)
         return None
     log.info("CUDA graphs agree with the plain step, for up to %d tokens", graphs.sizes[-1])

@@ -18,14 +18,14 @@ from trimtab.api.protocols.openai.requests import MOST_MESSAGES, OpenAiBody
 from trimtab.api.responses import burst_stream
 from trimtab.api.schemas.completion import GuardReport
 from trimtab.api.schemas.fields import Many, ShortText
-from trimtab.api.schemas.policies import PolicyFields
+from trimtab.api.schemas.policies import InterventionBody, PolicyFields
 from trimtab.concepts.sentences import NOT_TEXT
 from trimtab.detection.screen import GuardResult
 from trimtab.errors import TrimtabError
 from trimtab.policy import PolicyRequest
 from trimtab.service.relaying import Relaying
 from trimtab.store.records import NamedPolicy
-from trimtab.upstream.relay import Streamed
+from trimtab.upstream.relay import Streamed, with_fields
 from trimtab.upstream.server import DONE, Reply
 
 M = TypeVar("M", bound=BaseModel)
@@ -65,7 +65,9 @@ class Call:
         known = await self.validate(_KnownOfChat if chat else _Known, body)
         asked = PolicyRequest(known.parse(), known.model, policy_of(self.request), caller_of(self.request))
         passed = {name: value for name, value in body.items() if name not in PolicyFields.model_fields}
-        return await self.relaying.ask(passed, chat, self.stored, asked, _describe, self.cleanup)
+        answer, applied = await self.relaying.ask(passed, chat, self.stored, asked, _describe, self.cleanup)
+        reported = [InterventionBody.of(one).model_dump(mode="json") for one in applied]
+        return with_fields(answer, {"interventions": reported}) if applied else answer
 
 
 class RelayedRoute(JsonRoute):

@@ -1,0 +1,1 @@
+"""`trimtab check`: try the configured model on its device, against stock transformers."""
