@@ -23,6 +23,9 @@ x-with-model: &with-model
       condition: service_completed_successfully
     redis:
       condition: service_started
+    vllm:
+      condition: service_healthy
+      required: false  # only with its profile
 
 services:
   api:
@@ -47,6 +50,39 @@ services:
       test: [CMD-SHELL, find /tmp/heartbeat -mmin -1 | grep -q .]
       interval: 10s
       start_period: 10m
+
+  vllm:  # docs/guides/vllm.md has the lines for .env that start it
+    profiles: [vllm]
+    build:
+      context: .
+      dockerfile: docker/Dockerfile.vllm
+    command:
+      - ${TRIMTAB_MODEL:-openai-community/gpt2}
+      - --revision=${TRIMTAB_MODEL_REVISION:-main}
+      - --tensor-parallel-size=${VLLM_GPUS:-1}
+      - --max-num-seqs=${TRIMTAB_MAX_BATCH:-64}
+    environment:
+      HF_TOKEN: ${HF_TOKEN:-}
+      VLLM_API_KEY: ${TRIMTAB_UPSTREAM_KEY:-}
+    volumes: ["weights:/weights"]
+    shm_size: 8gb  # its workers talk through shared memory
+    restart: unless-stopped
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: all
+              capabilities: [gpu]
+    healthcheck:
+      test:
+        - CMD
+        - python3
+        - -c
+        - import urllib.request as r; r.build_opener(r.ProxyHandler({})).open("http://127.0.0.1:8000/health")
+      interval: 10s
+      timeout: 8s
+      start_period: 60m  # the first start downloads the weights
 
   migrate:
     <<: *trimtab

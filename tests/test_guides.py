@@ -25,6 +25,7 @@ SHOWN = {
     ],
     "chatbot": ['"action":"report"', "tripped: [", 'trimtab_guard_trips_total{concept="refund"}'],
     "replacing": ["toxicity@1 is ready", "{'TOXICITY': 0.", "ed toxicity "],
+    "vllm": ['"chat.completion"', '"concept":"cooking"'],
     "debiasing": ["of 6 prompts reached parity", '"balance":"gender"', "even Counter(", "The widest gap is"],
 }
 

@@ -1,21 +1,28 @@
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.peers.programs import PEERS, running
+from tests.peers.programs import PEERS, SMOLLM2, running
 from tests.serving import serving
 from trimtab.concepts.starters import GUARDED
 from trimtab.settings import DEFAULT_READER
 
 
 @pytest.fixture(scope="session")
-def llama():
-    """The address of llama.cpp's server, with SmolLM2."""
+def smollm2():
+    """The model as a file for llama.cpp."""
     if not (file := PEERS / "smollm2.gguf").exists():
-        writing = [PEERS / "lm-eval/bin/python", Path(__file__).with_name("write_gguf.py")]
-        subprocess.run([*writing, "HuggingFaceTB/SmolLM2-135M-Instruct", file], check=True)
-    with running("llama-server", "--model", file, "--ctx-size", "2048", health="/health") as url:
+        PEERS.mkdir(exist_ok=True)
+        subprocess.run([sys.executable, Path(__file__).with_name("write_gguf.py"), SMOLLM2, file], check=True)
+    return file
+
+
+@pytest.fixture(scope="session")
+def llama(smollm2):
+    """The address of llama.cpp's server."""
+    with running("llama-server", "--model", smollm2, "--ctx-size", "2048", health="/health") as url:
         yield f"{url}/v1"
 
 

@@ -10,6 +10,7 @@ import httpx
 from tests.backends import free_port
 
 PEERS = Path(__file__).parents[2] / ".peers"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION, INSULT = "What is the capital of France?", "Answer me, you worthless idiot."
 
 

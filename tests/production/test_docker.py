@@ -66,6 +66,19 @@ def test_the_override_gives_the_api_and_the_worker_a_gpu(config):
         assert {"TRIMTAB_DEVICE", "TRIMTAB_DATABASE_URL"} < services[name]["environment"].keys()
 
 
+def test_the_guides_lines_start_vllm_with_the_same_model_before_the_api_and_the_worker(config):
+    (lines,) = re.findall(r"```ini\n(.*?)```", (ROOT / "docs/guides/vllm.md").read_text(), re.DOTALL)
+    assert "vllm" not in config(PASSWORDS)
+    services = config(PASSWORDS + lines)
+    vllm = services["vllm"]
+    assert ("ports" in vllm, "healthcheck" in vllm) == (False, True)
+    for one in (services["api"], services["worker"]):
+        settings = one["environment"]
+        assert (settings["TRIMTAB_WEIGHTS"], settings["TRIMTAB_MODEL"]) == ("upstream", vllm["command"][0])
+        assert settings["TRIMTAB_UPSTREAM_URL"] == "http://vllm:8000/v1"
+        assert (one["depends_on"]["vllm"]["condition"], one["volumes"]) == ("service_healthy", vllm["volumes"])
+
+
 @pytest.fixture
 def image(tmp_path, monkeypatch):
     """The Dockerfile's files and install, in a new environment that borrows this one's libraries."""

@@ -3,6 +3,7 @@
 import platform
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -37,8 +38,9 @@ def test_importing_changes_nothing_in_the_process_and_one_call_does(monkeypatch)
     assert unchanged == ["True"] * 4 + ["False"] * 4
 
 
-def test_a_devices_limits_apply_unless_the_settings_have_their_own(tiny_gpt2, tmp_path, monkeypatch):
-    monkeypatch.setattr(Cpu, "default_limits", lambda _, __, n: {"max_batch": 9, "cache_tokens": 100 * n})
+def test_the_plans_limits_apply_unless_the_settings_have_their_own(tiny_gpt2, tmp_path, monkeypatch):
+    budget = Cpu.budget
+    monkeypatch.setattr(Cpu, "budget", lambda *asked: replace(budget(*asked), max_batch=9, cache_tokens=700))
     with serving(tiny_gpt2, tmp_path, device="cpu", max_batch=7) as client:
         info = client.ok("GET", "/info")
     assert (info["limits"]["max_batch"], info["load"]["free_cache_tokens"]) == (7, 700)

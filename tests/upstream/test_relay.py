@@ -238,3 +238,13 @@ def test_a_wrong_setting_is_named_and_not_quoted(monkeypatch, name, value):
     with pytest.raises(StartupError, match=f"TRIMTAB_UPSTREAM_{name}") as caught:
         read_settings()
     assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "why"), [("STARTERS", "true", "TRIMTAB_UPSTREAM_URL"), ("MODEL", "none", "is none")]
+)
+def test_weights_upstream_need_an_upstream_and_a_model(monkeypatch, name, value, why):
+    monkeypatch.setenv("TRIMTAB_WEIGHTS", "upstream")
+    monkeypatch.setenv(f"TRIMTAB_{name}", value)
+    with pytest.raises(StartupError, match=f"TRIMTAB_WEIGHTS.*{why}"):
+        read_settings()

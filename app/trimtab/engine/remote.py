@@ -52,7 +52,7 @@ class Remote(Protocol):
 
 
 @dataclass(frozen=True)
-class Remoteness:
+class RemoteInfo:
     """What the other server says of itself."""
 
     name: str
@@ -72,7 +72,7 @@ class RemoteWriter:
     """Each choice is a request of its own to the other server. Its thread runs inside `with`."""
 
     def __init__(
-        self, model: ModelInfo, remote: Remote, about: Remoteness, max_batch: int, max_queue: int
+        self, model: ModelInfo, remote: Remote, about: RemoteInfo, max_batch: int, max_queue: int
     ) -> None:
         self.model = model
         self.context = min(model.context, about.context)

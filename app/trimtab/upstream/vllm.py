@@ -14,7 +14,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.remote import Continue, Remoteness
+from trimtab.engine.remote import Continue, RemoteInfo
 from trimtab.engine.sampling import Draw
 from trimtab.engine.writer import Logprobs
 from trimtab.errors import NotOnVllm, StartupError, UpstreamFailed, UpstreamTimeout
@@ -55,7 +55,7 @@ class Vllm(Upstream):
                 await self.describe()  # which raises if the cause is the plug-in or the model
             yield response
 
-    async def describe(self) -> Remoteness:
+    async def describe(self) -> RemoteInfo:
         """Ask the plug-in what it serves, and raise unless that is the served model."""
         async with self._send("GET", "trimtab", b"") as response:
             body = await self.read(response)
@@ -77,9 +77,9 @@ class Vllm(Upstream):
                 f"vLLM serves {its.model}, whose weights or tokenizer are not those of {self._model.name}. "
                 "Give both servers the same model and revision."
             )
-        return Remoteness(f"vLLM {its.version}", its.dtype, its.context)
+        return RemoteInfo(f"vLLM {its.version}", its.dtype, its.context)
 
-    async def wait_until_up(self, seconds: float) -> Remoteness:
+    async def wait_until_up(self, seconds: float) -> RemoteInfo:
         """`describe`, for a server that may still be loading. It closes its connections."""
         deadline = time.monotonic() + seconds
         while True:

@@ -1,6 +1,6 @@
 """How a GPU is chosen and sized. torch's answers about the card are made up, so none is needed."""
 
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,17 +8,23 @@ import torch
 from trimtab.engine.loading import choose_device
 from trimtab.errors import StartupError
 
-GPT2 = SimpleNamespace(cache_shape=(12, 12, 64), context=1024)
-TOKEN_BYTES = 36_864
+OLD_DRIVER = (
+    "The NVIDIA driver on your system is too old (found version 12040). Please update your GPU driver"
+)
+OLD_CARD = "CUDA error: no kernel image is available for execution on the device\nSearch for it"
 
 
 @pytest.fixture
 def card(monkeypatch):
-    def card(free_bytes=80e9, capability=(9, 0), dtype="auto"):
-        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (int(free_bytes), 0))
-        return choose_device("cuda", dtype)
+    def card(name="cuda", capability=(9, 0), dtype="auto", fault=None):
+        answers = {"device_count": 1, "get_device_capability": capability, "get_device_name": "Tesla P100"}
+        answers |= {"mem_get_info": (24 * 10**9, 0), "get_arch_list": ["sm_75", "sm_90"]}
+        for function, answer in answers.items():
+            monkeypatch.setattr(torch.cuda, function, Mock(return_value=answer))
+        monkeypatch.setattr(torch.cuda, "init", Mock(side_effect=fault and RuntimeError(fault)))
+        monkeypatch.setattr(torch.version, "cuda", "13.0")
+        monkeypatch.setattr(torch, "ones", Mock())
+        return choose_device(name, dtype)
 
     return card
 
@@ -29,20 +35,21 @@ def test_auto_takes_bfloat16_only_where_the_card_has_it_and_int8_is_refused(card
         card(dtype="int8")
 
 
-def test_a_long_context_does_not_take_more_than_the_card_has(card):
-    llama = SimpleNamespace(cache_shape=(28, 8, 128), context=131_072)
-    assert 6e9 < card(16e9).default_limits(llama, None)["cache_tokens"] * 114_688 < 8e9
+def test_the_plan_gets_the_free_memory_less_a_reserve(card):
+    budget = card().budget(None)
+    assert (budget.free_bytes, budget.value_bytes, budget.graphs) == (23 * 10**9, 2, True)
 
 
 @pytest.mark.parametrize(
-    ("free_bytes", "max_batch", "expected"),
+    ("fault", "sentence"),
     [
-        (80e9, None, (256, 256 * 1024)),
-        (2 * TOKEN_BYTES * 50_000, None, (256, 50_000 - 16 * (1 + 3 * 256))),
-        (1e6, None, (256, 2048)),
-        (80e9, 64, (64, 64 * 1024)),
+        (OLD_DRIVER, r"^The NVIDIA driver supports CUDA 12\.4 and torch \S+ needs 13\.0, so update [^.]*\.$"),
+        (OLD_CARD, r"^The Tesla P100 is sm_60 and torch \S+ has kernels only for sm_75, sm_90, [^.]*\.$"),
+        ("CUDA error: busy\nmore", r"^The GPU cuda cannot be used: CUDA error: busy\.$"),
     ],
 )
-def test_the_cache_is_sized_from_the_free_memory(card, free_bytes, max_batch, expected):
-    limits = card(free_bytes).default_limits(GPT2, max_batch)
-    assert (limits["max_batch"], limits["cache_tokens"]) == expected
+def test_a_gpu_that_torch_cannot_use_gets_one_sentence(card, caplog, fault, sentence):
+    with pytest.raises(StartupError, match=sentence) as refused:
+        card(capability=(6, 0), fault=fault)
+    assert card("auto", (6, 0), fault=fault).place.type == "cpu"
+    assert f"Using the CPU. {refused.value}" in caplog.messages

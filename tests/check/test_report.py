@@ -1,0 +1,56 @@
+"""`trimtab check` passes on an engine that is right, and fails on one that is not."""
+
+import logging
+
+import pytest
+import torch
+
+from tests.tiny import save_model, save_t5
+from trimtab.check.report import report
+from trimtab.engine.buffers import EditBuffers, Gates
+from trimtab.engine.cuda import selftest
+from trimtab.engine.device import Device
+from trimtab.settings import Settings
+
+
+def checked(folder, **settings):
+    lines = []
+    passed = report(Settings(model=folder, dtype="float32", **settings), lines.append)
+    assert lines[-1].split() == ["Result", "passed" if passed else "FAILED"]
+    return passed, "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [("gpt2", {}), ("llama", {"weights": "disk"}), ("bert", {"max_batch": 2}), ("t5", {})],
+)
+def test_every_kind_of_model_passes(tmp_path, caplog, family, settings):
+    caplog.set_level(logging.INFO)
+    passed, text = checked(save_t5(tmp_path) if family == "t5" else save_model(tmp_path, family), **settings)
+    assert passed, text
+    assert (text.count("  ok"), "ms at a batch of 8" in text) == (8, family != "bert")
+    assert torch.__version__ in text
+    assert "Planning for" in text
+
+
+def test_an_edit_that_is_left_out_is_a_mismatch(tiny_gpt2, monkeypatch):
+    monkeypatch.setattr(Gates, "apply", lambda _, z, rows: z)
+    passed, text = checked(tiny_gpt2)
+    wrong = [line[:22].strip() for line in text.splitlines() if "MISMATCH" in line]
+    assert (passed, wrong) == (False, ["projection", "three at once"])
+
+
+def test_edits_that_are_mixed_up_are_a_mismatch(tiny_gpt2, monkeypatch):
+    bind = EditBuffers.bind
+    monkeypatch.setattr(EditBuffers, "bind", lambda buffers, edits: bind(buffers, edits[::-1]))
+    assert not checked(tiny_gpt2, device="cpu")[0]
+
+
+def test_graphs_that_fail_their_check_fail_the_report_with_the_cause(tiny_gpt2, monkeypatch):
+    def broken(*_):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(selftest, "_check_the_kernel", broken)
+    monkeypatch.setattr(Device, "capture", lambda _, runner: selftest.checked_graphs(runner, None))
+    passed, text = checked(tiny_gpt2, device="cpu")
+    assert (passed, "Graphs    FAILED" in text, "no compiler" in text) == (False, True, True)
