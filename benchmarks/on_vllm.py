@@ -49,10 +49,13 @@ def vllm(options, *flags, plugin=True):
         try:
             while not _is_up(url):
                 if process.poll() is not None:
-                    log.seek(0)
-                    raise RuntimeError(f"vLLM did not start:\n{log.read()}")
+                    raise RuntimeError("vLLM did not start")
                 time.sleep(1)
             yield url
+        except Exception as error:
+            log.seek(0)
+            error.add_note(f"vLLM's log:\n{log.read()}")
+            raise
         finally:
             process.terminate()
 

@@ -40,6 +40,8 @@ def attach(worker: Any, rank: int, ranks: int) -> None:
     hooks = hashlib.sha256(Path(__file__).with_name("steerer.py").read_bytes()).hexdigest()
     config.additional_config[ARGUMENT] = [hooks, capacity.requests, capacity.tokens]
     _follow_steps(worker, runner, steerer)
+    if runner.device.type == "cpu" and hasattr(runner, "_bookkeeping_sync"):
+        _spare_generators(runner)
 
 
 def _unsupported(config: Any, shape: Shape) -> Iterator[str]:
@@ -76,3 +78,21 @@ def _follow_steps(worker: Any, runner: Any, steerer: Steerer) -> None:
 
     worker.execute_model = execute_model
     setattr(runner, method, prepare_inputs)
+
+
+def _spare_generators(runner: Any) -> None:
+    """Keep a seeded request whose prompt takes several steps from stopping vLLM 0.32 on a CPU.
+
+    vLLM would wind its generator back after each such step, which only a GPU's generator can do.
+    """
+    keep_books = runner._bookkeeping_sync
+
+    def without_generators(*args: Any, **kwargs: Any) -> Any:
+        batch = runner.input_batch
+        generators, batch.generators = batch.generators, {}
+        try:
+            return keep_books(*args, **kwargs)
+        finally:
+            batch.generators = generators
+
+    runner._bookkeeping_sync = without_generators
