@@ -76,9 +76,10 @@ def main():
                 limit = cap if weights == "disk" else None
                 loading, growth, ranking, peak, experts = pool.apply(load_and_rank, (settings, role, limit))
             rankings.append(experts)
+            capped = f", capped at {limit / 1e9:.2f} GB" if limit else ""
             print(
-                f"a {role} with its weights on the {weights}{f', capped at {limit / 1e9:.2f} GB' if limit else ''}: "
-                f"loading takes {loading:.0f} s and {growth:.2f} GB ({growth * 1e9 / size:.2f} of the weights); "
+                f"a {role} with its weights on the {weights}{capped}: loading takes {loading:.0f} s "
+                f"and {growth:.2f} GB ({growth * 1e9 / size:.2f} of the weights); "
                 f"ranking takes {ranking:.0f} s; the process's peak is {peak:.2f} GB",
                 flush=True,
             )

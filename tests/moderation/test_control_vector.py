@@ -11,7 +11,9 @@ from tests.tiny import CATS, save_model
 from trimtab.cli import app
 
 
-def test_adding_the_vector_to_its_block_is_the_method_direction(engine_client, tiny_gpt2, tmp_path, monkeypatch):
+def test_adding_the_vector_to_its_block_is_the_method_direction(
+    engine_client, tiny_gpt2, tmp_path, monkeypatch
+):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     file = tmp_path / "cats.gguf"
     assert not CliRunner().invoke(app, f"export cats {file} --url {engine_client.base_url}").exit_code
@@ -38,7 +40,9 @@ def test_adding_the_vector_to_its_block_is_the_method_direction(engine_client, t
 
 
 def test_a_version_that_does_not_steer_has_no_vector(client):
-    assert "steering" in problem(client.get("/concepts/zork/export?format=gguf"), 409, "no_steering")["detail"]
+    assert (
+        "steering" in problem(client.get("/concepts/zork/export?format=gguf"), 409, "no_steering")["detail"]
+    )
 
 
 def test_an_encoder_has_no_vector(tmp_path):

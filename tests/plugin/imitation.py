@@ -128,6 +128,8 @@ class Worker:
         self.forward = network = Network(stock)
         self._method = "prepare_inputs" if second_runner else "_prepare_inputs"
         self.model_runner = Thing(get_model=lambda: network, device=torch.device("cpu"))
+        if not second_runner:
+            self.model_runner._bookkeeping_sync = self._keep_books
         setattr(self.model_runner, self._method, self._prepare)
         attach(self, rank=0, ranks=1)
 
@@ -137,6 +139,10 @@ class Worker:
             return batch
         self.model_runner.input_batch = batch
         return None
+
+    def _keep_books(self):
+        for generator in self.model_runner.input_batch.generators.values():
+            generator.set_offset(generator.get_offset() - 4)
 
     @torch.inference_mode()
     def execute_model(self, scheduled):

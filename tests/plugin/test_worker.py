@@ -145,3 +145,10 @@ def test_an_edit_of_gates_alone_applies(worker, random_edit, assert_exact):
     nothing = torch.empty(0)
     edits = {"c": Edit(nothing.long(), nothing, nothing, random_edit(1, gates=2).gates)}
     assert_exact(run(worker(), edits, "c"), edits)
+
+
+def test_a_seeded_request_keeps_its_generator_which_a_cpu_cannot_wind_back(worker):
+    runner, generators = worker().model_runner, {0: torch.Generator()}
+    runner.input_batch = Thing(generators=generators)
+    runner._bookkeeping_sync()
+    assert runner.input_batch.generators is generators

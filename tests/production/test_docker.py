@@ -76,7 +76,10 @@ def test_the_guides_lines_start_vllm_with_the_same_model_before_the_api_and_the_
         settings = one["environment"]
         assert (settings["TRIMTAB_WEIGHTS"], settings["TRIMTAB_MODEL"]) == ("upstream", vllm["command"][0])
         assert settings["TRIMTAB_UPSTREAM_URL"] == "http://vllm:8000/v1"
-        assert (one["depends_on"]["vllm"]["condition"], one["volumes"]) == ("service_healthy", vllm["volumes"])
+        assert (one["depends_on"]["vllm"]["condition"], one["volumes"]) == (
+            "service_healthy",
+            vllm["volumes"],
+        )
 
 
 @pytest.fixture
