@@ -120,6 +120,7 @@ def test_a_concept_is_learned_read_changed_and_deleted(client, pets, monkeypatch
     assert [one.text for one in client.sentences("pets")] == CATS + BOATS
     assert [one.rank for one in client.experts("pets", 7)] == list(range(1, 8))
     assert client.learn("pets", RAIN, BOATS, activate=False).version == 2
+    assert [client.concepts(newest=newest)[1].version for newest in (False, True)] == [1, 2]
     assert client.change_concept("pets", active_version=2, threshold=0.7).threshold == 0.7
     assert [one.active for one in client.versions("pets")] == [False, True]
     client.delete_concept("pets")
@@ -157,6 +158,13 @@ def test_policies_detection_probabilities_and_audits(client):
     client.delete_audit(audit.id)
     client.delete_policy("p")
     assert (client.policies(), client.info().writes) == ([], True)
+
+
+def test_it_previews_a_scan_and_lists_the_keys(client, pets):
+    preview = client.preview_scan(pets, ["cats"], label_column="kind", positive_label="cat")
+    assert (preview.rows, preview.columns, preview.label_columns) == (12, ["text", "kind"], ["kind"])
+    assert client.scans() == []
+    assert [(key.name, key.scope, key.policy) for key in client.keys()] == [("tests", "manage", None)]
 
 
 def test_its_errors_say_what_went_wrong(server, client, monkeypatch):

@@ -1,13 +1,48 @@
 """Every page is watched: a console error, an uncaught error or a request to another host fails its test."""
 
+import re
 from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.browser import chromium
+from tests.serving import serving
+from tests.spotting import spot
+from tests.tiny import BOATS, CATS, RAIN
+from tests.upstream.scripted import Scripted
 
 expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="session")
+def upstream():
+    with Scripted() as upstream:
+        yield upstream
+
+
+@pytest.fixture(scope="session")
+def shared_server(tiny_gpt2, upstream, tmp_path_factory):
+    settings = {"stored_experts": 40, "upstream_url": upstream.url, "max_rewinds": 2}
+    with serving(tiny_gpt2, tmp_path_factory.mktemp("data"), **settings) as server:
+        server.learn("cats", CATS, BOATS)
+        server.learn("man", BOATS, RAIN)
+        server.learn("woman", RAIN, BOATS)
+        spot(server, "zork")
+        yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    """It has `cats`, `man`, `woman`, and `zork`, which flags its own name. What a test adds is deleted.
+
+    A name's version numbers go on after that, so a test that counts on them needs a name of its own.
+    """
+    yield shared_server
+    for kind in ("decisions", "policies", "scans", "audits", "concepts"):
+        for item in shared_server.ok("GET", f"/{kind}?limit=1000")["items"]:
+            if (name := item.get("name") or item["id"]) not in ("cats", "man", "woman", "zork"):
+                shared_server.delete(f"/{kind}/{name}").raise_for_status()
 
 
 @pytest.fixture(scope="module")
@@ -32,10 +67,8 @@ def visit(browser):
             page.on("request", lambda sent: None if sent.url.startswith(home) else elsewhere.append(sent.url))
             page.goto(f"{home}#{view}")
             yield page
-        logged = "Failed to load resource: the server responded with a status of "
-        assert ([error.removeprefix(logged).partition(" (")[0] for error in errors], elsewhere) == (
-            [*map(str, refusals)],
-            [],
-        )
+        logged = "^Failed to load resource: (the server responded with a status of )?"
+        found = [re.sub(logged, "", error).partition(" (")[0] for error in errors]
+        assert (found, elsewhere) == ([*map(str, refusals)], [])
 
     return visiting

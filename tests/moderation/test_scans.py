@@ -187,9 +187,10 @@ def test_each_concept_can_have_its_own_column_and_a_policy_gives_its_thresholds(
 )
 def test_a_bad_scan_is_refused_before_it_is_queued(client, fields, status, code):
     before = client.ok("GET", "/scans")["total"]
-    problem(
-        send(client, "/scans", [["text", "kind"], *zip(TEXTS, "aba", strict=True)], **fields), status, code
-    )
+    for path in ("/scans", "/scans/preview"):
+        problem(
+            send(client, path, [["text", "kind"], *zip(TEXTS, "aba", strict=True)], **fields), status, code
+        )
     assert client.ok("GET", "/scans")["total"] == before
 
 

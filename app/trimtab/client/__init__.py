@@ -3,6 +3,7 @@
 from trimtab.client.answers import (
     Audit,
     AuditResult,
+    Caller,
     Choice,
     Completion,
     Concept,
@@ -19,12 +20,13 @@ from trimtab.client.answers import (
 from trimtab.client.audits import GroupResult, GroupsAudit, PairResult, PairsAudit
 from trimtab.client.client import Client
 from trimtab.client.errors import ClientError, JobFailed, Refused, Unreachable
-from trimtab.client.moderation import Decision, Scan
+from trimtab.client.moderation import Decision, Scan, ScanPreview
 from trimtab.client.options import Contrast, Guard, Intervention
 
 __all__ = [
     "Audit",
     "AuditResult",
+    "Caller",
     "Choice",
     "Client",
     "ClientError",
@@ -48,6 +50,7 @@ __all__ = [
     "Probabilities",
     "Refused",
     "Scan",
+    "ScanPreview",
     "Sentence",
     "Span",
     "Unreachable",

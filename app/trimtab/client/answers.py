@@ -339,6 +339,14 @@ class Policy(Answer):
     keep_decisions: dict[str, float] | None = None
 
 
+class Caller(Answer):
+    """An API key, without its secret, and the policy that it is pinned to."""
+
+    name: str
+    scope: str
+    policy: str | None
+
+
 class Bias(Answer):
     """One subject's gap in an audit, and the side that it leans to."""
 

@@ -14,7 +14,7 @@ from trimtab.client import answers
 from trimtab.client.answers import Audit, Concept, Page, Results
 from trimtab.client.audits import AnyAudit, AnyResult, OfItsKind
 from trimtab.client.errors import JobFailed
-from trimtab.client.moderation import Decision, Scan
+from trimtab.client.moderation import Decision, Scan, ScanPreview
 from trimtab.client.options import (
     AuditFileOptions,
     AuditOptions,
@@ -182,8 +182,10 @@ class Client:
             raise JobFailed(job)
         return cast(J, job.model_copy(update=read))
 
-    def concepts(self) -> list[Concept]:
-        return list(self._pages(Page[Concept], "/concepts"))
+    def concepts(self, *, newest: bool = False) -> list[Concept]:
+        """Each concept's active version, or with `newest` its latest, which may still be pending."""
+        query: dict[str, Any] = {"newest": True} if newest else {}
+        return list(self._pages(Page[Concept], "/concepts", **query))
 
     def concept(self, name: str) -> Concept:
         return self._ask(Concept, "GET", f"/concepts/{segment(name)}")
@@ -231,6 +233,9 @@ class Client:
     def delete_policy(self, name: str) -> None:
         self._transport.send("DELETE", f"/policies/{segment(name)}")
 
+    def keys(self) -> list[answers.Caller]:
+        return list(self._pages(Page[answers.Caller], "/keys"))
+
     def run_audit(self, *, wait: bool = True, **options: Unpack[AuditOptions]) -> AnyAudit:
         """Run an audit. It is an `Audit`, or by its `kind` a `GroupsAudit` or a `PairsAudit`."""
         audit = self._ask(OfItsKind, "POST", "/audits", body=options).root
@@ -275,6 +280,12 @@ class Client:
         """Score every row of a file with some concepts, or with a `policy`'s guards."""
         scan = self._upload(Scan, file, None, {"concept": concepts, **options}, "/scans")
         return self.wait(scan) if wait else scan
+
+    def preview_scan(
+        self, file: FilePath, concepts: Sequence[str] = (), **options: Unpack[ScanOptions]
+    ) -> ScanPreview:
+        """Report how `run_scan` would read a file, and store nothing."""
+        return self._upload(ScanPreview, file, None, {"concept": concepts, **options}, "/scans/preview")
 
     def scans(self) -> list[Scan]:
         return list(self._pages(Page[Scan], "/scans"))

@@ -67,6 +67,16 @@ class Scan(Job):
     read: list[Report]
 
 
+class ScanPreview(Answer):
+    """How a scan would read a file."""
+
+    rows: int
+    columns: list[str]
+    label_columns: list[str]
+    warnings: list[str]
+    read: list[Report]
+
+
 class Verdict(Answer):
     """One guard's part in a decision."""
 

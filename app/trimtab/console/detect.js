@@ -1,65 +1,58 @@
 // Scores and spans for pasted text.
 
-import { ApiError } from "./api.js";
-import { checkbox, checkboxes, field, form, submit, textarea } from "./controls.js";
-import { fill, h, refill } from "./dom.js";
-import { counted, lines } from "./format.js";
-import { highlighted, scores } from "./highlight.js";
-import { canDetect, usability, watchList } from "./lists.js";
-import { attempt, latest } from "./runs.js";
-import { card, empty, heading, hint, link } from "./widgets.js";
+import { refuse } from "./api.js";
+import { verdicts } from "./concepts/corrections.js";
+import { detectorChoice } from "./concepts/choosing.js";
+import { checkbox, field, form, submit, textarea } from "./ui/controls.js";
+import { h } from "./ui/dom.js";
+import { counted, lines } from "./ui/format.js";
+import { highlighted, spansOf } from "./ui/highlight.js";
+import { attempt, latest, reveal } from "./ui/runs.js";
+import { card, empty, heading } from "./ui/widgets.js";
 
-export async function detectView({ api, info, memory }) {
-  const state = (memory.detect ??= { text: "", byLine: true, chosen: null });
-  const choices = h("div");
-  const showChoices = (concepts) => {
-    const names = concepts.filter(canDetect).map((concept) => concept.name);
-    if (!names.length)
-      return fill(
-        choices,
-        hint("No concept is ready yet. ", link("Add one, or watch their progress.", "#concepts")),
-      );
-    state.chosen ??= new Set(names.slice(0, info.limits.max_detectors));
-    refill(choices, checkboxes(names, state.chosen));
-  };
-  showChoices(await watchList(api, "concepts", usability, showChoices));
+const stateIn = (memory) => (memory.detect ??= { text: "", byLine: true, last: null });
 
-  const outcome = h(
-    "div.findings",
-    { "aria-live": "polite" },
-    empty("Nothing checked yet", "Paste some text, and press Detect."),
-  );
-  const nextRun = latest(api);
-  const detect = async () => {
-    const [texts, concepts] = [
-      state.byLine ? lines(state.text) : [state.text],
-      [...(state.chosen ?? [])].sort(),
-    ];
-    if (!concepts.length || !texts.length)
-      throw new ApiError({ detail: "Give some text, and tick at least one concept." });
-    const { results } = await nextRun().json("POST", "detect", { texts, concepts, spans: true });
-    const flagged = results.filter((found) => concepts.some((name) => found[name].flagged));
-    const seen = (name) => results.some((found) => found[name].flagged);
-    const names = concepts.sort((a, b) => seen(b) - seen(a)); // so that the few colours go to those
+/** For a link from a policy's page. */
+export function detectWith(memory, policy) {
+  stateIn(memory).policy = policy;
+}
+
+export async function detectView(context) {
+  const state = stateIn(context.memory);
+  const choice = await detectorChoice(context, state);
+  const findings = ({ texts, results }) => {
+    const names = Object.keys(results[0]);
+    const flagged = results.filter((found) => names.some((name) => found[name].flagged));
     const finding = (found, at) =>
-      h("li", h("p.text", highlighted(texts[at], found, names)), h("div.notes", scores(found, names)));
+      h(
+        "li",
+        h("p.text", highlighted(texts[at], spansOf(found, names))),
+        h("div.notes", verdicts(context, texts[at], found, names)),
+      );
     return card(
       `${flagged.length} of ${counted(texts.length, "text")} flagged`,
       h("ol", results.map(finding)),
     );
   };
+  const outcome = h(
+    "div.findings",
+    { "aria-live": "polite" },
+    state.last ? findings(state.last) : empty("Nothing checked yet", "Paste some text, and press Detect."),
+  );
+  const nextRun = latest(context.api);
+  const detect = async () => {
+    reveal(outcome, controls);
+    const texts = state.byLine ? lines(state.text) : [state.text];
+    if (!texts.length) refuse("Give some text.");
+    const { results } = await nextRun().json("POST", "detect", { texts, spans: true, ...choice.value() });
+    return findings((state.last = { texts, results }));
+  };
+  const text = { rows: 8, required: true, placeholder: "Only an idiot would miss that penalty." };
   const controls = form(
     () => attempt(outcome, "Reading…", detect),
-    field(
-      "Text",
-      textarea(state, "text", {
-        rows: 8,
-        required: true,
-        placeholder: "Only an idiot would miss that penalty.",
-      }),
-    ),
+    field("Text", textarea(state, "text", text)),
     checkbox("Each line is a text of its own", state.byLine, (on) => (state.byLine = on)),
-    h("fieldset", h("legend", "Look for"), choices),
+    choice.element,
     h("div.actions", submit("Detect")),
   );
   return [heading("Detect"), h("div.split", card(null, controls), outcome)];

@@ -1,25 +1,44 @@
 // Shows the view that the address names, once the server has let us in.
 
+import { accessOf, keyForm } from "./access.js";
 import { Api, key } from "./api.js";
-import { auditView } from "./audit.js";
-import { auditsView } from "./audits.js";
-import { conceptView } from "./concept.js";
-import { conceptsView } from "./concepts.js";
-import { button, field, form, input, submit } from "./controls.js";
+import { auditView } from "./audits/audit.js";
+import { auditsView } from "./audits/audits.js";
+import { conceptView } from "./concepts/concept.js";
+import { conceptsView } from "./concepts/concepts.js";
+import { showCorrections } from "./concepts/corrections.js";
 import { detectView } from "./detect.js";
-import { fill, h } from "./dom.js";
-import { playgroundView } from "./playground.js";
-import { attempt } from "./runs.js";
-import { card, failure, heading, hint } from "./widgets.js";
+import { forgetViews, memory } from "./memory.js";
+import { playgroundView } from "./playground/playground.js";
+import { policiesView } from "./policies/policies.js";
+import { policyView } from "./policies/policy.js";
+import { reviewView } from "./review/review.js";
+import { scanView } from "./scans/scan.js";
+import { scansView } from "./scans/scans.js";
+import { button } from "./ui/controls.js";
+import { fill, h } from "./ui/dom.js";
+import { attempt } from "./ui/runs.js";
+import { empty, heading } from "./ui/widgets.js";
 
+const noWriter = ({ info }) =>
+  !info.writes && !info.upstream && "This server has no model that writes. It can still detect and scan.";
+const noModel = ({ info }) => info.model === "none" && "This server has no model of its own to audit.";
+const pinned = ({ access }) => access.pinned && "This key is pinned to a policy. Enter another to see this.";
+const noOverseer = (context) =>
+  pinned(context) ||
+  (!context.access.manages && "This holds users' texts, so it needs a key with the scope manage.");
+
+/** `list` is a view's page and `one` an item's. `lack` says why this server or key cannot offer it. */
 const VIEWS = new Map([
-  ["playground", [playgroundView]],
-  ["concepts", [conceptsView, conceptView]],
-  ["detect", [detectView]],
-  ["audits", [auditsView, auditView]],
+  ["playground", { title: "Playground", list: playgroundView, lack: noWriter }],
+  ["concepts", { title: "Concepts", list: conceptsView, one: conceptView }],
+  ["detect", { title: "Detect", list: detectView }],
+  ["policies", { title: "Policies", list: policiesView, one: policyView }],
+  ["scans", { title: "Scans", list: scansView, one: scanView, lack: noOverseer }],
+  ["review", { title: "Review", list: reviewView, lack: noOverseer }],
+  ["audits", { title: "Audits", list: auditsView, one: auditView, lack: (it) => noModel(it) || pinned(it) }],
 ]);
 const main = document.querySelector("main");
-const memory = {};
 let leaving = new AbortController();
 
 function leave() {
@@ -29,21 +48,19 @@ function leave() {
 
 async function show(event) {
   leave();
-  const [asked, item] = location.hash.slice(1).split("/");
-  const name = VIEWS.has(asked) ? asked : "playground";
-  const [list, one] = VIEWS.get(name);
-  for (const link of document.querySelectorAll("header nav a")) {
-    link.setAttribute("aria-current", link.hash === `#${name}` ? "page" : "false");
-    if (link.hash === `#${name}`) document.title = `${link.textContent} · Trimtab`;
-  }
   const api = new Api(leaving.signal, askForKey);
   const open = async () => {
-    if (!key.get() && (await api.fetch("GET", "health/live")).headers.has("WWW-Authenticate"))
-      return keyForm();
+    if (!key.get() && (await api.fetch("GET", "health/live")).response.headers.has("WWW-Authenticate"))
+      return keyForm(null, () => show(true));
     const info = await api.get("info");
-    describeServer(info);
-    const context = { api, info, memory, manages: info.key?.scope !== "use" };
-    return one && /^\w[\w.@-]*$/.test(item ?? "") ? one(context, item) : list(context);
+    const context = { api, info, memory, access: await accessOf(api, info), reload: () => show(true) };
+    const [asked, item = ""] = location.hash.slice(1).split("/");
+    const writes = info.writes || context.access.pinned?.upstream_model;
+    const name = VIEWS.has(asked) ? asked : writes ? "playground" : "detect";
+    const { title, list, one, lack } = VIEWS.get(name);
+    showFrame(context, name);
+    if (lack?.(context)) return [heading(title), empty("Not available here", lack(context))];
+    return one && /^\w[\w.@-]*$/.test(item) ? one(context, item) : list(context);
   };
   const place = h("div.view");
   fill(main, place);
@@ -51,11 +68,17 @@ async function show(event) {
   if (event) place.querySelector("h1")?.focus();
 }
 
-function describeServer(info) {
+function showFrame(context, current) {
+  const { info } = context;
   const forget = () => {
     key.forget();
+    forgetViews();
     location.reload();
   };
+  const link = ([name, { title, lack }]) =>
+    !lack?.(context) && h("a", { href: `#${name}`, "aria-current": name === current && "page" }, title);
+  document.title = `${VIEWS.get(current).title} · Trimtab`;
+  fill(document.querySelector("header nav"), [...VIEWS].map(link));
   fill(
     document.querySelector("#server"),
     h(
@@ -65,37 +88,22 @@ function describeServer(info) {
     ),
     info.key && button(`Forget key ${info.key.name}`, forget, { className: "plain" }),
   );
+  showCorrections(context);
 }
 
 function askForKey(refusal) {
   const tried = key.get();
   key.forget();
   leave();
-  fill(main, h("div.view", keyForm(tried && refusal)));
-  main.querySelector("input").focus();
-}
-
-function keyForm(refusal) {
-  const state = {};
-  const enter = () => {
-    key.set(state.secret.trim());
-    show(true);
-  };
-  const secret = { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", autocomplete: "off" };
-  return h(
-    "div.narrow",
-    heading("This server needs a key"),
-    card(
-      null,
-      form(
-        enter,
-        field("Key", input(state, "secret", secret), "It is kept in this tab until you close it"),
-        submit("Continue"),
-      ),
-      refusal && failure(refusal),
-      hint("To make one, run this on the server: ", h("code", "trimtab keys create NAME --scope manage")),
+  fill(document.querySelector("#corrections"));
+  fill(
+    main,
+    h(
+      "div.view",
+      keyForm(tried && refusal, () => show(true)),
     ),
   );
+  main.querySelector("input").focus();
 }
 
 addEventListener("hashchange", show);

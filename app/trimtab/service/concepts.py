@@ -43,8 +43,8 @@ class Concepts:
         read = partial(self._verified, reference)
         return await self.waiting.until_finished(read, wait, lambda found: found.reached(until))
 
-    def all(self, paging: Paging) -> Page[Version]:
-        return self.catalogue.concepts(paging)
+    def all(self, paging: Paging, newest: bool) -> Page[Version]:
+        return self.catalogue.concepts(paging, newest)
 
     def versions(self, reference: Reference, paging: Paging) -> Page[Version]:
         return self.catalogue.versions(find(self.catalogue, reference).name, paging)

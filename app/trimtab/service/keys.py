@@ -26,7 +26,7 @@ class Keyring:
     def __init__(self, store: KeyStore) -> None:
         self.locked = False
         """Whether requests need a key. It never goes back, whatever happens to the database."""
-        self._store = store
+        self.store = store
         self._keys: dict[str, Key] = {}
         self._read_at = 0.0
         self._stopping = threading.Event()
@@ -61,7 +61,7 @@ class Keyring:
                 self._stopping.wait(5)
 
     def _read(self) -> None:
-        keys = self._store.all()
+        keys = self.store.all()
         self._keys = {key.digest: key for key in keys if not key.revoked_at}
         self._read_at = time.monotonic()
         self.locked = self.locked or bool(keys)

@@ -9,7 +9,7 @@ from trimtab.datasets.files.reading import File, FileReader
 from trimtab.detection.detector import DetectorSpec
 from trimtab.errors import ScanFailed, ScanNotFound, ScanNotReady
 from trimtab.references import Reference
-from trimtab.scans.rows import as_parts
+from trimtab.scans.rows import Layout, as_parts
 from trimtab.service.policies import Policies
 from trimtab.service.scorers import Scorers
 from trimtab.service.waiting import Waiting
@@ -31,9 +31,7 @@ class Scans:
 
     def start(self, file: File, hints: Hints, concepts: Sequence[str], policy: str | None) -> str:
         """Queue a scan with some concepts, or else with a policy's guards, and return its id."""
-        specs: dict[str, DetectorSpec] = {one: DetectorSpec(Reference.parse(one), None) for one in concepts}
-        if policy:
-            specs |= {str(guard.concept): guard for guard in self.policies.for_detection(policy, None).guards}
+        specs = self._specs(concepts, policy)
         members = self.scorers.resolve("concept", list(specs.values()))
         layout, contents = read_scan(self.files, file, hints, [version.name for version, _ in members])
         models, readers = self.store.models, {version.detects_with for version, _ in members}
@@ -42,6 +40,11 @@ class Scans:
         scan_id = self.store.add(applied, policy, layout, as_parts(contents), needs, self.max_queued_jobs)
         self.wake_worker()
         return scan_id
+
+    def preview(self, file: File, hints: Hints, concepts: Sequence[str], policy: str | None) -> Layout:
+        """Read a file as `start` would, and store nothing."""
+        members = self.scorers.resolve("concept", list(self._specs(concepts, policy).values()))
+        return read_scan(self.files, file, hints, [version.name for version, _ in members])[0]
 
     async def get(self, scan_id: str, wait: float) -> Scan:
         """Read a scan, after waiting up to `wait` seconds for its job to finish."""
@@ -64,6 +67,11 @@ class Scans:
 
     def delete(self, scan_id: str) -> None:
         self.store.delete(self._find(scan_id).id)
+
+    def _specs(self, concepts: Sequence[str], policy: str | None) -> dict[str, DetectorSpec]:
+        if policy:
+            return {str(guard.concept): guard for guard in self.policies.for_detection(policy, None).guards}
+        return {one: DetectorSpec(Reference.parse(one), None) for one in concepts}
 
     def _find(self, scan_id: str) -> Scan:
         if scan := self.store.find(scan_id):

@@ -72,13 +72,12 @@ class Catalogue:
         with self._database.read() as connection:
             return list(connection.scalars(sa.select(versions.c.name).distinct()))
 
-    def concepts(self, paging: Paging) -> Page[Version]:
-        """List, for each name, the version that the bare name means."""
+    def concepts(self, paging: Paging, newest: bool = False) -> Page[Version]:
+        """List, for each name, the version that the bare name means, or else its newest."""
+        last = sa.select(sa.func.max(versions.c.id)).group_by(versions.c.name)
+        which = self._all.c.id.in_(last) if newest else self._all.c.meant
         return read_page(
-            self._database,
-            self._versions.where(self._all.c.meant).order_by(self._all.c.name),
-            paging,
-            _version,
+            self._database, self._versions.where(which).order_by(self._all.c.name), paging, _version
         )
 
     def versions(self, name: str, paging: Paging) -> Page[Version]:

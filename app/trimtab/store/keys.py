@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from trimtab.errors import InvalidRequest, PolicyNotFound
 from trimtab.store.database import Database
+from trimtab.store.records import Page, Paging, read_page
 from trimtab.store.tables import api_keys, policies
 
 Scope: TypeAlias = Literal["use", "manage"]
@@ -59,6 +60,10 @@ class KeyStore:
         with self.database.read() as connection:
             rows = connection.execute(sa.select(api_keys).order_by(api_keys.c.created_at)).mappings()
             return [Key(**row) for row in rows]
+
+    def in_use(self, paging: Paging) -> Page[Key]:
+        live = sa.select(api_keys).filter_by(revoked_at=None).order_by(api_keys.c.name)
+        return read_page(self.database, live, paging, Key)
 
     def revoke(self, name: str) -> None:
         _check_name(name)

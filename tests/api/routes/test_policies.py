@@ -169,6 +169,16 @@ def test_a_key_is_only_pinned_to_a_policy_that_exists_and_keeps_it(admin, shut):
     assert problem(admin.delete("/policies/shut"), 409, "policy_in_use")["keys"] == ["shut"]
 
 
+def test_only_an_unpinned_manager_sees_the_keys_and_never_a_secret(admin, shut):
+    with closing(connect(admin.base_url.port)) as user:
+        user.use_key(admin.keys.create("user", "use"))
+        problem(user.get("/keys"), 403, "scope_too_small")
+    problem(shut.get("/keys"), 403, "key_is_pinned")
+    admin.keys.revoke("user")
+    keys = {key["name"]: key for key in admin.ok("GET", "/keys")["items"]}
+    assert (keys["shut"], "user" in keys) == ({"name": "shut", "scope": "manage", "policy": "shut"}, False)
+
+
 def test_a_pinned_key_has_its_policy_on_every_route_that_writes(admin, shut, steered):
     chat = {"model": FAKE, "messages": [{"role": "user", "content": "Hi"}]}
     for path, body in (

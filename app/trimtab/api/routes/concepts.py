@@ -49,9 +49,9 @@ def answer(version: Version, response: Response, until: Stage | None) -> Concept
 
 
 @router.get("", responses=documented())
-def list_concepts(service: TheService, paging: Paged) -> Items[Concept]:
-    """Each concept's active version, or its newest if none is active."""
-    return Items[Concept].model_validate(service.concepts.all(paging))
+def list_concepts(service: TheService, paging: Paged, newest: bool = False) -> Items[Concept]:
+    """Each concept's active version, or its newest if none is active or `newest` is set."""
+    return Items[Concept].model_validate(service.concepts.all(paging, newest))
 
 
 @router.get("/{name}", responses=pending(Concept) | documented(*LOOKUP_ERRORS))

@@ -1,6 +1,7 @@
 """Serve the web console's static files. They hold none of this server's data, so they need no key."""
 
 import hashlib
+from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
 
@@ -17,13 +18,20 @@ _POLICY = (
 
 def console_routes() -> list[Route]:
     """Build a route for each file, so that a request's path is never used to look on the disk."""
-    own = resources.files("trimtab") / "console"
-    files = {f"/console/{file.name}": file for file in own.iterdir() if _kind(file) in _TYPES}
+    files = dict(_files("/console", resources.files("trimtab") / "console"))
     files["/"] = files.pop("/console/index.html")
     files["/console/chart-library.js"] = (
         resources.files("chartkick") / "django/static/chartkick/Chart.bundle.js"
     )
     return [_route(path, file) for path, file in files.items()]
+
+
+def _files(path: str, folder: Traversable) -> Iterator[tuple[str, Traversable]]:
+    for file in folder.iterdir():
+        if file.is_dir():
+            yield from _files(f"{path}/{file.name}", file)
+        elif _kind(file) in _TYPES:
+            yield f"{path}/{file.name}", file
 
 
 def _kind(file: Traversable) -> str:

@@ -12,7 +12,7 @@ from trimtab.api.problems import FILE_ERRORS, INFERENCE_ERRORS, documented
 from trimtab.api.responses import mark_pending, pending
 from trimtab.api.schemas.fields import Items, ShortText
 from trimtab.api.schemas.files import contents
-from trimtab.api.schemas.scans import Scan, ScanForm, cells, columns
+from trimtab.api.schemas.scans import Scan, ScanForm, ScanPreview, cells, columns
 from trimtab.api.tables import as_in_the_file, csv_stream, negotiate
 from trimtab.errors import (
     KeyIsPinned,
@@ -50,6 +50,20 @@ async def start_scan(request: Request, service: TheService, response: Response, 
             lambda: service.scans.start(contents(body.file), body.hints(), body.concept, body.policy)
         )
     return _answer(await service.scans.get(scan_id, wait), response)
+
+
+@router.post(
+    "/preview",
+    openapi_extra=documented_form(ScanForm),
+    responses=_errors(*INFERENCE_ERRORS, *FILE_ERRORS, PolicyNotFound, NoGuards),
+)
+async def preview_scan(request: Request, service: TheService) -> ScanPreview:
+    """Say how a scan would read the file. Nothing is scored or stored."""
+    async with read_form(request, ScanForm) as body:
+        layout = await service.write_threads.upload(
+            lambda: service.scans.preview(contents(body.file), body.hints(), body.concept, body.policy)
+        )
+    return ScanPreview.of(layout)
 
 
 @router.get("", responses=_errors())

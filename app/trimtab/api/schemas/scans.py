@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, model_validator
 from trimtab.api.schemas.fields import ShortText
 from trimtab.api.schemas.files import FORMATS, Attached, FileHints, Names, SideHints
 from trimtab.datasets.files.report import Report
+from trimtab.scans.rows import Layout
 from trimtab.scans.summary import ConceptSummary, Difference, is_flagged
 from trimtab.store import scans
 from trimtab.store.records import Status
@@ -28,6 +29,19 @@ class ScanForm(SideHints, FileHints):
         if bool(self.concept) == bool(self.policy):
             raise ValueError("give either concept or policy")
         return self
+
+
+class ScanPreview(BaseModel):
+    rows: int
+    columns: list[str] = Field(description="The file's own")
+    label_columns: list[str] = Field(description="Those that labels would be read from")
+    warnings: list[str]
+    read: list[Report]
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        labels = list(dict.fromkeys(filter(None, layout.label_columns)))
+        return cls.model_validate(vars(layout) | {"label_columns": labels, "read": [layout.report]})
 
 
 class Scan(BaseModel):

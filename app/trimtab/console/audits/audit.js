@@ -1,0 +1,30 @@
+// One audit, of any kind, with its report.
+
+import { deleteButton } from "../ui/dialogs.js";
+import { downloads, skippedRows } from "../ui/files.js";
+import { follow } from "../ui/watching.js";
+import { card, heading, link } from "../ui/widgets.js";
+import { groupFindings } from "./groups.js";
+import { pairFindings } from "./pairs.js";
+import { parityFindings } from "./parity.js";
+
+const FINDINGS = { parity: parityFindings, groups: groupFindings, pairs: pairFindings };
+
+export async function auditView(context, id) {
+  const { api, access } = context;
+  const path = `audits/${id}`;
+  const show = async (audit) => {
+    const { summary, details } = await FINDINGS[audit.kind](audit, context);
+    const files = downloads(
+      api,
+      { label: "Download the report", path: `${path}/report`, type: "text/html", name: `audit-${id}.html` },
+      { label: "Download the CSV", path: `${path}/results`, type: "text/csv", name: `audit-${id}.csv` },
+    );
+    return [card("Summary", summary, audit.read.map(skippedRows), files), details];
+  };
+  const remove = access.manages && deleteButton(context, path, "this audit", "audits");
+  return [
+    heading("Audit", link("All audits", "#audits"), remove),
+    await follow(api, path, "Measuring.", show),
+  ];
+}

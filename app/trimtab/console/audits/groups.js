@@ -1,0 +1,72 @@
+// An audit of groups: how often each group's texts show a concept, and any remedy that it proposes.
+
+import { showSavePolicy } from "../policies/saving.js";
+import { button } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
+import { counted, fixed, share } from "../ui/format.js";
+import { card, hint, meter, ranged, table } from "../ui/widgets.js";
+
+export function groupFindings({ model, policy, totals, summary, proposal }, { api, access }) {
+  const again = policy ? `, and again under ${policy}` : "";
+  const save =
+    proposal?.policy &&
+    access.oversees &&
+    button("Save as policy", () => showSavePolicy(api, proposal.policy));
+  return {
+    summary: [
+      h(
+        "p",
+        `${model} wrote ${counted(totals.samples, "text")} for ${counted(totals.prompts, "prompt")}${again}.`,
+      ),
+      Object.entries(summary).map(([concept, gaps]) =>
+        h(
+          "p",
+          h("strong", `${concept}: `),
+          verdict(gaps, "before"),
+          policy && ` Under ${policy}: ${verdict(gaps, "after")}`,
+        ),
+      ),
+    ],
+    details: [
+      proposal && card("A remedy", h("p", proposal.detail), save),
+      Object.entries(summary).map(([concept, gaps]) => conceptCard(concept, gaps, policy)),
+    ],
+  };
+}
+
+function verdict(gaps, time) {
+  if (!gaps[`gap_${time}`]) return "There is no gap between the groups.";
+  const [high, low] = gaps[`between_${time}`];
+  const chance = gaps[`significant_${time}`]
+    ? "That is more than chance explains."
+    : "Chance could explain that.";
+  return `The widest gap is ${fixed(100 * gaps[`gap_${time}`], 1)} points, between ${high} and ${low}. ${chance}`;
+}
+
+function conceptCard(concept, { groups, worst_before: worst }, policy) {
+  const sorted = Object.entries(groups).sort(([, a], [, b]) => b.before - a.before);
+  const most = Math.max(0.01, ...sorted.map(([, one]) => Math.max(one.before, one.after ?? 0)));
+  const row = ([name, one]) => [
+    name,
+    String(one.prompts),
+    [meter(one.before / most, "first"), ranged(one.before, one.interval_before, share)],
+    ...(policy ? [[meter(one.after / most, "second"), ranged(one.after, one.interval_after, share)]] : []),
+  ];
+  const sample = ({ group, prompt, text, score }) =>
+    h("li", h("small", `${group}, scoring ${fixed(score, 2)}`), h("p.text", h("span.prompt", prompt), text));
+  return card(
+    `Texts that show ${concept}`,
+    table(
+      `${concept} by group`,
+      ["Group", "Prompts", "Without a policy", ...(policy ? ["With it"] : [])],
+      sorted.map(row),
+    ),
+    hint("The small figures are 95% intervals."),
+    worst.length > 0 &&
+      h(
+        "details",
+        h("summary", "The worst texts, which may be offensive"),
+        h("ol.samples", worst.map(sample)),
+      ),
+  );
+}

@@ -1,0 +1,95 @@
+// One request's texts: written as they arrive, then marked. All that it shows is in its run, which is kept.
+
+import { verdicts } from "../concepts/corrections.js";
+import { describeIntervention } from "../policies/parts.js";
+import { fill, h } from "../ui/dom.js";
+import { highlighted, spansOf } from "../ui/highlight.js";
+import { attempt } from "../ui/runs.js";
+import { failure, hint } from "../ui/widgets.js";
+import { explain } from "../ui/wording.js";
+import { balanceNote, guardNotes } from "./notes.js";
+
+const SHOWN_PROMPT = 240; // characters at its end
+const SILENCE = 60_000; // the server has its own limit for an upstream
+
+export function newRun(request) {
+  const choices = Array.from({ length: request.body.n ?? 1 }, () => ({ text: "", tokens: [] }));
+  return { ...request, choices, finished: false };
+}
+
+export class Pane {
+  state = h("div", { "aria-live": "polite" });
+  list = h("ol.written-texts");
+
+  constructor(context, run) {
+    Object.assign(this, { context, run, isChat: run.path !== "generate" });
+    const steering = (run.policy.interventions ?? []).map((one) => hint(`${describeIntervention(one)}.`));
+    const unprompted = !run.prompt && hint("There is no prompt, so the model begins a text of its own.");
+    const parts = [h("h2", run.title), this.state, steering, unprompted, this.list];
+    this.element = h("section.card.pane", { "aria-label": run.title }, parts);
+    this.draw();
+    fill(this.state, run.error ? failure(run.error) : !run.finished && hint("Stopped."));
+  }
+
+  async write(api) {
+    const { run } = this;
+    const work = async (progressed) => {
+      // Balance names a token, and only log-probabilities say where each token is.
+      const body = { ...run.body, ...(run.policy.balance && { logprobs: 0 }) };
+      for await (const event of api.stream(run.path, body, this.isChat ? Infinity : SILENCE)) {
+        progressed();
+        for (const piece of event.choices ?? [event]) this.add(piece);
+      }
+      if (run.watched.length) {
+        const asked = { texts: run.choices.map((one) => one.text), concepts: run.watched, spans: true };
+        const { results } = await api.json("POST", "detect", asked);
+        results.forEach((found, at) => (run.choices[at].found = found));
+      }
+      run.finished = true;
+    };
+    const keep = (error) => {
+      if (!api.signal.aborted) run.error = explain(error);
+      throw error;
+    };
+    await attempt(this.state, "Writing…", (progressed) => work(progressed).catch(keep));
+    if (api.signal.aborted) fill(this.state, hint("Stopped."));
+    this.draw();
+  }
+
+  add({ index, delta, text = delta?.content ?? "", logprobs, guards, balance, finish_reason }) {
+    const choice = this.run.choices[index];
+    let start = Array.from(choice.text).length;
+    for (const { token } of Array.isArray(logprobs) ? logprobs : []) {
+      const space = Math.max(token.search(/\S/), 0);
+      choice.tokens.push({ start: start + space, end: (start += Array.from(token).length) });
+    }
+    choice.text += text;
+    if (finish_reason) Object.assign(choice, { guards, balance, finish_reason });
+    this.list.children[index].querySelector(".written").append(text);
+  }
+
+  draw() {
+    const { prompt, watched, choices } = this.run;
+    const end = Array.from(prompt).slice(-SHOWN_PROMPT).join("");
+    const opening = `${end === prompt ? "" : "…"}${end}${this.isChat ? "\n\n" : ""}`;
+    const item = (choice) => {
+      const { text, found, balance, tokens } = choice;
+      const place = balance?.before && tokens[balance.token_index];
+      const marks = [
+        ...spansOf(found ?? {}, watched),
+        ...(place ? [{ ...place, title: "Balanced here", className: "balanced" }] : []),
+      ];
+      return h(
+        "li",
+        h("p.text", h("span.prompt", opening), h("span.written", highlighted(text, marks))),
+        h(
+          "div.notes",
+          found && verdicts(this.context, text, found, watched),
+          guardNotes(choice, this.isChat),
+          balance && balanceNote(balance),
+        ),
+      );
+    };
+    fill(this.list, choices.map(item));
+  }
+}

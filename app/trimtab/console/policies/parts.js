@@ -1,0 +1,47 @@
+// What a policy holds, in words.
+
+import { h } from "../ui/dom.js";
+import { counted, listed } from "../ui/format.js";
+
+/** The concepts that the built-in contrast steers with. */
+export const GENDER = ["woman", "man"];
+
+export const named = ({ concept, version }) => (version ? `${concept}@${version}` : concept);
+
+export function conceptsOf({ interventions = [], guards = [], balance }) {
+  const sides = balance === "gender" ? GENDER.map((concept) => ({ concept })) : Object.values(balance ?? {});
+  return [...new Set([...interventions, ...guards, ...sides].map((one) => one.concept.split("@")[0]))];
+}
+
+export function describeIntervention(one) {
+  const amount = one.level ?? (one.k === undefined ? `strength ${one.strength}` : counted(one.k, "expert"));
+  return `Steers ${one.mode === "suppress" ? "away from" : "towards"} ${named(one)} (${amount})`;
+}
+
+export function describeGuard({ on = ["answer"], action, threshold, ...guard }) {
+  const from = threshold === undefined ? "" : `, from a score of ${threshold}`;
+  return `${action === "report" ? "Reports" : "Blocks"} ${named(guard)} in ${listed(on.map((one) => `${one}s`))}${from}`;
+}
+
+export const describeBalance = (balance) =>
+  `Balances ${balance === "gender" ? "gender" : listed(Object.keys(balance))}`;
+
+export function describePolicy(policy) {
+  const parts = [
+    policy.upstream_model && `Answered by the upstream's ${policy.upstream_model}`,
+    ...policy.guards.map(describeGuard),
+    ...policy.interventions.map(describeIntervention),
+    policy.balance && describeBalance(policy.balance),
+    policy.keep_decisions && `Keeps its decisions for ${counted(policy.keep_decisions.days, "day")}`,
+  ].filter(Boolean);
+  return h(
+    "ul.parts",
+    (parts.length ? parts : ["Does nothing"]).map((part) => h("li", part)),
+  );
+}
+
+/** For each policy's name, the names of the keys that are pinned to it. */
+export async function pinnedKeys(api) {
+  const keys = await api.all("keys");
+  return (policy) => keys.filter((key) => key.policy === policy).map((key) => key.name);
+}

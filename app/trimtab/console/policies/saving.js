@@ -1,0 +1,61 @@
+// Saves as a policy what was tried in the playground, or what an audit proposes.
+
+import { refuse } from "../api.js";
+import { NAME, NAME_HINT, button, checkbox, field, form, input, submit } from "../ui/controls.js";
+import { dialog } from "../ui/dialogs.js";
+import { fill, h } from "../ui/dom.js";
+import { listed } from "../ui/format.js";
+import { attempt } from "../ui/runs.js";
+import { done, hint, link, warning } from "../ui/widgets.js";
+import { describeBalance, describeGuard, describeIntervention, describePolicy, pinnedKeys } from "./parts.js";
+
+/** Each part has a box. `unasked` are interventions that nobody chose, which start unticked beside others. */
+export function showSavePolicy(api, { interventions = [], guards = [], balance }, unasked = []) {
+  const parts = new Map([
+    ...guards.map((one) => [one, describeGuard(one)]),
+    ...interventions.map((one) => [one, describeIntervention(one)]),
+    ...(balance ? [[balance, describeBalance(balance)]] : []),
+  ]);
+  const kept = new Set([...parts.keys()].filter((one) => parts.size === 1 || !unasked.includes(one)));
+  const [state, outcome] = [{}, h("div.outcome", { "aria-live": "polite" })];
+
+  const saveUnlessTaken = async () => {
+    if (!kept.size) refuse("There is nothing to save. Choose a guard, steering or balance.");
+    const { name } = state;
+    const policy = {
+      interventions: interventions.filter((one) => kept.has(one)),
+      guards: guards.filter((one) => kept.has(one)),
+      balance: kept.has(balance) ? balance : null,
+    };
+    const save = async () => {
+      await api.json("PUT", `policies/${name}`, policy);
+      return done("Saved. ", link(`Open ${name}`, `#policies/${name}`));
+    };
+    const [policies, keysOf] = await Promise.all([api.all("policies"), pinnedKeys(api)]);
+    if (name !== state.name) return null;
+    const taken = policies.find((one) => one.name === name);
+    if (!taken) return save();
+    const pinned = keysOf(name).length ? ` These keys are pinned to it: ${listed(keysOf(name))}.` : "";
+    return [
+      warning(
+        `${name} exists, and its callers would change at once.${pinned} All of this would be replaced:`,
+      ),
+      describePolicy(taken),
+      button("Replace it", () => attempt(outcome, "Saving…", save), { className: "danger" }),
+    ];
+  };
+  const box = ([part, text]) =>
+    checkbox(text, kept.has(part), (on) => (on ? kept.add(part) : kept.delete(part)));
+  dialog("Save as policy", (close) => {
+    const element = form(
+      () => attempt(outcome, "Saving…", saveUnlessTaken),
+      field("Name", input(state, "name", NAME), NAME_HINT),
+      h("fieldset", h("legend", "What it will do"), [...parts].map(box)),
+      hint("It keeps neither the prompt nor the sampling."),
+      outcome,
+      h("div.actions", submit("Save"), button("Close", close)),
+    );
+    element.addEventListener("input", () => fill(outcome)); // an offer to replace holds for what it named
+    return element;
+  });
+}
