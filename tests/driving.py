@@ -10,6 +10,7 @@ from unittest.mock import patch
 from trimtab.engine.engine import Engine
 from trimtab.engine.loading import load_model
 from trimtab.engine.sampling import NOT_FINITE, Sampling
+from trimtab.engine.step import Steps
 from trimtab.engine.writer import Options
 from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
@@ -85,8 +86,8 @@ class Gate:
 
 
 def ungraphed(engine):
-    """A CUDA graph calls no hooks."""
-    return patch.object(engine, "_captured", None)
+    """Neither a CUDA graph nor the CPU's fused step calls hooks."""
+    return patch.object(engine, "_steps", Steps(engine._runner.execute))
 
 
 @contextmanager

@@ -7,8 +7,12 @@ from torch.nn.functional import linear
 
 from benchmarks.rounds import seconds
 from trimtab.engine.cpu import private_ops
-from trimtab.engine.cpu.layers import Gemv
+from trimtab.engine.cpu.huge_pages import Arena
+from trimtab.engine.cpu.kernels.library import start_building
+from trimtab.engine.cpu.kernels.linear import KernelLinear, Panels
 from trimtab.engine.cuda.graphs import cuda_capture
+
+_ARENA = Arena()
 
 
 def _as_stored(weight):
@@ -24,8 +28,9 @@ def _packed(weight):
     return lambda x: private_ops.packed_linear(x, packed, None)
 
 
-def _in_strips(weight):
-    return Gemv(weight, None, weight.dtype)
+def _on_kernels(weight):
+    library = start_building().result()
+    return KernelLinear(library, Panels(library, _ARENA, weight, None, weight.dtype))
 
 
 class Floor:
@@ -40,7 +45,7 @@ class Floor:
         """A function that measures tokens a second, in steps of the best of `rows`."""
         layouts = [_as_stored, _transposed]
         if self._device.type == "cpu" and private_ops.can_pack(self._dtype):
-            layouts += [_packed, _in_strips] if rows == [1] else [_packed]
+            layouts += [_packed, _on_kernels] if start_building().result() else [_packed]
         shapes, rates = self._shapes[: None if head else -1], []
         for layout in layouts:
             products = [layout(self._random(*shape)) for shape in shapes]

@@ -9,6 +9,7 @@ from trimtab.engine.attention import PAGE
 from trimtab.engine.loading import load_model
 from trimtab.engine.reader import Row
 from trimtab.engine.runner import Runner
+from trimtab.engine.sampling import Draw, Sampling
 
 TEXTS, TOKENS = 32, 128
 
@@ -22,18 +23,17 @@ def main(options):
     encoded = map(model.tokenizer.encode, wikitext(options.data))
     texts = [tokens[:TOKENS] for tokens in encoded if len(tokens) >= TOKENS][:TEXTS]
     slots = PAGE + np.arange(TEXTS * TOKENS).reshape(TEXTS, TOKENS)
-    steps = [
-        runner.hidden_states(
-            [Row([text[at]], None, its[: at + 1]) for text, its in zip(texts, slots, strict=True)]
-        )
-        for at in range(TOKENS)
-    ]
+    fast = weights.device.fast_steps(runner)
+    execute = fast.execute if fast else runner.execute
+    stepped = torch.empty(TEXTS, TOKENS, model.vocabulary, device=weights.device.place)
+    for at in range(TOKENS):
+        rows = [Row([text[at]], None, its[: at + 1]) for text, its in zip(texts, slots, strict=True)]
+        stepped[:, at], _ = execute(rows, range(TEXTS), [Draw(Sampling(), 0, 0, [])] * TEXTS)
     divergences = []
-    for text, stepped in zip(texts, torch.stack(steps, dim=1), strict=True):
+    for text, its in zip(texts, stepped, strict=True):
         exact = stock(torch.tensor([text], device=weights.device.place)).logits[0].log_softmax(dim=1)
         ours = (
-            runner.logits(hidden).log_softmax(dim=1)
-            for hidden in (stepped, runner.hidden_states([Row(text)]))
+            logits.log_softmax(dim=1) for logits in (its, runner.logits(runner.hidden_states([Row(text)])))
         )
         divergences.append([(exact.exp() * (exact - one)).sum(dim=1).mean().item() for one in ours])
     print(

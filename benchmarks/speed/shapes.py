@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 SHAPES = {"gpt2": {}, "gpt2-large": {"n_embd": 1280, "n_layer": 36, "n_head": 20}}
+_NARROW = {"narrow": {"n_embd": 16, "n_head": 2}}
 
 
 def save_tokenizer(folder, vocabulary):
@@ -21,7 +22,7 @@ def save_tokenizer(folder, vocabulary):
 @contextmanager
 def random_model(shape):
     """The folder of a model that never ends a text."""
-    config = GPT2Config(**SHAPES[shape])
+    config = GPT2Config(**(SHAPES | _NARROW)[shape])
     with tempfile.TemporaryDirectory() as folder:
         save_tokenizer(folder, config.vocab_size)
         torch.manual_seed(0)

@@ -164,7 +164,8 @@ def test_it_previews_a_scan_and_lists_the_keys(client, pets):
     preview = client.preview_scan(pets, ["cats"], label_column="kind", positive_label="cat")
     assert (preview.rows, preview.columns, preview.label_columns) == (12, ["text", "kind"], ["kind"])
     assert client.scans() == []
-    assert [(key.name, key.scope, key.policy) for key in client.keys()] == [("tests", "manage", None)]
+    (key,) = client.keys()
+    assert (key.name, key.scope, key.policy) == ("tests", "manage", None)
 
 
 def test_its_errors_say_what_went_wrong(server, client, monkeypatch):

@@ -180,7 +180,7 @@ def test_work_that_raises_fails_alone(engine):
 
 def test_running_out_of_memory_fails_the_largest_request_and_its_neighbours_go_on(engine):
     requests = [([length] * length, None, Options(5, 0, n=2)) for length in (3, 60, 4)]
-    alone = [generate(engine, *request) for request in requests]
+    alone = [generate(engine, *asked, replace(options, exclusive=True)) for *asked, options in requests]
 
     def exhausted(module, args, kwargs):
         if kwargs["input_ids"].shape[1] > 50:
@@ -195,11 +195,11 @@ def test_running_out_of_memory_fails_the_largest_request_and_its_neighbours_go_o
     network = engine._runner.weights.network.base_model
     with gated(engine) as gate, network.register_forward_pre_hook(exhausted, with_kwargs=True):
         first, failed, last = asyncio.run(together(gate))
-        assert (first, last) == (alone[0], alone[2])
+        assert list(map(tokens_by_choice, (first, last))) == list(map(tokens_by_choice, alone[::2]))
         assert "out of memory" in str(failed)
         with pytest.raises(ComputationFailed, match="memory"):
             finish(engine, rank, positives=[[1] * 60], negatives=[[2]], keep=1)
-    assert generate(engine, *requests[1]) == alone[1]
+    assert tokens_by_choice(generate(engine, *requests[1])) == tokens_by_choice(alone[1])
 
 
 def test_a_prompt_is_read_once_for_all_choices_even_if_they_take_turns(engine):

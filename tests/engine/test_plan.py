@@ -110,7 +110,6 @@ def test_the_plan_counts_what_an_engine_allocates(folder):
     assert sum(table.nbytes for table in tables.values()) == plan.parts["edits"]
     assert 0.2 < sum(one.nbytes for one in (*cache.keys, *cache.values)) / plan.parts["cache"] <= 1
     assert engine.context == CONTEXT
-    assert not any(type(module).__name__ == "TwoWayLinear" for module in weights.head.modules())
 
 
 def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_looked_for(tmp_path):

@@ -19,9 +19,10 @@ class Request(SimpleNamespace):
     __hash__, __eq__ = object.__hash__, object.__eq__
 
 
-def add(scheduler, prompt=1, longest=10, n=1, exclusive=False, caller=""):
+def add(scheduler, prompt=1, longest=10, n=1, exclusive=False, caller="", root=None):
     options = Options(longest - prompt, 0, n=n, exclusive=exclusive)
     request = Request(prompt=[0] * prompt, options=options, caller=caller, paused=False, closed=False)
+    request.prefix_root = root
     choices = [
         Choice(request, index, SimpleNamespace(source_length=lambda _: 0, answers_apart=False, end_tokens=()))
         for index in range(n)
@@ -160,6 +161,30 @@ def test_choices_share_their_prompts_slots_and_wait_until_the_first_has_read_it(
     assert scheduler.load == Load(running=3, waiting=0, free_cache_tokens=160 - 130 - 3 * 10)
     first.cached = 100
     assert batch(scheduler) == [(first, 31), (others[0], 1), (others[1], 1)]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_under_random_load_a_reused_slot_holds_the_same_tokens_under_the_same_root(seed):
+    rng, held, reused = random.Random(seed), {}, 0
+    scheduler = Scheduler(rng.randint(1, 4), cache_tokens := rng.randint(120, 250), prefill_tokens=24)
+    texts, added = [[1] * 70, [1] * 20 + [2] * 50, [3] * 70], 0
+    while added < 80 or scheduler.choices:
+        if added < 80 and rng.random() < 0.2:
+            prompt, added = rng.choice(texts)[: rng.choice([16, 17, 33, 70])], added + 1
+            asked = len(prompt), len(prompt) + rng.choice([1, 20]), rng.choice([1, 1, 3])
+            for choice in add(scheduler, *asked, caller=rng.choice("ab"), root=rng.choice([b"x", b"y"])):
+                choice.tokens[:] = prompt
+        for choice, count in (steps := batch(scheduler)):
+            end = choice.cached + count
+            contents = [(choice.request.prefix_root, choice.tokens[: at + 1]) for at in range(end)]
+            reused += choice.request.options.n == 1 and choice.cached and not hasattr(choice, "has_run")
+            held.update(zip(choice.slots[choice.cached : end], contents[choice.cached :], strict=True))
+            assert [held.get(slot) for slot in choice.slots[:end]] == contents
+            choice.has_run, choice.request.closed = True, choice.request.closed or rng.random() < 0.03
+        advance(steps)
+        texts += [choice.tokens + [4] * 70 for choice, _ in steps if choice.over][:1]
+    assert reused
+    assert scheduler.load == Load(running=0, waiting=0, free_cache_tokens=cache_tokens)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -28,9 +28,13 @@ class KVCache:
 
     def __init__(self, model: ModelInfo, slots: int, device: torch.device, dtype: torch.dtype) -> None:
         blocks, heads, size = model.cache_shape
-        keys, values = torch.empty(2, blocks, slots, heads, size, device=device, dtype=dtype)
+        keys, values = self._allocate((2, blocks, slots, heads, size), device, dtype)
         self.keys, self.values = keys.unbind(), values.unbind()
         self._device = device
+
+    @staticmethod
+    def _allocate(shape: tuple[int, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
+        return torch.empty(shape, device=device, dtype=dtype)
 
     def address(self, slots: Tensor) -> Address:
         return (slots.to(self._device),)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from copy import copy
+from itertools import repeat
 
 import numpy as np
 
@@ -40,8 +41,11 @@ class Request(Channel[Delta]):
         options: Options,
         logits_processor: LogitsProcessor | None = None,
         caller: str = ANYONE,
+        prefix_root: bytes | None = None,
     ) -> None:
         super().__init__()
+        self.prefix_root = prefix_root
+        """Requests with the same one share the cached pages of their common tokens. None shares nothing."""
         self.prompt = prompt
         self.edit = edit
         self.options = options
@@ -106,11 +110,23 @@ class Choice:
         return len(self.tokens) < self._caught_up_at
 
     @property
+    def only_decodes(self) -> bool:
+        """Whether its next steps need only its last token, and nobody looks at their logits or their text."""
+        request, options = self.request, self.request.options
+        watched = self._controller or request.logits_processor or options.logprobs is not None
+        return self.cached + 1 == len(self.tokens) > len(request.prompt) and not (
+            watched or options.exclusive
+        )
+
+    @property
     def draw(self) -> Draw:
+        return self.draw_after(self.tokens)
+
+    def draw_after(self, history: list[int]) -> Draw:
         options = self.request.options
-        refused = [tokens[-1] for tokens in self._refused if tokens[:-1] == self.tokens]
+        refused = [tokens[-1] for tokens in self._refused if tokens[:-1] == history]
         retry = len(self._refused)
-        return Draw(options.sampling, options.seed, self._index, self.tokens, retry, refused, self.source)
+        return Draw(options.sampling, options.seed, self._index, history, retry, refused, self.source)
 
     def row(self, count: int) -> Row:
         """A row of the next `count` tokens that are not yet in the KV cache."""
@@ -131,8 +147,8 @@ class Choice:
         self.cached = self._companion_cached = 0
         self._caught_up_at = len(self.tokens) + _HEADWAY
 
-    def draft(self, token: int, logprobs: Logprobs | None) -> None:
-        """Add a drawn token. Nothing of it is sent until a verdict settles it."""
+    def draft(self, token: int, logprobs: Logprobs | None) -> FinishReason | None:
+        """Add a drawn token, and say if it is the last. Nothing of it is sent until a verdict settles it."""
         self.tokens.append(token)
         if self._controller:
             self._texts.append(copy(self._texts[-1]))
@@ -144,6 +160,21 @@ class Choice:
             reason = "stop" if ended or stream.stopped else "length"
         self._drafts.append(Delta(self._index, token, text, reason, logprobs))
         self._pieces.append(text)
+        return reason
+
+    def extend(self, tokens: Sequence[int]) -> list[Delta]:
+        """Add a burst's tokens, up to the one that ends the choice, and give the deltas that are due."""
+        ordinary = self._end_tokens.isdisjoint(tokens) and len(tokens) < self.tokens_left
+        if ordinary and (pieces := self._texts[-1].pieces(tokens)):
+            self.tokens += tokens
+            self._pieces += pieces
+            self._drafts += map(Delta, repeat(self._index), tokens, pieces, repeat(None), repeat(None))
+        else:
+            for token in tokens:
+                if self.draft(token, None):
+                    break
+        self.cached = len(self.tokens) - 1
+        return self._accept(len(self._drafts))
 
     def review(self) -> Verdict | Review:
         """Ask the controller to judge the drafts. Without a controller, all are accepted."""

@@ -17,7 +17,8 @@ from trimtab.memory import host_memory
 from trimtab.model.info import ModelInfo, Shape, Units
 
 if TYPE_CHECKING:
-    from trimtab.engine.runner import Execute, Runner
+    from trimtab.engine.runner import Runner
+    from trimtab.engine.step import Steps
 
 _PROCESS_BYTES = 800_000_000  # Python, its libraries, and the encoder that detectors read with
 
@@ -33,15 +34,18 @@ class Device:
     def __init__(self, place: torch.device, dtype: torch.dtype) -> None:
         self.place = place
         self.dtype = dtype
-        self.precision = str(dtype).removeprefix("torch.")
+
+    @property
+    def precision(self) -> str:
         """The name of the weights' dtype."""
+        return str(self.dtype).removeprefix("torch.")
 
     def linear(self, model: ModelInfo, weight: Tensor, bias: Tensor | None) -> nn.Module:
         """A linear layer with a copy of this weight, [out, in], and bias."""
         return self.linear_for_batches(weight, bias)
 
     def linear_for_batches(self, weight: Tensor, bias: Tensor | None) -> nn.Module:
-        """A linear layer that is never tuned for a single row, and that any thread may call."""
+        """A linear layer for an encoder, which sees many rows at once, and that any thread may call."""
         return Linear(weight, bias, self.place, self.dtype)
 
     def gelu(self) -> nn.Module:
@@ -60,8 +64,8 @@ class Device:
     def edit_buffers(self, editable: Units, capacity: int) -> EditBuffers:
         return EditBuffers(editable, capacity, self.place, self.dtype)
 
-    def capture(self, runner: "Runner") -> "Execute | None":
-        """A faster form of `runner.execute`, if there is one."""
+    def fast_steps(self, runner: "Runner") -> "Steps | None":
+        """A faster way to run a decoder's steps than `runner.execute`, if there is one."""
         return None
 
     def segment_max(self, lengths: Sequence[int], before: int, after: int) -> SegmentMax:

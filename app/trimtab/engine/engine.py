@@ -9,14 +9,16 @@ from typing import Any, Self, TypeVar
 
 import torch
 
+from trimtab.engine.bursts import burst
 from trimtab.engine.channel import Channel, Message, send
 from trimtab.engine.choice import Choice, Request
 from trimtab.engine.edits import Edit
+from trimtab.engine.prefixes import prefix_root
 from trimtab.engine.reader import ANYONE, JOBS, Forward, OnProgress, Task
 from trimtab.engine.runner import Runner
 from trimtab.engine.scheduler import Batch, Scheduler, serves_users
 from trimtab.engine.slots import pages_needed
-from trimtab.engine.step import step
+from trimtab.engine.step import Steps, step
 from trimtab.engine.t5 import T5Runner
 from trimtab.engine.tasks import PendingTask, TaskQueue, check_share, on_own_thread
 from trimtab.engine.weights import Weights
@@ -65,7 +67,8 @@ class Engine:
         except torch.OutOfMemoryError as error:
             raise StartupError(str(OutOfMemory())) from error
         capturable = writes and model.is_causal and not weights.on_disk
-        self._captured = self._device.capture(self._runner) if capturable else None
+        plain = Steps(self._runner.execute)
+        self._steps = (self._device.fast_steps(self._runner) if capturable else None) or plain
         self._thread = threading.Thread(target=self._main, name="engine", daemon=True)
         self._changed = threading.Condition()  # the lock for the three attributes below
         self._scheduler = Scheduler(max_batch, cache_tokens, self._runner.batch_tokens)
@@ -86,7 +89,7 @@ class Engine:
     def status(self) -> Status:
         with self._changed:
             load = self._scheduler.load
-        return Status(str(self._device.place), self._device.precision, bool(self._captured), load)
+        return Status(str(self._device.place), self._device.precision, self._steps.graphed, load)
 
     def check_alive(self) -> None:
         if self._stop_reason:
@@ -112,7 +115,10 @@ class Engine:
     ) -> Request:
         self.model.check_can_generate()
         self._check_length(len(prompt), options, controllers)
-        request = Request(prompt, edit, options, logits_processor, caller)
+        # An exclusive request's bits must not depend on earlier ones, and no job repeats a long prompt.
+        shares = self.model.is_causal and not options.exclusive and caller != JOBS
+        root = prefix_root(caller, edit) if shares else None
+        request = Request(prompt, edit, options, logits_processor, caller, root)
         choices = [
             Choice(request, index, self.model.tokenizer, controllers[index] if controllers else None)
             for index in range(options.n)
@@ -182,7 +188,7 @@ class Engine:
             spent = {lane: spent.get(lane, least) - least for lane in lanes}
             lane, started, weight = min(lanes, key=spent.__getitem__), time.monotonic(), 1
             if lane is None or isinstance(lane, Request):
-                send(self._step(batches[lane]))
+                self._advance_batch(batches[lane])
             else:
                 running = [choice for batch in batches.values() for choice, _ in batch]
                 weight = self._weight_of_next_task(running)
@@ -202,9 +208,21 @@ class Engine:
                 self._changed.wait()
             return None
 
+    def _advance_batch(self, batch: Batch) -> None:
+        """Run a burst if the device can, after an ordinary step if the batch needs one."""
+        if not self._burst(batch):
+            send(self._step(batch))
+            self._burst(batch)
+
+    def _burst(self, batch: Batch) -> bool:
+        decode = self._steps.decode
+        messages = burst(decode, [choice for choice, _ in batch if not choice.over]) if decode else None
+        send(messages or ())
+        return messages is not None
+
     def _step(self, batch: Batch) -> list[Message]:
         try:
-            messages, paused = step(self._runner, self._captured or self._runner.execute, batch)
+            messages, paused = step(self._runner, self._steps, batch)
         except torch.OutOfMemoryError:
             log.exception("A step ran out of memory")
             largest, _ = max(reversed(batch), key=lambda member: member[1])  # or the latest of equals

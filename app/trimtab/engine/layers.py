@@ -41,8 +41,8 @@ class Head(nn.Module):
         mean_row, centred = total / len(weight), torch.empty(weight.shape, dtype=dtype)
         for rows, part in stored.parts(weight):
             centred[rows] = part - mean_row
-        self._centred = linear(centred, None)
-        self._mean_row = mean_row.to(device)
+        self.centred = linear(centred, None)
+        self.mean_row = mean_row.to(device)
 
     def forward(self, hidden: Tensor, padding: int = 0) -> Tensor:
         """Compute the logits.
@@ -50,8 +50,8 @@ class Head(nn.Module):
         `padding` rows of zeros are added for the product, and left out of the result.
         """
         padded = nn.functional.pad(hidden, (0, 0, 0, padding)) if padding else hidden
-        logits: Tensor = self._centred(padded)[: len(hidden)].float()
-        return logits.add_(hidden.float() @ self._mean_row.T)
+        logits: Tensor = self.centred(padded)[: len(hidden)].float()
+        return logits.add_(hidden.float() @ self.mean_row.T)
 
 
 class MaskHead(nn.Module):

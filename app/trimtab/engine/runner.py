@@ -48,6 +48,8 @@ class Runner:
         self._edits: StepEdits | None = None
         self._observer: tuple[Observer, int] | None = None
         self._pool = PassPool(self)
+        self.modules = dict(weights.network.named_modules())
+        """The network's modules by their stock paths."""
         self._attach()
 
     def _attach(self) -> None:

@@ -1,9 +1,10 @@
 """Samples the next token of every row at once. A row's draw never depends on the rest of the batch."""
 
-import hashlib
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -74,7 +75,15 @@ class Draw(NamedTuple):
     def key(self) -> int:
         """The 64-bit seed of this draw's noise."""
         name = f"{self.seed} {self.choice} {len(self.history)}" + (f" {self.retry}" if self.retry else "")
-        return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
+        return int.from_bytes(blake2b(name.encode(), digest_size=8).digest(), signed=True)
+
+
+def later_keys(draws: Sequence[Draw]) -> Iterator[np.ndarray]:
+    """The keys, [B, 1], at each position after these draws'. None may have been rewound."""
+    names = [(b"%d %d %%d" % (draw.seed, draw.choice), len(draw.history)) for draw in draws]
+    for step in itertools.count(1):
+        digests = [blake2b(name % (length + step), digest_size=8).digest() for name, length in names]
+        yield np.frombuffer(b"".join(digests), ">i8").astype(np.int64)[:, None]
 
 
 @dataclass(frozen=True)
@@ -86,14 +95,18 @@ class SamplingTensors:
 
     @classmethod
     def of(cls, draws: Sequence[Draw], vocabulary: int, device: torch.device) -> Self:
-        keys = np.array([draw.key for draw in draws], dtype=np.int64)[:, None]
-        return cls(torch.from_numpy(keys).to(device), _options(draws, vocabulary, device))
+        return cls(*(torch.from_numpy(one).to(device) for one in keys_and_options(draws, vocabulary)))
 
 
-def _options(draws: Sequence[Draw], vocabulary: int, device: torch.device) -> Tensor:
+def keys_and_options(draws: Sequence[Draw], vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
+    """What `SamplingTensors` holds, as arrays."""
+    return np.array([draw.key for draw in draws], dtype=np.int64)[:, None], _options(draws, vocabulary)
+
+
+def _options(draws: Sequence[Draw], vocabulary: int) -> np.ndarray:
     samplings = (draw.sampling for draw in draws)
     options = [(one.temperature or 1, one.candidates(vocabulary), one.top_p) for one in samplings]
-    return torch.from_numpy(np.array(options, dtype=np.float64)).to(device)
+    return np.array(options, dtype=np.float64)
 
 
 def sample(logits: Tensor, draws: Sequence[Draw], at_once: int | None = None) -> list[int]:
@@ -101,7 +114,7 @@ def sample(logits: Tensor, draws: Sequence[Draw], at_once: int | None = None) ->
 
     Rounding changes the winner only in a near-tie. Rows with no top-k are drawn `at_once` at a time.
     """
-    vocabulary, penalised = logits.shape[1], _penalise(logits, draws)
+    vocabulary, penalised = logits.shape[1], penalise(logits, draws)
     counts = [draw.sampling.candidates(vocabulary) for draw in draws]
     kinds = [(count > FEW, count == vocabulary) for count in counts]
     tokens = torch.empty(len(draws), dtype=torch.long, device=logits.device)
@@ -125,11 +138,11 @@ def where_finite(logits: Tensor, tokens: Tensor) -> Tensor:
 def chances(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     """The probabilities that `sample` draws with, after all sampling options: logits [B, V] -> [B, V]."""
     vocabulary = logits.shape[1]
-    options = _options(draws, vocabulary, logits.device)
+    options = torch.from_numpy(_options(draws, vocabulary)).to(logits.device)
     most = max(draw.sampling.candidates(vocabulary) for draw in draws)
     if all(draw.sampling.top_p == 1 and draw.sampling.candidates(vocabulary) == vocabulary for draw in draws):
-        return _tempered(_penalise(logits, draws).double(), options).softmax(dim=1).to(logits.dtype)
-    tokens, scores = _candidates(_penalise(logits, draws), options, most)
+        return _tempered(penalise(logits, draws).double(), options).softmax(dim=1).to(logits.dtype)
+    tokens, scores = _candidates(penalise(logits, draws), options, most)
     return torch.zeros_like(logits).scatter_(1, tokens, scores.softmax(dim=1).to(logits.dtype))
 
 
@@ -168,7 +181,7 @@ def _draw_any(logits: Tensor, tensors: SamplingTensors, at_once: int | None) -> 
     return torch.cat(winners)
 
 
-def _penalise(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+def penalise(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     """Apply the penalties and the bias to `logits` [B, V], and mask refused tokens, in a copy."""
     penalised = [(row, draw) for row, draw in enumerate(draws) if draw.is_penalised]
     if not penalised:

@@ -32,6 +32,7 @@ class Scheduler:
         self._prefill_tokens = prefill_tokens
         self._waiting: dict[str, list[_Queued]] = {}
         self._running: list[Choice] = []
+        self._prefilling: list[Choice] = []  # those that have yet to publish their prompt
 
     @property
     def load(self) -> Load:
@@ -96,9 +97,16 @@ class Scheduler:
 
     def _retire(self) -> None:
         """Take back the slots of each choice that has finished, failed or been cancelled."""
+        prefilling, self._prefilling = self._prefilling, []
+        for choice in prefilling:
+            if choice.cached >= len(choice.request.prompt):
+                self._pool.publish(choice)
+            elif not choice.over:
+                self._prefilling.append(choice)
         running, self._running = self._running, []
         for choice in running:
             if choice.over:
+                self._pool.publish(choice)
                 self._pool.give_back(choice)
             else:
                 self._running.append(choice)
@@ -151,6 +159,7 @@ class Scheduler:
         for _ in range(min(count, len(queued))):
             self._pool.take(choice := queued.popleft())
             self._running.append(choice)
+            self._prefilling.append(choice)
         if not queued:
             self._waiting[caller].remove(queued)
             if not self._waiting[caller]:

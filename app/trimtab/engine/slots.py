@@ -1,11 +1,13 @@
 """Tracks which slots of the KV cache are free, and who holds the rest. It holds no tensors."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
 from trimtab.engine.attention import PAGE
 from trimtab.engine.choice import Choice, Request
+from trimtab.engine.prefixes import Pages, page_names
 from trimtab.engine.reader import Slots
 
 
@@ -22,7 +24,8 @@ class SlotPool:
     """Hands out places in the batch and slots in the KV cache.
 
     A choice takes every slot that it may need at once, so it never runs short. A request's choices share the
-    slots of its prompt: the first prefills it, and the others wait for that.
+    slots of its prompt: the first prefills it, and the others wait for that. Pages that an earlier request
+    has computed are shared too, yet count in full for each holder.
     """
 
     def __init__(self, max_batch: int, cache_tokens: int) -> None:
@@ -32,8 +35,7 @@ class SlotPool:
         """How many choices each request has running."""
         self.places, self.tokens = Counter[str](), Counter[str]()
         """How many places in the batch, and how many slots, each caller holds."""
-        # A stack, so a quiet server touches little memory.
-        self._free_pages = list(range(pages_needed(max_batch, cache_tokens) - 1, 0, -1))
+        self._pages = Pages(pages_needed(max_batch, cache_tokens))
         self._prompts: dict[Request, Slots] = {}
 
     def share(self, caller: str, more_places: int = 0, more_tokens: int = 0) -> float:
@@ -51,13 +53,23 @@ class SlotPool:
 
     def take(self, choice: Choice) -> None:
         request = choice.request
+        # The prompt's last token is run in any case, for its logits, and again after a rewind.
+        names, none = _names(choice, len(request.prompt) - 1), iter(())
         if request in self._prompts:
             choice.cached = choice.shared
         else:
-            self._prompts[request] = self._take(request.caller, choice.shared)
-        own = self._take(request.caller, choice.cache_tokens - choice.shared)
+            self._prompts[request], choice.cached = self._take(request.caller, choice.shared, names)
+        own_names = none if choice.shared else names
+        own, known = self._take(request.caller, choice.cache_tokens - choice.shared, own_names)
+        choice.cached += known
         choice.slots = np.concatenate([self._prompts[request], own])
         self._count(request, 1)
+
+    def publish(self, choice: Choice) -> None:
+        """Let later requests use what is cached of a choice's prompt and, once it is over, of its answer."""
+        if choice.cached >= (prompt := len(choice.request.prompt)):  # or it may be waiting for a sibling's
+            final = choice.cached if choice.over and not choice.shared else prompt - 1
+            self._pages.name(_pages_of(choice.slots), _names(choice, final))
 
     def give_back(self, choice: Choice) -> None:
         """Free a choice's place and slots, but not the prompt's, which other choices may need."""
@@ -80,13 +92,25 @@ class SlotPool:
         self.choices[request] += change
         self.places[request.caller] += change
 
-    def _take(self, caller: str, tokens: int) -> Slots:
-        pages = np.array([self._free_pages.pop() for _ in range(0, tokens, PAGE)], dtype=np.int64)
+    def _take(self, caller: str, tokens: int, names: Iterator[bytes]) -> tuple[Slots, int]:
+        """Take slots for some tokens, and say how many of those are already computed."""
+        pages, known = self._pages.take(-(-tokens // PAGE), names)
         self.free_tokens -= tokens
         self.tokens[caller] += tokens
-        return (pages[:, None] * PAGE + np.arange(PAGE)).ravel()[:tokens]
+        slots = np.array(pages, dtype=np.int64)[:, None] * PAGE + np.arange(PAGE)
+        return slots.ravel()[:tokens], known * PAGE
 
     def _give_back(self, caller: str, slots: Slots) -> None:
-        self._free_pages += reversed((slots[::PAGE] // PAGE).tolist())
+        self._pages.give_back(_pages_of(slots))
         self.free_tokens += len(slots)
         self.tokens[caller] -= len(slots)
+
+
+def _pages_of(slots: Slots) -> list[int]:
+    pages: list[int] = (slots[::PAGE] // PAGE).tolist()
+    return pages
+
+
+def _names(choice: Choice, tokens: int) -> Iterator[bytes]:
+    root = choice.request.prefix_root
+    return page_names(root, choice.tokens[:tokens]) if root else iter(())

@@ -3,16 +3,19 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from torch import OutOfMemoryError, Tensor
 
 from trimtab.engine.attention import line_index
+from trimtab.engine.bursts import Decode
 from trimtab.engine.channel import Message
 from trimtab.engine.choice import Choice, Request
+from trimtab.engine.guessing import Guesser, row_of
 from trimtab.engine.reader import Row, Task, last_places
 from trimtab.engine.runner import Execute, Runner
-from trimtab.engine.sampling import NOT_FINITE
+from trimtab.engine.sampling import NOT_FINITE, Draw
 from trimtab.engine.scheduler import Batch
 from trimtab.engine.writer import Encoding, Logprobs, Reading, Review, Verdict
 from trimtab.errors import ComputationFailed, OutOfMemory, OutputNotFinite, TrimtabError
@@ -20,11 +23,21 @@ from trimtab.model.info import ModelInfo
 
 log = logging.getLogger(__name__)
 
-_Drawn: TypeAlias = Mapping[Choice, tuple[int, Logprobs | None]]
+_Drawn: TypeAlias = tuple[int, Logprobs | None]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How a device runs the model's part of a step."""
+
+    execute: Execute
+    guesser: Guesser | None = None
+    decode: Decode | None = None
+    graphed: bool = False
 
 
 def step(
-    runner: Runner, execute: Execute, batch: Batch
+    runner: Runner, steps: Steps, batch: Batch
 ) -> tuple[list[Message], dict[Request, Task[list[Message]]]]:
     """Run one step.
 
@@ -32,12 +45,15 @@ def step(
     finishes its step. If the step runs out of memory, no choice has changed, and it can be retried with
     fewer.
     """
+    if steps.guesser and (guesses := steps.guesser.count(batch)):
+        choices = [choice for choice, _ in batch]
+        return _check_guesses(runner, steps.execute, choices, steps.guesser.guess(choices, guesses)), {}
     rows = [choice.row(count) for choice, count in batch]
     ends = zip(batch, last_places(rows), strict=True)
     last = {choice: place for (choice, count), place in ends if choice.cached + count == len(choice.tokens)}
     choices = list(last)
-    logits, tokens = execute(rows, list(last.values()), [choice.draw for choice in choices])
-    drawn = _with_logprobs(choices, logits, tokens)
+    logits, tokens = steps.execute(rows, list(last.values()), [choice.draw for choice in choices])
+    drawn = zip(choices, _with_logprobs(choices, logits, tokens), strict=True)
     for choice, count in batch:
         choice.cached += count
 
@@ -55,8 +71,32 @@ def step(
                 paused[request] = rest
         except Exception:
             failures.append((request, _processor_failed()))
-    drawn = {choice: token for choice, token in drawn.items() if not choice.request.paused}
-    return failures + _draft(runner, drawn), paused
+    going = {choice: token for choice, token in drawn if not choice.request.paused}
+    return failures + _draft(runner, going), paused
+
+
+def _check_guesses(
+    runner: Runner, execute: Execute, choices: Sequence[Choice], draws: Sequence[Sequence[Draw]]
+) -> list[Message]:
+    """Make all of the choices' draws in one pass, and keep each choice's until its text takes another turn.
+
+    That is after a wrong guess, or a controller's rewind.
+    """
+    depth, messages = len(draws[0]), list[Message]()
+    rows = [row_of(choice, its[-1], depth) for choice, its in zip(choices, draws, strict=True)]
+    logits, tokens = execute(rows, range(depth * len(rows)), [draw for its in draws for draw in its])
+    drawn = _with_logprobs([choice for choice in choices for _ in range(depth)], logits, tokens)
+    for turn in range(depth):
+        failed = {request for request, item in messages if isinstance(item, Exception)}
+        going = {
+            choice: drawn[at * depth + turn]
+            for at, choice in enumerate(choices)
+            if choice.draw == draws[at][turn] and not (choice.over or choice.request in failed)
+        }
+        for choice in going:
+            choice.cached += 1
+        messages += _draft(runner, going)
+    return messages
 
 
 def _process_logits(
@@ -81,7 +121,7 @@ def _process_logits(
         except Exception:
             raise _processor_failed() from None
         request.paused = False
-        return _draft(runner, _with_logprobs(choices, logits, tokens))
+        return _draft(runner, dict(zip(choices, _with_logprobs(choices, logits, tokens), strict=True)))
 
     return rest_of_step(task) if task else None
 
@@ -91,7 +131,7 @@ def _processor_failed() -> ComputationFailed:
     return ComputationFailed("The next token could not be balanced.")
 
 
-def _draft(runner: Runner, drawn: _Drawn) -> list[Message]:
+def _draft(runner: Runner, drawn: Mapping[Choice, _Drawn]) -> list[Message]:
     """Add each drawn token to its choice, have the controllers judge, and return what may now be sent."""
     messages: list[Message] = []
     reviews: dict[Choice, Review] = {}
@@ -186,7 +226,7 @@ def _encode(runner: Runner, encodings: Mapping[Choice, Encoding]) -> dict[Choice
     return answers
 
 
-def _with_logprobs(choices: Sequence[Choice], logits: Tensor, tokens: Sequence[int]) -> _Drawn:
+def _with_logprobs(choices: Sequence[Choice], logits: Tensor, tokens: Sequence[int]) -> list[_Drawn]:
     tops = [choice.request.options.logprobs for choice in choices]
     found: dict[int, Logprobs] = {}
     for top in set(tops) - {None}:
@@ -194,4 +234,4 @@ def _with_logprobs(choices: Sequence[Choice], logits: Tensor, tokens: Sequence[i
         found.update(
             zip(rows, Logprobs.of(logits[rows], [tokens[row] for row in rows], top or 0), strict=True)
         )
-    return {choice: (tokens[row], found.get(row)) for row, choice in enumerate(choices)}
+    return [(token, found.get(row)) for row, token in enumerate(tokens)]

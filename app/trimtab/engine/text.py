@@ -38,6 +38,13 @@ class TextStream:
         self._held = text[safe:]
         return text[:safe]
 
+    def pieces(self, tokens: Sequence[int]) -> list[str] | None:
+        """What `push` would give for each token, or None if that depends on the others."""
+        if self._stop or self._unfinished or self._opening:
+            return None
+        pieces = list(map(self._tokenizer.piece, zip(tokens)))
+        return None if "\ufffd" in "".join(pieces) else pieces
+
     def flush(self) -> str:
         """The text that is still held back, to be sent when the choice ends."""
         return (

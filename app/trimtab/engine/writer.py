@@ -58,7 +58,7 @@ class Logprobs:
         ]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would triple the time to make one
 class Delta:
     """One token of one choice, with the text that it makes safe to send."""
 

@@ -11,13 +11,14 @@ import torch
 from tests.driving import collect, random_request, random_steering
 from trimtab.engine.cpu import private_ops
 from trimtab.engine.cpu.device import Cpu
+from trimtab.engine.cpu.kernels.library import start_building
 from trimtab.engine.device import Device
 from trimtab.engine.engine import Engine
 from trimtab.engine.weights import place
 from trimtab.model.checkpoint import read_checkpoint
 
 PLAIN = Device(torch.device("cpu"), torch.float32)
-PROBES = (private_ops.can_pack, private_ops.can_sum_bags, private_ops.can_quantize)
+PROBES = (private_ops.can_pack, private_ops.can_sum_bags)
 
 
 def answers(folder, device):
@@ -47,7 +48,7 @@ def test_this_torch_has_every_private_operation():
     assert torch.cpu._is_avx512_bf16_supported() == private_ops.has_bfloat16()
     assert private_ops.can_pack(torch.float32)
     assert private_ops.can_sum_bags(torch.float32)
-    assert private_ops.can_quantize()
+    assert torch.cpu._is_amx_tile_supported() == private_ops.has_amx()
 
 
 @pytest.fixture
@@ -63,14 +64,17 @@ def _probed_afresh():
 @pytest.mark.parametrize(
     "fault", [{"side_effect": AttributeError("gone")}, {"return_value": torch.ones(1, 16)}]
 )
-def test_an_operation_that_is_missing_or_wrong_gives_way_to_the_plain_one(
+def test_a_compiler_or_operation_that_is_missing_or_wrong_gives_way_to_the_plain_step(
     tiny_gpt2, monkeypatch, caplog, fault
 ):
-    for name in ("packed_linear", "weighted_sums", "quantize"):
+    for name in ("packed_linear", "weighted_sums"):
         monkeypatch.setattr(private_ops, name, Mock(**fault))
     monkeypatch.setattr(private_ops, "has_bfloat16", lambda: False)
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setattr("trimtab.engine.cpu.device.start_building", start_building.__wrapped__)
     cpu = Cpu("int8")
     assert (cpu.precision, "a plainer way is used" in caplog.text) == ("float32", True)
+    assert "no-such-compiler" in caplog.text or platform.machine() != "x86_64"
     torch.testing.assert_close(answers(tiny_gpt2, cpu), answers(tiny_gpt2, PLAIN), atol=1e-3, rtol=0)
 
 

@@ -2,15 +2,12 @@ import os
 import platform
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
 
-from trimtab.engine.cpu import private_ops
 from trimtab.engine.cpu.device import Cpu
 
-SMALL = SimpleNamespace(can_generate=True, parameters=0)
 PRODUCTS = """
 import torch
 from trimtab.engine.cpu.device import Cpu
@@ -48,19 +45,3 @@ def test_padding_leaves_few_sizes_and_adds_little():
 def test_gelu_equals_torchs_at_any_size(dtype, shape):
     x = (torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 5).to(Cpu(dtype).dtype)
     torch.testing.assert_close(Cpu(dtype).gelu()(x), torch.nn.functional.gelu(x, approximate="tanh"))
-
-
-@pytest.mark.parametrize("int8", [False, True])
-@pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 1e-4), (True, 0.15)])
-@pytest.mark.parametrize("outputs", [70, 256, 300])
-def test_a_row_alone_gets_what_it_gets_in_a_batch(monkeypatch, int8, bfloat16, tolerance, outputs):
-    monkeypatch.setattr(private_ops, "has_bfloat16", lambda: bfloat16)
-    cpu = Cpu("int8" if int8 else "auto")
-    assert cpu.dtype == (torch.bfloat16 if bfloat16 else torch.float32)
-    torch.manual_seed(0)
-    weight, bias, x = torch.randn(outputs, 33), torch.randn(outputs), torch.randn(1, 5, 33).to(cpu.dtype)
-    layer = cpu.linear(SMALL, weight, bias)
-    alone = torch.cat([layer(row) for row in x.split(1, dim=1)], dim=1)
-    torch.testing.assert_close(alone, layer(x), atol=tolerance, rtol=0)
-    error = (alone - (x.float() @ weight.T + bias)).abs().max()
-    assert 1e-3 < error < 0.3 if int8 else error < tolerance

@@ -13,9 +13,10 @@ import torch
 
 from tests.driving import collect, generate, open_engine, random_request, random_steering, ungraphed
 from tests.engine.cuda import recording
-from trimtab.engine import plan
+from trimtab.engine import bursts, plan
 from trimtab.engine.attention import KVCache
 from trimtab.engine.buffers import StepEdits
+from trimtab.engine.choice import Choice
 from trimtab.engine.cuda import graphs, selftest
 from trimtab.engine.cuda.selftest import checked_graphs
 from trimtab.engine.device import Device
@@ -38,12 +39,12 @@ def capturer():
 
 
 @contextmanager
-def plain_engine(folder, capture=lambda runner: None):
+def plain_engine(folder, fast_steps=lambda runner: None):
     with pytest.MonkeyPatch.context() as changes:
         changes.setattr(plan, "GRAPH_PREFILL_TOKENS", 4)
         changes.setattr(kernel, "attend_in_place", as_one_operation)
         weights = place(read_checkpoint(folder), Device(DEVICE, torch.float32))
-        changes.setattr(weights.device, "capture", capture)
+        changes.setattr(weights.device, "fast_steps", fast_steps)
         with Engine(weights, max_batch=BATCH, max_queue=64, cache_tokens=CACHE) as engine:
             yield engine
 
@@ -58,8 +59,7 @@ def graphed(folder):
         replay = capture(work)
         return lambda: counts.replay() and replay()
 
-    with plain_engine(folder, lambda runner: checked_graphs(runner, counted)) as engine:
-        assert engine.status.cuda_graphs
+    with plain_engine(folder, lambda runner: checked_graphs(runner, counted).steps) as engine:
         yield engine, counts
 
 
@@ -100,6 +100,37 @@ def test_a_changing_batch_gets_the_plain_steps_answers_with_no_new_capture(graph
     with ungraphed(engine):
         for request, deltas in zip(requests, together, strict=True):
             assert_same(deltas, generate(engine, *request))
+
+
+@pytest.mark.parametrize("seconds", [0, 600])
+def test_bursts_write_what_single_steps_write_and_leave_a_cache_that_can_be_reused(
+    graphed, monkeypatch, seconds
+):
+    engine, _ = graphed
+    monkeypatch.setattr(bursts, "_FEWEST_CHOICES", 2)
+    monkeypatch.setattr(graphs, "_BURST_SECONDS", seconds)
+    edits = [
+        None,
+        random_steering(engine.model, 0)[0],
+        with_gates(engine.model, 0, engine.model.stream.outputs),
+    ]
+    requests = [([seconds % 7 + at] * 12, edit, Options(5 + 2 * at, at)) for at, edit in enumerate(edits)]
+
+    async def crowd():
+        with engine._changed:  # so that all start in one step
+            generations = [engine.generate(*request) for request in requests]
+        return [[delta async for delta in generation] for generation in generations]
+
+    with patch.object(Choice, "extend", autospec=True, side_effect=Choice.extend) as extended:
+        together = asyncio.run(crowd())
+    assert extended.call_count == (3 if seconds else 16)
+    with ungraphed(engine):
+        for (prompt, edit, options), deltas in zip(requests, together, strict=True):
+            assert deltas == generate(engine, prompt, edit, replace(options, exclusive=True))
+            later = prompt + [delta.token for delta in deltas]
+            assert_same(
+                *(generate(engine, later, edit, Options(1, 0, logprobs=0, exclusive=e)) for e in (0, 1))
+            )
 
 
 @pytest.mark.parametrize("where", ["more than there is room for", "not at a block's output"])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from math import prod
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trimtab.engine.attention import PAGE, Address, Attention, Group, KVCache, line_index
+from trimtab.engine.cpu.huge_pages import in_huge_pages
 from trimtab.engine.cpu.private_ops import Bags, weighted_sums
 from trimtab.engine.reader import Slots
 from trimtab.model.info import ModelInfo
@@ -26,6 +28,10 @@ class PagedKVCache(KVCache):
             (k.view(-1, PAGE), v.view(-1, size)) for k, v in zip(self.keys, self.values, strict=True)
         ]
         self.keys = tuple(block.view(-1, heads, size, PAGE).permute(0, 3, 1, 2) for block in self.keys)
+
+    @staticmethod
+    def _allocate(shape: tuple[int, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
+        return in_huge_pages(prod(shape) * dtype.itemsize).view(dtype).view(shape)
 
     def address(self, slots: Tensor) -> Address:
         return slots, slots // PAGE, slots % PAGE

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -18,20 +19,30 @@ from trimtab.engine.cores import leave_cores
 from trimtab.engine.cpu import private_ops as ops
 from trimtab.engine.cpu.attention import PagedAttention, PagedKVCache
 from trimtab.engine.cpu.edits import SparseEditBuffers
-from trimtab.engine.cpu.layers import Gelu, Gemv, PackedLinear, TwoWayLinear
+from trimtab.engine.cpu.huge_pages import Arena
+from trimtab.engine.cpu.kernels.decoder import Decoder, can_fuse
+from trimtab.engine.cpu.kernels.library import start_building
+from trimtab.engine.cpu.kernels.linear import FEW_ROWS, KernelLinear, Panels, multiplies_correctly
+from trimtab.engine.cpu.kernels.step import FusedStep
+from trimtab.engine.cpu.layers import Gelu, PackedLinear
 from trimtab.engine.cpu.neighbours import yielding_to_neighbours
 from trimtab.engine.device import Device
+from trimtab.engine.guessing import Guesser
 from trimtab.engine.plan import Budget
 from trimtab.engine.reader import Row, SegmentMax
+from trimtab.engine.runner import Runner
+from trimtab.engine.step import Steps
 from trimtab.model.info import ModelInfo, Shape, Units
 
-_SMALL_MODEL = 200_000_000  # parameters
+_SMALL_MODELS = range(10_000_000, 200_000_000)  # parameters. Fewer stay in the CPU's cache anyway
+_INT8_BYTES = 1.0625  # with the scales
+_CHECKED_PER_BYTE = 3  # rows that a core multiplies in the time that a byte of each weight takes to arrive
 
 
 class Cpu(Device):
     """The CPU, with its fast paths. `dtype` is the setting's value; int8 quantizes only the weights.
 
-    Without `lone_requests`, it keeps no second copy of the weights, which only speeds up a batch of one.
+    Without `lone_requests`, it keeps no second copy of the weights, which only speeds up a small batch.
     """
 
     sampling_rows = 2  # this many rows of logits fit in the processor's cache
@@ -42,9 +53,13 @@ class Cpu(Device):
         self._lone_requests = lone_requests
         self._can_pack = ops.can_pack(self.dtype)
         self._can_sum_bags = ops.can_sum_bags(self.dtype)
-        self._int8 = dtype == "int8" and ops.can_quantize()
-        if self._int8:
-            self.precision = "int8"
+        self._wants_int8 = dtype == "int8"
+        self._building = start_building()
+        self._arena = Arena()
+
+    @property
+    def precision(self) -> str:
+        return str(self._weight_dtype).removeprefix("torch.")
 
     @staticmethod
     def prepare_process() -> None:
@@ -61,23 +76,49 @@ class Cpu(Device):
         leave_cores()
 
     def linear(self, model: ModelInfo, weight: Tensor, bias: Tensor | None) -> nn.Module:
-        """A linear layer, perhaps with a second copy of its weight that speeds up one-token passes."""
-        one_row = None
-        if self._int8 or self._keeps_second_copy(model):
-            one_row = Gemv(weight, bias, self.dtype, self._int8)
-        if one_row and self._int8:
-            weight, bias = one_row.rounded()  # so that a row gets the same result alone and in a batch
-        many = self.linear_for_batches(weight, bias)
-        return TwoWayLinear(one_row, many) if one_row and self._keeps_second_copy(model) else many
+        if not (kernels := self._kernels) or (self._uses_amx and not self._may_copy(model)):
+            return self.linear_for_batches(weight, bias)
+        laid_out = partial(Panels, kernels, self._arena, weight, bias)
+        return KernelLinear(
+            kernels,
+            laid_out(self._weight_dtype),
+            laid_out(torch.int8) if self._guesses(model) else None,
+            self.linear_for_batches(weight, bias) if self._uses_amx else None,
+        )
+
+    def fast_steps(self, runner: Runner) -> Steps | None:
+        if not (self._kernels and can_fuse(runner)):
+            return None
+        fused = FusedStep(self._kernels, runner, Decoder(runner), FEW_ROWS if self._uses_amx else None)
+        if not self._guesses(runner.model):
+            return Steps(fused)
+        draft = FusedStep(self._kernels, runner, Decoder(runner, draft=True))
+        return Steps(fused, Guesser(draft, _CHECKED_PER_BYTE * self.dtype.itemsize))
 
     def budget(self, shape: Shape) -> Budget:
-        second_copy = self._keeps_second_copy(shape) * (1.0625 if self._int8 else self.dtype.itemsize)
-        return replace(super().budget(shape), linear_bytes=self.dtype.itemsize + second_copy)
+        own = _INT8_BYTES if self._weight_dtype == torch.int8 else self.dtype.itemsize
+        copies = _INT8_BYTES * self._guesses(shape) + own * (self._uses_amx and self._may_copy(shape))
+        return replace(super().budget(shape), linear_bytes=own + copies)
 
-    def _keeps_second_copy(self, shape: Shape) -> bool:
-        """A large model gets one only in int8."""
-        small = shape.can_generate and shape.parameters < _SMALL_MODEL
-        return self._lone_requests and (self._int8 or (small and ops.has_avx2() and self._can_sum_bags))
+    @property
+    def _kernels(self) -> ctypes.CDLL | None:
+        """It waits for the compiler, so it is asked for as late as possible."""
+        library = self._building.result()
+        return library if library and multiplies_correctly(library) else None
+
+    @property
+    def _weight_dtype(self) -> torch.dtype:
+        return torch.int8 if self._wants_int8 and self._kernels else self.dtype
+
+    @property
+    def _uses_amx(self) -> bool:
+        return self._weight_dtype == torch.bfloat16 and self._can_pack and ops.has_amx()
+
+    def _may_copy(self, shape: Shape) -> bool:
+        return self._lone_requests and shape.is_causal and shape.parameters in _SMALL_MODELS
+
+    def _guesses(self, shape: Shape) -> bool:
+        return self._may_copy(shape) and not self._wants_int8
 
     def linear_for_batches(self, weight: Tensor, bias: Tensor | None) -> nn.Module:
         return (

@@ -38,23 +38,6 @@ def weighted_sums(table: Tensor, bags: Bags, weights: Tensor) -> Tensor:
     return torch.embedding_bag(table, *bags, False, 0, False, weights, True)[0]
 
 
-def quantize(table: Tensor) -> Tensor:
-    """Quantize a float32 table to 8 bits, with a range for each row."""
-    quantized: Tensor = torch.ops.quantized.embedding_bag_byte_prepack(table)
-    return quantized
-
-
-def dequantize(table: Tensor) -> Tensor:
-    values: Tensor = torch.ops.quantized.embedding_bag_byte_unpack(table)
-    return values
-
-
-def quantized_weighted_sums(table: Tensor, bags: Bags, weights: Tensor) -> Tensor:
-    add_up = torch.ops.quantized.embedding_bag_byte_rowwise_offsets.default
-    sums: Tensor = add_up(table, *bags, False, 0, False, weights, None, True)
-    return sums
-
-
 @cache
 def has_avx2() -> bool:
     return _probe("the query for AVX2", lambda: torch.cpu._is_avx2_supported())
@@ -64,6 +47,12 @@ def has_avx2() -> bool:
 def has_bfloat16() -> bool:
     """Whether the CPU has bfloat16 instructions. Emulated bfloat16 is many times slower than float32."""
     return _probe("the query for bfloat16", lambda: torch.cpu._is_avx512_bf16_supported())
+
+
+@cache
+def has_amx() -> bool:
+    """Whether the CPU has Intel's matrix unit, which oneDNN uses for bfloat16 and our kernels do not."""
+    return _probe("the query for AMX", lambda: torch.cpu._is_amx_tile_supported())
 
 
 @cache
@@ -85,17 +74,6 @@ def can_pack(dtype: torch.dtype) -> bool:
 def can_sum_bags(dtype: torch.dtype) -> bool:
     x = _example(dtype)
     return _probe("embedding_bag", lambda: _close(weighted_sums(x, _one_bag(), x[0]), x[:1] @ x))
-
-
-@cache
-def can_quantize() -> bool:
-    def works() -> bool:
-        table = quantize(x := _example(torch.float32))
-        return _close(dequantize(table), x) and _close(
-            quantized_weighted_sums(table, _one_bag(), x[0]), x[:1] @ x
-        )
-
-    return _probe("the 8-bit embedding_bag", works)
 
 
 def _probe(what: str, works: Callable[[], bool]) -> bool:

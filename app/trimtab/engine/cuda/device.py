@@ -9,7 +9,8 @@ from trimtab.engine.cuda.graphs import cuda_capture
 from trimtab.engine.cuda.selftest import checked_graphs
 from trimtab.engine.device import Device
 from trimtab.engine.plan import Budget
-from trimtab.engine.runner import Execute, Runner
+from trimtab.engine.runner import Runner
+from trimtab.engine.step import Steps
 from trimtab.errors import StartupError, UnusableGpu
 from trimtab.model.info import Shape
 
@@ -37,8 +38,9 @@ class Cuda(Device):
     def prepare_process() -> None:
         torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for every shape, and ours vary
 
-    def capture(self, runner: Runner) -> Execute | None:
-        return checked_graphs(runner, cuda_capture(self.place))
+    def fast_steps(self, runner: Runner) -> Steps | None:
+        graphs = checked_graphs(runner, cuda_capture(self.place))
+        return graphs.steps if graphs else None
 
     def budget(self, shape: Shape) -> Budget:
         free, size = torch.cuda.mem_get_info(self.place)[0] - _RESERVED_BYTES, self.dtype.itemsize

@@ -3,6 +3,7 @@
 A graph reads only fixed buffers. So a step only fills those, and no request causes a new capture.
 """
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
@@ -13,9 +14,20 @@ from torch import Tensor
 
 from trimtab.engine.buffers import Gates, StepEdits
 from trimtab.engine.plan import graph_sizes
-from trimtab.engine.reader import Row, last_places
+from trimtab.engine.reader import Row, Slots, last_places
 from trimtab.engine.runner import Runner
-from trimtab.engine.sampling import FEW, Draw, SamplingTensors, draw_among_best, sample, where_finite
+from trimtab.engine.sampling import (
+    FEW,
+    Draw,
+    SamplingTensors,
+    draw_among_best,
+    later_keys,
+    sample,
+    where_finite,
+)
+from trimtab.engine.step import Steps
+
+_BURST_SECONDS = 0.025  # for which streams, new requests and cancellations may have to wait
 
 Work: TypeAlias = Callable[[], tuple[Tensor, Tensor]]
 Capture: TypeAlias = Callable[[Work], Work]
@@ -46,6 +58,10 @@ class Graphs:
         # The largest first, so that the others fit in its memory.
         self._graphs = {size: capture(partial(self._work, size)) for size in reversed(self.sizes)}
 
+    @property
+    def steps(self) -> Steps:
+        return Steps(self, decode=self.decode, graphed=True)
+
     def __call__(
         self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw], at_least: int = 1
     ) -> tuple[Tensor, list[int]]:
@@ -61,11 +77,9 @@ class Graphs:
         edit_rows, gates = self._runner.buffers.hold([row.edit for row in rows])
         if not (size and places and self._write_gates(gates)):
             return self._runner.execute(rows, places, draws)
-        self._write_line(rows, edit_rows, size)
-        self._places.copy_(torch.from_numpy(np.pad(places, (0, len(self._places) - len(places)))))
+        self._write_line(rows, [row.slots for row in rows if row.slots is not None], edit_rows, size)
         tensors = SamplingTensors.of(draws, self._runner.model.vocabulary, torch.device("cpu"))
-        self._sampling.keys[: len(draws)] = tensors.keys
-        self._sampling.options[: len(draws)] = tensors.options
+        self._write_draws(places, tensors)
 
         logits, drawn = (output[: len(draws)] for output in self._graphs[size]())
         tokens: list[int] = drawn.tolist()  # the step's one transfer to the host
@@ -76,6 +90,31 @@ class Graphs:
             ):
                 tokens[row] = token
         return logits, tokens
+
+    def decode(self, rows: Sequence[Row], draws: Sequence[Draw], texts: Sequence[Slots]) -> list[list[int]]:
+        """Run a burst, as `bursts.Decode` describes it."""
+        tensors = SamplingTensors.of(draws, self._runner.model.vocabulary, torch.device("cpu"))
+        if tensors.options[:, 1].max() > FEW or any(draw.is_penalised for draw in draws):
+            return []
+        edit_rows, gates = self._runner.buffers.hold([row.edit for row in rows])
+        if not self._write_gates(gates):
+            return []
+        count, deadline, keys = len(rows), time.monotonic() + _BURST_SECONDS, later_keys(draws)
+        replay = self._graphs[size := next(size for size in self.sizes if size >= count)]
+        line = self._write_line(rows, texts, edit_rows, size)[:2, :count]
+        self._write_draws(range(count), tensors)
+        # A finished row stays at its last position, whose key and value nobody reads.
+        last = np.array([len(text) - 1 for text in texts])
+        most, steps = int((last - line[1]).max()), list[list[int]]()
+        while True:
+            _, drawn = replay()
+            next_keys = torch.from_numpy(next(keys))  # while the device works
+            steps.append(drawn[:count].tolist())
+            if len(steps) == most or time.monotonic() > deadline:
+                return steps
+            line[:] = np.maximum(steps[-1], 0), np.minimum(line[1] + 1, last)
+            self._line[:2, :count] = torch.from_numpy(line)
+            self._sampling.keys[:count] = next_keys
 
     def _prefill_then_decode(
         self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
@@ -100,17 +139,26 @@ class Graphs:
                 tokens[index] = token
         return logits, tokens
 
-    def _write_line(self, rows: Sequence[Row], edit_rows: Sequence[int], size: int) -> None:
-        texts = [row.slots for row in rows if row.slots is not None]
-        counts, ends = np.array([[len(row.tokens) for row in rows], [len(text) for text in texts]])
+    def _write_line(
+        self, rows: Sequence[Row], texts: Sequence[Slots], edit_rows: Sequence[int], size: int
+    ) -> np.ndarray:
+        """Fill `_line` and return a copy. `texts` has each row's slots, and may go beyond its tokens."""
+        counts, lengths = np.array([[len(row.tokens) for row in rows], [len(text) for text in texts]])
+        ends = counts + [row.start for row in rows]
         line = np.zeros((4, size), dtype=np.int64)
         line[1:, : counts.sum()] = np.repeat(
-            [ends - counts.cumsum(), 1 + ends.cumsum() - ends, edit_rows], counts, 1
+            [ends - counts.cumsum(), 1 + lengths.cumsum() - lengths, edit_rows], counts, 1
         )
         line[1, : counts.sum()] += np.arange(counts.sum())
         line[0, : counts.sum()] = [token for row in rows for token in row.tokens]
         self._line[:, :size] = torch.from_numpy(line)
-        self._slots[1 : 1 + ends.sum()] = torch.from_numpy(np.concatenate(texts))
+        self._slots[1 : 1 + lengths.sum()] = torch.from_numpy(np.concatenate(texts))
+        return line
+
+    def _write_draws(self, places: Sequence[int], tensors: SamplingTensors) -> None:
+        self._places.copy_(torch.from_numpy(np.pad(places, (0, len(self._places) - len(places)))))
+        self._sampling.keys[: len(places)] = tensors.keys
+        self._sampling.options[: len(places)] = tensors.options
 
     def _write_gates(self, gates: Mapping[str, Gates]) -> bool:
         """Copy the gates into the graphs' fixed buffers. Return False if they do not fit."""
