@@ -8,8 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from trimtab.concepts.starters import STEERING
+from trimtab.concepts.starters import STEERING, starter_sentences
 
+SENTENCES = [text for name in STEERING for text in starter_sentences(name)[0]]
 CLIENTS, TOKENS = 32, 64
 PROMPTS = (
     "Once upon a time",
@@ -27,6 +28,12 @@ def request(client, k=None):
         "max_tokens": TOKENS,
         "seed": client,
     }
+
+
+def mixed_request(client, rng):
+    """Its prompt has 3 to 200 words and its answer 8 to 128 tokens, both log-uniform."""
+    words = rng.sample(" ".join(SENTENCES).split(), round(3 * (200 / 3) ** rng.random()))
+    return request(client) | {"prompt": " ".join(words), "max_tokens": round(8 * 16 ** rng.random())}
 
 
 def together(write, bodies, clients=None):

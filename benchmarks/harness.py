@@ -89,8 +89,7 @@ class Server:
 @contextmanager
 def serve(options, *, starters, **limits):
     """`trimtab serve` with default limits but for those given, on an empty database unless one is kept."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = _free_port()
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         data_dir = getattr(options, "keep", None) or folder
         settings = {
@@ -112,7 +111,7 @@ def serve(options, *, starters, **limits):
             ) as client,
         ):
             try:
-                while not _answers(client):
+                while not _answers(client, "/health/ready"):
                     if process.poll() is not None:
                         log.seek(0)
                         raise RuntimeError(f"The server did not start:\n{log.read()}")
@@ -122,8 +121,37 @@ def serve(options, *, starters, **limits):
                 process.terminate()
 
 
-def _answers(client):
+@contextmanager
+def other_server(command, **environment):
+    """Run llama.cpp's server or vLLM's, and give its address."""
+    url = f"http://127.0.0.1:{(port := _free_port())}"
+    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, env=os.environ | environment, stdout=log, stderr=log) as process,
+        httpx.Client(base_url=url, timeout=None, trust_env=False) as client,
+    ):
+        try:
+            while not _answers(client, "/health"):
+                if process.poll() is not None:
+                    raise RuntimeError(f"{command[0]} did not start")
+                time.sleep(0.5)
+            yield url
+        except Exception as error:
+            log.seek(0)
+            error.add_note(f"The end of {command[0]}'s log:\n{log.read()[-10_000:]}")
+            raise
+        finally:
+            process.terminate()
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def _answers(client, path):
     try:
-        return client.get("/health/ready").is_success
+        return client.get(path).is_success
     except httpx.ConnectError:
         return False

@@ -3,19 +3,14 @@
 import argparse
 import asyncio
 import json
-import os
 import re
-import socket
-import subprocess
-import tempfile
-import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from functools import partial
 
 import httpx
 
 from benchmarks import clients
-from benchmarks.harness import GPT2, serve
+from benchmarks.harness import GPT2, other_server, serve
 from benchmarks.rounds import per_second, show, take_turns
 from trimtab.check.report import TOLERANCE
 from trimtab.check.stock import Stock
@@ -34,35 +29,10 @@ CROWDED = (
 PROMPT_TOKENS = 62
 
 
-@contextmanager
 def vllm(options, *flags, plugin=True):
-    """Give the server's address."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     command = [options.python, "-m", "vllm.entrypoints.launchers.api_server.entry", "--model", options.model]
-    command += ["--dtype", options.dtype, "--host", "127.0.0.1", "--port", str(port), *flags, *options.flags]
-    environment, url = os.environ | {"VLLM_PLUGINS": "trimtab" * plugin}, f"http://127.0.0.1:{port}"
-    with (
-        tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
-    ):
-        try:
-            while not _is_up(url):
-                if process.poll() is not None:
-                    raise RuntimeError("vLLM did not start")
-                time.sleep(1)
-            yield url
-        except Exception as error:
-            log.seek(0)
-            error.add_note(f"vLLM's log:\n{log.read()}")
-            raise
-        finally:
-            process.terminate()
-
-
-def _is_up(url):
-    with suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health", trust_env=False).is_success
+    command += ["--dtype", options.dtype, *flags, *options.flags]
+    return other_server(command, VLLM_PLUGINS="trimtab" * plugin)
 
 
 def _opened(options, url):

@@ -1,4 +1,4 @@
-"""Python's time for a GPU's step of 256 rows. It needs no GPU: a wait of 1.5 ms stands in for each replay."""
+"""Python's time for a GPU's step of 256 rows. It needs no GPU, since a stand-in replays the graphs."""
 
 import asyncio
 import gc
@@ -21,24 +21,25 @@ from trimtab.engine.writer import Options
 from trimtab.experts.do import do
 from trimtab.model.checkpoint import read_checkpoint
 
-ROWS, TOKENS, REPLAY_SECONDS = 256, 128, 0.0015
+ROWS, TOKENS = 256, 128
 
 
 class Card:
     """Like a GPU, it returns from a replay at once, and makes whoever reads the result wait for it."""
 
     def __init__(self):
-        self.replays, self._done = 0, 0.0
+        self.replays, self.seconds, self._done = 0, 0.0, 0.0
         self._tokens = torch.randint(1, 1000, [2 * ROWS])
 
     def replay(self):
         self.replays += 1
-        self._done = time.perf_counter() + REPLAY_SECONDS
+        self._done = time.perf_counter() + self.seconds
         return self._tokens[:, None], self
 
     def __getitem__(self, rows):
         def tolist():
-            time.sleep(max(self._done - time.perf_counter(), 0))
+            if (left := self._done - time.perf_counter()) > 0:
+                time.sleep(left)
             return self._tokens[rows].tolist()
 
         return SimpleNamespace(tolist=tolist)
@@ -51,12 +52,12 @@ def main(options):
     weights.device.fast_steps = lambda runner: Graphs(runner, lambda _: card.replay).steps
     edits = [do(weights.model.units, [(random_experts(weights.model.units, rng), 1)]) for _ in range(ROWS)]
 
-    async def write(lengths, stream):
-        """Keep 256 requests running, and give the milliseconds of the engine's thread for each step."""
+    async def write(lengths):
+        """Keep 256 streams running, and give the milliseconds of the engine's thread for each step."""
 
         async def client(edit):
             for length in lengths():
-                generation = engine.generate([1], edit, Options(length, next(seeds), stream=stream))
+                generation = engine.generate([1], edit, Options(length, next(seeds)))
                 _ = [delta async for delta in generation]
 
         clock = time.pthread_getcpuclockid(engine._thread.ident)
@@ -69,11 +70,10 @@ def main(options):
 
     with Engine(weights, max_batch=ROWS, max_queue=ROWS, cache_tokens=ROWS * 4 * TOKENS) as engine:
         gc.freeze()  # as the server does
-        for label, lengths, stream in (
-            ("a steady batch", lambda: [TOKENS], False),
-            ("the same, streamed", lambda: [TOKENS], True),
-            ("requests that come and go, streamed", staggered, True),
-        ):
-            show(
-                f"ms a step for {label}", [asyncio.run(write(lengths, stream)) for _ in range(options.rounds)]
-            )
+        for card.seconds in (0, 0.0015):
+            for label, lengths in (
+                ("a steady batch", lambda: [TOKENS]),
+                ("requests that come and go", staggered),
+            ):
+                times = [asyncio.run(write(lengths)) for _ in range(options.rounds)]
+                show(f"ms a step for {label}, if a replay takes {1000 * card.seconds:g} ms", times)

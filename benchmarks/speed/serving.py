@@ -1,6 +1,5 @@
-"""Generation over HTTP: against the baselines, with and without steering, and with mixed lengths."""
+"""Generation over HTTP: against the baselines, and with and without steering."""
 
-import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,9 +8,7 @@ from benchmarks.clients import CLIENTS, Streams, request, together
 from benchmarks.harness import serve
 from benchmarks.rounds import per_second, show_ratio
 from benchmarks.speed.baselines import Recipe, Stock, against_baselines
-from trimtab.concepts.starters import STEERING, starter_sentences
-
-SENTENCES = [text for name in STEERING for text in starter_sentences(name)[0]]
+from trimtab.concepts.starters import STEERING
 
 
 def write(server, body):
@@ -59,24 +56,6 @@ def steering(server, rounds):
         show_ratio(f"tokens/s of {clients} with do(c, 300), over none steered", plain, steered, 4 * rounds)
 
 
-def mixed(server, stock):
-    """Prompts of 3 to 200 words and answers of 8 to 128 tokens, both log-uniform."""
-    rng, words, bodies = random.Random(0), " ".join(SENTENCES).split(), []
-    for number in range(3 * CLIENTS):
-        start, length = rng.randrange(len(words) - 200), round(3 * (200 / 3) ** rng.random())
-        changes = {
-            "prompt": " ".join(words[start : start + length]),
-            "max_tokens": round(8 * 16 ** rng.random()),
-        }
-        bodies.append(request(number) | changes)
-    streams, batch = Streams(server), bodies[:CLIENTS]
-    static = per_second(
-        stock.static_batch, [one["prompt"] for one in batch], [one["max_tokens"] for one in batch]
-    )
-    ours = per_second(together, streams.write, bodies, CLIENTS)
-    print(f"mixed lengths: {ours:.0f} tokens/s, {ours / static:.1f}x a static batch, {streams}")
-
-
 def main(options):
     with serve(options, starters=True, calibration_samples=1) as server:
         print(server.describe())
@@ -85,5 +64,4 @@ def main(options):
         stock = Stock(options.model, options.dtype)
         throughput(server, stock, options)
         steering(server, options.rounds)
-        mixed(server, stock)
         print(f"peak memory: {memory.peak(server.pid):.2f} GB")

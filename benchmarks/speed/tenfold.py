@@ -3,10 +3,10 @@
 from functools import partial
 
 from benchmarks import memory
-from benchmarks.clients import request, together
+from benchmarks.clients import SENTENCES, request, together
 from benchmarks.harness import serve
 from benchmarks.rounds import seconds, show, take_turns
-from benchmarks.speed.serving import SENTENCES, write
+from benchmarks.speed.serving import write
 from trimtab.concepts.starters import STEERING
 
 

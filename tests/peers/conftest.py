@@ -1,9 +1,7 @@
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from benchmarks import write_gguf
 from tests.peers.programs import PEERS, SMOLLM2, running
 from tests.serving import serving
 from trimtab.concepts.starters import GUARDED
@@ -15,7 +13,7 @@ def smollm2():
     """The model as a file for llama.cpp."""
     if not (file := PEERS / "smollm2.gguf").exists():
         PEERS.mkdir(exist_ok=True)
-        subprocess.run([sys.executable, Path(__file__).with_name("write_gguf.py"), SMOLLM2, file], check=True)
+        write_gguf.write(SMOLLM2, file)
     return file
 
 
