@@ -28,6 +28,8 @@ from benchmarks.write_gguf import write as write_gguf
 from trimtab.concepts.starters import STEERING
 from trimtab.engine.cores import team_size
 
+LOADS = {"1": (1, 3), "8": (8, 8), "32": (CLIENTS, CLIENTS), "mixed": (CLIENTS, 2 * CLIENTS, True)}
+"""The clients and the requests of a round."""
 GGUF_TYPES = {"float32": "F32", "bfloat16": "BF16", "int8": "Q8_0"}
 CONTEXT = 640  # tokens for each of a rival's places
 TURN_WORDS = 430  # which make about 500 tokens
@@ -81,12 +83,12 @@ class Runner:
         return [self.complete(request(0) | {"prompt": one, "max_tokens": 4})[1] for one in prompts]
 
 
-def race(runners, rounds):
-    loads = {"1 client": (1, 3), "8 clients": (8, 8), f"{CLIENTS} clients": (CLIENTS, CLIENTS)}
-    for label, load in (loads | {"mixed lengths": (CLIENTS, 2 * CLIENTS, True)}).items():
+def race(runners, loads, rounds):
+    for label in loads:
+        load = LOADS[label]
         found = take_turns(rounds, **{name: partial(one.load, *load) for name, one in runners.items()})
         for name, values in found.items():
-            show(f"{label}, {name}: tokens/s", values[:, 0])
+            show(f"load {label}, {name}: tokens/s", values[:, 0])
             show("    first token's p99, in s", values[:, 1])
             if name != "Trimtab":
                 show("    Trimtab's tokens/s over its", found["Trimtab"][:, 0] / values[:, 0])
@@ -102,6 +104,7 @@ def main():
     parser.add_argument("--python", help="That of vLLM's environment. Without it, vLLM is left out")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="Keep the concepts here, for another run")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     options = parser.parse_args()
     with ExitStack() as stack:
         ours = stack.enter_context(serve(options, starters=True, calibration_samples=1))
@@ -120,6 +123,7 @@ def main():
         client = stack.enter_context(httpx.Client(timeout=None, trust_env=False, limits=pool))
         race(
             {name: Runner(client, url, options.model, name == "Trimtab") for name, url in urls.items()},
+            options.loads,
             options.rounds,
         )
         print(f"Trimtab's peak memory: {memory.peak(ours.pid):.2f} GB")

@@ -3,8 +3,8 @@ FROM python:3.11-slim-bookworm
 # The CPU build of torch, which is a tenth of the size. An empty value takes PyPI's CUDA build.
 ARG PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu
 
-# Debian packages to add. On a GPU, Triton needs a C compiler to launch its kernels.
-ARG PACKAGES=""
+# Trimtab compiles its CPU kernels at start, and on a GPU Triton needs a C compiler too.
+ARG PACKAGES="gcc libc6-dev"
 RUN [ -z "$PACKAGES" ] || { apt-get update && apt-get install -y --no-install-recommends $PACKAGES; }
 
 WORKDIR /source

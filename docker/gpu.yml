@@ -4,7 +4,6 @@ x-cuda-image: &cuda-image
   build:
     args:
       PIP_EXTRA_INDEX_URL: ""
-      PACKAGES: gcc libc6-dev
 
 x-on-the-gpu: &on-the-gpu
   <<: *cuda-image

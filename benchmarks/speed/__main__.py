@@ -12,6 +12,7 @@ from trimtab.engine.loading import prepare_process
 
 PARTS = {
     "serving": "generation over HTTP",
+    "steering": "what it costs to steer every request",
     "tenfold": "ten times the clients and texts",
     "ranking": "ranking football.json over HTTP, and generation beside it",
     "precision": "the distance from float32",
@@ -27,6 +28,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"All, or some of: {listed}")
     parser.add_argument("--data", type=Path, metavar="DIR", help="For ranking and precision")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="Keep the concepts here, for another run")
     add_model(parser)
     options = parser.parse_args()
     parts = options.parts or list(PARTS)

@@ -1,4 +1,4 @@
-"""Generation over HTTP: against the baselines, and with and without steering."""
+"""Generation over HTTP: against the baselines, and streamed."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks import memory
 from benchmarks.clients import CLIENTS, Streams, request, together
 from benchmarks.harness import serve
-from benchmarks.rounds import per_second, show_ratio
+from benchmarks.rounds import per_second
 from benchmarks.speed.baselines import Recipe, Stock, against_baselines
 from trimtab.concepts.starters import STEERING
 
@@ -46,16 +46,6 @@ def throughput(server, stock, options):
         )
 
 
-def steering(server, rounds):
-    for clients in (1, CLIENTS):
-        kinds = ([request(client, k * (300 + client)) for client in range(clients)] for k in (0, 1))
-        plain, steered = (
-            partial(per_second, together, partial(write, server), to_full_length(server, bodies))
-            for bodies in kinds
-        )
-        show_ratio(f"tokens/s of {clients} with do(c, 300), over none steered", plain, steered, 4 * rounds)
-
-
 def main(options):
     with serve(options, starters=True, calibration_samples=1) as server:
         print(server.describe())
@@ -63,5 +53,4 @@ def main(options):
             server.wait_for(name)
         stock = Stock(options.model, options.dtype)
         throughput(server, stock, options)
-        steering(server, options.rounds)
         print(f"peak memory: {memory.peak(server.pid):.2f} GB")

@@ -1,4 +1,3 @@
-
 import pytest
 
 from benchmarks import write_gguf

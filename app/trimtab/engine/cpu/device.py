@@ -54,7 +54,6 @@ class Cpu(Device):
         self._can_pack = ops.can_pack(self.dtype)
         self._can_sum_bags = ops.can_sum_bags(self.dtype)
         self._wants_int8 = dtype == "int8"
-        self._building = start_building()
         self._arena = Arena()
 
     @property
@@ -96,6 +95,7 @@ class Cpu(Device):
         return Steps(fused, Guesser(draft, _CHECKED_PER_BYTE * self.dtype.itemsize))
 
     def budget(self, shape: Shape) -> Budget:
+        start_building()  # so that it runs while the checkpoint is read
         own = _INT8_BYTES if self._weight_dtype == torch.int8 else self.dtype.itemsize
         copies = _INT8_BYTES * self._guesses(shape) + own * (self._uses_amx and self._may_copy(shape))
         return replace(super().budget(shape), linear_bytes=own + copies)
@@ -103,7 +103,7 @@ class Cpu(Device):
     @property
     def _kernels(self) -> ctypes.CDLL | None:
         """It waits for the compiler, so it is asked for as late as possible."""
-        library = self._building.result()
+        library = start_building().result()
         return library if library and multiplies_correctly(library) else None
 
     @property

@@ -24,7 +24,8 @@ static void remember(const Cache *cache, int64_t slot, const float *key, const f
 
 INLINE void fetch_values(const void *values, int64_t at, int64_t count, int format) {
     int64_t bytes = format == FLOAT32 ? 4 : 2;
-    for (int64_t i = 0; i < count * bytes; i += 64) __builtin_prefetch((const char *)values + at * bytes + i, 0, 2);
+    for (int64_t i = 0; i < count * bytes; i += 64)
+        __builtin_prefetch((const char *)values + at * bytes + i, 0, 2);
 }
 
 INLINE Floats load_lanes(const void *values, int64_t at, int format) {
@@ -43,8 +44,9 @@ INLINE void score(int format, Cache c, int64_t head, const int64_t *slots, int64
         Floats sums[4][ACROSS] = {};
         for (int64_t i = 0; i < c.size; i += 4) {
             fetch_values(c.keys, next + i * PAGE, 4 * PAGE, format);
-            _Pragma("GCC unroll 8") for (int n = 0; n < 4 * ACROSS; n++)
-                sums[n / ACROSS][n % ACROSS] += query[i + n / ACROSS] * load_lanes(c.keys, keys + i * PAGE + n * LANES, format);
+            UNROLLED(n, 4 * ACROSS)
+                sums[n / ACROSS][n % ACROSS] +=
+                    query[i + n / ACROSS] * load_lanes(c.keys, keys + i * PAGE + n * LANES, format);
         }
         Floats page[ACROSS];
         for (int n = 0; n < ACROSS; n++) page[n] = (sums[0][n] + sums[1][n]) + (sums[2][n] + sums[3][n]);
@@ -63,15 +65,17 @@ INLINE void mix(int format, Cache c, int64_t head, const int64_t *slots, int64_t
     for (; done + RUN <= c.size; done += RUN) {
         Floats sums[RUN / LANES] = {};
         for (int64_t at = 0; at < count; at++) {
-            _Pragma("GCC unroll 8") for (int n = 0; n < RUN / LANES; n++)
-                sums[n] += shares[at] * load_lanes(c.values, slots[at] * width + start + done + n * LANES, format);
+            UNROLLED(n, RUN / LANES)
+                sums[n] +=
+                    shares[at] * load_lanes(c.values, slots[at] * width + start + done + n * LANES, format);
         }
-        _Pragma("GCC unroll 8") for (int n = 0; n < RUN / LANES; n++) ((Floats *)(out + done))[n] = sums[n];
+        UNROLLED(n, RUN / LANES) ((Floats *)(out + done))[n] = sums[n];
     }
     memset(out + done, 0, 4 * (c.size - done));
     for (int64_t at = 0; at < count && done < c.size; at++) {
 #pragma omp simd
-        for (int64_t i = done; i < c.size; i++) out[i] += shares[at] * load(c.values, slots[at] * width + start + i, format);
+        for (int64_t i = done; i < c.size; i++)
+            out[i] += shares[at] * load(c.values, slots[at] * width + start + i, format);
     }
 }
 

@@ -10,6 +10,8 @@
 #include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLLED(i, count) PRAGMA(GCC unroll 8) for (int i = 0; i < (count); i++)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -56,7 +58,8 @@ INLINE float exponential(float x) {
 
 // A value of the KV cache or of an embedding, which are in FLOAT32 or BFLOAT16.
 INLINE float load(const void *values, int64_t at, int format) {
-    return format == FLOAT32 ? ((const float *)values)[at] : from_bits((uint32_t)((const uint16_t *)values)[at] << 16);
+    return format == FLOAT32 ? ((const float *)values)[at]
+                             : from_bits((uint32_t)((const uint16_t *)values)[at] << 16);
 }
 
 INLINE void store(void *values, int64_t at, int format, float x) {

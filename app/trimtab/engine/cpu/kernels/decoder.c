@@ -94,7 +94,8 @@ static void embed(const Pass *p) {
     EACH_TOKEN(p) {
         const Token *token = p->tokens + t;
         float *hidden = p->hidden + t * m->width, *turns = p->turns + t * 2 * half;
-        for (int64_t i = 0; i < m->width; i++) hidden[i] = load(m->embedding, token->token * m->width + i, format);
+        for (int64_t i = 0; i < m->width; i++)
+            hidden[i] = load(m->embedding, token->token * m->width + i, format);
         apply(token->edit, m->depth * (m->into_attention + m->into_mlp + 2), hidden, m->width);
         for (int64_t i = 0; m->positions && i < m->width; i++)
             hidden[i] += load(m->positions, token->position * m->width + i, format);
@@ -108,13 +109,16 @@ static void embed(const Pass *p) {
 // Apply some layers to `x`. Their outputs go side by side in `z`, each edited at its site, from `site` on.
 static void project(Pass *p, const Linear *layers, int64_t count, int64_t site) {
     int64_t words = scratch_words(layers->inputs);
-    EACH_TOKEN(p) for (int64_t n = 0; n < count; n++)
-        prepare(layers + n, p->x + t * p->x_width, p->prepared + (n * p->count + t) * words);
+    EACH_TOKEN(p)
+        for (int64_t n = 0; n < count; n++)
+            prepare(layers + n, p->x + t * p->x_width, p->prepared + (n * p->count + t) * words);
     for (int64_t n = 0, column = 0; n < count; column += layers[n++].outputs)
-        multiply(layers + n, p->prepared + n * p->count * words, p->count, p->z + column, p->z_width, &p->claims);
+        multiply(layers + n, p->prepared + n * p->count * words, p->count, p->z + column, p->z_width,
+                 &p->claims);
 #pragma omp barrier
-    EACH_TOKEN(p) for (int64_t n = 0, column = 0; n < count; column += layers[n++].outputs)
-        apply(p->tokens[t].edit, site + n, p->z + t * p->z_width + column, layers[n].outputs);
+    EACH_TOKEN(p)
+        for (int64_t n = 0, column = 0; n < count; column += layers[n++].outputs)
+            apply(p->tokens[t].edit, site + n, p->z + t * p->z_width + column, layers[n].outputs);
 }
 
 INLINE void add_to_stream(const Pass *p, int64_t t) {
@@ -148,8 +152,9 @@ static void run_block(Pass *p, int64_t number) {
 #pragma omp for collapse(2) schedule(dynamic, (p->count + 3) / 4)
     for (int64_t head = 0; head < m->heads; head++)
         for (int64_t t = 0; t < p->count; t++)
-            attend(cache, head / (m->heads / cache->heads), p->tokens + t, p->z + t * p->z_width + head * size,
-                   b->scale, p->shares, p->x + t * p->x_width + head * size);
+            attend(cache, head / (m->heads / cache->heads), p->tokens + t,
+                   p->z + t * p->z_width + head * size, b->scale, p->shares,
+                   p->x + t * p->x_width + head * size);
     project(p, b->layers + out_of_attention, 1, site + out_of_attention);
 
     EACH_TOKEN(p) {
@@ -157,7 +162,8 @@ static void run_block(Pass *p, int64_t number) {
         normalise(&b->mlp_norm, p->hidden + t * width, p->x + t * p->x_width, width);
     }
     project(p, b->layers + out_of_attention + 1, m->into_mlp, site + out_of_attention + 1);
-    EACH_TOKEN(p) activate(p->z + t * p->z_width, p->x + t * p->x_width, b->layers[out_of_mlp].inputs, m->into_mlp > 1);
+    EACH_TOKEN(p)
+        activate(p->z + t * p->z_width, p->x + t * p->x_width, b->layers[out_of_mlp].inputs, m->into_mlp > 1);
     project(p, b->layers + out_of_mlp, 1, site + out_of_mlp);
     EACH_TOKEN(p) {
         add_to_stream(p, t);
@@ -178,7 +184,8 @@ static void predict(Pass *p, const int64_t *places, int64_t count, float *logits
     for (int64_t row = 0; row < count; row++) {
         float shared = dot(p->x + row * p->x_width, m->mean_row, m->width);
 #pragma omp simd
-        for (int64_t token = 0; token < m->head.outputs; token++) logits[row * m->head.outputs + token] += shared;
+        for (int64_t token = 0; token < m->head.outputs; token++)
+            logits[row * m->head.outputs + token] += shared;
     }
 }
 
@@ -189,11 +196,13 @@ int forward(const Decoder *m, const Token *tokens, int64_t count, const int64_t 
     int64_t inner = m->blocks->layers[m->into_attention + 1].outputs;
     Pass p = {m, tokens, count};
     p.x_width = scratch_words(MAX(MAX(m->width, inner), m->heads * cache->size));
-    p.z_width = scratch_words(MAX(MAX(m->width, m->into_mlp * inner), (m->heads + 2 * cache->heads) * cache->size));
+    p.z_width =
+        scratch_words(MAX(MAX(m->width, m->into_mlp * inner), (m->heads + 2 * cache->heads) * cache->size));
     int64_t longest = 0, claims = claims_per_pair(7 * m->depth + 1, count);
     for (int64_t t = 0; t < count; t++) longest = MAX(longest, scratch_words(tokens[t].position + 1));
     int64_t words = MAX(p.x_width, m->into_attention * scratch_words(m->width));
-    float *memory = malloc(4 * (count * (p.x_width + p.z_width + words + m->width + cache->size) + threads * (longest + claims)));
+    float *memory = malloc(4 * (count * (p.x_width + p.z_width + words + m->width + cache->size) +
+                                threads * (longest + claims)));
     if (!memory) return 0;
     p.x = memory;
     p.z = p.x + count * p.x_width;

@@ -26,13 +26,17 @@ typedef union {
 const int64_t panel_outputs = PANEL;
 
 #if defined(__AVX512BW__)
-INLINE Ints widened(const char *bytes) { return (Ints)_mm512_cvtepi8_epi16(_mm256_loadu_si256((void *)bytes)); }
+INLINE Ints widened(const char *bytes) {
+    return (Ints)_mm512_cvtepi8_epi16(_mm256_loadu_si256((void *)bytes));
+}
 #ifdef __AVX512VNNI__
 INLINE Ints add_pairs(Ints sum, Ints a, Ints b) {
     return (Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
 }
 #else
-INLINE Ints add_pairs(Ints sum, Ints a, Ints b) { return sum + (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+INLINE Ints add_pairs(Ints sum, Ints a, Ints b) {
+    return sum + (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
 #endif
 #elif defined(WIDE)
 INLINE Ints widened(const char *bytes) {
@@ -102,6 +106,8 @@ static void prepare(const Linear *layer, const float *restrict x, Word *restrict
     }
 }
 
+INLINE Ints everywhere(Word x) { return x.pair - (Ints){}; }
+
 // Two shifts, since a mask would take a register that the sums need.
 INLINE Floats upper_halves(Ints pairs) {
     pairs >>= 16;
@@ -110,9 +116,6 @@ INLINE Floats upper_halves(Ints pairs) {
 #endif
     return (Floats)(pairs << 16);
 }
-
-#define EACH_ROW _Pragma("GCC unroll 6") for (int r = 0; r < rows; r++)
-#define EACH_VECTOR _Pragma("GCC unroll 4") for (int v = 0; v < VECTORS; v++)
 
 typedef struct {
     const char *weights;
@@ -123,28 +126,37 @@ typedef struct {
 } Tile;
 
 INLINE void fetch(Tile *t, int bytes_read) {
-    _Pragma("GCC unroll 4") for (int line = 0; line < bytes_read / 64; line++, t->ahead += t->pace)
+    UNROLLED(line, bytes_read / 64) {
         __builtin_prefetch(t->ahead, 0, 2);
+        t->ahead += t->pace;
+    }
 }
 
 // One panel times `rows` rows. It is compiled for each format and number of rows.
 INLINE void tile(int format, int rows, Tile t, Floats out[TILE][VECTORS]) {
     const Word *x = t.x;
     if (format == INT8) {
-        EACH_ROW EACH_VECTOR out[r][v] = (Floats){};
+        UNROLLED(r, rows)
+            UNROLLED(v, VECTORS) out[r][v] = (Floats){};
         for (int64_t group = 0; group < t.groups; group++, t.weights += 4 * PANEL) {
             Ints sums[TILE][VECTORS] = {}, w[VECTORS];
-            _Pragma("GCC unroll 1") for (int i = 0; i < GROUP; i += 4) {
+            for (int i = 0; i < GROUP; i += 4) {
                 fetch(&t, 4 * PANEL);
-                _Pragma("GCC unroll 2") for (int pair = 0; pair < 2; pair++, x++, t.weights += 2 * PANEL) {
-                    EACH_VECTOR w[v] = widened(t.weights + 2 * LANES * v);
-                    EACH_ROW EACH_VECTOR sums[r][v] = add_pairs(sums[r][v], w[v], x[r * t.stride].pair - (Ints){});
+                UNROLLED(pair, 2) {
+                    UNROLLED(v, VECTORS) w[v] = widened(t.weights + 2 * LANES * v);
+                    UNROLLED(r, rows)
+                        UNROLLED(v, VECTORS)
+                            sums[r][v] = add_pairs(sums[r][v], w[v], everywhere(x[r * t.stride]));
+                    x++, t.weights += 2 * PANEL;
                 }
             }
             fetch(&t, 4 * PANEL);
-            EACH_ROW EACH_VECTOR out[r][v] += __builtin_convertvector(sums[r][v], Floats) * ((Floats *)t.weights)[v];
+            UNROLLED(r, rows)
+                UNROLLED(v, VECTORS)
+                    out[r][v] += __builtin_convertvector(sums[r][v], Floats) * ((Floats *)t.weights)[v];
         }
-        EACH_ROW EACH_VECTOR out[r][v] *= t.x[(r + 1) * t.stride - 1].value;
+        UNROLLED(r, rows)
+            UNROLLED(v, VECTORS) out[r][v] *= t.x[(r + 1) * t.stride - 1].value;
         return;
     }
     Floats sums[TILE][VECTORS] = {}, w[VECTORS];
@@ -153,27 +165,46 @@ INLINE void tile(int format, int rows, Tile t, Floats out[TILE][VECTORS]) {
         const Ints *words = (const Ints *)t.weights;
         fetch(&t, 4 * PANEL);
         if (format == BFLOAT16 && BFLOAT16_INPUTS) {
-            EACH_ROW EACH_VECTOR sums[r][v] = add_bfloat16_pairs(sums[r][v], words[v], x[r * t.stride].pair - (Ints){});
+            UNROLLED(r, rows)
+                UNROLLED(v, VECTORS)
+                    sums[r][v] = add_bfloat16_pairs(sums[r][v], words[v], everywhere(x[r * t.stride]));
             x++;
             continue;
         }
-        EACH_VECTOR w[v] = (Floats)(words[v] << (format == BFLOAT16 ? 16 : 0));
-        EACH_ROW EACH_VECTOR sums[r][v] += w[v] * x[r * t.stride].value;
+        UNROLLED(v, VECTORS) w[v] = (Floats)(words[v] << (format == BFLOAT16 ? 16 : 0));
+        UNROLLED(r, rows)
+            UNROLLED(v, VECTORS) sums[r][v] += w[v] * x[r * t.stride].value;
         x++;
         if (format == FLOAT32) continue;
         __asm__("" : "+r"(words));  // so that they are loaded again, and not kept in a register
-        EACH_VECTOR w[v] = upper_halves(words[v]);
-        EACH_ROW EACH_VECTOR sums[r][v] += w[v] * x[r * t.stride].value;
+        UNROLLED(v, VECTORS) w[v] = upper_halves(words[v]);
+        UNROLLED(r, rows)
+            UNROLLED(v, VECTORS) sums[r][v] += w[v] * x[r * t.stride].value;
         x++;
     }
-    EACH_ROW EACH_VECTOR out[r][v] = sums[r][v];
+    UNROLLED(r, rows)
+        UNROLLED(v, VECTORS) out[r][v] = sums[r][v];
 }
 
-#define ROWS(format, rows) case format * 8 + rows: tile(format, rows, *t, out); break;
-#define FORMAT(format) ROWS(format, 1) ROWS(format, 2) ROWS(format, 3) ROWS(format, 4) ROWS(format, 5) ROWS(format, 6)
+#define ROWS(format, rows)           \
+    case format * 8 + rows:          \
+        tile(format, rows, *t, out); \
+        break;
+#define FORMAT(format) \
+    ROWS(format, 1)    \
+    ROWS(format, 2)    \
+    ROWS(format, 3)    \
+    ROWS(format, 4)    \
+    ROWS(format, 5)    \
+    ROWS(format, 6)
 
-static __attribute__((noinline)) void any_tile(int format, int rows, const Tile *t, Floats out[TILE][VECTORS]) {
-    switch (format * 8 + rows) { FORMAT(FLOAT32) FORMAT(BFLOAT16) FORMAT(INT8) }
+static
+    __attribute__((noinline)) void any_tile(int format, int rows, const Tile *t, Floats out[TILE][VECTORS]) {
+    switch (format * 8 + rows) {
+        FORMAT(FLOAT32)
+        FORMAT(BFLOAT16)
+        FORMAT(INT8)
+    }
 }
 
 // Threads share the panels in pairs. The two start at either end of their range and work until they meet, so
@@ -186,12 +217,13 @@ INLINE int64_t parts_of(int64_t rows) { return (rows + MOST_ROWS - 1) / MOST_ROW
 INLINE int64_t claims_per_pair(int64_t products, int64_t rows) { return products * parts_of(rows) + 16; }
 
 // One panel times `count` rows. Meanwhile each tile fetches its share of a panel that lies `ahead` bytes on.
-INLINE void multiply_panel(const Linear *layer, int64_t panel, int64_t ahead, const Word *x, int64_t count, float *z,
-                           int64_t z_stride) {
+INLINE void multiply_panel(const Linear *layer, int64_t panel, int64_t ahead, const Word *x, int64_t count,
+                           float *z, int64_t z_stride) {
     int64_t stride = scratch_words(layer->inputs), bytes = panel_bytes(layer);
     int32_t tiles = (count + TILE - 1) / TILE, width = MIN(PANEL, layer->outputs - panel * PANEL);
     int32_t height = (int32_t)count / tiles, taller = (int32_t)count % tiles, pace = (63 + tiles) / tiles;
-    Tile t = {layer->panels + panel * bytes, x, stride / GROUP, stride, layer->panels + panel * bytes + ahead, pace};
+    Tile t = {layer->panels + panel * bytes,         x,   stride / GROUP, stride,
+              layer->panels + panel * bytes + ahead, pace};
     for (int32_t at = 0; at < tiles; at++, t.ahead += bytes / 64 * pace) {
         int rows = height + (at < taller);
         Floats out[TILE][VECTORS];
@@ -199,15 +231,18 @@ INLINE void multiply_panel(const Linear *layer, int64_t panel, int64_t ahead, co
         for (int r = 0; r < rows; r++, z += z_stride, t.x += stride) {
             float *to = z + panel * PANEL;
             const Floats *bias = (const Floats *)layer->bias + panel * VECTORS;
-            if (width == PANEL) EACH_VECTOR((Floats *)to)[v] = out[r][v] + bias[v];
-            else for (int i = 0; i < width; i++) to[i] = ((float *)out[r])[i] + ((const float *)bias)[i];
+            if (width == PANEL)
+                UNROLLED(v, VECTORS) ((Floats *)to)[v] = out[r][v] + bias[v];
+            else
+                for (int i = 0; i < width; i++) to[i] = ((float *)out[r])[i] + ((const float *)bias)[i];
         }
     }
 }
 
 // z = x W^T + bias, for prepared rows. A team function, after which the threads have not yet met.
 // It uses up some of `claims`, the calling thread's pair's counters, which start at 0.
-static void multiply(const Linear *layer, const Word *x, int64_t rows, float *z, int64_t z_stride, Claims **claims) {
+static void multiply(const Linear *layer, const Word *x, int64_t rows, float *z, int64_t z_stride,
+                     Claims **claims) {
     int64_t thread = omp_get_thread_num(), team = omp_get_num_threads(), parts = parts_of(rows);
     int64_t panels = (layer->outputs + PANEL - 1) / PANEL, direction = thread % 2 ? -1 : 1;
     int64_t first = panels * (thread & -2) / team, end = panels * MIN((thread | 1) + 1, team) / team;
@@ -224,7 +259,8 @@ static void multiply(const Linear *layer, const Word *x, int64_t rows, float *z,
         while ((left = end - first - __atomic_fetch_add(*claims, at_once, __ATOMIC_RELAXED)) > 0)
             for (left = MIN(left, at_once); left--; panel += direction)
                 multiply_panel(layer, panel, direction * panel_bytes(layer),
-                               x + start * scratch_words(layer->inputs), count, z + start * z_stride, z_stride);
+                               x + start * scratch_words(layer->inputs), count, z + start * z_stride,
+                               z_stride);
     }
 }
 

@@ -40,12 +40,15 @@ static int64_t draw_among_best(const float *logits, int64_t vocabulary, uint64_t
     return winner;
 }
 
-// With no top-k. A winner outside the nucleus is dropped with all less likely tokens, and the rest race again.
-static int64_t draw_any(const float *logits, int64_t vocabulary, uint64_t key, Options options, float *shares) {
+// With no top-k. A winner outside the nucleus is dropped with all less likely tokens, and the rest race
+// again.
+static int64_t draw_any(const float *logits, int64_t vocabulary, uint64_t key, Options options,
+                        float *shares) {
     float most = largest(logits, vocabulary), heat = 1 / options.temperature;
     double total = 0, dropped = -INFINITY;
 #pragma omp simd reduction(+ : total)
-    for (int64_t token = 0; token < vocabulary; token++) total += shares[token] = exponential((logits[token] - most) * heat);
+    for (int64_t token = 0; token < vocabulary; token++)
+        total += shares[token] = exponential((logits[token] - most) * heat);
     for (;;) {
         int64_t winner = 0;
         double lead = 0, before = 0;
@@ -57,14 +60,15 @@ static int64_t draw_any(const float *logits, int64_t vocabulary, uint64_t key, O
         }
         if (options.top_p >= 1) return winner;
         dropped = untied(logits, winner);
-        for (int64_t token = 0; token < vocabulary; token++) before += untied(logits, token) > dropped ? shares[token] : 0;
+        for (int64_t token = 0; token < vocabulary; token++)
+            before += untied(logits, token) > dropped ? shares[token] : 0;
         if (!before || before < options.top_p * total) return winner;
     }
 }
 
 // Draw a token for each row of `penalised`, or mark it NOT_DRAWN. `logits` are the same before penalties.
-void sample(const float *logits, const float *penalised, int64_t rows, int64_t vocabulary, const uint64_t *keys,
-            const Options *options, int64_t *tokens, int64_t threads) {
+void sample(const float *logits, const float *penalised, int64_t rows, int64_t vocabulary,
+            const uint64_t *keys, const Options *options, int64_t *tokens, int64_t threads) {
 #pragma omp parallel for num_threads(threads) if (rows > 1)
     for (int64_t row = 0; row < rows; row++) {
         const float *own = penalised + row * vocabulary;
