@@ -57,8 +57,9 @@ class Runner:
         """The tokens written, and the seconds until the first."""
         body = body | {"model": self._model, "temperature": 1, "top_k": 10, "top_p": 1, "stream": True}
         body |= {"stream_options": {"include_usage": True}}
-        if not self._steered:
-            body = {k: v for k, v in body.items() if k != "interventions"} | {"ignore_eos": True, "min_p": 0}
+        if not self._steered:  # with seeds, vLLM samples row by row, and its CPU build dies on long prompts
+            del body["interventions"], body["seed"]
+            body |= {"ignore_eos": True, "min_p": 0}
         started, first, last = time.perf_counter(), None, None
         with self._client.stream("POST", f"{self._url}/v1/completions", json=body) as response:
             for line in response.raise_for_status().iter_lines():

@@ -28,7 +28,7 @@ def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tmp_path, pos
         (decision,) = client.ok("POST", "/detect", {"texts": ["Hi."], "policy": "kept"})["decision_ids"]
         ids = {"decisions": decision}  # the others come from the answers to their POSTs
         forms = {
-            "/scans": ({"concept": "insult"}, b"Hi."),
+            **dict.fromkeys(["/scans", "/scans/preview"], ({"concept": "insult"}, b"Hi.")),
             "/concepts/batch": ({}, b"text,label\nIt rains.,wet\nIt is sunny.,dry"),
             "/concepts/import": ({"name": "copy"}, client.get("/concepts/threat/export").content),
         }
@@ -55,7 +55,7 @@ def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tmp_path, pos
                 if method == "post" and path in ("/audits", "/scans"):
                     ids[resource] = response.json()["id"]
                 ran += 1
-        assert ran == 48
+        assert ran == 50
 
 
 def test_the_manual_lists_every_setting_with_each_limits_default():

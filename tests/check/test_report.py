@@ -1,15 +1,16 @@
 """`trimtab check` passes on an engine that is right, and fails on one that is not."""
 
 import logging
+from dataclasses import replace
 
 import pytest
 import torch
 
 from tests.tiny import save_model, save_t5
 from trimtab.check.report import report
-from trimtab.engine.buffers import EditBuffers, Gates
+from trimtab.engine import engine
+from trimtab.engine.cpu.device import Cpu
 from trimtab.engine.cuda import selftest
-from trimtab.engine.device import Device
 from trimtab.settings import Settings
 
 
@@ -33,16 +34,29 @@ def test_every_kind_of_model_passes(tmp_path, caplog, family, settings):
     assert "Planning for" in text
 
 
+def change_rows(monkeypatch, change):
+    """Give each step's rows other edits, however the device runs it."""
+    step = engine.step
+
+    def changed(runner, steps, batch):
+        def execute(rows, *rest):
+            edits = change([row.edit for row in rows])
+            return steps.execute([row._replace(edit=e) for row, e in zip(rows, edits, strict=True)], *rest)
+
+        return step(runner, replace(steps, execute=execute), batch)
+
+    monkeypatch.setattr(engine, "step", changed)
+
+
 def test_an_edit_that_is_left_out_is_a_mismatch(tiny_gpt2, monkeypatch):
-    monkeypatch.setattr(Gates, "apply", lambda _, z, rows: z)
+    change_rows(monkeypatch, lambda edits: [edit and replace(edit, gates=()) for edit in edits])
     passed, text = checked(tiny_gpt2)
     wrong = [line[:22].strip() for line in text.splitlines() if "MISMATCH" in line]
     assert (passed, wrong) == (False, ["projection", "three at once"])
 
 
 def test_edits_that_are_mixed_up_are_a_mismatch(tiny_gpt2, monkeypatch):
-    bind = EditBuffers.bind
-    monkeypatch.setattr(EditBuffers, "bind", lambda buffers, edits: bind(buffers, edits[::-1]))
+    change_rows(monkeypatch, reversed)
     assert not checked(tiny_gpt2, device="cpu")[0]
 
 
@@ -51,6 +65,6 @@ def test_graphs_that_fail_their_check_fail_the_report_with_the_cause(tiny_gpt2, 
         raise RuntimeError("no compiler")
 
     monkeypatch.setattr(selftest, "_check_the_kernel", broken)
-    monkeypatch.setattr(Device, "capture", lambda _, runner: selftest.checked_graphs(runner, None))
+    monkeypatch.setattr(Cpu, "fast_steps", lambda _, runner: selftest.checked_graphs(runner, None))
     passed, text = checked(tiny_gpt2, device="cpu")
     assert (passed, "Graphs    FAILED" in text, "no compiler" in text) == (False, True, True)

@@ -25,7 +25,9 @@ MANAGING = {
     ("get", "/concepts/{name}/export"),
     *((method, "/scans") for method in ("post", "get")),
     *((method, f"/{kind}/{{id}}") for method in ("get", "delete") for kind in ("scans", "decisions")),
+    ("post", "/scans/preview"),
     ("get", "/scans/{id}/results"),
+    ("get", "/keys"),
     ("get", "/decisions"),
     *((method, "/decisions/{id}/marks/{concept}") for method in ("put", "delete")),
 }

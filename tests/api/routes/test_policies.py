@@ -186,7 +186,7 @@ def test_a_pinned_key_has_its_policy_on_every_route_that_writes(admin, shut, ste
         ("/v1/completions", {"model": FAKE, "prompt": "Hi", "guards": []}),
         ("/v1/chat/completions", chat),
     ):
-        (choice,) = shut.ok("POST", path, body)["choices"]
+        (choice,) = shut.ok("POST", path, body | {"seed": 1})["choices"]  # no guard stops invisible text
         assert (choice["finish_reason"], choice.get("message", {}).get("content", choice.get("text"))) == (
             "content_filter",
             "",
