@@ -72,17 +72,19 @@ class Gate:
     def __init__(self):
         self.sizes = []
         """The tokens in each pass that has reached the gate. Token 0 is padding, and does not count."""
-        self._permits = threading.Semaphore(0)
+        self._permits, self._open = threading.Semaphore(0), False
 
     def __call__(self, module, args, kwargs):
         self.sizes.append(kwargs["input_ids"].count_nonzero().item())
-        assert self._permits.acquire(timeout=60)
+        assert self._open or self._permits.acquire(timeout=60)
 
     def wait(self, passes=1):
         eventually(lambda: len(self.sizes) >= passes)
 
-    def allow(self, passes=10**6):
-        self._permits.release(passes)
+    def allow(self, passes=None):
+        """By default, every pass from now on."""
+        self._open = self._open or passes is None
+        self._permits.release(passes or 1)
 
 
 def ungraphed(engine):

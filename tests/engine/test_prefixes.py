@@ -28,7 +28,7 @@ def ask(engine, prompt, edit, caller="ours", **options):
         return [delta async for delta in generation]
 
     with gated(engine) as gate:
-        gate.allow(20)
+        gate.allow()
         deltas = asyncio.run(written())
     return gate.sizes[0], deltas
 
