@@ -29,6 +29,7 @@ def main():
     parser.add_argument("--data", type=Path, metavar="DIR", help="For ranking and precision")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="Keep the concepts here, for another run")
+    parser.add_argument("--tokens", type=int, default=64, help="In each answer, for steering")
     add_model(parser)
     options = parser.parse_args()
     parts = options.parts or list(PARTS)

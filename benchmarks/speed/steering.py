@@ -1,4 +1,4 @@
-"""Tokens a second with every request steered, relative to none, over HTTP and in many short rounds."""
+"""Tokens a second with every request steered, relative to none, over HTTP and in many rounds."""
 
 from functools import partial
 
@@ -9,8 +9,6 @@ from benchmarks.harness import serve
 from benchmarks.rounds import per_second, take_turns
 from benchmarks.speed.serving import to_full_length, write
 from trimtab.concepts.starters import STEERING
-
-TOKENS = 16
 
 
 def steered(client):
@@ -32,10 +30,10 @@ def main(options):
             rates = {}
             for name, make in (("plain", partial(request, k=0)), ("steered", steered)):
                 bodies = to_full_length(
-                    server, [make(at) | {"max_tokens": TOKENS} for at in range(max(clients, 4))]
+                    server, [make(at) | {"max_tokens": options.tokens} for at in range(max(clients, 4))]
                 )
                 rates[name] = partial(per_second, together, partial(write, server), bodies, clients)
-            found = take_turns(8 * options.rounds, **rates)
+            found = take_turns(4 * options.rounds, **rates)
             ratios = np.log(found["steered"] / found["plain"])
             low, mean, high = np.exp(ratios.mean() + np.array([-2, 0, 2]) * ratios.std() / len(ratios) ** 0.5)
             print(f"{clients} clients: {mean:.3f} (95% interval {low:.3f} to {high:.3f})", flush=True)
