@@ -47,7 +47,7 @@ def llama_cpp(options, precision):
 
 
 class Runner:
-    """One server's client. Its seeds and prompts differ in each round, and are the same as the others'."""
+    """One server's client. Its mixed prompts differ in each round, and are the same as the others'."""
 
     def __init__(self, client, url, model, steered):
         self._client, self._url, self._model, self._steered = client, url, model, steered

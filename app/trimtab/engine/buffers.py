@@ -72,7 +72,7 @@ class EditBuffers:
     def __init__(self, editable: Units, capacity: int, device: torch.device, dtype: torch.dtype) -> None:
         self._capacity = capacity
         self._names = [site.name for site in editable.sites]
-        self._bounds = np.array([0, *(site.units.stop for site in editable.sites)])
+        self._bounds = np.array(editable.bounds)
         self._widths = np.diff(self._bounds)
         size = 2 * (capacity + 1)
         self._buffer = torch.zeros(size * editable.count, device=device, dtype=dtype)

@@ -7,7 +7,7 @@ caller goes into the name too, since the speed of an answer would tell one calle
 import hashlib
 from array import array
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from trimtab.engine.attention import PAGE
@@ -44,7 +44,7 @@ class Pages:
         self._names: dict[int, bytes] = {}
         self._idle: OrderedDict[int, None] = OrderedDict()  # named and not held, the least recent first
 
-    def take(self, count: int, names: Iterator[bytes]) -> tuple[list[int], int]:
+    def take(self, count: int, names: Iterable[bytes]) -> tuple[list[int], int]:
         """Take `count` pages, which begin with as many of `names` as are known. Also say how many that is."""
         pages: list[int] = []
         for name in islice(names, count):
@@ -57,7 +57,7 @@ class Pages:
         self._holders.update(pages)
         return pages, known
 
-    def name(self, pages: Sequence[int], names: Iterator[bytes]) -> None:
+    def name(self, pages: Sequence[int], names: Iterable[bytes]) -> None:
         """Note what some held pages contain."""
         for page, name in zip(pages, names, strict=False):
             if name not in self._by_name:

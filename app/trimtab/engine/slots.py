@@ -1,7 +1,7 @@
 """Tracks which slots of the KV cache are free, and who holds the rest. It holds no tensors."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -52,16 +52,17 @@ class SlotPool:
         return prompt + count * (choice.cache_tokens - choice.shared)
 
     def take(self, choice: Choice) -> None:
-        request = choice.request
+        request, own_tokens = choice.request, choice.cache_tokens - choice.shared
         # The prompt's last token is run in any case, for its logits, and again after a rewind.
-        names, none = _names(choice, len(request.prompt) - 1), iter(())
+        names = _names(choice, len(request.prompt) - 1)
         if request in self._prompts:
             choice.cached = choice.shared
         else:
             self._prompts[request], choice.cached = self._take(request.caller, choice.shared, names)
-        own_names = none if choice.shared else names
-        own, known = self._take(request.caller, choice.cache_tokens - choice.shared, own_names)
-        choice.cached += known
+        if choice.shared:
+            own, _ = self._take(request.caller, own_tokens, ())
+        else:  # its own slots hold the prompt too
+            own, choice.cached = self._take(request.caller, own_tokens, names)
         choice.slots = np.concatenate([self._prompts[request], own])
         self._count(request, 1)
 
@@ -92,7 +93,7 @@ class SlotPool:
         self.choices[request] += change
         self.places[request.caller] += change
 
-    def _take(self, caller: str, tokens: int, names: Iterator[bytes]) -> tuple[Slots, int]:
+    def _take(self, caller: str, tokens: int, names: Iterable[bytes]) -> tuple[Slots, int]:
         """Take slots for some tokens, and say how many of those are already computed."""
         pages, known = self._pages.take(-(-tokens // PAGE), names)
         self.free_tokens -= tokens
@@ -111,6 +112,6 @@ def _pages_of(slots: Slots) -> list[int]:
     return pages
 
 
-def _names(choice: Choice, tokens: int) -> Iterator[bytes]:
+def _names(choice: Choice, tokens: int) -> Iterable[bytes]:
     root = choice.request.prefix_root
-    return page_names(root, choice.tokens[:tokens]) if root else iter(())
+    return page_names(root, choice.tokens[:tokens]) if root else ()

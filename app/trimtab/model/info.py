@@ -29,6 +29,8 @@ class Units:
             self.sites.append(Site(name, slice(self.count, self.count + width)))
             self.count += width
         self.by_name = {site.name: site for site in self.sites}
+        self.bounds = [0, *accumulate(widths.values())]
+        """Each site's first unit, and then the end of the last site."""
 
     def number(self, layer: str, unit: int) -> int:
         return int(self.by_name[layer].units.start) + unit

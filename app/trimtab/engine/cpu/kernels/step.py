@@ -24,7 +24,7 @@ class FusedStep:
     ) -> None:
         self._library, self._runner, self._decoder = library, runner, decoder
         self._most_tokens = most_tokens
-        self._bounds = np.array([0, *(site.units.stop for site in runner.model.editable.sites)])
+        self._bounds = np.array(runner.model.editable.bounds)
         self._edits = WeakKeyDictionary[Edit, _EditData]()
 
     def __call__(
@@ -65,7 +65,7 @@ def sample_in_kernel(library: CDLL, logits: Tensor, draws: Sequence[Draw]) -> li
 
 
 class _EditData:
-    """An edit as the kernels read it. `bounds` has each site's first unit, and the end of the last."""
+    """An edit as the kernels read it. `bounds` are the editable units'."""
 
     def __init__(self, edit: Edit, bounds: np.ndarray) -> None:
         order = edit.units.numpy().argsort(kind="stable")
