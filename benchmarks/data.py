@@ -57,9 +57,15 @@ def germeval(data, part):
     return [(text, label == "OFFENSE") for text, label, _ in rows]
 
 
-def joy(data, part):
+def emotion(data, part, label="joy"):
     return [
-        (row["text"], row["label"] == "joy") for row in _rows(data / f"intents/tweets_emotion_{part}.csv")
+        (row["text"], row["label"] == label) for row in _rows(data / f"intents/tweets_emotion_{part}.csv")
+    ]
+
+
+def lead(data, sense):
+    return [
+        (row["sentence"], row["wordid"] == sense) for row in _rows(data / "senses/lead.tsv", delimiter="\t")
     ]
 
 

@@ -71,7 +71,7 @@ def draw(train, a_side, seed):
 
 def learning_curves(folder):
     """Each set's name, its test sentences, and the draws of its training sentences for each size."""
-    for read in (data.offensive, data.germeval, data.joy):
+    for read in (data.offensive, data.germeval, data.emotion):
         train = read(folder, "train")
         draws = {size: [draw(train, size, seed) for seed in range(DRAWS)] for size in (20, 200)}
         yield read.__name__, read(folder, "test"), {"all": [train], **draws}
