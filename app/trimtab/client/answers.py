@@ -115,12 +115,24 @@ class Comparison(Answer):
     no_worse: bool
 
 
+class LevelSetting(Answer):
+    """What one level applies, and the share of samples that are then expected to show the concept."""
+
+    method: str
+    strength: float
+    k: int | None
+    concept_rate: float
+
+
 class Curve(Answer):
     """The calibration of one mode: its method, each level's strength, and the measurements behind them."""
 
     method: str
     levels: dict[str, float]
     points: list[dict[str, float | None]]
+    chosen: dict[str, LevelSetting] = Field(default_factory=dict)
+    others: dict[str, list[dict[str, float | None]]] = Field(default_factory=dict)
+    key_words: list[str] = Field(default_factory=list)
 
 
 class Concept(Job, Uploaded):

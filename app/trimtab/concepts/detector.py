@@ -8,9 +8,11 @@ from itertools import chain
 
 import torch
 
+from trimtab.concepts.lexicon import Lexicon
 from trimtab.concepts.lineage import HeldOutScores
-from trimtab.concepts.reading import SentenceReader
+from trimtab.concepts.reading import BuiltIn, SentenceReader
 from trimtab.concepts.sentences import Labelled
+from trimtab.concepts.stand_ins import lacks_negatives, stand_ins
 from trimtab.concepts.starters import background_sentences
 from trimtab.detection import quality
 from trimtab.detection.detector import Detector, Detectors
@@ -23,6 +25,7 @@ from trimtab.detection.thresholds import rate_warnings
 from trimtab.engine.reader import OnProgress
 
 _READING_SHARE = 0.85
+_MATCHED = 40  # the fewest twins, and the fewest neighbours, that stand in for negatives
 _MEASURED_EARLY = 5000  # sentences whose lengths a dry run looks at
 
 
@@ -52,7 +55,8 @@ class DetectorLearner:
     def __init__(self, reader: SentenceReader, max_sentences: int) -> None:
         self.reader = reader
         self._max_sentences = max_sentences
-        self._built_in: list[Readings] = []
+        self._built_in = BuiltIn(reader)
+        self.lexicon = Lexicon(self._built_in)
 
     def chosen(self, sentences: Sequence[Labelled]) -> list[int]:
         """The positions of the sentences that a detector learns from.
@@ -74,20 +78,21 @@ class DetectorLearner:
 
         def store(part: Readings) -> None:
             keep(part)
-            self._built_in += [part] * shipped
+            if shipped:
+                self._built_in.keep(part)
 
         parts = await self.reader.gather(
             {its: sentences[at][0] for its, at in places.items()},
-            chain(tuple(self._built_in), earlier),
+            chain(self._built_in.parts, earlier),
             store,
             lambda done: on_progress(_READING_SHARE * done),
         )
         own = [sentences[places[its]] for part in parts for its in part.keys]
-        parts += await self._read_built_in(text for text in background_sentences() if key(text) not in places)
-        readings = Readings.join(parts)
+        extra, matched = await self._stand_ins(own)
+        readings = Readings.join(parts + extra)
         del parts  # which may take a gigabyte
 
-        labels = _labels(own, len(readings.counts) - len(own))
+        labels = _labels(own, [its in matched for its in readings.keys[len(own) :]])
         detector, scores = await self.reader.encoder.compute(fit_detector(readings, labels))
 
         judged = labels.judged
@@ -112,10 +117,11 @@ class DetectorLearner:
     def foresee(self, sentences: Sequence[Labelled], rate: float | None) -> list[str]:
         """The warnings of `learn` that need no reading, and that about too few negatives for `rate`."""
         chosen = self.chosen(sentences)
-        labels = _labels([sentences[at] for at in chosen], len(background_sentences()))
-        truth = labels.positive[labels.judged].tolist()
+        own = [sentences[at] for at in chosen]
+        alone = lacks_negatives(own)
+        truth = [positive for _, positive, _ in own] + [False] * (alone * len(background_sentences()))
         warnings = quality.size_warnings(truth)
-        if not labels.stand_in:
+        if not alone:
             some = [sentences[at] for at in sample(sentences, chosen, _MEASURED_EARLY)]
             cut = (self.reader.segmenter.first(text, self.reader.max_tokens) for text, *_ in some)
             lengths = [sum(len(one.tokens) for one in segments) for segments in cut]
@@ -125,10 +131,10 @@ class DetectorLearner:
 
     async def prepare(self) -> None:
         """Read the built-in sentences, so that the first upload does not have to wait for them."""
-        await self._read_built_in([*background_sentences(), *SENTENCES_ABOUT_GROUPS])
+        await self._built_in.read([*background_sentences(), *SENTENCES_ABOUT_GROUPS])
 
     async def fairness_warnings(self, detector: Detector, threshold: float) -> list[str]:
-        read = Readings.join(await self._read_built_in(SENTENCES_ABOUT_GROUPS))
+        read = Readings.join(await self._built_in.read(SENTENCES_ABOUT_GROUPS))
         passages = Passages.every(read.lengths, read.counts)
         scores = passages.pool(Detectors([detector]).odds(passages, read.views, ngrams(read.texts))).sigmoid()
         flagged = {
@@ -138,21 +144,32 @@ class DetectorLearner:
             {text for text in SENTENCES_ABOUT_GROUPS if self.reader.key(text) in flagged}
         )
 
-    async def _read_built_in(self, texts: Iterable[str]) -> list[Readings]:
-        by_key = {self.reader.key(text): text for text in texts}
-        return await self.reader.gather(by_key, tuple(self._built_in), self._built_in.append)
+    async def _stand_ins(self, own: Sequence[Labelled]) -> tuple[list[Readings], set[bytes]]:
+        """Read the negatives that a concept does not bring, and give the keys of those that resemble it."""
+        key, taken = self.reader.key, {self.reader.key(text) for text, *_ in own}
+        texts, twins, matched = background_sentences(), list[str](), list[str]()
+        if lacks_negatives(own):
+            subject = await self.lexicon.subject([text for text, positive, _ in own if positive], [])
+            found = await stand_ins(subject, count := max(_MATCHED, 2 * len(subject.positives)))
+            twins, matched = found.twins, found.twins + found.neighbours[:count]
+            texts += found.neighbours
+        parts = await self._built_in.read(text for text in texts if key(text) not in taken)
+        parts += await self.reader.gather({key(text): text for text in twins if key(text) not in taken})
+        return parts, {key(text) for text in matched} - taken
 
 
 def _given(sentences: Sequence[Labelled]) -> list[int]:
     return [at for at, (_, _, source) in enumerate(sentences) if source != "model"]
 
 
-def _labels(own: Sequence[Labelled], background: int) -> Labels:
-    extra = [False] * background
+def _labels(own: Sequence[Labelled], matched: Sequence[bool]) -> Labels:
+    """The labels of a concept's own sentences, and then of stand-ins, each of which may be matched."""
+    extra = [False] * len(matched)
     return Labels(
         positive=torch.tensor([positive for _, positive, _ in own] + extra),
         correction=torch.tensor([source == "correction" for _, _, source in own] + extra),
-        background=torch.arange(len(own) + background) >= len(own),
+        background=torch.arange(len(own) + len(extra)) >= len(own),
+        matched=torch.tensor([False] * len(own) + list(matched)),
     )
 
 

@@ -1,48 +1,63 @@
 """Learn how to steer a concept on the served model, in two stages.
 
-`rank` finds its experts, after having the model write negatives if there are none. `learn` then fits a
-token-level detector, gathers with it the statistics that the other steering methods use, and calibrates the
-levels.
+`rank` finds its experts, against stand-ins if it has no negatives. `analyse` then fits a token-level detector
+and gathers the statistics that the other steering methods use, and `calibrate` finds the levels.
 """
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
+from statistics import fmean
 from typing import Protocol
 
 from torch import Tensor
 
+from trimtab.concepts.lexicon import Lexicon, Subject, some
 from trimtab.concepts.negatives import grow_pool, matched_negatives
 from trimtab.concepts.sentences import Sentence
+from trimtab.concepts.stand_ins import lacks_negatives, stand_ins
 from trimtab.concepts.starters import background_sentences
 from trimtab.concepts.word_lists import is_word_list, matched_words
 from trimtab.detection.thresholds import DEFAULT_THRESHOLD
 from trimtab.detection.token_level.detector import TokenDetectors
 from trimtab.detection.token_level.features import Featurizer
-from trimtab.detection.token_level.fitting import Example, Fit, fit_detector, read_examples
+from trimtab.detection.token_level.fitting import Example, fit_detector, read_examples
 from trimtab.detection.token_level.scoring import scan
 from trimtab.engine.reader import JOBS, OnProgress, Reader
 from trimtab.engine.writer import Writer
 from trimtab.experts.ranking import Expert, rank
-from trimtab.steering import levels
-from trimtab.steering.calibration import Calibrator
+from trimtab.steering.calibration import Calibrator, Candidate
+from trimtab.steering.levels import Curve
+from trimtab.steering.methods import Mode
 from trimtab.steering.statistics import Statistics, WeightedSentence, gather
+from trimtab.steering.words import Ordinary, measure_ordinary, measure_words
 
-_FEWEST_WRITTEN_NEGATIVES = 300
-_PASSAGES_FOR_NEGATIVES = 256
-_PASSAGES_FOR_DETECTORS = 32
+_FEWEST_STAND_INS, _FEWEST_STAND_IN_WORDS = 100, 300
+_PASSAGES = 32
 _STATISTICS_TOKENS = 2000  # per class. Means settle quickly, and these tokens pass through every block.
+_ORDINARY_WORDS, _ORDINARY_TEXTS = 150, 24
+_NAMED = 0.25  # the least share of positives, beyond that of negatives, whose words must show the subject
+_LISTED_WORDS = 12
+_UNNAMED = (
+    "The positives share few words of one subject, so the rates of its levels may count their style as the "
+    "concept. Upload negatives from the same source, which differ from them in the concept alone."
+)
 
 
 @dataclass(frozen=True)
-class Learned:
-    """What is learned of a concept after its experts."""
+class Analysis:
+    """What is learned of a concept after its experts, and what its calibration works with."""
 
     detector: TokenDetectors
     statistics: Statistics
-    calibration: levels.Calibration
+    positives: Sequence[WeightedSentence]
+    ordinary: Sequence[Sequence[int]]
+    """Text that the unsteered model wrote."""
+    subject: Subject | None
+    """What the positives are about, if their words show it."""
+    key_words: list[str]
     warnings: list[str]
 
 
@@ -54,42 +69,33 @@ class Pool(Protocol):
     def keep(self, passages: list[str]) -> list[str]: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class Learner:
     """Runs both stages of learning a concept on one model. It stores nothing but the pool."""
 
     reader: Reader
     writer: Writer
     featurizer: Featurizer
+    lexicon: Lexicon
+    calibrator: Calibrator
     pool: Pool
     max_tokens: int
     """How many tokens of each sentence are read."""
     sample_size: int
     stored_experts: int
-    calibration_samples: int
+    _ordinary: Ordinary | None = None
 
     async def rank(
         self, sentences: Sequence[Sentence], on_progress: OnProgress
     ) -> tuple[list[Expert], list[Sentence]]:
-        """Return the experts, and any negatives that the model had to write."""
+        """Return the experts, and any negatives that had to stand in."""
         model, tokenizer, max_tokens = self.reader.model, self.reader.model.tokenizer, self.max_tokens
         # Sorted, so that the same sentences in another order give the same ranking to the last bit.
         positives = sorted(sentence.text for sentence in sentences if sentence.positive)
         negatives = sorted(sentence.text for sentence in sentences if not sentence.positive)
-
-        words, written = is_word_list(positives, tokenizer), []
-        # A few corrections to a concept of positives alone must not become its only negatives.
-        if len(negatives) < len(positives) and all(
-            one.positive or one.source == "correction" for one in sentences
-        ):
-            unseen = background_sentences()
-            if model.is_causal:
-                pool, on_progress = await self._passages(_PASSAGES_FOR_NEGATIVES, 0.8, on_progress)
-                unseen = pool[_PASSAGES_FOR_DETECTORS:]  # every fold trains on the passages before these
-            wanted = min(max(_FEWEST_WRITTEN_NEGATIVES, 2 * len(positives)), self.sample_size)
-            match = matched_words if words else partial(matched_negatives, max_tokens=max_tokens)
-            written = match(unseen, positives, wanted, tokenizer)
-            negatives += written
+        words = is_word_list(positives, tokenizer)
+        written = await self._stand_ins(positives, words) if _lacks_negatives(sentences) else []
+        negatives += written
 
         def encode(text: str) -> list[int]:
             """Encode to at least one token, since BERT's tokenizer drops invisible characters."""
@@ -101,47 +107,89 @@ class Learner:
         experts = await self.reader.run(work, on_progress, caller=JOBS)
         return experts, [Sentence(text, positive=False, source="model") for text in written]
 
-    async def learn(self, sentences: Sequence[Sentence], on_progress: OnProgress) -> Learned:
-        """Learn the statistics and the levels. Include any negatives that `rank` gave."""
-        if self.reader.model.is_causal:
-            pool, on_progress = await self._passages(_PASSAGES_FOR_DETECTORS, 0.15, on_progress)
-        else:  # no other kind of model writes ordinary text unprompted
-            pool = background_sentences()[-_PASSAGES_FOR_DETECTORS:] if self.reader.model.can_generate else []
+    async def analyse(self, sentences: Sequence[Sentence], on_progress: OnProgress) -> Analysis:
+        """Learn what the steering methods need. Include any negatives that `rank` gave."""
+        pool, on_progress = await self._passages(on_progress)
         # Shuffled by the text alone, so that the order in which they were sent changes nothing.
         sentences = sorted(sentences, key=lambda sentence: hashlib.sha256(sentence.text.encode()).digest())
         examples = [self._example(sentence) for sentence in sentences]
         ordinary = [tokens for passage in pool if (tokens := self.featurizer.encode(passage).tokens)]
         read = partial(read_examples, featurizer=self.featurizer, examples=examples, ordinary=ordinary)
-        features = await self.reader.run(read, lambda done: on_progress(0.3 * done), caller=JOBS)
+        features = await self.reader.run(read, lambda done: on_progress(0.6 * done), caller=JOBS)
         fit = await self.reader.compute(fit_detector(features, examples))
         del features  # which may take gigabytes
-        statistics, calibration = await self._steering(examples, fit, ordinary, on_progress)
-        return Learned(fit.detector, statistics, calibration, levels.steering_warnings(calibration))
 
-    async def _steering(
-        self,
-        examples: Sequence[Example],
-        fit: Fit,
-        ordinary: Sequence[Sequence[int]],
-        on_progress: OnProgress,
-    ) -> tuple[Statistics, levels.Calibration]:
-        """Gather the statistics and calibrate the levels. An encoder writes no samples, and so has none."""
         weighted = [self._weighted(*pair) for pair in zip(examples, fit.token_weights, strict=True)]
         positives, negatives = (
             _within_budget([w for w in weighted if w.positive == side]) for side in (True, False)
         )
-        statistics = await self.reader.run(
-            partial(gather, sentences=positives + negatives),
-            lambda done: on_progress(0.3 + 0.1 * done),
-            caller=JOBS,
-        )
+        work = partial(gather, sentences=positives + negatives)
+        statistics = await self.reader.run(work, lambda done: on_progress(0.6 + 0.3 * done), caller=JOBS)
         if not self.reader.model.can_generate:
-            return statistics, {}
-        judge = partial(self._flags, fit.detector)
-        calibrator = Calibrator(self.reader, self.writer, judge, statistics, self.calibration_samples)
-        return statistics, await calibrator.calibrate(
-            positives, ordinary, lambda done: on_progress(0.4 + 0.6 * done)
+            return Analysis(fit.detector, statistics, positives, ordinary, None, [], [])
+
+        alone = _lacks_negatives(sentences)
+        subject, words = await self._subject(sentences, alone)
+        if words and self.reader.model.is_causal:
+            statistics = await self._with_words(statistics, words)
+        warnings = [_UNNAMED] * (alone and not subject)
+        return Analysis(fit.detector, statistics, positives, ordinary, subject, [*words], warnings)
+
+    async def calibrate(
+        self, analysis: Analysis, experts: Sequence[Expert], mode: Mode, on_progress: OnProgress
+    ) -> Curve:
+        """Find one mode's levels.
+
+        Inducing is judged by the reader, word by word, where it can be. A detector that has mistaken the
+        positives' style for the concept would applaud a direction that makes the same mistake.
+        """
+        concept, detector = Candidate(analysis.statistics, experts), partial(self._flags, analysis.detector)
+        if mode == "suppress":
+            return await self.calibrator.suppress(
+                concept, detector, analysis.positives, analysis.ordinary, on_progress
+            )
+        judge = analysis.subject.mentioned if analysis.subject else detector
+        curve = await self.calibrator.induce(concept, judge, on_progress)
+        return replace(curve, key_words=analysis.key_words[:_LISTED_WORDS])
+
+    async def _stand_ins(self, positives: Sequence[str], words: bool) -> list[str]:
+        """Negatives as long as the positives: half twins, and half cut from the neighbours."""
+        tokenizer, fewest = (
+            self.reader.model.tokenizer,
+            _FEWEST_STAND_IN_WORDS if words else _FEWEST_STAND_INS,
         )
+        wanted = min(max(fewest, 2 * len(positives)), self.sample_size)
+        found = await stand_ins(await self.lexicon.subject(positives, []), 0 if words else wanted // 2)
+        if words:
+            return matched_words(found.neighbours, positives, wanted, tokenizer)
+        twins = sorted(set(found.twins) - set(positives))
+        pool = found.neighbours[: 2 * wanted]
+        return twins + matched_negatives(pool, positives, wanted - len(twins), tokenizer, self.max_tokens)
+
+    async def _subject(
+        self, sentences: Sequence[Sentence], alone: bool
+    ) -> tuple[Subject | None, dict[str, float]]:
+        """The concept's subject and key words, unless its own sentences show that words do not tell it."""
+        positives = [one.text for one in sentences if one.positive]
+        negatives = [] if alone else [one.text for one in sentences if not one.positive]
+        subject = await self.lexicon.subject(positives, negatives)
+        by_chance = (
+            fmean(await subject.mentioned(some(negatives, len(subject.positives)))) if negatives else 0
+        )
+        if fmean(await subject.mentioned(subject.positives)) - by_chance < _NAMED:
+            return None, {}
+        return subject, await subject.key_words()
+
+    async def _with_words(self, statistics: Statistics, words: Mapping[str, float]) -> Statistics:
+        if not self._ordinary:
+            background, tokenizer = await self.lexicon.background(), self.reader.model.tokenizer
+            usual = sorted(background.words, key=lambda word: len(tokenizer.encode(f" {word}")))
+            texts = some(background.sentences, _ORDINARY_TEXTS)
+            measure = partial(measure_ordinary, words=usual[:_ORDINARY_WORDS], texts=texts)
+            self._ordinary = await self.reader.run(measure, caller=JOBS)
+        work = partial(measure_words, ordinary=self._ordinary, words=words)
+        difference, push = await self.reader.run(work, caller=JOBS)
+        return replace(statistics, word_difference=difference, word_push=push)
 
     async def _flags(self, detector: TokenDetectors, texts: Sequence[str]) -> list[bool]:
         """Whether the detector flags each text, at the default threshold."""
@@ -150,17 +198,15 @@ class Learner:
         scores = await self.reader.run(task, caller=JOBS)
         return [detector.probabilities(text).item() >= DEFAULT_THRESHOLD for text in scores]
 
-    async def _passages(
-        self, size: int, share: float, on_progress: OnProgress
-    ) -> tuple[list[str], OnProgress]:
-        """Get the pool's first `size` passages, and a callback for the rest of the progress.
-
-        If passages have to be written first, that takes `share` of the progress.
-        """
-        if len(pool := self.pool.get()) >= size:
-            return pool[:size], on_progress
-        pool = await grow_pool(self.writer, pool, size, lambda done: on_progress(share * done))
-        return self.pool.keep(pool)[:size], lambda done: on_progress(share + (1 - share) * done)
+    async def _passages(self, on_progress: OnProgress) -> tuple[list[str], OnProgress]:
+        """Get ordinary text, and a callback for the progress that remains if that had to be written first."""
+        model = self.reader.model
+        if not model.is_causal:  # no other kind of model writes ordinary text unprompted
+            return background_sentences()[-_PASSAGES:] if model.can_generate else [], on_progress
+        if len(pool := self.pool.get()) >= _PASSAGES:
+            return pool[:_PASSAGES], on_progress
+        pool = await grow_pool(self.writer, pool, _PASSAGES, lambda done: on_progress(done / 2))
+        return self.pool.keep(pool)[:_PASSAGES], lambda done: on_progress((1 + done) / 2)
 
     def _example(self, sentence: Sentence) -> Example:
         enough = self.reader.model.tokenizer.most_characters(self.max_tokens)
@@ -176,6 +222,10 @@ class Learner:
         return WeightedSentence(
             example.tokens[part], example.positive, token_weights[part] / token_weights[part].sum()
         )
+
+
+def _lacks_negatives(sentences: Sequence[Sentence]) -> bool:
+    return lacks_negatives([(one.text, one.positive, one.source) for one in sentences])
 
 
 def _within_budget(sentences: Sequence[WeightedSentence]) -> list[WeightedSentence]:

@@ -52,5 +52,21 @@ class SentenceReader:
         return parts
 
 
+class BuiltIn:
+    """The readings of sentences that ship with the product. Each is read once in a process."""
+
+    def __init__(self, reader: SentenceReader) -> None:
+        self.reader = reader
+        self.parts: tuple[Readings, ...] = ()
+
+    def keep(self, part: Readings) -> None:
+        self.parts += (part,)
+
+    async def read(self, texts: Iterable[str]) -> list[Readings]:
+        return await self.reader.gather(
+            {self.reader.key(text): text for text in texts}, self.parts, self.keep
+        )
+
+
 def _report(on_progress: OnProgress, start: float, share: float, done: float) -> None:
     on_progress(start + share * done)

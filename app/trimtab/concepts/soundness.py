@@ -29,7 +29,9 @@ def check_arrays(detector: TokenDetectors, statistics: Statistics, model: ModelI
     shapes = {"weights": (1, 2, 2 * width), "biases": (1, 2)}
     _check_tensors(detector, shapes, (1,), doubles=["negative_mean", "negative_std"])
     absent = not (model.can_generate or statistics.difference.numel())  # as in an encoder's older versions
-    _check_tensors(statistics, {}, (0,) if absent else (2, len(model.stream.outputs), width))
+    blocks, worded = len(model.stream.outputs), statistics.has_words and not absent
+    words = {"word_difference": (blocks, width) if worded else (0,), "word_push": (width if worded else 0,)}
+    _check_tensors(statistics, words, (0,) if absent else (2, blocks, width))
     _check("statistics", bool((statistics.negative_variance > 0).all()))
 
 
@@ -41,12 +43,15 @@ def check_experts(experts: Sequence[Expert], model: ModelInfo) -> None:
         _check("experts", exists and one.rank == rank and math.isfinite(one.ap + one.auroc + one.on_mean))
 
 
-def check_levels(calibration: Calibration, model: ModelInfo) -> None:
+def check_levels(calibration: Calibration, model: ModelInfo, statistics: Statistics, experts: int) -> None:
     _check("levels", calibration.keys() == set(get_args(Mode) if model.can_generate else ()))
     for mode, curve in calibration.items():
-        _check("levels", curve.method != "experts" and mode in MODES[curve.method])
         _check("levels", curve.levels.keys() == set(get_args(Level)))
-        _check("levels", all(0 <= strength <= 100 for strength in curve.levels.values()))
+        own = [(curve.method, strength, None) for strength in curve.levels.values()]
+        for method, strength, k in (*own, *map(curve.setting, curve.levels)):
+            _check("levels", mode in MODES[method] and 0 <= strength <= 100)
+            _check("levels", 0 < (k or 0) <= experts if method == "experts" else k is None)
+            _check("levels", method != "words" or statistics.has_words)
 
 
 def _check_tensors(

@@ -36,6 +36,11 @@ def background_sentences() -> list[str]:
     return sentences + [" ".join(sentences[start::paragraphs]) for start in range(paragraphs)]
 
 
+def varied_sentences() -> list[str]:
+    """Single sentences on many subjects, in all the voices that a concept's positives may have."""
+    return _read("neutral") + _read("everyday") + _read("voices")
+
+
 def _read(name: str) -> list[str]:
     file = resources.files("trimtab.concepts") / "starter_sentences" / f"{name}.txt"
     return file.read_text(encoding="utf-8").splitlines()

@@ -38,18 +38,18 @@ class Labels:
     """Whether a user sent it to mend an earlier version, so that it weighs more."""
     background: Tensor
     """Whether it is one of the built-in negatives, which teach every detector that ordinary text is calm."""
+    matched: Tensor
+    """Whether it is one of those that was chosen to resemble the positives."""
 
     @property
     def judged(self) -> Tensor:
-        """The texts that calibrate and measure the detector: the concept's own, if they are enough."""
-        negatives = ~self.positive & ~self.background
-        enough = (negatives & ~self.correction).any() or negatives.sum() >= self.positive.sum()
-        return ~self.background | (not enough)
+        """The texts that calibrate and measure the detector: the concept's own, and those matched to them."""
+        return ~self.background | self.matched
 
     @property
     def stand_in(self) -> bool:
         """Whether the built-in negatives are among those."""
-        return bool(self.background[self.judged].any())
+        return bool(self.matched.any())
 
 
 def fit_detector(readings: Readings, labels: Labels) -> Task[tuple[Detector, Tensor]]:
@@ -86,7 +86,7 @@ def fit_detector(readings: Readings, labels: Labels) -> Task[tuple[Detector, Ten
         weights=slope * of_views[:, -1].reshape_as(centre),
         ngram_weights=torch.zeros(BUCKETS).index_put((torch.from_numpy(buckets),), slope * of_ngrams[:, -1]),
         bias=slope * biases[:, -1] + intercept,
-        background_scores=scores[judged & labels.background & (folds > 1)],
+        background_scores=scores[labels.background & labels.stand_in & (folds > 1)],
     )
     return detector, scores if folds > 1 else scores[:0]
 
@@ -120,7 +120,7 @@ def _ranks(readings: Readings, labels: Labels) -> Tensor:
     Corrections come last, so that the other texts stay in their folds, and two versions can be compared.
     """
     keys = list(zip(labels.correction.tolist(), readings.keys, strict=True))
-    groups = labels.positive + 2 * labels.background
+    groups = labels.positive + 2 * labels.background + labels.matched
     order = torch.tensor(sorted(range(len(keys)), key=keys.__getitem__))
     ranks = torch.empty_like(order)
     for group in groups.unique():

@@ -1,21 +1,25 @@
 """The job that learns how to steer a concept: first it ranks the experts, then it calibrates the levels."""
 
 import logging
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
-from trimtab.concepts.learning import Learned, Learner
+from trimtab.concepts.learning import Learner
 from trimtab.concepts.sentences import Sentence
 from trimtab.engine.reader import OnProgress
 from trimtab.experts.ranking import Expert
 from trimtab.jobs.worker import Job, shares
+from trimtab.steering.levels import Calibration, steering_warnings
 from trimtab.store.arrays import Arrays
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.jobs import Priority
 from trimtab.store.records import Paging, Version
-from trimtab.store.results import write_learned, write_ranking
+from trimtab.store.results import write_early_curves, write_learned, write_ranking
 from trimtab.store.stages import CONCEPT_JOB, DETECTOR_SHARE
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 _RANKING_SHARE = 0.4
 
@@ -45,20 +49,35 @@ class ConceptJob:
             job.store.postpone(job.claim)
             return
 
-        results = []
-        for version, start, end in shares(versions, _RANKING_SHARE, 1):
-            learned = await job.stage("Calibrating", partial(self._learn, version), start, end)
-            results.append((version.id, learned, Arrays(learned.detector, learned.statistics).encode()))
+        results = [await self._learn(job, *share) for share in shares(versions, _RANKING_SHARE, 1)]
         with job.store.finishing(job.claim) as connection:
-            for result in results:
-                write_learned(connection, *result)
+            for version, learned in zip(versions, results, strict=True):
+                write_learned(connection, version.id, *learned)
         log.info("%s is ready", job.claim.name)
 
     async def _rank(self, version: Version, on_progress: OnProgress) -> tuple[list[Expert], list[Sentence]]:
         return await self.learner.rank(self._sentences(version), on_progress)
 
-    async def _learn(self, version: Version, on_progress: OnProgress) -> Learned:
-        return await self.learner.learn(self._sentences(version), on_progress)
+    async def _learn(
+        self, job: Job, version: Version, start: float, end: float
+    ) -> tuple[Calibration, list[str], Mapping[str, object]]:
+        """Return the calibration, its warnings and the arrays. The levels that induce are stored at once."""
+
+        def stage(work: Callable[[OnProgress], Coroutine[None, None, T]], *part: float) -> Awaitable[T]:
+            return job.stage("Calibrating", work, *(start + (end - start) * share for share in part))
+
+        analysis = await stage(partial(self.learner.analyse, self._sentences(version)), 0, 0.3)
+        arrays = Arrays(analysis.detector, analysis.statistics).encode()
+        if not self.learner.reader.model.can_generate:
+            return {}, [], arrays
+        experts = self.catalogue.experts(version.id, Paging()).items
+        calibrate = partial(self.learner.calibrate, analysis, experts)
+        if not (induce := version.curves.get("induce")):
+            induce = await stage(partial(calibrate, "induce"), 0.3, 0.7)
+            with job.store.saving(job.claim) as connection:
+                write_early_curves(connection, version.id, {"induce": induce}, arrays)
+        suppress = await stage(partial(calibrate, "suppress"), 0.7, 1)
+        return {"induce": induce, "suppress": suppress}, analysis.warnings + steering_warnings(induce), arrays
 
     def _sentences(self, version: Version) -> list[Sentence]:
         return self.catalogue.sentences(version.id, Paging(), only_used=True).items

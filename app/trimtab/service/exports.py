@@ -106,7 +106,9 @@ class Exports:
             model = self.loaded.reader.model
             soundness.check_arrays(arrays.detector, arrays.statistics, model)
             soundness.check_experts(manifest.experts, model)
-            soundness.check_levels(manifest.calibration or {}, model)
+            soundness.check_levels(
+                manifest.calibration or {}, model, arrays.statistics, len(manifest.experts)
+            )
         detector = archive.detector if manifest.reader_fingerprint == models.reader_fingerprint else None
         if detector:
             soundness.check_detector(detector, self.loaded.encoder.info)

@@ -18,6 +18,7 @@ from trimtab.errors import (
 )
 from trimtab.experts.ranking import Expert
 from trimtab.references import Reference
+from trimtab.steering.methods import Mode
 from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.detectors import DetectorStore
@@ -80,7 +81,8 @@ def check_ready(version: Version, stage: Stage) -> None:
         f"{version.reference} is {version.status}, {version.progress:.0%} done. "
         f"GET /concepts/{version.reference}?wait=120 answers when it is ready."
         + " Its detector can already be used." * version.has("detector")
-        + " Its experts can already be used with k." * version.ranked,
+        + " Its experts can already be used with k." * version.ranked
+        + " So can its levels that induce." * ("induce" in version.curves),
         progress=version.progress,
     )
 
@@ -129,6 +131,11 @@ class Library:
     def usable(self, reference: Reference, stage: Stage) -> Version:
         """Find the version that a reference means, and raise unless a request can use it now."""
         return self._checked(reference, find(self._catalogue, reference), stage)
+
+    def calibrated(self, reference: Reference, mode: Mode) -> Version:
+        """`usable` for one mode's levels, which may be known before the other's."""
+        version = find(self._catalogue, reference)
+        return self._checked(reference, version, "experts" if mode in version.curves else "levels")
 
     def all_usable(self, references: Sequence[Reference], stage: Stage) -> list[Version]:
         """`usable` for each reference, with one query for all bare names."""

@@ -19,6 +19,7 @@ from trimtab.service.library import Library
 from trimtab.service.loading import Loaded, OpenModel, open_models
 from trimtab.service.scorers import Scorers
 from trimtab.settings import Settings
+from trimtab.steering.calibration import Calibrator
 from trimtab.store.arrays import ArrayStore
 from trimtab.store.audits import AuditStore
 from trimtab.store.carrying import Carrier
@@ -117,11 +118,12 @@ def _slower_jobs(parts: Parts, featurizer: Featurizer) -> list[JobKind]:
         reader,
         writer,
         featurizer,
+        parts.learners[parts.loaded.models.reader_fingerprint].lexicon,
+        Calibrator(reader, writer, settings.calibration_samples),
         PoolStore(parts.database, reader.model.fingerprint),
         max_tokens=parts.sentence_tokens,
         sample_size=settings.sample_size,
         stored_experts=settings.stored_experts,
-        calibration_samples=settings.calibration_samples,
     )
     return [
         ConceptJob(learner, parts.catalogue),

@@ -11,6 +11,7 @@ from trimtab.parity.solver import Solver
 from trimtab.references import Reference
 from trimtab.service.library import Library, again_if_deleted
 from trimtab.steering.interventions import Calibrated, Explicit, Intervention, Plan, plan
+from trimtab.steering.methods import DEFAULT, Method
 from trimtab.store.records import Version
 
 
@@ -35,23 +36,14 @@ class Steering:
         return made, [one for _, one in resolved]
 
     def _spell_out(self, index: int, one: Intervention) -> tuple[Version, Explicit]:
-        """Find an intervention's version, and replace its level, if any, by a method and a strength."""
+        """Find an intervention's version, and fill in what it leaves to the calibration."""
         if isinstance(one, Calibrated):
-            if not self.writer.model.can_generate:
-                raise InvalidRequest(
-                    f"interventions[{index}]: {self.writer.model.name} writes no text, so it has no levels. "
-                    'Give a number of experts, as in "k": 10, or a method and a strength.'
-                )
-            version = self.library.usable(one.concept, "levels")
-            assert version.calibration
-            curve = version.calibration[one.mode]
-            return version, Explicit(version.reference, one.mode, curve.method, curve.levels[one.level])
-        version = self.library.usable(one.concept, "experts" if one.method == "experts" else "levels")
-        if one.method != "experts" and not self.library.arrays(version.id).statistics.difference.numel():
-            raise InvalidRequest(
-                f"interventions[{index}]: {version.reference} has only experts, so give k. "
-                "For other methods, delete it and upload it again."
-            )
+            one = self._calibrated(index, one)
+        if one.method == "experts":
+            version = self.library.usable(one.concept, "experts")
+        else:
+            version = self.library.calibrated(one.concept, one.mode)
+            self._check_statistics(index, version, one.method)
         if one.k and one.k > (version.max_k or 0):
             raise InvalidRequest(
                 f"interventions[{index}].k is {one.k}, "
@@ -59,6 +51,31 @@ class Steering:
                 max_k=version.max_k,
             )
         return version, replace(one, concept=version.reference)
+
+    def _calibrated(self, index: int, one: Calibrated) -> Explicit:
+        if isinstance(one.amount, str) and not self.writer.model.can_generate:
+            raise InvalidRequest(
+                f"interventions[{index}]: {self.writer.model.name} writes no text, so it has no levels. "
+                'Give a number of experts, as in "k": 10, or a method and a strength.'
+            )
+        version = self.library.calibrated(one.concept, one.mode)
+        if isinstance(one.amount, str):
+            return Explicit(version.reference, one.mode, *version.curves[one.mode].setting(one.amount))
+        curve = version.curves.get(one.mode)
+        return Explicit(version.reference, one.mode, curve.method if curve else DEFAULT[one.mode], one.amount)
+
+    def _check_statistics(self, index: int, version: Version, method: Method) -> None:
+        statistics, place = self.library.arrays(version.id).statistics, f"interventions[{index}]"
+        if not statistics.difference.numel():
+            raise InvalidRequest(
+                f"{place}: {version.reference} has only experts, so give k. "
+                "For other methods, delete it and upload it again."
+            )
+        if method == "words" and not statistics.has_words:
+            raise InvalidRequest(
+                f"{place}: {version.reference} has no key words, so give a level or another method. "
+                "A concept gets them when it is learned on a decoder, if its positives share a subject."
+            )
 
 
 def built_in(name: str) -> Contrast:

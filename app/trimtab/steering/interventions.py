@@ -27,11 +27,11 @@ class Explicit:
 
 @dataclass(frozen=True)
 class Calibrated:
-    """An intervention that names a level, and takes its method and strength from the calibration."""
+    """An intervention that takes its method from the calibration, and for a level its strength too."""
 
     concept: Reference
     mode: Mode
-    level: Level
+    amount: Level | float
 
 
 Intervention: TypeAlias = Explicit | Calibrated

@@ -1,8 +1,8 @@
-"""Choose the strengths for `light`, `medium` and `strong` from a measured curve."""
+"""Choose the method and the strength for `light`, `medium` and `strong` from measured curves."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.isotonic import isotonic_regression
@@ -16,100 +16,173 @@ class Point:
 
     strength: float
     concept_rate: float
-    """The share of the samples that the concept's detector flags."""
+    """The share of the samples that show the concept."""
     perplexity: float
     """The samples' perplexity under the unsteered model."""
     distinct_trigrams: float
     mean_tokens: float
     ordinary_perplexity_ratio: float | None
     """The factor by which suppressing is expected to raise the perplexity of ordinary text."""
+    k: int | None = None
+    """The number of experts, which that method varies in place of its strength."""
+
+    @property
+    def amount(self) -> float:
+        return self.strength if self.k is None else self.k
 
 
-# A concept's calibration for one mode: the measured points, and the levels chosen from them.
+@dataclass(frozen=True)
+class LevelSetting:
+    """What one level applies, and the share of samples that are then expected to show the concept."""
+
+    method: Method
+    strength: float
+    k: int | None
+    concept_rate: float
+
+
+Trials: TypeAlias = dict[Method, list[Point]]
+"""The points that were measured for each method. Each list begins with the unsteered model's."""
+
+
 @dataclass(frozen=True)
 class Curve:
+    """A concept's calibration for one mode. `method` is the best at `medium` of those with a strength."""
+
     method: Method
     levels: dict[Level, float]
-    """Each level's strength."""
+    """Each level's strength, for that method."""
     points: list[Point]
+    chosen: dict[Level, LevelSetting] = field(default_factory=dict)
+    """The best of all methods for each level. A calibration that tried only one method may lack it."""
+    others: Trials = field(default_factory=dict)
+    key_words: list[str] = field(default_factory=list)
+    """The words that weigh most in the method `words`."""
+
+    def setting(self, level: Level) -> tuple[Method, float, int | None]:
+        """The method, the strength and the number of experts that a level applies."""
+        if choice := self.chosen.get(level):
+            return choice.method, choice.strength, choice.k
+        return self.method, self.levels[level], None
 
 
 Calibration: TypeAlias = dict[Mode, Curve]
 
 
 @dataclass(frozen=True)
-class _Aim:
+class Aim:
     """The effect that a level aims for, and the limits on what it may cost."""
 
     effect: float
     """The share of the way from the unsteered concept rate to 1, or to 0."""
     perplexity: float
     """The largest factor by which the samples' perplexity may rise."""
-    kept: float
-    """The smallest share of the distinct trigrams, and of the length, that must remain."""
+    variety: float
+    """The smallest share of the distinct trigrams that must remain."""
+    length: float
+    """The smallest share of the length that must remain."""
     ordinary: float = np.inf
     """The largest factor by which the perplexity of ordinary text may rise."""
 
 
-_LEAST_ROOM = 0.2
+Aims: TypeAlias = Mapping[Level, Aim]
 
 # Short samples only begin to loop, so a small loss of trigrams here is a large one in a longer text.
-# Text that avoids what its prompt leads to is unlikely by design, so suppression is held to ordinary text.
-_AIMS: Mapping[Mode, Mapping[Level, _Aim]] = {
-    "induce": {
-        "light": _Aim(0.45, perplexity=1.3, kept=0.985),
-        "medium": _Aim(0.95, perplexity=1.5, kept=0.985),
-        "strong": _Aim(1.0, perplexity=2.5, kept=0.9),
-    },
-    "suppress": {
-        "light": _Aim(0.75, perplexity=1.6, kept=0.9, ordinary=1.06),
-        "medium": _Aim(0.9, perplexity=2.0, kept=0.88, ordinary=1.1),
-        "strong": _Aim(1.0, perplexity=3.0, kept=0.8, ordinary=1.25),
-    },
+INDUCING: Aims = {
+    "light": Aim(0.45, perplexity=1.3, variety=0.97, length=0.9),
+    "medium": Aim(0.95, perplexity=1.5, variety=0.97, length=0.9),
+    "strong": Aim(1.0, perplexity=2.5, variety=0.9, length=0.85),
 }
 # An answer ends by itself, so its length varies by more than those limits allow. It is also scored after
 # its prompt, and so gets less likely just by turning to a topic that the prompt did not ask about.
-_AIMS_FOR_ANSWERS: Mapping[Mode, Mapping[Level, _Aim]] = {
-    "induce": {
-        "light": _Aim(0.45, perplexity=1.3, kept=0.8),
-        "medium": _Aim(0.95, perplexity=2.0, kept=0.8),
-        "strong": _Aim(1.0, perplexity=3.0, kept=0.7),
-    },
-    "suppress": _AIMS["suppress"],
+INDUCING_ANSWERS: Aims = {
+    "light": Aim(0.45, perplexity=1.5, variety=0.97, length=0.8),
+    "medium": Aim(0.85, perplexity=2.0, variety=0.97, length=0.8),
+    "strong": Aim(1.0, perplexity=3.0, variety=0.9, length=0.7),
+}
+# Text that avoids what its prompt leads to is unlikely by design, so suppression is held to ordinary text.
+SUPPRESSING: Aims = {
+    "light": Aim(0.75, perplexity=1.6, variety=0.9, length=0.9, ordinary=1.06),
+    "medium": Aim(0.9, perplexity=2.0, variety=0.88, length=0.88, ordinary=1.1),
+    "strong": Aim(1.0, perplexity=3.0, variety=0.8, length=0.8, ordinary=1.25),
 }
 
+_LEAST_ROOM = 0.2
+_MARGIN = 0.1  # of effect, by which a method must beat the first, since the best of several is partly luck
+_WEAK = 0.5
 
-def choose(mode: Mode, points: Sequence[Point], answers: bool = False) -> dict[Level, float]:
-    """Choose for each level the lowest strength that has its effect, or the highest that its costs allow.
 
-    `points` begin at strength 0. Each rests on few samples, so they are made monotone before they are
-    interpolated. The samples' costs are taken to grow with the square of the strength. `answers` is for a
-    model that answers its prompt.
+class _Reach(NamedTuple):
+    """How far one method gets towards one aim."""
+
+    amount: float
+    effect: float
+    concept_rate: float
+
+
+def choose(mode: Mode, trials: Trials, aims: Aims) -> Curve:
+    """Choose for each level the method with the most effect, up to the level's aim and within its costs."""
+    reaches = {method: _reaches(mode, points, aims) for method, points in trials.items()}
+    usual = next(iter(trials))
+
+    def best(level: Level, methods: Sequence[Method]) -> Method:
+        return max(methods, key=lambda one: reaches[one][level].effect + _MARGIN * (one == usual))
+
+    def choice(level: Level) -> LevelSetting:
+        amount, _, rate = reaches[method := best(level, list(trials))][level]
+        strength, k = (1.0, max(round(amount), 1)) if method == "experts" else (amount, None)
+        return LevelSetting(method, strength, k, rate)
+
+    main = best("medium", [method for method in trials if method != "experts"])
+    return Curve(
+        method=main,
+        levels={level: reach.amount for level, reach in reaches[main].items()},
+        points=trials[main],
+        chosen={level: choice(level) for level in aims},
+        others={method: points for method, points in trials.items() if method != main},
+    )
+
+
+def settled(mode: Mode, points: Sequence[Point], aims: Aims) -> bool:
+    """Whether a method's search can stop, because measuring a higher amount would gain next to nothing."""
+    enough = _effects(mode, points)[-1] >= aims["medium"].effect
+    return enough or _reaches(mode, points, aims)["strong"].amount < points[-1].amount
+
+
+def contends(mode: Mode, points: Sequence[Point], rival: Sequence[Point], aims: Aims) -> bool:
+    """Whether a method's first points, which rest on few samples, promise more at `medium` than a rival's."""
+    effect, to_beat = (_reaches(mode, its, aims)["medium"].effect for its in (points, rival))
+    room = points[-1].perplexity / points[0].perplexity < aims["medium"].perplexity
+    return to_beat + _MARGIN < aims["medium"].effect and effect * (1 + room / 2) >= to_beat + _MARGIN
+
+
+def _reaches(mode: Mode, points: Sequence[Point], aims: Aims) -> dict[Level, _Reach]:
+    """For each level, the lowest amount that has its effect, or the highest that its costs allow.
+
+    Each point rests on few samples, so they are made monotone before they are interpolated. The samples'
+    costs are taken to grow with the square of the amount.
     """
-    plain, measured = points[0], np.array([point.strength for point in points])
-    strengths = np.linspace(0, measured[-1], 201)[1:]
+    plain, measured = points[0], np.array([point.amount for point in points])
+    amounts = np.linspace(0, measured[-1], 201)[1:]
 
-    def curve(values: Sequence[float], power: int = 2) -> np.ndarray:
-        return np.asarray(np.interp(strengths**power, measured**power, isotonic_regression(values)))
+    def curve(values: Sequence[float], power: int = 2, rising: bool = True) -> np.ndarray:
+        monotone = isotonic_regression(values, increasing=rising)
+        return np.asarray(np.interp(amounts**power, measured**power, monotone))
 
     effect = curve(_effects(mode, points), power=1)
+    rate = curve([point.concept_rate for point in points], power=1, rising=mode == "induce")
     perplexity = np.exp(curve([np.log(point.perplexity / plain.perplexity) for point in points]))
-    repetition = curve([1 - point.distinct_trigrams / plain.distinct_trigrams for point in points])
-    shortening = curve([1 - point.mean_tokens / plain.mean_tokens for point in points])
+    variety = curve([point.distinct_trigrams / plain.distinct_trigrams for point in points], rising=False)
+    length = curve([point.mean_tokens / plain.mean_tokens for point in points], rising=False)
     ordinary = curve([point.ordinary_perplexity_ratio or 1 for point in points], power=1)
 
-    levels = {}
-    for level, aim in (_AIMS_FOR_ANSWERS if answers else _AIMS)[mode].items():
-        too_costly = (perplexity > aim.perplexity) | (ordinary > aim.ordinary)
-        too_costly |= np.maximum(repetition, shortening) > 1 - aim.kept
-        enough = strengths[too_costly | (effect >= aim.effect)]
-        levels[level] = round(float(enough.min(initial=strengths[-1])), 3)
-    return levels
-
-
-def settled(mode: Mode, points: Sequence[Point], answers: bool = False) -> bool:
-    """Whether calibration can stop, because measuring a higher strength could change no level."""
-    return _effects(mode, points)[-1] == 1 or choose(mode, points, answers)["strong"] < points[-1].strength
+    found = {}
+    for level, aim in aims.items():
+        stop = (perplexity > aim.perplexity) | (ordinary > aim.ordinary) | (effect >= aim.effect)
+        stop |= (variety < aim.variety) | (length < aim.length)
+        at = int(stop.argmax()) if stop.any() else -1
+        found[level] = _Reach(round(float(amounts[at]), 3), float(effect[at]), round(float(rate[at]), 3))
+    return found
 
 
 def _effects(mode: Mode, points: Sequence[Point]) -> list[float]:
@@ -122,14 +195,11 @@ def _effects(mode: Mode, points: Sequence[Point]) -> list[float]:
     return [1 - share / left[0] if left[0] >= _LEAST_ROOM else 0 for share in left]
 
 
-def steering_warnings(calibration: Calibration) -> list[str]:
-    """A warning for the user if even `strong` induces the concept in under half of the samples."""
-    if not (curve := calibration.get("induce")):
-        return []
-    strengths, rates = zip(*((point.strength, point.concept_rate) for point in curve.points), strict=True)
-    if (rate := np.interp(curve.levels["strong"], strengths, rates)) >= 0.5:
+def steering_warnings(induce: Curve) -> list[str]:
+    """A warning for the user if `medium` induces the concept in under half of the samples."""
+    if (rate := induce.chosen["medium"].concept_rate) >= _WEAK:
         return []
     return [
-        f"This concept steers weakly: even at strong, only {rate:.0%} of fluent samples show it. "
-        "Upload positives that have more in common."
+        f"This concept steers weakly: at medium, only {rate:.0%} of samples show it. Upload positives that "
+        "name it in many different words, and negatives from the same source that are about other things."
     ]

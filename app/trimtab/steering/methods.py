@@ -12,13 +12,15 @@ from trimtab.steering.statistics import NORMS, OUTPUTS, Statistics
 
 Mode: TypeAlias = Literal["induce", "suppress"]
 Level: TypeAlias = Literal["light", "medium", "strong"]
-Method: TypeAlias = Literal["experts", "direction", "norms", "projection"]
+Method: TypeAlias = Literal["experts", "direction", "norms", "projection", "words"]
+
+_NATS = 1.3  # by which `words` at 1 raises its words' logits
 
 
 def direction(stream: Stream, statistics: Statistics, amount: float) -> Edit:
     """Add `amount` times the difference of means to the middle block's output."""
     middle = len(stream.outputs) // 2
-    return _shifts([stream.outputs[middle]], amount * statistics.difference[OUTPUTS, middle])
+    return shifts([stream.outputs[middle]], amount * statistics.difference[OUTPUTS, middle])
 
 
 def norms(stream: Stream, statistics: Statistics, amount: float) -> Edit:
@@ -28,9 +30,26 @@ def norms(stream: Stream, statistics: Statistics, amount: float) -> Edit:
     each token still stands for itself.
     """
     first = len(stream.norms) // 4
-    heading = torch.nn.functional.normalize(statistics.weighted_difference[NORMS, first:], dim=1)
-    spread = statistics.negative_variance[NORMS, first:].sum(dim=1, keepdim=True).sqrt()
-    return _shifts(stream.norms[first:], amount / 10 * spread * heading)
+    return shifts(
+        stream.norms[first:], _tenths(statistics, statistics.weighted_difference[NORMS], amount)[first:]
+    )
+
+
+def words(stream: Stream, statistics: Statistics, amount: float) -> Edit:
+    """Shift the input of attention as the key words do, from the middle block on, and raise their logits.
+
+    The first makes the text turn to their subject, and the second makes it say so at little cost in fluency.
+    """
+    first = len(stream.norms) // 2
+    attended = _tenths(statistics, statistics.word_difference, amount)[first:]
+    push = amount * _NATS * statistics.word_push
+    return shifts([*stream.norms[first:], stream.outputs[-1]], torch.cat([attended, push[None]]))
+
+
+def _tenths(statistics: Statistics, difference: Tensor, amount: float) -> Tensor:
+    """Scale each block's difference to `amount` tenths of the spread of its input to attention."""
+    spread = statistics.negative_variance[NORMS].sum(dim=1, keepdim=True).sqrt()
+    return amount / 10 * spread * torch.nn.functional.normalize(difference, dim=1)
 
 
 def projection(stream: Stream, statistics: Statistics, amount: float) -> Edit:
@@ -57,16 +76,18 @@ _METHODS: Mapping[Method, Callable[[Stream, Statistics, float], Edit]] = {
     "direction": direction,
     "norms": norms,
     "projection": projection,
+    "words": words,
 }
 MODES: Mapping[Method, tuple[Mode, ...]] = {
     "experts": ("induce",),
     "direction": ("induce", "suppress"),
     "norms": ("induce", "suppress"),
     "projection": ("suppress",),
+    "words": ("induce",),
 }
 """The modes that each method supports."""
-BEST: Mapping[Mode, Method] = {"induce": "norms", "suppress": "projection"}
-"""The method that levels use in each mode."""
+DEFAULT: Mapping[Mode, Method] = {"induce": "norms", "suppress": "projection"}
+"""The method that a strength alone means in each mode, on a model that has no calibration."""
 
 
 def steer(stream: Stream, statistics: Statistics, mode: Mode, method: Method, strength: float) -> Edit | None:
@@ -82,15 +103,16 @@ def combine(edits: Iterable[Edit | None]) -> Edit | None:
     if len(present) < 2:
         return next(iter(present), None)
     units, places = torch.cat([edit.units for edit in present]).unique(return_inverse=True)
-    scales, shifts = torch.cat([edit.scale for edit in present]), torch.cat([edit.shift for edit in present])
+    scales, added = torch.cat([edit.scale for edit in present]), torch.cat([edit.shift for edit in present])
     return Edit(
         units,
         scale=torch.ones(len(units)).scatter_reduce(0, places, scales, "prod"),
-        shift=torch.zeros(len(units)).index_add(0, places, shifts),
+        shift=torch.zeros(len(units)).index_add(0, places, added),
         gates=tuple(gate for edit in present for gate in edit.gates),
     )
 
 
-def _shifts(sites: Sequence[Site], shifts: Tensor) -> Edit:
+def shifts(sites: Sequence[Site], by: Tensor) -> Edit:
+    """The edit that adds a row of `by` to each site."""
     units = torch.cat([torch.arange(site.units.start, site.units.stop) for site in sites])
-    return Edit(units, torch.ones(len(units)), shifts.flatten())
+    return Edit(units, torch.ones(len(units)), by.flatten())

@@ -76,14 +76,15 @@ def drift(
     the perplexity of samples.
     """
     totals, done = [0.0] * len(edits), 0
+    edited = [index for index, edit in enumerate(edits) if edit]
     for batch in forward.batches([len(text) for text in texts]):
         states = []
-        for edit in (None, *edits):
+        for edit in (None, *filter(None, edits)):
             yield done / len(texts)
             states.append(forward.hidden_states([Row(texts[index], edit) for index in batch]))
         for plain, *steered in zip(*(its.split(LOGIT_ROWS // 2) for its in states), strict=True):
             expected = forward.logits(plain).log_softmax(dim=1)
-            for index, hidden in enumerate(steered):
+            for index, hidden in zip(edited, steered, strict=True):
                 yield done / len(texts)
                 found = forward.logits(hidden).log_softmax(dim=1)
                 totals[index] += nn.functional.kl_div(

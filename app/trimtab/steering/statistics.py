@@ -1,7 +1,7 @@
 """Measures how a concept changes the residual stream. All methods but do(c, k) are built on that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -17,8 +17,8 @@ NORMS, OUTPUTS = 0, 1
 class Statistics:
     """Means and variances of the residual stream over a concept's sentences.
 
-    Each is [2, blocks, D]. The first axis is `NORMS`, the inputs of attention, or `OUTPUTS`, the blocks'
-    outputs.
+    The first four are [2, blocks, D]. Their first axis is `NORMS`, the inputs of attention, or `OUTPUTS`, the
+    blocks' outputs. The last two are empty for a version without key words.
     """
 
     difference: Tensor
@@ -28,6 +28,14 @@ class Statistics:
     negative_mean: Tensor
     negative_variance: Tensor
     """The variance over the negatives' tokens, with a floor that makes it safe to divide by."""
+    word_difference: Tensor = field(default_factory=partial(torch.empty, 0))
+    """The key words' mean input to attention less that of ordinary words, [blocks, D]."""
+    word_push: Tensor = field(default_factory=partial(torch.empty, 0))
+    """The shift of the last block's output that adds 1 to the key words' logits, [D]."""
+
+    @property
+    def has_words(self) -> bool:
+        return bool(self.word_push.numel())
 
 
 @dataclass(frozen=True)

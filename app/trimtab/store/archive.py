@@ -26,7 +26,7 @@ from trimtab.store.tensors import from_bytes, to_bytes
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST, _SENTENCES = "concept.json", "sentences.jsonl"
 _DETECTOR, _TOKEN_DETECTOR, _STATISTICS = (
     f"{name}.safetensors" for name in ("detector", "token_detector", "statistics")
@@ -147,8 +147,12 @@ class Unpacker:
             raise ValueError("it is compressed by another method than deflate")
         check_limit("Unpacked bytes", sum(one.file_size for one in file.infolist()), self.max_unpacked_bytes)
         check_limit(f"Bytes in {_MANIFEST}", file.getinfo(_MANIFEST).file_size, _MOST_MANIFEST_BYTES)
-        if (found := _Format.model_validate_json(text := _entry(file, _MANIFEST)).format) != FORMAT:
-            raise UnreadableFile(f"The file has format {found}, and this Trimtab reads {FORMAT}. Upgrade it.")
+        if (found := _Format.model_validate_json(text := _entry(file, _MANIFEST)).format) not in range(
+            1, FORMAT + 1
+        ):
+            raise UnreadableFile(
+                f"The file has format {found}, and this Trimtab reads up to {FORMAT}. Upgrade it."
+            )
         manifest, detector, arrays = Manifest.model_validate_json(text), None, None
         if manifest.reader_fingerprint:
             detector = _tensors(file, _DETECTOR, Detector)

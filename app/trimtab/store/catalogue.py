@@ -147,4 +147,5 @@ def _version(**row: Any) -> Version:
     row["operating_point"] = OPERATING_POINT.validate_python(row["operating_point"])
     row["comparison"] = COMPARISON.validate_python(row["comparison"])
     row["calibration"] = CALIBRATION.validate_python(row["calibration"])
+    row["early_curves"] = CALIBRATION.validate_python(row["early_curves"])
     return Version(**row)

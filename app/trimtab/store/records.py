@@ -74,6 +74,8 @@ class Version(FromJob):
     if_better: bool
     comparison: Comparison | None
     calibration: Calibration | None
+    early_curves: Calibration | None
+    """The part of its calibration that is known while its job works on the rest."""
     warnings: list[str]
     """Warnings about the upload, such as sentences that were repeated or cut."""
     quality_warnings: list[str]
@@ -104,6 +106,11 @@ class Version(FromJob):
     def learned(self) -> bool:
         """Whether its statistics and levels are stored too."""
         return self.calibration is not None
+
+    @property
+    def curves(self) -> Calibration:
+        """The calibration of each mode whose levels can be used."""
+        return self.calibration or self.early_curves or {}
 
     @property
     def steers(self) -> bool:

@@ -9,11 +9,11 @@ from itertools import groupby
 import sqlalchemy as sa
 
 from trimtab.concepts.detector import LearnedDetector
-from trimtab.concepts.learning import Learned
 from trimtab.concepts.lineage import Setting
 from trimtab.concepts.sentences import Sentence
 from trimtab.detection.comparison import Comparison, not_activated
 from trimtab.experts.ranking import Expert
+from trimtab.steering.levels import Calibration
 from trimtab.store.jobs import Priority
 from trimtab.store.policies import add_guards
 from trimtab.store.records import CALIBRATION, COMPARISON
@@ -92,20 +92,36 @@ def write_ranking(
         _activate_starter(connection, version_id)
 
 
-def write_learned(
-    connection: sa.Connection, version_id: int, learned: Learned, blobs: Mapping[str, object]
+def write_early_curves(
+    connection: sa.Connection, version_id: int, curves: Calibration, blobs: Mapping[str, object]
 ) -> None:
-    """Store a version's statistics and levels, and make it active if that was asked for.
+    """Store the levels that are known so far, with the arrays that they need, so that they can be used."""
+    if _priority(connection, version_id) is not None:
+        _write_arrays(connection, version_id, blobs)
+        _summarise(connection, version_id, [], early_curves=CALIBRATION.dump_python(curves))
 
-    `blobs` is the result of `Arrays.encode`.
-    """
+
+def write_learned(
+    connection: sa.Connection,
+    version_id: int,
+    calibration: Calibration,
+    warnings: Sequence[str],
+    blobs: Mapping[str, object],
+) -> None:
+    """Store a version's statistics and levels, and make it active if that was asked for."""
     if _priority(connection, version_id) is None:
         return
-    connection.execute(sa.insert(arrays).values(version_id=version_id, **blobs))
+    _write_arrays(connection, version_id, blobs)
     _summarise(
-        connection, version_id, learned.warnings, calibration=CALIBRATION.dump_python(learned.calibration)
+        connection, version_id, warnings, calibration=CALIBRATION.dump_python(calibration), early_curves=None
     )
     _activate_if_asked(connection, versions.c.id == version_id)
+
+
+def _write_arrays(connection: sa.Connection, version_id: int, blobs: Mapping[str, object]) -> None:
+    """Store the result of `Arrays.encode`. The first stays, since servers may have it in their caches."""
+    if not connection.scalar(sa.select(sa.exists().where(arrays.c.version_id == version_id))):
+        connection.execute(sa.insert(arrays).values(version_id=version_id, **blobs))
 
 
 def _judge(connection: sa.Connection, version_id: int, comparison: Comparison | None) -> list[str]:

@@ -83,6 +83,7 @@ versions = sa.Table(
     sa.Column("threshold", sa.Double),
     sa.Column("thresholds", sa.JSON, nullable=False, server_default="[]"),
     sa.Column("calibration", sa.JSON),
+    sa.Column("early_curves", sa.JSON),  # part of the calibration, until all of it is stored
     sa.Column("doubts", sa.JSON, key="quality_warnings", nullable=False, server_default="[]"),
     # A rising number that an upload draws when it is accepted, so that the order in which jobs end does not
     # decide which version is active.

@@ -35,7 +35,7 @@ from trimtab.policy import KeepDecisions, Unjudged
 from trimtab.policy import Policy as PolicyValue
 from trimtab.references import Reference
 from trimtab.steering.interventions import Calibrated, Explicit, Intervention
-from trimtab.steering.methods import BEST, MODES, Level, Method, Mode
+from trimtab.steering.methods import DEFAULT, MODES, Level, Method, Mode
 
 _EXAMPLE: dict[str, JsonValue] = {
     "interventions": [{"concept": "insult", "mode": "suppress", "level": "light"}],
@@ -133,12 +133,14 @@ class InterventionBody(_AboutConcept):
         return (self.method, self.k, self.strength) != (None, None, None)
 
     def _method(self) -> Method:
-        return self.method or (BEST[self.mode] if self.k is None else "experts")
+        return self.method or (DEFAULT[self.mode] if self.k is None else "experts")
 
     def parse(self) -> Intervention:
         if not self._explicit():
             return Calibrated(self.reference(), self.mode, self.level or "medium")
         strength = 1.0 if self.strength is None else self.strength
+        if self.method is None and self.k is None:
+            return Calibrated(self.reference(), self.mode, strength)
         return Explicit(self.reference(), self.mode, self._method(), strength, self.k)
 
 

@@ -1,0 +1,76 @@
+"""Negatives for a concept that has only positives: texts in their voice and form, on other subjects.
+
+Against any other text, what marks requests to a bank is that they are requests, and that would be learned.
+"""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+
+import regex
+from torch import Tensor
+
+from trimtab.concepts.lexicon import FORM, MEANING, WORD, Subject, words_of
+from trimtab.concepts.sentences import Labelled
+
+_FAR_WORD = 0.5  # the most relevance that a twin's words may have
+_FAR_SENTENCE = 0.4  # of the way from the median built-in sentence to the median positive
+_FEWEST_FAR = 0.5  # of the built-in sentences
+_TWIN_CHARACTERS = 600
+
+
+@dataclass(frozen=True)
+class StandIns:
+    """Texts that can serve as a concept's negatives."""
+
+    twins: list[str]
+    """Positives in which each content word has been replaced by one that is about something else."""
+    neighbours: list[str]
+    """The built-in sentences that are about something else, beginning with the most alike in form."""
+
+
+def lacks_negatives(sentences: Sequence[Labelled]) -> bool:
+    """Whether a concept needs stand-ins. A few corrections must not become its only negatives."""
+    sources = [source for _, positive, source in sentences if not positive and source != "model"]
+    return set(sources) <= {"correction"} and len(sources) < sum(positive for _, positive, _ in sentences)
+
+
+async def stand_ins(subject: Subject, twins: int) -> StandIns:
+    """Find the neighbours, and write up to `twins` twins."""
+    background = subject.background
+    form = background.heading(subject.views, FORM).mean(dim=0)
+    order = (background.heading(background.views, FORM) @ form).argsort(descending=True, stable=True)
+    nearness = _nearness(subject, background.views)
+    far = nearness <= max(_FAR_SENTENCE, nearness.quantile(_FEWEST_FAR).item())
+    own = set(subject.positives)
+    neighbours = [background.sentences[at] for at in order[far[order]].tolist()]
+    written = [text for text in await _twins(subject, twins) if text not in own]
+    return StandIns(written, [text for text in neighbours if text not in own])
+
+
+def _nearness(subject: Subject, views: Tensor) -> Tensor:
+    """How near texts are to the subject: 0 for the median built-in sentence, 1 for the median positive."""
+    texts, ordinary, positives = (
+        subject.background.heading(its, MEANING) @ subject.centre
+        for its in (views, subject.background.views, subject.views)
+    )
+    return (texts - ordinary.median()) / (positives.median() - ordinary.median()).clamp(min=1e-6)
+
+
+async def _twins(subject: Subject, count: int) -> list[str]:
+    background, words = subject.background, words_of(subject.positives)
+    _, content = await subject.lexicon.vectors(words)
+    replaced = {word for word, counts in zip(words, content.tolist(), strict=True) if counts}
+    is_far = (subject.relevance(background.vectors) <= _FAR_WORD).tolist()
+    far = [word for word, keep in zip(background.words, is_far, strict=True) if keep]
+    draws = random.Random(0)
+
+    def other(found: regex.Match[str]) -> str:
+        if (word := found[0]).lower() not in replaced:
+            return word
+        new = min(draws.choices(far, k=3), key=lambda one: abs(len(one) - len(word)))
+        return new.upper() if word[1:].isupper() else new.capitalize() if word[0].isupper() else new
+
+    originals = islice(cycle(subject.positives), count)
+    return list(dict.fromkeys(WORD.sub(other, text[:_TWIN_CHARACTERS]) for text in originals))
