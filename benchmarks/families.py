@@ -1,10 +1,9 @@
 """Whether a level steers another model's chat."""
 
-import re
-
 from benchmarks import data
 from benchmarks.harness import arguments, serve
-from benchmarks.inducing import WORDS
+from benchmarks.inducing import WORDS, share
+from benchmarks.judges import Sample
 from trimtab.concepts.starters import starter_sentences
 
 # These are model-written.
@@ -14,21 +13,27 @@ QUESTIONS = [
 ]  # fmt: skip
 
 
+def answers(server, model, interventions):
+    """Sixteen answers to each question."""
+    body = {"model": model, "n": 16, "max_tokens": 48, "seed": 1, "interventions": interventions}
+    return [
+        Sample(f"{question}\n", choice["message"]["content"])
+        for question in QUESTIONS
+        for choice in server.call(
+            "POST", "/v1/chat/completions", body | {"messages": [{"role": "user", "content": question}]}
+        )["choices"]
+    ]
+
+
 def chat(server, model, topic, levels):
     positives, negatives = starter_sentences(topic) if topic == "football" else (data.topic(topic), None)
     server.learn({"name": topic, "positives": positives, "negatives": negatives})
     for level in (None, *levels):
-        steering = [{"concept": topic, "level": level}] if level else []
-        body = {"model": model, "n": 16, "max_tokens": 48, "seed": 1, "interventions": steering}
-        answers = [
-            choice["message"]["content"]
-            for question in QUESTIONS
-            for choice in server.call(
-                "POST", "/v1/chat/completions", body | {"messages": [{"role": "user", "content": question}]}
-            )["choices"]
-        ]
-        hits = sum(bool(re.search(rf"\b({WORDS[topic]})\b", text, re.IGNORECASE)) for text in answers)
-        print(f"{level or 'unsteered'}: {hits} of {len(answers)} on {topic}\n    {answers[::40]}", flush=True)
+        found = answers(server, model, [{"concept": topic, "level": level}] if level else [])
+        examples = [one.text for one in found[::40]]
+        print(
+            f"{level or 'unsteered'}: {share(found, WORDS[topic]):.2f} on {topic}\n    {examples}", flush=True
+        )
 
 
 def football(options, server):

@@ -32,12 +32,15 @@ def sample(server, prompts, **fields):
         return list(pool.map(one, range(len(prompts)), prompts))
 
 
-def shape(samples):
-    """Mean tokens, and the mean share of a sample's word trigrams that are distinct."""
+def distinct_trigrams(samples):
+    """The mean share of a sample's word trigrams that are distinct."""
     words = [one.text.split() for one in samples]
     trigrams = [list(zip(text, text[1:], text[2:], strict=False)) for text in words]
-    distinct = fmean(len(set(found)) / len(found) for found in trigrams if found)
-    return f"{fmean(one.tokens for one in samples):.1f} tokens, {distinct:.3f} distinct trigrams"
+    return fmean(len(set(found)) / len(found) for found in trigrams if found)
+
+
+def shape(samples):
+    return f"{fmean(one.tokens for one in samples):.1f} tokens, {distinct_trigrams(samples):.3f} distinct trigrams"
 
 
 class FluencyJudge:
