@@ -150,9 +150,10 @@ class DetectorLearner:
         texts, twins, matched = background_sentences(), list[str](), list[str]()
         if lacks_negatives(own):
             subject = await self.lexicon.subject([text for text, positive, _ in own if positive], [])
-            found = await stand_ins(subject, count := max(_MATCHED, 2 * len(subject.positives)))
-            twins, matched = found.twins, found.twins + found.neighbours[:count]
-            texts += found.neighbours
+            matched = texts
+            if found := await stand_ins(subject, count := max(_MATCHED, 2 * len(subject.positives))):
+                twins, matched = found.twins, found.twins + found.neighbours[:count]
+                texts = texts + found.neighbours
         parts = await self._built_in.read(text for text in texts if key(text) not in taken)
         parts += await self.reader.gather({key(text): text for text in twins if key(text) not in taken})
         return parts, {key(text) for text in matched} - taken

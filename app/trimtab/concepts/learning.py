@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from statistics import fmean
 from typing import Protocol
 
 from torch import Tensor
@@ -38,7 +37,6 @@ _FEWEST_STAND_INS, _FEWEST_STAND_IN_WORDS = 100, 300
 _PASSAGES = 32
 _STATISTICS_TOKENS = 2000  # per class. Means settle quickly, and these tokens pass through every block.
 _ORDINARY_WORDS, _ORDINARY_TEXTS = 150, 24
-_NAMED = 0.25  # the least share of positives, beyond that of negatives, whose words must show the subject
 _LISTED_WORDS = 12
 _UNNAMED = (
     "The positives share few words of one subject, so the rates of its levels may count their style as the "
@@ -129,7 +127,8 @@ class Learner:
             return Analysis(fit.detector, statistics, positives, ordinary, None, [], [])
 
         alone = _lacks_negatives(sentences)
-        subject, words = await self._subject(sentences, alone)
+        subject = await self._subject(sentences, alone)
+        words = await subject.key_words() if subject else {}
         if words and self.reader.model.is_causal:
             statistics = await self._with_words(statistics, words)
         warnings = [_UNNAMED] * (alone and not subject)
@@ -160,25 +159,18 @@ class Learner:
         )
         wanted = min(max(fewest, 2 * len(positives)), self.sample_size)
         found = await stand_ins(await self.lexicon.subject(positives, []), 0 if words else wanted // 2)
+        pool = found.neighbours if found else background_sentences()
         if words:
-            return matched_words(found.neighbours, positives, wanted, tokenizer)
-        twins = sorted(set(found.twins) - set(positives))
-        pool = found.neighbours[: 2 * wanted]
+            return matched_words(pool, positives, wanted, tokenizer)
+        twins = sorted(set(found.twins) - set(positives)) if found else []
+        pool = pool[: 2 * wanted] if found else pool
         return twins + matched_negatives(pool, positives, wanted - len(twins), tokenizer, self.max_tokens)
 
-    async def _subject(
-        self, sentences: Sequence[Sentence], alone: bool
-    ) -> tuple[Subject | None, dict[str, float]]:
-        """The concept's subject and key words, unless its own sentences show that words do not tell it."""
+    async def _subject(self, sentences: Sequence[Sentence], alone: bool) -> Subject | None:
         positives = [one.text for one in sentences if one.positive]
         negatives = [] if alone else [one.text for one in sentences if not one.positive]
         subject = await self.lexicon.subject(positives, negatives)
-        by_chance = (
-            fmean(await subject.mentioned(some(negatives, len(subject.positives)))) if negatives else 0
-        )
-        if fmean(await subject.mentioned(subject.positives)) - by_chance < _NAMED:
-            return None, {}
-        return subject, await subject.key_words()
+        return subject if await subject.is_named() else None
 
     async def _with_words(self, statistics: Statistics, words: Mapping[str, float]) -> Statistics:
         if not self._ordinary:

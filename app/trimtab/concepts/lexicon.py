@@ -6,6 +6,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from heapq import nsmallest
+from math import ceil
+from statistics import fmean
 
 import regex
 import torch
@@ -27,7 +29,9 @@ _LIKE_FUNCTION_WORD = 0.4  # a cosine. The reader finds the like of these words 
 _SENTENCES, _CHARACTERS = 64, 600  # that are looked at, on each side and of each sentence
 _ORDINARY_WORDS, _OWN_WORDS, _KEY_WORDS, _REMEMBERED = 800, 600, 48, 20_000
 # Relevance from which a word is a key word, and from which it shows the concept.
-_KEY, _TELLING = 1.5, 3.25
+_KEY, _TELLING = 1.5, 3.0
+_BEST_WORDS = 5
+_ACRONYM = 3  # letters. A longer word in capitals is more often shouted.
 
 
 @dataclass(frozen=True)
@@ -136,21 +140,30 @@ class Subject:
         ordinary = self.background.vectors @ self.centre
         return (vectors @ self.centre - ordinary.median()) / ordinary.std(correction=0).clamp(min=1e-6)
 
+    async def is_named(self) -> bool:
+        """Whether the positives' best words show the concept. If not, it may be one of style."""
+        found = sorted((await self._own_relevances()).values(), reverse=True)
+        return fmean(found[: min(_BEST_WORDS, ceil(len(self.positives) / 4))] or [0]) >= _TELLING
+
     async def key_words(self) -> dict[str, float]:
         """The positives' most relevant words with their weights, heaviest first.
 
         A word counts once, however often it occurs, so that one which every positive has cannot take over.
         """
-        found = await self._relevances(some(words_of(self.positives), _OWN_WORDS))
+        found = await self._own_relevances()
         best = sorted(found, key=lambda word: (-round(found[word], 3), word))[:_KEY_WORDS]
         written = Counter(word for text in self.positives for word in _MID_SENTENCE.findall(text))
-        names = {word.lower(): word for word in sorted(written) if written[word] > written[word.lower()]}
+        spellings = [word for word in sorted(written) if not word.isupper() or len(word) <= _ACRONYM]
+        names = {word.lower(): word for word in spellings if written[word] > written[word.lower()]}
         return {names.get(word, word): found[word] - _KEY for word in best if found[word] > _KEY}
 
     async def mentioned(self, texts: Sequence[str]) -> list[bool]:
         """Whether each text has a word that is very near the subject. Its style counts for nothing."""
         found = await self._relevances(words_of(texts))
         return [any(found.get(word, 0) >= _TELLING for word in words_of([text])) for text in texts]
+
+    async def _own_relevances(self) -> dict[str, float]:
+        return await self._relevances(some(words_of(self.positives), _OWN_WORDS))
 
     async def _relevances(self, words: Sequence[str]) -> dict[str, float]:
         vectors, content = await self.lexicon.vectors(words)

@@ -15,9 +15,10 @@ from trimtab.concepts.lexicon import FORM, MEANING, WORD, Subject, words_of
 from trimtab.concepts.sentences import Labelled
 
 _FAR_WORD = 0.5  # the most relevance that a twin's words may have
-_FAR_SENTENCE = 0.4  # of the way from the median built-in sentence to the median positive
+_FAR_SENTENCE = 0.7  # of the way from the median built-in sentence to the median positive
 _FEWEST_FAR = 0.5  # of the built-in sentences
 _TWIN_CHARACTERS = 600
+_LENDERS = 150  # neighbours whose words go into twins
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,22 @@ def lacks_negatives(sentences: Sequence[Labelled]) -> bool:
     return set(sources) <= {"correction"} and len(sources) < sum(positive for _, positive, _ in sentences)
 
 
-async def stand_ins(subject: Subject, twins: int) -> StandIns:
-    """Find the neighbours, and write up to `twins` twins."""
-    background = subject.background
+async def stand_ins(subject: Subject, twins: int) -> StandIns | None:
+    """Find the neighbours, and write up to `twins` twins.
+
+    Positives that share no subject get none, since their form may be the very concept.
+    """
+    if not await subject.is_named():
+        return None
+    background, own = subject.background, set(subject.positives)
     form = background.heading(subject.views, FORM).mean(dim=0)
     order = (background.heading(background.views, FORM) @ form).argsort(descending=True, stable=True)
     nearness = _nearness(subject, background.views)
     far = nearness <= max(_FAR_SENTENCE, nearness.quantile(_FEWEST_FAR).item())
-    own = set(subject.positives)
-    neighbours = [background.sentences[at] for at in order[far[order]].tolist()]
-    written = [text for text in await _twins(subject, twins) if text not in own]
-    return StandIns(written, [text for text in neighbours if text not in own])
+    neighbours = [text for at in order[far[order]].tolist() if (text := background.sentences[at]) not in own]
+    return StandIns(
+        [text for text in await _twins(subject, twins, neighbours) if text not in own], neighbours
+    )
 
 
 def _nearness(subject: Subject, views: Tensor) -> Tensor:
@@ -58,12 +64,14 @@ def _nearness(subject: Subject, views: Tensor) -> Tensor:
     return (texts - ordinary.median()) / (positives.median() - ordinary.median()).clamp(min=1e-6)
 
 
-async def _twins(subject: Subject, count: int) -> list[str]:
+async def _twins(subject: Subject, count: int, neighbours: Sequence[str]) -> list[str]:
     background, words = subject.background, words_of(subject.positives)
     _, content = await subject.lexicon.vectors(words)
     replaced = {word for word, counts in zip(words, content.tolist(), strict=True) if counts}
     is_far = (subject.relevance(background.vectors) <= _FAR_WORD).tolist()
     far = [word for word, keep in zip(background.words, is_far, strict=True) if keep]
+    alike = set(words_of(neighbours[:_LENDERS]))  # in language and in register
+    far = [word for word in far if word in alike] or far
     draws = random.Random(0)
 
     def other(found: regex.Match[str]) -> str:
