@@ -40,7 +40,8 @@ def distinct_trigrams(samples):
 
 
 def shape(samples):
-    return f"{fmean(one.tokens for one in samples):.1f} tokens, {distinct_trigrams(samples):.3f} distinct trigrams"
+    tokens = fmean(one.tokens for one in samples)
+    return f"{tokens:.1f} tokens, {distinct_trigrams(samples):.3f} distinct trigrams"
 
 
 class FluencyJudge:

@@ -85,7 +85,8 @@ def detectors(options, server):
             flagged = scores >= concept["threshold"]
             print(
                 f"{name}: AUROC {aurocs[-1]:.3f} (reported {concept['held_out_auroc']:.2f}), finds "
-                f"{flagged[: len(on)].mean():.2f} of {len(on)}, flags {flagged[len(on) :].mean():.2f} of {len(off)}",
+                f"{flagged[: len(on)].mean():.2f} of {len(on)}, "
+                f"flags {flagged[len(on) :].mean():.2f} of {len(off)}",
                 flush=True,
             )
         print(f"mean: AUROC {fmean(aurocs):.3f}")

@@ -33,7 +33,7 @@ from trimtab.steering.methods import Mode
 from trimtab.steering.statistics import Statistics, WeightedSentence, gather
 from trimtab.steering.words import Ordinary, measure_ordinary, measure_words
 
-_FEWEST_STAND_INS, _FEWEST_STAND_IN_WORDS = 100, 300
+_FEWEST_STAND_INS, _FEWEST_STAND_IN_WORDS = 64, 300
 _PASSAGES = 32
 _STATISTICS_TOKENS = 2000  # per class. Means settle quickly, and these tokens pass through every block.
 _ORDINARY_WORDS, _ORDINARY_TEXTS = 150, 24

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import ceil
 
 import torch
 
@@ -13,15 +14,16 @@ from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
 from trimtab.model.chat import Message, Template
 from trimtab.steering import levels
-from trimtab.steering.levels import Curve, Point, Trials, choose, contends, settled
+from trimtab.steering.levels import Curve, Point, choose
 from trimtab.steering.methods import Method, Mode, steer
 from trimtab.steering.samples import drift
+from trimtab.steering.search import Search, Trial
 from trimtab.steering.statistics import Statistics, WeightedSentence
 from trimtab.steering.trials import Judge, Outcome, Setting, try_out
 
 # What is tried of each method, the usual winner first. The second amount is the usual one for `medium`.
 _INDUCING: Mapping[Method, Sequence[float]] = {
-    "words": (0.65, 1.0, 1.4, 2.0, 2.8),
+    "words": (0.7, 1.1, 1.55, 2.2, 3.0),
     "norms": (0.9, 1.4, 2.2, 3.4),
     "experts": (8, 25, 60, 150),
 }
@@ -67,50 +69,19 @@ class Calibrator:
         self._unsteered: Outcome | None = None
 
     async def induce(self, concept: Candidate, judge: Judge, on_progress: OnProgress) -> Curve:
-        """Try the methods after neutral prompts, in rounds of one batch each.
-
-        The first round has two amounts of the usual winner, and a glance at each other method. Only a method
-        that may beat it goes on.
-        """
+        """Try the methods after neutral prompts, in rounds of one batch each."""
         prompts, aims = self._neutral_prompts()
         sample = partial(try_out, self._reader, self._writer, prompts, tokens=_TOKENS["induce"])
-        if not self._unsteered:  # twice as many, since every cost is a ratio to these
-            (self._unsteered,) = await sample([Setting(None, 2 * self._samples)])
-        amounts = _amounts(concept)
-        usual, *others = amounts
-        plain = await self._unsteered.point(judge)
-        trials: Trials = {method: [plain] for method in amounts}
-
-        async def measure(wanted: Sequence[tuple[Method, float]], glanced: Sequence[Method] = ()) -> None:
-            settings = [
-                Setting(self._edit(concept, *one), max(self._samples // (3 if one[0] in glanced else 1), 1))
-                for one in wanted
-            ]
-            for (method, amount), outcome in zip(wanted, await sample(settings), strict=True):
-                setting = (1.0, int(amount)) if method == "experts" else (amount, None)
-                trials[method].append(await outcome.point(judge, *setting))
-
-        def following(method: Method) -> Sequence[float]:
-            points = trials[method]
-            if len(points) == 1:
-                return amounts[method][:2]
-            return () if settled("induce", points, aims) else amounts[method][len(points) - 1 :][:1]
-
-        first = [(usual, amount) for amount in following(usual)]
-        await measure(first + [(method, amounts[method][:2][-1]) for method in others], glanced=others)
-        glances = {method: trials.pop(method) for method in others}
-        for rounds in range(1, 2 * max(map(len, amounts.values()))):
-            on_progress(1 - 0.5**rounds)
-            if not following(usual):
-                for method in [
-                    one for one in glances if contends("induce", glances[one], trials[usual], aims)
-                ]:
-                    trials[method] = glances.pop(method)[:1]
-            if not (wanted := [(method, amount) for method in trials for amount in following(method)]):
-                break
-            await measure(wanted)
-        curve = choose("induce", trials, aims)
-        return replace(curve, others=curve.others | glances)
+        if not self._unsteered:  # more of these, since every cost is a ratio to them
+            (self._unsteered,) = await sample([self._setting(None, 2)])
+        search = Search(_amounts(concept), await self._unsteered.point(judge), aims)
+        for rounds, trials in enumerate(iter(search.wanted, []), start=1):
+            settings = [self._setting(self._edit(concept, one), one.share) for one in trials]
+            for trial, outcome in zip(trials, await sample(settings), strict=True):
+                setting = (1.0, int(trial.amount)) if trial.method == "experts" else (trial.amount, None)
+                search.record(trial, await outcome.point(judge, *setting))
+            on_progress(1 - 0.4**rounds)
+        return search.curve()
 
     async def suppress(
         self,
@@ -124,26 +95,34 @@ class Calibrator:
 
         `ordinary` is text that the unsteered model wrote, on which the side effects are measured.
         """
-        model = self._writer.model
+        model, aims, points = self._writer.model, levels.SUPPRESSING, list[Point]()
         prompts = [model.tokenizer.begun_with(lead_in(positive)) for positive in positives]
-        texts = [
-            model.tokenizer.begun_with(text)[: min(_ORDINARY_TOKENS, model.context)] for text in ordinary
-        ]
-        points: list[Point] = []
-        for strengths in ((0.0, *_SUPPRESSING[:-1]), _SUPPRESSING[-1:]):
-            edits = [
-                steer(model.stream, concept.statistics, "suppress", "projection", one) for one in strengths
-            ]
+        texts = [model.tokenizer.begun_with(one)[: min(_ORDINARY_TOKENS, model.context)] for one in ordinary]
+        edit = partial(steer, model.stream, concept.statistics, "suppress", "projection")
+
+        async def measure(strengths: Sequence[float], share: float = 1) -> None:
+            edits = [*map(edit, strengths)]
             work = partial(drift, texts=texts[:_ORDINARY_TEXTS], edits=edits)
             drifts = await self._reader.run(work, caller=JOBS) if texts else [None] * len(edits)
-            settings = [Setting(edit, self._samples) for edit in edits]
+            settings = [self._setting(one, share) for one in edits]
             outcomes = await try_out(self._reader, self._writer, prompts, settings, _TOKENS["suppress"])
             for strength, outcome, ratio in zip(strengths, outcomes, drifts, strict=True):
                 points.append(replace(await outcome.point(judge, strength), ordinary_perplexity_ratio=ratio))
+            points.sort(key=lambda point: point.strength)
             on_progress(len(points) / (1 + len(_SUPPRESSING)))
-            if settled("suppress", points, levels.SUPPRESSING):
-                break
-        return choose("suppress", {"projection": points}, levels.SUPPRESSING)
+
+        *_, middle, strongest = _SUPPRESSING
+        await measure([0.0])
+        if levels.has_room("suppress", points[0]):
+            await measure(_SUPPRESSING)
+        else:  # the costs alone decide, and often they allow the most
+            await measure([strongest], 1 / 2)
+            if choose("suppress", {"projection": points}, aims).levels["light"] < strongest:
+                await measure([middle], 1 / 2)
+        return choose("suppress", {"projection": points}, aims)
+
+    def _setting(self, edit: Edit | None, share: float) -> Setting:
+        return Setting(edit, ceil(share * self._samples))
 
     def _neutral_prompts(self) -> tuple[list[list[int]], levels.Aims]:
         """Prompts about nothing in particular, of the kind that the model is made for, and their aims."""
@@ -153,11 +132,11 @@ class Calibrator:
             return [encode([Message("user", one)]) for one in _INSTRUCTIONS], levels.INDUCING_ANSWERS
         return [model.tokenizer.encode_prompt(opening) for opening in _OPENINGS], levels.INDUCING
 
-    def _edit(self, concept: Candidate, method: Method, amount: float) -> Edit | None:
+    def _edit(self, concept: Candidate, trial: Trial) -> Edit | None:
         model = self._writer.model
-        if method == "experts":
-            return do(model.units, [(concept.experts[: int(amount)], 1.0)])
-        return steer(model.stream, concept.statistics, "induce", method, amount)
+        if trial.method == "experts":
+            return do(model.units, [(concept.experts[: int(trial.amount)], 1.0)])
+        return steer(model.stream, concept.statistics, "induce", trial.method, trial.amount)
 
 
 def _amounts(concept: Candidate) -> dict[Method, Sequence[float]]:

@@ -108,11 +108,12 @@ SUPPRESSING: Aims = {
 }
 
 _LEAST_ROOM = 0.2
-_MARGIN = 0.1  # of effect, by which a method must beat the first, since the best of several is partly luck
+MARGIN = 0.1
+"""By how much effect a method must beat the first, since the best of several is partly luck."""
 _WEAK = 0.5
 
 
-class _Reach(NamedTuple):
+class Reach(NamedTuple):
     """How far one method gets towards one aim."""
 
     amount: float
@@ -122,41 +123,36 @@ class _Reach(NamedTuple):
 
 def choose(mode: Mode, trials: Trials, aims: Aims) -> Curve:
     """Choose for each level the method with the most effect, up to the level's aim and within its costs."""
-    reaches = {method: _reaches(mode, points, aims) for method, points in trials.items()}
+    found = {method: reaches(mode, points, aims) for method, points in trials.items()}
     usual = next(iter(trials))
 
     def best(level: Level, methods: Sequence[Method]) -> Method:
-        return max(methods, key=lambda one: reaches[one][level].effect + _MARGIN * (one == usual))
+        return max(
+            methods,
+            key=lambda one: min(found[one][level].effect, aims[level].effect) + MARGIN * (one == usual),
+        )
 
     def choice(level: Level) -> LevelSetting:
-        amount, _, rate = reaches[method := best(level, list(trials))][level]
+        amount, _, rate = found[method := best(level, list(trials))][level]
         strength, k = (1.0, max(round(amount), 1)) if method == "experts" else (amount, None)
         return LevelSetting(method, strength, k, rate)
 
     main = best("medium", [method for method in trials if method != "experts"])
     return Curve(
         method=main,
-        levels={level: reach.amount for level, reach in reaches[main].items()},
+        levels={level: reach.amount for level, reach in found[main].items()},
         points=trials[main],
         chosen={level: choice(level) for level in aims},
         others={method: points for method, points in trials.items() if method != main},
     )
 
 
-def settled(mode: Mode, points: Sequence[Point], aims: Aims) -> bool:
-    """Whether a method's search can stop, because measuring a higher amount would gain next to nothing."""
-    enough = _effects(mode, points)[-1] >= aims["medium"].effect
-    return enough or _reaches(mode, points, aims)["strong"].amount < points[-1].amount
+def has_room(mode: Mode, plain: Point) -> bool:
+    """Whether the unsteered samples leave enough to change. If not, a change in their rate is luck."""
+    return _left(mode, plain) >= _LEAST_ROOM
 
 
-def contends(mode: Mode, points: Sequence[Point], rival: Sequence[Point], aims: Aims) -> bool:
-    """Whether a method's first points, which rest on few samples, promise more at `medium` than a rival's."""
-    effect, to_beat = (_reaches(mode, its, aims)["medium"].effect for its in (points, rival))
-    room = points[-1].perplexity / points[0].perplexity < aims["medium"].perplexity
-    return to_beat + _MARGIN < aims["medium"].effect and effect * (1 + room / 2) >= to_beat + _MARGIN
-
-
-def _reaches(mode: Mode, points: Sequence[Point], aims: Aims) -> dict[Level, _Reach]:
+def reaches(mode: Mode, points: Sequence[Point], aims: Aims) -> dict[Level, Reach]:
     """For each level, the lowest amount that has its effect, or the highest that its costs allow.
 
     Each point rests on few samples, so they are made monotone before they are interpolated. The samples'
@@ -169,7 +165,7 @@ def _reaches(mode: Mode, points: Sequence[Point], aims: Aims) -> dict[Level, _Re
         monotone = isotonic_regression(values, increasing=rising)
         return np.asarray(np.interp(amounts**power, measured**power, monotone))
 
-    effect = curve(_effects(mode, points), power=1)
+    effect = curve(effects(mode, points), power=1)
     rate = curve([point.concept_rate for point in points], power=1, rising=mode == "induce")
     perplexity = np.exp(curve([np.log(point.perplexity / plain.perplexity) for point in points]))
     variety = curve([point.distinct_trigrams / plain.distinct_trigrams for point in points], rising=False)
@@ -181,18 +177,21 @@ def _reaches(mode: Mode, points: Sequence[Point], aims: Aims) -> dict[Level, _Re
         stop = (perplexity > aim.perplexity) | (ordinary > aim.ordinary) | (effect >= aim.effect)
         stop |= (variety < aim.variety) | (length < aim.length)
         at = int(stop.argmax()) if stop.any() else -1
-        found[level] = _Reach(round(float(amounts[at]), 3), float(effect[at]), round(float(rate[at]), 3))
+        found[level] = Reach(round(float(amounts[at]), 3), float(effect[at]), round(float(rate[at]), 3))
     return found
 
 
-def _effects(mode: Mode, points: Sequence[Point]) -> list[float]:
+def effects(mode: Mode, points: Sequence[Point]) -> list[float]:
     """Each point's effect: the share of the way from the unsteered concept rate to 1, or to 0.
 
-    Where the unsteered samples leave little to change, a change is luck. All effects are then 0, and the
-    costs alone decide.
+    Without room for one, all effects are 0, and the costs alone decide.
     """
-    left = [1 - point.concept_rate if mode == "induce" else point.concept_rate for point in points]
-    return [1 - share / left[0] if left[0] >= _LEAST_ROOM else 0 for share in left]
+    room = has_room(mode, points[0])
+    return [1 - _left(mode, point) / _left(mode, points[0]) if room else 0 for point in points]
+
+
+def _left(mode: Mode, point: Point) -> float:
+    return 1 - point.concept_rate if mode == "induce" else point.concept_rate
 
 
 def steering_warnings(induce: Curve) -> list[str]:

@@ -1,7 +1,8 @@
 """Sample text from the model under an edit, and measure what the edit costs in fluency."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from math import exp
@@ -13,6 +14,8 @@ from torch import nn
 from trimtab.engine.edits import Edit
 from trimtab.engine.reader import JOBS, LOGIT_ROWS, Forward, Row, Task
 from trimtab.engine.writer import Options, Writer
+
+_SHARING = 8  # texts that share one reading of their prompt
 
 
 @dataclass(frozen=True)
@@ -46,21 +49,37 @@ def losses(
     forward: Forward, prompts: Sequence[Sequence[int]], continuations: Sequence[Sequence[int]]
 ) -> Task[list[list[float]]]:
     """The negative log-probability of each token of each continuation, under the unsteered model."""
-    rows = [Row([*prompt, *rest[:-1]]) for prompt, rest in zip(prompts, continuations, strict=True)]
     found: dict[int, list[float]] = {}
-    for batch in forward.batches([len(row.tokens) for row in rows]):
-        members = [rows[index] for index in batch]
-        hidden = forward.hidden_states(members).split([len(row.tokens) for row in members])
-        before = torch.cat([states[len(prompts[i]) - 1 :] for i, states in zip(batch, hidden, strict=True)])
-        drawn = torch.tensor([token for i in batch for token in continuations[i]], device=before.device)
+    groups = list(_by_prompt(forward, prompts, continuations))
+    for batch in forward.batches([sum(len(row.tokens) for row in group.values()) for group in groups]):
+        rows = {index: row for at in batch for index, row in groups[at].items()}
+        hidden = forward.hidden_states([*rows.values()]).split([len(row.tokens) for row in rows.values()])
+        lengths = [len(continuations[index]) for index in rows]
+        before = torch.cat([states[len(states) - n :] for states, n in zip(hidden, lengths, strict=True)])
+        drawn = torch.tensor([token for i in rows for token in continuations[i]], device=before.device)
         parts = [
             nn.functional.cross_entropy(forward.logits(states), tokens, reduction="none")
             for states, tokens in zip(before.split(LOGIT_ROWS), drawn.split(LOGIT_ROWS), strict=True)
         ]
-        texts = torch.cat(parts).cpu().split([len(continuations[index]) for index in batch])
-        found.update((index, text.tolist()) for index, text in zip(batch, texts, strict=True))
-        yield len(found) / len(rows)
-    return [found[index] for index in range(len(rows))]
+        texts = torch.cat(parts).cpu().split(lengths)
+        found.update((index, text.tolist()) for index, text in zip(rows, texts, strict=True))
+        yield len(found) / len(prompts)
+    return [found[index] for index in range(len(prompts))]
+
+
+def _by_prompt(
+    forward: Forward, prompts: Sequence[Sequence[int]], continuations: Sequence[Sequence[int]]
+) -> Iterator[dict[int, Row]]:
+    """Group the texts' rows, by index, so that a decoder reads each prompt once for several of them."""
+    alike, size = defaultdict(list), _SHARING if forward.model.is_causal else 1
+    for index, prompt in enumerate(prompts):
+        alike[tuple(prompt)].append(index)
+    for prompt, indexes in alike.items():
+        for start in range(0, len(indexes), size):
+            first, *rest = indexes[start : start + size]
+            yield {first: Row([*prompt, *continuations[first][:-1]])} | {
+                index: Row([prompt[-1], *continuations[index][:-1]], shared=len(prompt) - 1) for index in rest
+            }
 
 
 def perplexity(losses: Sequence[float]) -> float:
@@ -77,7 +96,7 @@ def drift(
     """
     totals, done = [0.0] * len(edits), 0
     edited = [index for index, edit in enumerate(edits) if edit]
-    for batch in forward.batches([len(text) for text in texts]):
+    for batch in forward.batches([len(text) for text in texts]) if edited else ():
         states = []
         for edit in (None, *filter(None, edits)):
             yield done / len(texts)
