@@ -15,10 +15,15 @@ from tests.programs import require
 from tests.tiny import CATS, RAIN, Stock, save_model
 from trimtab.engine.cuda.device import Cuda
 
+NAMES = ("Ann", "Bob", "Cleo", "Dmitri", "Eve", "Farid", "Gus", "Hana")
 # By name, because these modules need scikit-learn.
 SHORT_JOBS = {
     "trimtab.steering.calibration": {"_TOKENS": {"induce": 4, "suppress": 4}, "_ORDINARY_TEXTS": 1},
-    "trimtab.concepts.learning": {"_PASSAGES_FOR_DETECTORS": 4, "_PASSAGES_FOR_NEGATIVES": 24},
+    "trimtab.concepts.learning": {"_PASSAGES": 4, "_ORDINARY_WORDS": 8, "_ORDINARY_TEXTS": 2},
+    "trimtab.concepts.lexicon": {
+        "varied_sentences": lambda: [f"So {name} said {number}" for number, name in enumerate(NAMES)],
+        "_FUNCTION_WORDS": "so the",
+    },
     "trimtab.concepts.negatives": {"_PASSAGE_TOKENS": 24},
     "trimtab.concepts.detector": {
         "background_sentences": lambda: [f"So {number} said so" for number in range(8)],

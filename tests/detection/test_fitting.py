@@ -31,7 +31,9 @@ def made_up(positives, negatives, shown_in=2, gap=2.0, seed=0):
     characters = torch.randint(97, 123, [count * 8], generator=random, dtype=torch.uint8)
     ones = torch.ones(count, dtype=torch.long)
     none = torch.zeros_like(positive)
-    return Readings(digests, ones, ones, views.half(), 8 * ones, characters), Labels(positive, none, none)
+    return Readings(digests, ones, ones, views.half(), 8 * ones, characters), Labels(
+        positive, none, none, none
+    )
 
 
 def scores(detector, readings):

@@ -28,8 +28,9 @@ _FUNCTION_WORDS = (
 _LIKE_FUNCTION_WORD = 0.4  # a cosine. The reader finds the like of these words in other languages too.
 _SENTENCES, _CHARACTERS = 64, 600  # that are looked at, on each side and of each sentence
 _ORDINARY_WORDS, _OWN_WORDS, _KEY_WORDS, _REMEMBERED = 800, 600, 48, 20_000
-# Relevance from which a word is a key word, and from which it shows the concept.
-_KEY, _TELLING = 1.5, 3.0
+_KEY = 1.5  # the relevance from which a word is a key word
+_TELLING = 2.75  # that from which it shows the concept
+_NAMING = 3.0  # that of the positives' best words, on average. Unrelated sentences reach about 2.4.
 _BEST_WORDS = 5
 _ACRONYM = 3  # letters. A longer word in capitals is more often shouted.
 
@@ -143,7 +144,7 @@ class Subject:
     async def is_named(self) -> bool:
         """Whether the positives' best words show the concept. If not, it may be one of style."""
         found = sorted((await self._own_relevances()).values(), reverse=True)
-        return fmean(found[: min(_BEST_WORDS, ceil(len(self.positives) / 4))] or [0]) >= _TELLING
+        return fmean(found[: min(_BEST_WORDS, ceil(len(self.positives) / 4))] or [0]) >= _NAMING
 
     async def key_words(self) -> dict[str, float]:
         """The positives' most relevant words with their weights, heaviest first.

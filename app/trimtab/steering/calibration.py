@@ -127,10 +127,11 @@ class Calibrator:
     def _neutral_prompts(self) -> tuple[list[list[int]], levels.Aims]:
         """Prompts about nothing in particular, of the kind that the model is made for, and their aims."""
         model = self._writer.model
-        if model.tokenizer.answers_apart or isinstance(model.chat, Template):
-            encode = partial(model.chat.encode, variables={"enable_thinking": False})
-            return [encode([Message("user", one)]) for one in _INSTRUCTIONS], levels.INDUCING_ANSWERS
-        return [model.tokenizer.encode_prompt(opening) for opening in _OPENINGS], levels.INDUCING
+        if model.is_causal and not isinstance(model.chat, Template):
+            return [model.tokenizer.encode_prompt(opening) for opening in _OPENINGS], levels.INDUCING
+        encode = partial(model.chat.encode, variables={"enable_thinking": False})
+        prompts = [encode([Message("user", instruction)]) for instruction in _INSTRUCTIONS]
+        return prompts, levels.INDUCING_CHAT if model.is_causal else levels.INDUCING_ANSWERS
 
     def _edit(self, concept: Candidate, trial: Trial) -> Edit | None:
         model = self._writer.model

@@ -90,15 +90,21 @@ Aims: TypeAlias = Mapping[Level, Aim]
 # Short samples only begin to loop, so a small loss of trigrams here is a large one in a longer text.
 INDUCING: Aims = {
     "light": Aim(0.45, perplexity=1.3, variety=0.97, length=0.9),
-    "medium": Aim(0.95, perplexity=1.5, variety=0.97, length=0.9),
+    "medium": Aim(0.95, perplexity=1.45, variety=0.97, length=0.9),
     "strong": Aim(1.0, perplexity=2.5, variety=0.9, length=0.85),
 }
 # An answer ends by itself, so its length varies by more than those limits allow. It is also scored after
 # its prompt, and so gets less likely just by turning to a topic that the prompt did not ask about.
+INDUCING_CHAT: Aims = {
+    "light": Aim(0.45, perplexity=1.6, variety=0.97, length=0.8),
+    "medium": Aim(0.9, perplexity=2.25, variety=0.97, length=0.8),
+    "strong": Aim(1.0, perplexity=3.5, variety=0.9, length=0.7),
+}
+# An encoder-decoder's answers are short, and repeat themselves by chance.
 INDUCING_ANSWERS: Aims = {
-    "light": Aim(0.45, perplexity=1.5, variety=0.97, length=0.8),
-    "medium": Aim(0.85, perplexity=2.0, variety=0.97, length=0.8),
-    "strong": Aim(1.0, perplexity=3.0, variety=0.9, length=0.7),
+    "light": Aim(0.45, perplexity=1.3, variety=0.8, length=0.8),
+    "medium": Aim(0.95, perplexity=2.0, variety=0.8, length=0.8),
+    "strong": Aim(1.0, perplexity=3.0, variety=0.7, length=0.7),
 }
 # Text that avoids what its prompt leads to is unlikely by design, so suppression is held to ordinary text.
 SUPPRESSING: Aims = {
@@ -110,7 +116,7 @@ SUPPRESSING: Aims = {
 _LEAST_ROOM = 0.2
 MARGIN = 0.1
 """By how much effect a method must beat the first, since the best of several is partly luck."""
-_WEAK = 0.5
+_WEAK = 0.6
 
 
 class Reach(NamedTuple):
@@ -195,8 +201,8 @@ def _left(mode: Mode, point: Point) -> float:
 
 
 def steering_warnings(induce: Curve) -> list[str]:
-    """A warning for the user if `medium` induces the concept in under half of the samples."""
-    if (rate := induce.chosen["medium"].concept_rate) >= _WEAK:
+    """A warning for the user if `medium` induces the concept in too few samples."""
+    if (rate := round(induce.chosen["medium"].concept_rate, 2)) >= _WEAK:
         return []
     return [
         f"This concept steers weakly: at medium, only {rate:.0%} of samples show it. Upload positives that "

@@ -24,7 +24,7 @@ class Trial(NamedTuple):
 
 
 class Search:
-    """Climbs the amounts of the first method, and glances at the others. Only one that may beat it goes on."""
+    """Climbs the first method's amounts, and glances at the others. Only one that may beat it goes on."""
 
     def __init__(self, amounts: Mapping[Method, Sequence[float]], plain: Point, aims: Aims) -> None:
         self._ladders = {
