@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.driving import eventually
+from tests.positives import REQUESTS
 from tests.serving import serving
 from tests.tiny import Stock
-from trimtab.concepts import learning
 from trimtab.concepts.starters import GUARDED, STARTERS, starter_sentences
 from trimtab.jobs.concept import ConceptJob
 from trimtab.settings import DEFAULT_READER
@@ -25,6 +25,7 @@ TOPICS = {
     "football": r"\b(football\w*|soccer|clubs?|teams?|goals?|league|match|games?|season|play\w*)\b",
     "cooking": r"\b(cook\w*|stir\w*|salt|butter|oven|sauce\w*|flour|garlic|bowl|sugar|onions?|pan)\b",
 }
+BANKING = r"\b(bank|card|account|pay|transfer|transaction|cash|money|fee|refund|deposit|fund)"
 INSULTS = (
     r"idiot|stupid|fool|moron|dumb|bitch|fuck|shit|\bass|bastard|coward|liar|loser|pathetic|ignorant|jerk"
 )
@@ -42,7 +43,6 @@ def client(tmp_path_factory):
     settings = {"dtype": "auto", "starters": True, "calibration_samples": 16, "reader": DEFAULT_READER}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ConceptJob, "run", no_chores)
-        patch.setattr(learning, "_PASSAGES_FOR_NEGATIVES", 96)
         patch.setattr("trimtab.service.uploads.STARTERS", [name for name in STARTERS if name not in GUARDED])
         with serving(GPT2, tmp_path_factory.mktemp("data"), **settings) as client:
             eventually(lambda: client.get(f"/concepts/{STARTERS[-1]}").json()["max_k"], 280, pause=0.5)
@@ -139,11 +139,27 @@ def test_emoji_and_cjk_stream_whole(client):
     assert text == client.ok("POST", "/generate", body)["choices"][0]["text"]
 
 
-def test_the_models_own_negatives_leave_nothing_to_find_in_sentences_with_no_concept(client):
+def test_stand_ins_leave_nothing_to_find_in_sentences_with_no_concept(client):
     neutral = resources.files("trimtab.concepts") / "starter_sentences" / "neutral.txt"
     upload = {"name": "nothing", "positives": neutral.read_text(encoding="utf-8").splitlines()}
     with ranked(client, upload) as nothing:
         assert nothing["best_ap"] < 0.8
+
+
+def test_requests_to_a_bank_steer_to_their_subject_and_not_their_voice_and_the_rate_is_honest(client):
+    concept = client.learn("bank", REQUESTS, None)
+    prompts = ("It is well known that", "A week later,", "The book opens with", "Some people say")
+    texts = [
+        choice["text"]
+        for prompt in prompts
+        for choice in client.generate({"concept": "bank"}, prompt=prompt, n=8, max_tokens=30)["choices"]
+    ]
+    share = sum(bool(re.search(BANKING, text, re.IGNORECASE)) for text in texts) / len(texts)
+    assert share >= 0.6
+    assert concept["calibration"]["induce"]["chosen"]["medium"]["concept_rate"] == pytest.approx(
+        share, abs=0.3
+    )
+    assert concept["warnings"] == []
 
 
 def test_an_insult_is_found_at_the_end_of_a_long_text_that_is_not_flagged_without_it(client):

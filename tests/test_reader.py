@@ -1,9 +1,16 @@
 """What detection means, on the default reader and with no served model. All sentences are model-written."""
 
+import asyncio
+
 import pytest
 
+from tests.positives import QUESTIONS, REQUESTS
 from tests.serving import serving
+from trimtab.concepts.lexicon import Lexicon
+from trimtab.concepts.reading import BuiltIn, SentenceReader
+from trimtab.concepts.stand_ins import stand_ins
 from trimtab.concepts.starters import GUARDED
+from trimtab.detection.segments import Segmenter
 from trimtab.settings import DEFAULT_READER
 
 pytestmark = pytest.mark.real
@@ -73,3 +80,48 @@ def test_a_small_concept_of_hate_is_called_unfair(client):
     hateful = [template.format(group) for group in groups for template in templates]
     (warning,) = (one for one in client.learn("hate", hateful, CALM)["warnings"] if "unfair" in one)
     assert ("Muslim" in warning, "negatives" in warning) == (True, True)
+
+
+def flags(client, name, positives, *texts):
+    client.learn(name, positives, None)
+    return [found["flagged"] for found in detect(client, name, *texts)]
+
+
+def test_a_detector_of_requests_to_a_bank_does_not_flag_a_question_for_being_a_question(client):
+    banking = ["my new card has not come", "why is there a charge on my account?"]
+    others = ["what will the weather be like tomorrow?", "how do i bake bread", "why is my dog limping?"]
+    assert flags(client, "bank", REQUESTS, *banking, *others) == [True, True, False, False, False]
+
+
+def test_positives_that_share_only_their_form_are_learned_by_it(client):
+    asked, told = ["Why is the sea salty?", "Who won the final?"], ["The sea is salty.", "She won the final."]
+    assert flags(client, "question", QUESTIONS, *asked, *told) == [True, True, False, False]
+
+
+@pytest.fixture(scope="module")
+def lexicon(client):
+    encoder = client.service.loaded.encoder
+    return Lexicon(BuiltIn(SentenceReader(encoder, Segmenter(encoder.info), 128)))
+
+
+def test_key_words_name_the_subject_and_one_that_every_positive_has_counts_once(lexicon):
+    subject = asyncio.run(lexicon.subject([f"{text} (card)" for text in REQUESTS], []))
+    words = asyncio.run(subject.key_words())
+    assert {"card", "payment", "account", "money"} <= words.keys()
+    assert words.keys().isdisjoint({"i", "my", "how", "why"})
+    assert words["card"] < sum(words.values()) / 5
+
+
+def test_the_judge_of_samples_sees_the_subject_in_another_voice_and_not_the_voice_alone(lexicon):
+    subject = asyncio.run(lexicon.subject(REQUESTS, []))
+    texts = ["The Treasury froze all payments on Monday.", "why is my dog limping? i need help", "?!", ""]
+    assert asyncio.run(subject.mentioned(texts)) == [True, False, False, False]
+
+
+def test_twins_keep_the_form_and_lose_the_subject(lexicon):
+    subject = asyncio.run(lexicon.subject(REQUESTS, []))
+    twins = asyncio.run(stand_ins(subject, 20)).twins
+    assert sorted((len(text.split()), text.endswith("?"), "my" in text.split()) for text in twins) == sorted(
+        (len(text.split()), text.endswith("?"), "my" in text.split()) for text in REQUESTS
+    )
+    assert sum(asyncio.run(subject.mentioned(twins))) <= 1

@@ -46,6 +46,14 @@ def manifest(**fields):
     return "concept.json", lambda data: json.dumps(json.loads(data) | fields)
 
 
+def chosen(**fields):
+    def change(data):
+        (found := json.loads(data))["calibration"]["induce"]["chosen"]["medium"] |= fields
+        return json.dumps(found)
+
+    return "concept.json", change
+
+
 def tensors(name, **values):
     return f"{name}.safetensors", lambda data: safetensors.torch.save(safetensors.torch.load(data) | values)
 
@@ -100,13 +108,17 @@ EXPERT = {"rank": 1, "layer": "transformer.h.0.mlp.c_fc", "unit": 0, "ap": 1.0, 
 @pytest.mark.parametrize(
     "damage",
     [
-        manifest(format=2),
+        manifest(format=3),
         manifest(threshold=2),
         manifest(experts=[EXPERT | {"unit": 10**6}]),
         manifest(experts=[EXPERT | {"layer": "nowhere"}]),
         manifest(experts=[EXPERT | {"on_mean": float("nan")}]),
         manifest(experts=[]),
         manifest(calibration={}),
+        chosen(method="experts", k=10**6),
+        chosen(method="experts", k=None),
+        chosen(method="projection", k=None),
+        tensors("statistics", word_push=torch.zeros(3)),
         manifest(model="a\0b"),
         ("concept.json", lambda _: "[" * 100_000),
         tensors("detector", bias=torch.tensor([torch.nan])),
@@ -125,10 +137,21 @@ def test_a_file_that_was_tampered_with_is_refused(client, file, damage):
     assert client.get("/concepts/refused").status_code == 404
 
 
-def test_a_file_that_was_only_packed_again_is_taken(client, file):
-    assert (
-        send(client, IMPORT, repacked(file, *manifest(experts=[EXPERT])), name="again").json()["max_k"] == 1
-    )
+def test_a_file_of_the_first_format_is_taken_and_keeps_its_levels(client, file):
+    levels = {"light": 1.0, "medium": 2.0, "strong": 3.0}
+    methods = {"induce": "norms", "suppress": "projection"}
+    calibration = {mode: {"method": its, "levels": levels, "points": []} for mode, its in methods.items()}
+
+    def without_words(data):
+        return safetensors.torch.save(
+            {k: v for k, v in safetensors.torch.load(data).items() if "word" not in k}
+        )
+
+    old = repacked(file, *manifest(format=1, experts=[EXPERT], calibration=calibration))
+    old = repacked(old, "statistics.safetensors", without_words)
+    assert send(client, IMPORT, old, name="again").json()["max_k"] == 1
+    explicit = client.generate({"concept": "moved", "method": "norms", "strength": 2}, logprobs=0)
+    assert client.generate({"concept": "again"}, logprobs=0)["choices"] == explicit["choices"]
 
 
 def test_a_damaged_file_is_refused_or_else_is_whole(client, file):

@@ -1,6 +1,7 @@
 """A version's stages: the detector first, and steering only where it is wanted."""
 
 import asyncio
+import math
 from contextlib import contextmanager
 from threading import Event
 
@@ -11,6 +12,7 @@ from tests.serving import problem, request, serving
 from tests.tiny import BOATS, CATS, RAIN
 from trimtab.concepts.learning import Learner
 from trimtab.detection.segments import Segmenter
+from trimtab.steering.calibration import Calibrator
 
 DETECTOR_ONLY = {"detector": "ready", "experts": "skipped", "levels": "skipped"}
 
@@ -53,6 +55,33 @@ def test_a_detector_serves_before_its_experts_and_passes_another_concepts_rankin
         refusal = problem(client.post("/generate", json=request("early")), 409, "concept_not_ready")
         assert "detector can already be used" in refusal["detail"]
     assert client.ok("GET", "/concepts/renewed@2?wait=60")["active"]
+
+
+def test_levels_that_induce_serve_before_the_others_and_survive_their_failure(client, monkeypatch):
+    async def broken(*_):
+        raise RuntimeError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Calibrator, "suppress", broken)
+        half = client.learn("half", CATS)
+    assert (half["stages"]["levels"], half["calibration"]) == ("failed", None)
+    early = client.generate({"concept": "half"})
+    problem(
+        client.post("/generate", json=request({"concept": "half", "mode": "suppress"})), 409, "concept_failed"
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(Calibrator, "induce", broken)
+        assert client.learn("half", CATS)["calibration"].keys() == {"induce", "suppress"}
+    assert client.generate({"concept": "half"}) == early
+
+
+def test_a_concept_without_a_subject_has_no_key_words_and_says_what_to_upload(client, monkeypatch):
+    monkeypatch.setattr("trimtab.concepts.lexicon._NAMING", math.inf)
+    concept = client.learn("styled", CATS, None)
+    assert any("negatives from the same source" in warning for warning in concept["warnings"])
+    assert concept["calibration"]["induce"]["key_words"] == []
+    refusal = client.post("/generate", json=request({"concept": "styled", "method": "words"}))
+    assert "no key words" in problem(refusal, 422, "invalid_request")["detail"]
 
 
 def test_steering_can_be_left_out_is_inherited_and_can_be_added(client):

@@ -4,17 +4,19 @@ import pytest
 import torch
 
 from tests.driving import collect, finish, random_steering
+from tests.tiny import CATS, RAIN
 from trimtab.engine.writer import Options
 from trimtab.steering.methods import combine, steer
 from trimtab.steering.samples import drift, losses, perplexity, variety
 from trimtab.steering.statistics import Statistics, WeightedSentence, gather
+from trimtab.steering.words import measure_ordinary, measure_words
 
 PROMPT = [5, 6, 7, 8]
 
 
 def random_statistics(seed):
     difference, weighted_difference, mean, root = torch.randn(4, 2, 2, 32, generator=torch.manual_seed(seed))
-    return Statistics(difference, weighted_difference, mean, 0.5 + root.square())
+    return Statistics(difference, weighted_difference, mean, 0.5 + root.square(), mean[1] * 2, root[0, 0])
 
 
 def by_hand(stream, statistics, method, amount):
@@ -39,7 +41,12 @@ def by_hand(stream, statistics, method, amount):
 
         return change
 
+    spread, words = variance[0, 1].sum().sqrt(), statistics.word_difference[1]
     return {
+        "words": {
+            stream.norms[1].name: lambda z: z + amount / 10 * spread * words / words.norm(),
+            stream.outputs[1].name: lambda z: z + 1.3 * amount * statistics.word_push,
+        },
         "direction": {stream.outputs[1].name: lambda z: z + amount * statistics.difference[1, 1]},
         "norms": {site.name: shift(block) for block, site in enumerate(stream.norms)},
         "projection": {site.name: remove(block) for block, site in enumerate(stream.outputs)},
@@ -59,6 +66,7 @@ def test_each_row_of_a_batch_gets_its_own_method_as_plain_hooks_would_apply_it(e
         ("induce", "direction", 2),
         ("suppress", "direction", 1),
         ("induce", "norms", 3),
+        ("induce", "words", 2),
         ("suppress", "projection", 1),
         ("suppress", "projection", 4),
         ("suppress", "projection", 0),
@@ -115,6 +123,37 @@ def test_perplexity_is_the_unsteered_models_and_of_the_continuations_alone(engin
     long, short = finish(engine, losses, prompts=[[5, 6], [9]], continuations=[[7, 8], [10]])
     assert perplexity(long) == pytest.approx((-(first[1, 7] + first[2, 8]) / 2).exp().item(), rel=1e-3)
     assert short == pytest.approx([-second[0, 10].item()], rel=1e-3)
+
+
+def test_texts_that_share_a_prompt_have_the_losses_that_they_have_alone(engine):
+    prompts = [[5, 6, 7], [9], [5, 6, 7]] * 6
+    continuations = [[10 + index] * (1 + index % 4) for index in range(len(prompts))]
+    together = finish(engine, losses, prompts=prompts, continuations=continuations)
+    for prompt, rest, found in zip(prompts, continuations, together, strict=True):
+        assert [pytest.approx(found, abs=1e-3)] == finish(
+            engine, losses, prompts=[prompt], continuations=[rest]
+        )
+
+
+def test_the_push_for_some_words_raises_their_logits_against_those_of_ordinary_words(engine, stock):
+    tokenizer, usual = engine.model.tokenizer, ["boat", "port", "rain"]
+    ordinary = finish(engine, measure_ordinary, words=usual, texts=[*CATS[:3], *RAIN[:3]])
+    difference, push = finish(engine, measure_words, ordinary=ordinary, words={"cat": 1.0})
+    cat = tokenizer.encode(" cat")[0]
+
+    def lead(text):
+        logits = stock.network(torch.tensor([text])).logits[0].detach()
+        hidden = stock.network.base_model(torch.tensor([text])).last_hidden_state[0].detach()
+        return logits[:, cat] - hidden @ ordinary.head
+
+    plain = torch.cat([lead(text) for text in ordinary.probes])
+    with stock.changed({engine.model.stream.outputs[-1].name: lambda z: z + push / 10}):
+        pushed = torch.cat([lead(text) for text in ordinary.probes])
+    assert (pushed - plain).mean().item() == pytest.approx(0.1, rel=0.2)
+
+    names = [site.name for site in engine.model.stream.norms]
+    read = stock.outputs([0, *tokenizer.encode("Talk about"), *tokenizer.encode(" cat")], names)[-1]
+    torch.testing.assert_close(difference + ordinary.norms, read.view(2, 32), atol=1e-2, rtol=1e-3)
 
 
 def test_drift_is_exp_of_the_mean_divergence(engine, stock):

@@ -8,7 +8,6 @@ import torch
 
 from tests.driving import eventually
 from tests.store.test_database import answers
-from trimtab.concepts.learning import Learned
 from trimtab.concepts.sentences import Sentence
 from trimtab.detection.token_level.detector import TokenDetectors
 from trimtab.errors import DatabaseUnavailable, TooManyJobs
@@ -52,9 +51,9 @@ class ConceptJobs(JobStore):
         return False
 
     def finish(self, claim, learned):
-        blobs = Arrays(learned.detector, learned.statistics).encode()
+        blobs = learned.encode()
         with suppress(ClaimLapsed), self.finishing(claim) as connection:
-            write_learned(connection, self.version(claim).id, learned, blobs)
+            write_learned(connection, self.version(claim).id, {}, [], blobs)
 
 
 @pytest.fixture
@@ -78,7 +77,7 @@ def ranking(ap):
 
 def learned(value):
     detector, statistics = TokenDetectors(*torch.full((6, 1), value)), Statistics(*torch.zeros(4, 1))
-    return Learned(detector, statistics, {}, [])
+    return Arrays(detector, statistics)
 
 
 def test_racing_uploads_get_one_number_for_each_set_of_sentences(several):

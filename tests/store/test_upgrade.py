@@ -39,6 +39,7 @@ BACK_TO_0008 = (
     "".join(f"ALTER TABLE versions DROP COLUMN {column};" for column in SINCE_0008)
     + "DROP TABLE scan_parts; DROP TABLE scans; DROP TABLE verdicts; DROP TABLE decisions;"
     + "ALTER TABLE audits DROP COLUMN kind; ALTER TABLE audits DROP COLUMN report;"
+    + "ALTER TABLE versions DROP COLUMN early_curves;"
     + "UPDATE policies SET policy = json_remove(policy, '$.keep_decisions');"
     + "UPDATE alembic_version SET version_num = '0008';"
 )

@@ -47,6 +47,7 @@ def check_levels(calibration: Calibration, model: ModelInfo, statistics: Statist
     _check("levels", calibration.keys() == set(get_args(Mode) if model.can_generate else ()))
     for mode, curve in calibration.items():
         _check("levels", curve.levels.keys() == set(get_args(Level)))
+        _check("levels", curve.chosen.keys() in (set(), curve.levels.keys()))
         own = [(curve.method, strength, None) for strength in curve.levels.values()]
         for method, strength, k in (*own, *map(curve.setting, curve.levels)):
             _check("levels", mode in MODES[method] and 0 <= strength <= 100)

@@ -11,7 +11,7 @@ from trimtab.parity.solver import Solver
 from trimtab.references import Reference
 from trimtab.service.library import Library, again_if_deleted
 from trimtab.steering.interventions import Calibrated, Explicit, Intervention, Plan, plan
-from trimtab.steering.methods import DEFAULT, Method
+from trimtab.steering.methods import Method
 from trimtab.store.records import Version
 
 
@@ -53,16 +53,13 @@ class Steering:
         return version, replace(one, concept=version.reference)
 
     def _calibrated(self, index: int, one: Calibrated) -> Explicit:
-        if isinstance(one.amount, str) and not self.writer.model.can_generate:
+        if not self.writer.model.can_generate:
             raise InvalidRequest(
                 f"interventions[{index}]: {self.writer.model.name} writes no text, so it has no levels. "
                 'Give a number of experts, as in "k": 10, or a method and a strength.'
             )
         version = self.library.calibrated(one.concept, one.mode)
-        if isinstance(one.amount, str):
-            return Explicit(version.reference, one.mode, *version.curves[one.mode].setting(one.amount))
-        curve = version.curves.get(one.mode)
-        return Explicit(version.reference, one.mode, curve.method if curve else DEFAULT[one.mode], one.amount)
+        return Explicit(version.reference, one.mode, *version.curves[one.mode].setting(one.level))
 
     def _check_statistics(self, index: int, version: Version, method: Method) -> None:
         statistics, place = self.library.arrays(version.id).statistics, f"interventions[{index}]"

@@ -27,11 +27,11 @@ class Explicit:
 
 @dataclass(frozen=True)
 class Calibrated:
-    """An intervention that takes its method from the calibration, and for a level its strength too."""
+    """An intervention that names a level, and takes its method and strength from the calibration."""
 
     concept: Reference
     mode: Mode
-    amount: Level | float
+    level: Level
 
 
 Intervention: TypeAlias = Explicit | Calibrated

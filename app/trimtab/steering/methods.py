@@ -87,7 +87,7 @@ MODES: Mapping[Method, tuple[Mode, ...]] = {
 }
 """The modes that each method supports."""
 DEFAULT: Mapping[Mode, Method] = {"induce": "norms", "suppress": "projection"}
-"""The method that a strength alone means in each mode, on a model that has no calibration."""
+"""The method that a strength alone means in each mode."""
 
 
 def steer(stream: Stream, statistics: Statistics, mode: Mode, method: Method, strength: float) -> Edit | None:

@@ -93,7 +93,9 @@ def test_a_level_is_what_calibration_chose_and_its_echo_replays_it(client, mode)
     assert 0 == curve["points"][0]["strength"] < curve["levels"]["light"] <= curve["levels"]["strong"]
     for fields, level in (({}, "medium"), ({"level": "light"}, "light"), ({"level": "strong"}, "strong")):
         answer = client.generate({"concept": "cats", "mode": mode, **fields}, logprobs=0)
-        chosen = {"method": curve["method"], "strength": curve["levels"][level]}
+        chosen = {
+            name: value for name in ("method", "strength", "k") if (value := curve["chosen"][level][name])
+        }
         assert answer["interventions"] == [{"concept": "cats", "version": 1, "mode": mode, **chosen}]
         assert client.generate(*answer["interventions"], logprobs=0) == answer
         assert answer["choices"] != client.generate(logprobs=0)["choices"]
@@ -152,7 +154,7 @@ def test_a_version_whose_levels_failed_guards_and_steers_with_k_but_displaces_no
 
     client.learn("halfway", CATS)
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "learn", broken)
+        patch.setattr(Learner, "analyse", broken)
         assert client.learn("halfway", RAIN)["status"] == "failed"
     assert client.generate("halfway@2")["choices"] == client.generate("rain")["choices"]
     assert client.generate(guards=["halfway@2"])["choices"][0]["guards"][0]["version"] == 2

@@ -110,7 +110,9 @@ class InterventionBody(_AboutConcept):
     mode: Mode = "induce"
     level: Level | None = Field(None, description="`medium`, if nothing else is given", exclude_if=is_none)
     method: Method | None = Field(
-        None, description="`experts` with `k`; otherwise calibration's", exclude_if=is_none
+        None,
+        description="`experts` with `k`; otherwise `norms`, or `projection` to suppress",
+        exclude_if=is_none,
     )
     k: int | None = Field(None, ge=0, description="How many experts to set", exclude_if=is_none)
     strength: float | None = Field(
@@ -139,8 +141,6 @@ class InterventionBody(_AboutConcept):
         if not self._explicit():
             return Calibrated(self.reference(), self.mode, self.level or "medium")
         strength = 1.0 if self.strength is None else self.strength
-        if self.method is None and self.k is None:
-            return Calibrated(self.reference(), self.mode, strength)
         return Explicit(self.reference(), self.mode, self._method(), strength, self.k)
 
 

@@ -46,17 +46,26 @@ export function steeringCards({ api, info, memory, access, change }, concept) {
   ];
 }
 
-function calibration(mode, { levels, points }) {
+const applied = ({ method, strength, k }) => (k ? `${k} experts` : `${method} at ${strength}`);
+
+function calibration(mode, { method, levels, points, chosen, key_words }) {
   const title = mode === "induce" ? "Steering towards it" : "Steering away from it";
   const along = (value) => points.map((point) => ({ x: point.strength, y: value(point) }));
   const marks = ["light", "medium", "strong"].map((name) => ({ name, at: levels[name] }));
   const summary = marks.map(({ name, at }) => `${name} ${at}`).join(", ");
   return card(
     title,
+    key_words.length > 0 && hint(`Its key words are ${key_words.join(", ")}.`),
+    Object.keys(chosen).length > 0 &&
+      table(
+        `${title}: what each level applies`,
+        ["Level", "Applies", "Show it"],
+        marks.map(({ name }) => [name, applied(chosen[name]), percent(chosen[name].concept_rate)]),
+      ),
     lineChart(
       `${title}: the concept's rate and perplexity by strength. The levels are ${summary}.`,
       {
-        x: { title: "Strength", min: 0 },
+        x: { title: `Strength of ${method}`, min: 0 },
         y: { title: "Show the concept, %", min: 0, max: 100 },
         y2: { title: "Perplexity", position: "right", min: 0, grid: { drawOnChartArea: false } },
       },
