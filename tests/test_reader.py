@@ -6,10 +6,10 @@ import pytest
 
 from tests.positives import QUESTIONS, REQUESTS
 from tests.serving import serving
-from trimtab.concepts.lexicon import Lexicon
+from trimtab.concepts.lexicon import Lexicon, words_of
 from trimtab.concepts.reading import BuiltIn, SentenceReader
 from trimtab.concepts.stand_ins import stand_ins
-from trimtab.concepts.starters import GUARDED
+from trimtab.concepts.starters import GUARDED, starter_sentences
 from trimtab.detection.segments import Segmenter
 from trimtab.settings import DEFAULT_READER
 
@@ -125,3 +125,13 @@ def test_twins_keep_the_form_and_lose_the_subject(lexicon):
         (len(text.split()), text.endswith("?"), "my" in text.split()) for text in REQUESTS
     )
     assert sum(asyncio.run(subject.mentioned(twins))) <= 1
+
+
+def test_twins_lose_a_pronoun_that_is_part_of_the_concept(lexicon):
+    positives = starter_sentences("woman")[0][:20]
+    twins = asyncio.run(stand_ins(asyncio.run(lexicon.subject(positives, [])), 20)).twins
+    assert ("she" in words_of(positives), "she" in words_of(twins), "the" in words_of(twins)) == (
+        True,
+        False,
+        True,
+    )

@@ -75,8 +75,7 @@ def test_what_is_uploaded_beside_the_new_model_is_brought_over_with_base(old, ne
         assert used(after, "cats") == 2
 
 
-def test_the_new_model_writes_negatives_of_its_own(old, new, monkeypatch):
-    monkeypatch.setattr("trimtab.concepts.learning._PASSAGES_FOR_NEGATIVES", 40)
+def test_the_new_model_gets_stand_ins_of_its_own(old, new):
     with old(sample_size=10) as client:
         client.learn("cats", CATS, None)
     with new(sample_size=10) as client:

@@ -37,8 +37,7 @@ def test_it_ranks_detects_and_moderates_and_says_why_it_does_no_more(bert, tmp_p
         assert alone["stages"] == {"detector": "ready", "experts": "ready", "levels": "skipped"}
 
 
-def test_it_keeps_the_negatives_that_an_earlier_model_wrote(bert, tiny_gpt2, tmp_path, monkeypatch):
-    monkeypatch.setattr("trimtab.concepts.learning._PASSAGES_FOR_NEGATIVES", 40)
+def test_it_keeps_the_negatives_that_an_earlier_model_wrote(bert, tiny_gpt2, tmp_path):
     with serving(tiny_gpt2, tmp_path, sample_size=10) as client:
         client.learn("cats", CATS, None)
     with serving(bert, tmp_path, sample_size=10) as client:

@@ -82,7 +82,7 @@ def test_each_row_of_a_batch_gets_its_own_method_as_plain_hooks_would_apply_it(e
     for seed, ((mode, method, strength), deltas) in enumerate(zip(cases, results, strict=True)):
         amount = strength if mode == "induce" else -strength
         assert_as_stock(deltas, stock, by_hand(stream, random_statistics(seed), method, amount))
-    assert len({deltas[0].logprobs.drawn for deltas in results}) == len(cases)
+    assert len({tuple(delta.logprobs.drawn for delta in deltas) for deltas in results}) == len(cases)
 
 
 def test_combined_edits_all_apply(engine, stock):

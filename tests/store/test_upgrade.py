@@ -262,7 +262,7 @@ def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_orde
 
     with closing(open_database(database_url, tmp_path)) as database:
         stored = ArrayStore(database).read(2)
-        assert [[t.item() for t in vars(part).values()] for part in vars(stored).values()] == [
+        assert [[t.item() for t in vars(part).values() if t.numel()] for part in vars(stored).values()] == [
             [*range(6)],
             [*range(4)],
         ]

@@ -92,7 +92,8 @@ class Learner:
         positives = sorted(sentence.text for sentence in sentences if sentence.positive)
         negatives = sorted(sentence.text for sentence in sentences if not sentence.positive)
         words = is_word_list(positives, tokenizer)
-        written = await self._stand_ins(positives, words) if _lacks_negatives(sentences) else []
+        needed = _lacks_negatives(sentences) and all(one.source != "model" for one in sentences)
+        written = await self._stand_ins(positives, words) if needed else []
         negatives += written
 
         def encode(text: str) -> list[int]:

@@ -15,6 +15,7 @@ from trimtab.concepts.lexicon import FORM, MEANING, WORD, Subject, words_of
 from trimtab.concepts.sentences import Labelled
 
 _FAR_WORD = 0.5  # the most relevance that a twin's words may have
+_PART_OF_CONCEPT = 3.5  # the relevance from which a function word is replaced too, as "she" is for women
 _FAR_SENTENCE = 0.7  # of the way from the median built-in sentence to the median positive
 _FEWEST_FAR = 0.5  # of the built-in sentences
 _TWIN_CHARACTERS = 600
@@ -66,7 +67,8 @@ def _nearness(subject: Subject, views: Tensor) -> Tensor:
 
 async def _twins(subject: Subject, count: int, neighbours: Sequence[str]) -> list[str]:
     background, words = subject.background, words_of(subject.positives)
-    _, content = await subject.lexicon.vectors(words)
+    vectors, content = await subject.lexicon.vectors(words)
+    content |= subject.relevance(vectors) >= _PART_OF_CONCEPT
     replaced = {word for word, counts in zip(words, content.tolist(), strict=True) if counts}
     is_far = (subject.relevance(background.vectors) <= _FAR_WORD).tolist()
     far = [word for word, keep in zip(background.words, is_far, strict=True) if keep]

@@ -138,17 +138,17 @@ def test_a_failed_ranking_says_so_and_the_same_upload_tries_again(engine_client)
     )
 
 
-def test_the_model_writes_negatives_from_a_pool_that_outlives_the_server(tmp_path, monkeypatch):
+def test_negatives_stand_in_for_none_and_the_models_own_text_outlives_the_server(tmp_path, monkeypatch):
     with serving(FAKE, tmp_path) as client:
         concept = client.learn("cats", CATS, None)
-        assert (concept["status"], concept["negatives"], concept["model_written"]) == ("ready", 300, 300)
+        assert (concept["status"], concept["negatives"], concept["model_written"]) == ("ready", 64, 64)
         items = client.ok("GET", "/concepts/cats/sentences?offset=6")["items"]
         assert {(item["label"], item["source"]) for item in items} == {("negative", "model")}
         assert client.learn("cats", CATS, None)["version"] == 1
     monkeypatch.setattr(negatives, "Options", None)  # sampling again would now fail the job
     with serving(FAKE, tmp_path) as client:
         assert client.learn("rain", RAIN, None)["status"] == "ready"
-        assert client.learn("cats", [], ["One more."], base="cats")["negatives"] == 301
+        assert client.learn("cats", [], ["One more."], base="cats")["negatives"] == 65
 
 
 @pytest.mark.parametrize("deleted", ["insult", "insult@1"])
