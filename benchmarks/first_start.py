@@ -27,6 +27,9 @@ def main():
         report("all starters ranked")
         server.wait_for("insult")
         report("insult has its levels")
+        for name in STEERING:
+            server.wait_for(name)
+        report("all starters have their levels")
         for name in STARTERS:
             server.client.delete(f"/concepts/{name}").raise_for_status()
         for name, which in (("cooking", "first"), ("football", "second")):

@@ -24,7 +24,7 @@ SHORT_JOBS = {
         "varied_sentences": lambda: [f"So {name} said {number}" for number, name in enumerate(NAMES)],
         "_FUNCTION_WORDS": "so the",
     },
-    "trimtab.concepts.negatives": {"_PASSAGE_TOKENS": 24},
+    "trimtab.concepts.pool": {"_PASSAGE_TOKENS": 24},
     "trimtab.concepts.detector": {
         "background_sentences": lambda: [f"So {number} said so" for number in range(8)],
         "SENTENCES_ABOUT_GROUPS": ["I am tall."],

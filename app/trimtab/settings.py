@@ -64,7 +64,9 @@ class Limits(BaseModel):
     )
     sample_size: int = Field(1000, ge=1, description="Sentences ranked on each side; more are sampled")
     stored_experts: int = Field(3000, ge=1, description="Experts kept for a version, and so the largest k")
-    calibration_samples: int = Field(24, ge=1, description="Texts sampled at each strength of a calibration")
+    calibration_samples: int = Field(
+        24, ge=1, description="The most texts sampled at one setting of a calibration"
+    )
     max_batch_concepts: int = Field(128, ge=1, description="Concepts that one file makes")
     max_queued_jobs: int = Field(256, ge=1, description="Uploads, audits and scans that are waiting")
     max_upstream_requests: int = Field(256, ge=1, description="Requests to the upstream that are under way")

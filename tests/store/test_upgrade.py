@@ -266,7 +266,9 @@ def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_orde
             [*range(6)],
             [*range(4)],
         ]
-        assert {column: stored.encode()[column] for column in blobs} == blobs
+        for column, blob in blobs.items():  # under the same names, beside the empty ones of key words
+            written = safetensors.torch.load(stored.encode()[column])
+            assert {name: t for name, t in written.items() if t.numel()} == safetensors.torch.load(blob)
         jobs, active = ConceptJobs(database, "ours"), []
         for claim in iter(jobs.claim, None):
             finish(jobs, claim)

@@ -61,7 +61,7 @@ class DetectorLearner:
     def chosen(self, sentences: Sequence[Labelled]) -> list[int]:
         """The positions of the sentences that a detector learns from.
 
-        Negatives that the served model wrote are left out, so that a detector depends on the reader alone.
+        The stand-ins of its ranking are left out, so that a detector depends on the reader alone.
         """
         return sample(sentences, _given(sentences), self._max_sentences)
 

@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from typing import Protocol
 
 from torch import Tensor
 
 from trimtab.concepts.lexicon import Lexicon, Subject, some
-from trimtab.concepts.negatives import grow_pool, matched_negatives
+from trimtab.concepts.negatives import matched_negatives
+from trimtab.concepts.pool import Pool, grow_pool
 from trimtab.concepts.sentences import Sentence
 from trimtab.concepts.stand_ins import lacks_negatives, stand_ins
 from trimtab.concepts.starters import background_sentences
@@ -57,14 +57,6 @@ class Analysis:
     """What the positives are about, if their words show it."""
     key_words: list[str]
     warnings: list[str]
-
-
-class Pool(Protocol):
-    """Where the passages that the unsteered model wrote are kept, so that they are sampled only once."""
-
-    def get(self) -> list[str]: ...
-
-    def keep(self, passages: list[str]) -> list[str]: ...
 
 
 @dataclass

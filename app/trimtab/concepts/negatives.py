@@ -1,4 +1,4 @@
-"""Negatives for a concept that has only positives: the model's own text, cut to the positives' shape.
+"""Cut other text to the shape of a concept's positives, so that it can stand in for negatives.
 
 A maximum over tokens grows with their number, so unmatched negatives would make length the concept.
 A closing full stop or an opening capital on one side only would do the same.
@@ -7,35 +7,12 @@ A closing full stop or an opening capital on one side only would do the same.
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from contextlib import closing
 from itertools import count
 
-from trimtab.engine.reader import JOBS, OnProgress
-from trimtab.engine.sampling import Sampling
-from trimtab.engine.writer import Options, Writer
 from trimtab.errors import ComputationFailed
 from trimtab.model.tokenizer import Tokenizer
 
-_PASSAGE_TOKENS = 64
 _TRIES = 20
-
-
-async def grow_pool(writer: Writer, pool: Sequence[str], size: int, on_progress: OnProgress) -> list[str]:
-    """Extend `pool` to `size` passages, with text that the unsteered model writes from its start token."""
-    prompt = writer.model.tokenizer.encode_prompt("")
-    length = min(_PASSAGE_TOKENS, writer.context - len(prompt))
-    passages = list(pool)
-    while (written := len(passages)) < size:
-        n = min(max(writer.max_batch // 2, 1), size - written)  # half of the batch stays free for users
-        passages += [""] * n
-        options = Options(length, seed=written, sampling=Sampling(top_k=100), n=n)
-        with closing(writer.generate(prompt, None, options, caller=JOBS)) as generation:
-            tokens = count(1)
-            async for delta in generation:
-                passages[written + delta.index] += delta.text
-                on_progress((written - len(pool) + next(tokens) / length) / (size - len(pool)))
-    # Without control characters (PostgreSQL refuses NUL) or halves of characters.
-    return [re.sub(r"[\x00-\x09\x0b-\x1f\ufffd]", "", passage) for passage in passages]
 
 
 def matched_negatives(
@@ -59,7 +36,7 @@ def matched_negatives(
         if negative:
             negatives.append(negative)
     if not negatives:
-        raise ComputationFailed("The model wrote nothing that can serve as negatives. Upload some.")
+        raise ComputationFailed("No text can stand in for negatives of these positives. Upload some.")
     return negatives
 
 

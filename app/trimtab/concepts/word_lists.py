@@ -41,7 +41,7 @@ def matched_words(
         {word for word in re.findall(r"[^\W\d_]{2,}", " ".join(pool)) if word.casefold() not in taken}
     )
     if not words:
-        raise ComputationFailed("The model wrote no word that can serve as a negative. Upload some.")
+        raise ComputationFailed("No word is left to stand in for a negative. Upload some.")
     random.Random(0).shuffle(words)
     left = defaultdict(list)
     for word in words:

@@ -70,7 +70,7 @@ class Exports:
         dataset = self.uploads.builder.build((), None, base=labelled, steering=manifest.steers)
         if found.experts:
             content = list(archive.sentences)
-        else:  # this model ranks its own sample, and writes its own negatives
+        else:  # this model ranks its own sample, against stand-ins of its own
             content = [replace(one, used=one.text in dataset.used) for one in own]
         warnings = self.uploads.replacing(name, len(own)) if activate else []
         if not found.setting:

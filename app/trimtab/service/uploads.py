@@ -193,7 +193,7 @@ class Uploads:
             sentences = self.catalogue.labelled(source_id)
             own = [(text, positive, source) for text, positive, source in sentences if source != "model"]
             try:
-                dataset = builder.build((), None, base=own)  # this model writes its own negatives
+                dataset = builder.build((), None, base=own)  # it gets stand-ins of its own
             except (InvalidRequest, LimitExceeded) as error:
                 log.warning("%s cannot be learned on these weights. %s", name, error)
                 continue

@@ -114,7 +114,7 @@ SUPPRESSING: Aims = {
 }
 
 _LEAST_ROOM = 0.2
-MARGIN = 0.1
+MARGIN = 0.15
 """By how much effect a method must beat the first, since the best of several is partly luck."""
 _WEAK = 0.6
 

@@ -1,4 +1,4 @@
-"""The text that a model wrote to serve as negatives, kept so that it is sampled once."""
+"""Ordinary text that a model wrote, kept so that it is sampled once."""
 
 import sqlalchemy as sa
 

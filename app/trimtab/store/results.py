@@ -80,7 +80,7 @@ def write_ranking(
     ranking: Sequence[Expert],
     written: Sequence[Sentence],
 ) -> None:
-    """Store a version's experts, with the negatives that the model wrote for it."""
+    """Store a version's experts, with the negatives that stood in for it."""
     if (priority := _priority(connection, version_id)) is None:
         return
     if written:

@@ -4,7 +4,6 @@ from tests.driving import eventually, gated
 from tests.fakes import FAKE
 from tests.serving import problem, request, serving
 from tests.tiny import BOATS, CATS, RAIN
-from trimtab.concepts import negatives
 from trimtab.concepts.starters import STARTERS
 
 
@@ -145,7 +144,7 @@ def test_negatives_stand_in_for_none_and_the_models_own_text_outlives_the_server
         items = client.ok("GET", "/concepts/cats/sentences?offset=6")["items"]
         assert {(item["label"], item["source"]) for item in items} == {("negative", "model")}
         assert client.learn("cats", CATS, None)["version"] == 1
-    monkeypatch.setattr(negatives, "Options", None)  # sampling again would now fail the job
+    monkeypatch.setattr("trimtab.concepts.pool.Options", None)  # sampling again would now fail the job
     with serving(FAKE, tmp_path) as client:
         assert client.learn("rain", RAIN, None)["status"] == "ready"
         assert client.learn("cats", [], ["One more."], base="cats")["negatives"] == 65
