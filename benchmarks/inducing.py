@@ -63,7 +63,7 @@ def topics(options, server):
     base = judge.perplexity(plain)
     print(f"unsteered: perplexity {base:.1f}, {shape(plain)}")
     for name, words in WORDS.items():
-        server.learn(topic(options, name))
+        print(name, server.learn(topic(options, name))["calibration"]["induce"]["chosen"]["medium"])
         for how in ({"level": "medium"}, *(FOOTBALL_SETTINGS if name == "football" else ())):
             samples = sample(server, PROMPTS, max_tokens=TOKENS, interventions=[{"concept": name, **how}])
             print(

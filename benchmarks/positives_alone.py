@@ -20,12 +20,12 @@ def sampler(options, server):
     return lambda steering: families.answers(server, options.model, steering), FluencyJudge(GPT2)
 
 
-def steer(options, server, topics):
-    """`topics` has an upload and a word list for each name."""
+def steer(options, server, word_lists):
     write, judge = sampler(options, server)
     plain, rows = write([]), []
     base = judge.perplexity(plain)
-    for name, (upload, words) in topics.items():
+    for name, words in word_lists.items():
+        upload = {"name": name, "positives": public_topics.draw(options.data, name).positives}
         started = time.perf_counter()
         concept = server.learn(upload)
         seconds, medium = time.perf_counter() - started, concept["calibration"]["induce"]["chosen"]["medium"]
@@ -47,27 +47,12 @@ def steer(options, server, topics):
     )
 
 
-def public(options, word_lists):
-    return {
-        name: ({"name": name, "positives": public_topics.draw(options.data, name).positives}, words)
-        for name, words in word_lists.items()
-    }
-
-
 def tuning(options, server):
-    steer(options, server, public(options, public_topics.TUNING))
+    steer(options, server, public_topics.TUNING)
 
 
 def held_out(options, server):
-    steer(options, server, public(options, public_topics.HELD_OUT))
-
-
-def own_topics(options, server):
-    steer(
-        options,
-        server,
-        {name: (inducing.topic(options, name), words) for name, words in inducing.WORDS.items()},
-    )
+    steer(options, server, public_topics.HELD_OUT)
 
 
 def detectors(options, server):
@@ -93,7 +78,7 @@ def detectors(options, server):
 
 
 def main():
-    options = arguments(__doc__, "data", parts=(tuning, held_out, own_topics, detectors))
+    options = arguments(__doc__, "data", parts=(tuning, held_out, detectors))
     with serve(options, starters=False) as server:
         print(server.describe())
         for part in options.parts:

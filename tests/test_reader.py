@@ -135,3 +135,11 @@ def test_twins_lose_a_pronoun_that_is_part_of_the_concept(lexicon):
         False,
         True,
     )
+
+
+def test_a_script_without_spaces_has_neighbours_but_no_twins(lexicon):
+    subject = asyncio.run(
+        lexicon.subject(["我想查询银行账户余额。", "我的信用卡丢了。", "转账需要多长时间"], [])
+    )
+    found = asyncio.run(stand_ins(subject, 20))
+    assert (found.twins, len(found.neighbours) > 100) == ([], True)

@@ -19,6 +19,8 @@ _PART_OF_CONCEPT = 3.5  # the relevance from which a function word is replaced t
 _FAR_SENTENCE = 0.7  # of the way from the median built-in sentence to the median positive
 _FEWEST_FAR = 0.5  # of the built-in sentences
 _TWIN_CHARACTERS = 600
+# Scripts in which a whole clause would be taken for one word
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 _LENDERS = 150  # neighbours whose words go into twins
 
 
@@ -82,5 +84,6 @@ async def _twins(subject: Subject, count: int, neighbours: Sequence[str]) -> lis
         new = min(draws.choices(far, k=3), key=lambda one: abs(len(one) - len(word)))
         return new.upper() if word[1:].isupper() else new.capitalize() if word[0].isupper() else new
 
-    originals = islice(cycle(subject.positives), count)
+    spaced = [text for text in subject.positives if 2 * len(_UNSPACED.findall(text)) < len(text)]
+    originals = islice(cycle(spaced), count)
     return list(dict.fromkeys(WORD.sub(other, text[:_TWIN_CHARACTERS]) for text in originals))
