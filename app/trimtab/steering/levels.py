@@ -90,7 +90,7 @@ Aims: TypeAlias = Mapping[Level, Aim]
 # Short samples only begin to loop, so a small loss of trigrams here is a large one in a longer text.
 INDUCING: Aims = {
     "light": Aim(0.45, perplexity=1.3, variety=0.97, length=0.9),
-    "medium": Aim(0.95, perplexity=1.45, variety=0.97, length=0.9),
+    "medium": Aim(0.95, perplexity=1.5, variety=0.97, length=0.9),
     "strong": Aim(1.0, perplexity=2.5, variety=0.9, length=0.85),
 }
 # An answer ends by itself, so its length varies by more than those limits allow. It is also scored after

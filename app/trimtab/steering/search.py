@@ -10,6 +10,7 @@ from trimtab.steering.methods import Method
 _SHARES = (1 / 2, 1, 2 / 3, 1 / 2, 1 / 2)  # at each amount in turn. The second is usually near `medium`.
 _GLANCE = 1 / 3
 _OVERSHOT = 0.75  # an effect at the lowest amount that leaves too much below it to guesswork
+_STRONGER = 1.25  # than `medium`, at least, is the highest amount that `strong` may choose
 _HEADROOM = 1.25  # by which a method's effect may still grow, if its perplexity allows more
 
 
@@ -62,8 +63,10 @@ class Search:
         ladder = self._ladders[method]
         if not (points := self._measured.get(method)):
             return ladder[:2][-1:]
-        enough = effects("induce", points)[-1] >= self._aims["medium"].effect
-        if enough or reaches("induce", points, self._aims)["strong"].amount < points[-1].amount:
+        found, highest = reaches("induce", points, self._aims), points[-1].amount
+        met = found["medium"].effect >= self._aims["medium"].effect
+        enough = effects("induce", points)[-1] == 1 or (met and found["medium"].amount * _STRONGER <= highest)
+        if enough or found["strong"].amount < highest:
             return []
         return [trial for trial in ladder if trial.amount > points[-1].amount][:1]
 
