@@ -37,7 +37,7 @@ def test_each_level_is_the_gentlest_strength_that_has_its_effect():
 @pytest.mark.parametrize(
     "cost",
     [
-        {"perplexities": (10, 14.5, 900)},
+        {"perplexities": (10, 15, 900)},
         {"perplexities": (10, 9, 2), "trigrams": (1, 0.97, 0.2)},  # a loop is easy to predict
         {"tokens": (20, 18, 3)},
     ],
@@ -60,7 +60,7 @@ def test_one_lucky_batch_does_not_set_a_level():
 
 def test_each_level_takes_the_method_that_does_most_within_its_costs():
     words = curve([0, 0.5, 0.6], perplexities=(10, 12, 40))
-    experts = curve([0, 0.9, 1], perplexities=(10, 14.5, 60))
+    experts = curve([0, 0.9, 1], perplexities=(10, 15, 60))
     experts = [replace(point, strength=1, k=20 * point.strength) for point in experts]
     found = choose("induce", {"words": words, "experts": experts}, INDUCING)
     assert found.setting("light") == ("words", pytest.approx(0.9, abs=0.011), None)  # as good, and the first
@@ -107,7 +107,7 @@ def test_a_concept_that_medium_seldom_shows_is_said_to_steer_weakly():
     def said(points):
         return steering_warnings(choose("induce", {"norms": points}, INDUCING))
 
-    (warning,) = said(curve([0, 0.2, 1], perplexities=(10, 14.5, 900)))
+    (warning,) = said(curve([0, 0.2, 1], perplexities=(10, 15, 900)))
     assert ("steers weakly" in warning, "Upload" in warning) == (True, True)
     assert said(curve([0, 0.2, 1])) == []
 
