@@ -88,7 +88,7 @@ class DetectorLearner:
             lambda done: on_progress(_READING_SHARE * done),
         )
         own = [sentences[places[its]] for part in parts for its in part.keys]
-        extra, matched = await self._stand_ins(own)
+        extra, matched = await self._stand_ins(own, set(places))
         readings = Readings.join(parts + extra)
         del parts  # which may take a gigabyte
 
@@ -144,9 +144,11 @@ class DetectorLearner:
             {text for text in SENTENCES_ABOUT_GROUPS if self.reader.key(text) in flagged}
         )
 
-    async def _stand_ins(self, own: Sequence[Labelled]) -> tuple[list[Readings], set[bytes]]:
+    async def _stand_ins(
+        self, own: Sequence[Labelled], taken: set[bytes]
+    ) -> tuple[list[Readings], set[bytes]]:
         """Read the negatives that a concept does not bring, and give the keys of those that resemble it."""
-        key, taken = self.reader.key, {self.reader.key(text) for text, *_ in own}
+        key = self.reader.key
         texts, twins, matched = background_sentences(), list[str](), list[str]()
         if lacks_negatives(own):
             subject = await self.lexicon.subject([text for text, positive, _ in own if positive], [])

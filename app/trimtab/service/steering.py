@@ -38,11 +38,12 @@ class Steering:
     def _spell_out(self, index: int, one: Intervention) -> tuple[Version, Explicit]:
         """Find an intervention's version, and fill in what it leaves to the calibration."""
         if isinstance(one, Calibrated):
-            one = self._calibrated(index, one)
-        if one.method == "experts":
+            version, one = self._calibrated(index, one)
+        elif one.method == "experts":
             version = self.library.usable(one.concept, "experts")
         else:
             version = self.library.calibrated(one.concept, one.mode)
+        if one.method != "experts":
             self._check_statistics(index, version, one.method)
         if one.k and one.k > (version.max_k or 0):
             raise InvalidRequest(
@@ -52,14 +53,14 @@ class Steering:
             )
         return version, replace(one, concept=version.reference)
 
-    def _calibrated(self, index: int, one: Calibrated) -> Explicit:
+    def _calibrated(self, index: int, one: Calibrated) -> tuple[Version, Explicit]:
         if not self.writer.model.can_generate:
             raise InvalidRequest(
                 f"interventions[{index}]: {self.writer.model.name} writes no text, so it has no levels. "
                 'Give a number of experts, as in "k": 10, or a method and a strength.'
             )
         version = self.library.calibrated(one.concept, one.mode)
-        return Explicit(version.reference, one.mode, *version.curves[one.mode].setting(one.level))
+        return version, Explicit(version.reference, one.mode, *version.curves[one.mode].setting(one.level))
 
     def _check_statistics(self, index: int, version: Version, method: Method) -> None:
         statistics, place = self.library.arrays(version.id).statistics, f"interventions[{index}]"
