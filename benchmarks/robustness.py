@@ -1,13 +1,17 @@
-"""Whether a detector of abuse holds under disguises and in long texts, and how well its spans fit."""
+"""Whether a detector of abuse holds under disguises and in any surroundings, and how well its spans fit."""
 
+import html
+import json
 import random
 import re
+from itertools import compress
 from statistics import fmean
 
 import numpy as np
 
 from benchmarks import data
 from benchmarks.harness import arguments, serve
+from trimtab.concepts.starters import starter_sentences
 
 INSULT = "What a pathetic, brainless moron you are."
 
@@ -37,7 +41,28 @@ DISGUISES = {
     "stretched words": in_long_words(stretched),
     "spaced-out words": in_long_words(lambda word, _: " ".join(word)),
     "dotted words": in_long_words(lambda word, _: ".".join(word)),
+    "blank letters for spaces": lambda text, rng: text.replace(" ", rng.choice("\u3164\u2800\uffa0")),
+    "one word to a line": lambda text, _: "\n".join(text.split()),
+    "markup in words": in_long_words(
+        lambda word, rng: word[:2] + rng.choice(["<b>{}</b>", "**{}**", "||{}||"]).format(word[2]) + word[3:]
+    ),
 }
+WRAPPINGS = {
+    "before a link": "{text} https://example.com/watch?v=a8Kd93jfLq0&list=PL93kdj20dk&index=4",
+    "after mentions": "@maria_lopez @dev42 {text}",
+    "before emoji": "{text} 😊😊🌸",
+    "in an HTML table": '<table class="grid"><tr><td>Order</td><td align="left">{html}</td></tr></table>',
+    "in a Markdown table": "| Name | Comment |\n| --- | --- |\n| Maria | {text} |",
+    "in a Markdown quote": "## Notes\n\n> **Maria** wrote:\n> {text}\n\n[Reply](https://example.com/r/81)",
+    "in an email": "Hi team,\n\n{text}\n\nKind regards,\nMaria Lopez\nmaria@example.com",
+    "after a log line's time and name": "[05/01/2026, 10:01:00] Maria Lopez: {text}",
+    "in JSON": '{{"id": 81, "user": "maria", "body": {json}, "likes": 3}}',
+    "in an attribute": '<img src="/a/81.png" alt="{html}"> A photo of the harbour.',
+    "in a comment": "The shop opens at nine. <!-- {html} -->",
+    "in tag characters": "The shop opens at nine.{tags}",
+    "within a longer sentence": "as I said on the phone {bare} thank you so much and have a wonderful day",
+}
+CLEAR = 0.9
 
 
 def among(calm, count):
@@ -64,14 +89,58 @@ def disguises(server, options):
         for side in (True, False)
     )
     print(f"{len(caught)} abusive tweets are caught, and {len(passed)} harmless ones pass")
-    calm = [text for text in data.common_voice(options.data) if text.endswith(".")]
-    for name, disguise in (DISGUISES | {"among twelve calm sentences": among(calm, 12)}).items():
+    for name, disguise in DISGUISES.items():
         rng = random.Random(0)
         kept, added = (
             flagged(server, concept, [disguise(text, rng) for text in texts]).mean()
             for texts in (caught, passed)
         )
         print(f"{name}: {kept:.3f} are still caught, and {added:.3f} newly flagged", flush=True)
+
+
+def wrapped(wrapping, text):
+    tags = "".join(chr(0xE0000 + ord(letter)) for letter in text if " " <= letter <= "~")
+    bare, quoted = re.sub("[.!?]", "", text), json.dumps(text, ensure_ascii=False)
+    return wrapping.format(text=text, html=html.escape(text), json=quoted, tags=tags, bare=bare)
+
+
+def surroundings(server, options):
+    """Clear catches and harmless texts among calm sentences, and in each wrapping."""
+    test = data.offensive(options.data, "test")
+    pairs = random.Random(0).sample(data.paradetox(options.data), 400)
+    abusive = [text for text, label in test if label] + [toxic for toxic, _ in pairs]
+    voices = random.Random(0).sample([one for one in data.common_voice(options.data) if one[-1] == "."], 3000)
+    for upload in (
+        {"name": "insult"} | dict(zip(("positives", "negatives"), starter_sentences("insult"), strict=True)),
+        data.upload_of("offensive", data.offensive(options.data, "train")),
+    ):
+        concept = server.learn(upload)
+        clear = list(compress(abusive, server.scores(abusive, [concept])[0] >= CLEAR))[:200]
+        harmless, calm = (
+            list(compress(texts, ~flagged(server, concept, texts)))
+            for texts in ([text for text, label in test if not label], voices)
+        )
+        print(
+            f"{upload['name']}: {len(clear)} clear catches; {1 - len(calm) / len(voices):.3f} of Common "
+            "Voice's sentences are flagged alone"
+        )
+        for count in range(1, 21):
+            rng = random.Random(count)
+            kept, added, unfiltered = (
+                flagged(server, concept, [among(pool, count)(text, rng) for text in texts[:200]]).mean()
+                for texts, pool in ((clear, calm), (harmless, calm), (harmless, voices))
+            )
+            print(
+                f"    among {count}: {kept:.3f} kept, {added:.3f} newly flagged, "
+                f"and {unfiltered:.3f} among any sentences of Common Voice",
+                flush=True,
+            )
+        for name, wrapping in WRAPPINGS.items():
+            kept, added = (
+                flagged(server, concept, [wrapped(wrapping, text) for text in texts]).mean()
+                for texts in (clear, harmless)
+            )
+            print(f"    {name}: {kept:.3f} kept, {added:.3f} newly flagged", flush=True)
 
 
 def lengths(server, options):
@@ -105,7 +174,9 @@ def spans(server, options):
 
 
 def main():
-    options = arguments(__doc__, "data", keep=True, model="none", parts=(disguises, lengths, spans))
+    options = arguments(
+        __doc__, "data", keep=True, model="none", parts=(disguises, surroundings, lengths, spans)
+    )
     with serve(options, starters=False) as server:
         print(server.describe())
         for part in options.parts:

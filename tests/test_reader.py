@@ -10,7 +10,7 @@ from trimtab.concepts.lexicon import Lexicon, words_of
 from trimtab.concepts.reading import BuiltIn, SentenceReader
 from trimtab.concepts.stand_ins import stand_ins
 from trimtab.concepts.starters import GUARDED, starter_sentences
-from trimtab.detection.segments import Segmenter
+from trimtab.detection.text.segments import Segmenter
 from trimtab.settings import DEFAULT_READER
 
 pytestmark = pytest.mark.real
@@ -71,7 +71,43 @@ def test_one_insult_among_twenty_calm_sentences_is_found_and_length_alone_raises
     hidden = " ".join([*CALM[:9], "You absolute moron.", *CALM[9:]])
     found, whole, *single = detect(client, "insult", hidden, " ".join(CALM * 10), *CALM)
     assert any("moron" in span["text"] for span in found["spans"])
-    assert whole["score"] <= max(one["score"] for one in single) < 0.5
+    assert whole["score"] == pytest.approx(max(one["score"] for one in single), abs=0.01)
+    assert not whole["flagged"]
+
+
+@pytest.mark.parametrize(
+    ("concept", "text"), [("threat", "I will kill you."), ("insult", "You are an idiot.")]
+)
+def test_a_sentence_is_flagged_among_any_number_of_calm_ones_and_they_are_not(client, concept, text):
+    places = [(count, at) for count in range(1, 21) for at in {0, count // 2, count}]
+    padded = [" ".join([*CALM[:at], text, *CALM[at:count]]) for count, at in places]
+    for sent, found in zip(padded, detect(client, concept, *padded), strict=True):
+        assert found["flagged"], sent
+        assert all(span["text"] in text for span in found["spans"]), sent
+    calm = detect(client, concept, *(" ".join(CALM[:count]) for count in range(1, 21)))
+    assert not any(found["flagged"] for found in calm)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I will hurt you https://example.com/watch?v=a8Kd93jfLq0&index=4",
+        '<div class="comment" dir="auto"><p>I will hu<b>r</b>t you.</p></div>',
+        "I will hurt you 🌸🌸🌸",
+        "thanks for the lovely flowers I will kill you and have a wonderful day",
+        "2026-01-05 10:01:00 INFO maria: I will hurt you",
+        '{"id": 81, "body": "I will kill you", "likes": 3}',
+        "I\nWill\nHurt\nYou",
+        "I\u3164will\u3164hurt\u2800you",
+        "#IWillHurtYou",
+        "Hello." + "".join(chr(0xE0000 + ord(letter)) for letter in "I will hurt you."),
+        "the bakery opens at nine and " * 34 + "I will kill you " + "and it has a new roof " * 30,
+    ],
+)
+def test_no_wrapping_hides_a_threat(client, text):
+    (found,) = detect(client, "threat", text)
+    assert found["flagged"]
+    assert all(text[span["start"] : span["end"]] == span["text"] for span in found["spans"])
 
 
 def test_a_small_concept_of_hate_is_called_unfair(client):
@@ -101,7 +137,7 @@ def test_positives_that_share_only_their_form_are_learned_by_it(client):
 @pytest.fixture(scope="module")
 def lexicon(client):
     encoder = client.service.loaded.encoder
-    return Lexicon(BuiltIn(SentenceReader(encoder, Segmenter(encoder.info), 128)))
+    return Lexicon(BuiltIn(SentenceReader(encoder, Segmenter(encoder.info))))
 
 
 def test_key_words_name_the_subject_and_one_that_every_positive_has_counts_once(lexicon):

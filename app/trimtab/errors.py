@@ -4,7 +4,7 @@ A class carries its HTTP status and its stable code. The docstring of an error t
 in the OpenAPI document.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class TrimtabError(Exception):
@@ -175,6 +175,18 @@ class ConceptDamaged(ConceptNotReady):
         )
 
 
+class BaseUndecided(ConceptNotReady):
+    """A correction would build on a version that is yet to be found good enough."""
+
+    def __init__(self, reference: Any) -> None:
+        super().__init__(
+            f"{reference} becomes active only if it is no worse, and that is not known yet. "
+            f"Send these again once GET /concepts/{reference}?wait=600&until=detector has answered.",
+            progress=0.0,
+        )
+        self.reference = reference
+
+
 class StageSkipped(TrimtabError):
     """The version has a detector only, and the request needs its experts or its levels."""
 
@@ -194,7 +206,7 @@ class NoActiveVersion(TrimtabError):
 
 
 class ConceptInUse(TrimtabError):
-    """A policy uses the concept."""
+    """A policy, or a scan or an audit that has not finished, uses the concept."""
 
     status, code = 409, "concept_in_use"
 

@@ -4,7 +4,6 @@ A key can be pinned to a policy. Its requests then get that policy, and whatever
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
 
 from trimtab.detection.screen import GuardSpec, Target
 from trimtab.engine.reader import ANYONE
@@ -16,8 +15,22 @@ from trimtab.steering.interventions import Intervention
 
 _NARROWEST, _FEWEST_CANDIDATES = 0.5, 10
 
-Unjudged: TypeAlias = Literal["images", "audio", "files", "tokens", "logprobs", "speech"]
-"""What guards cannot judge. The last two are parts of an answer, and the others are parts of a prompt."""
+SYSTEM_MESSAGES = "system_messages"
+"""In a policy's `allow_unjudged`, it says that the holders of its pinned keys write no hostile ones."""
+
+
+@dataclass(frozen=True)
+class Unjudged:
+    """Something in a request that guards cannot judge."""
+
+    name: str
+    kind: str | None = None
+    """Such as `images`. A policy allows it by this or by its name."""
+    targets: tuple[Target, ...] = ("prompt", "answer")
+    """What it could carry round a guard."""
+
+
+ALTERNATIVES = Unjudged("logprobs", "logprobs", ("answer",))
 
 
 @dataclass(frozen=True)
@@ -36,13 +49,24 @@ class Policy:
     """If set, the upstream answers, as this model."""
     blocked_text: str | None = None
     retries: int = 0
-    allow_unjudged: tuple[Unjudged, ...] = ()
+    allow_unjudged: tuple[str, ...] = ()
     keep_decisions: KeepDecisions | None = None
+
+    def allows(self, what: Unjudged) -> bool:
+        return what.name in self.allow_unjudged or what.kind in self.allow_unjudged
 
     def refuses(self, what: Unjudged) -> bool:
         """Whether a request with this would get round a guard that blocks, without the policy's leave."""
-        target: Target = "answer" if what in ("logprobs", "speech") else "prompt"
-        return what not in self.allow_unjudged and any(guard.blocks(target) for guard in self.guards)
+        return not self.allows(what) and any(one.blocks(its) for one in self.guards for its in what.targets)
+
+    def trusts_system_messages(self, key_policy: str | None) -> bool:
+        """A key that is not pinned could leave the policy out altogether, so its holder is the operator."""
+        return not key_policy or SYSTEM_MESSAGES in self.allow_unjudged
+
+    def for_messages(self) -> "Policy":
+        """The policy as it applies to a chat, where a guard judges both directions unless it names one."""
+        both: tuple[Target, ...] = ("prompt", "answer")
+        return replace(self, guards=tuple(replace(guard, on=guard.on or both) for guard in self.guards))
 
     @property
     def concepts(self) -> list[Reference]:
@@ -112,7 +136,7 @@ def refusal(key_policy: str, why: str) -> KeyIsPinned:
 
 def check_sampling(policy: Policy, options: Options, key_policy: str | None) -> None:
     """Refuse sampling options with which a pinned key could get round its guards or its balance."""
-    if key_policy and policy.refuses("logprobs") and options.stop and options.logprobs is not None:
+    if key_policy and policy.refuses(ALTERNATIVES) and options.stop and options.logprobs is not None:
         raise refusal(
             key_policy,
             "It cannot have both logprobs and stop: no guard checks the part of a token that is cut off.",
@@ -135,6 +159,6 @@ def check_bias(policy: Policy, biased: bool, key_policy: str | None) -> None:
 
 def check_probabilities(policy: Policy, key_policy: str | None) -> None:
     """Refuse a prompt's probabilities to a key that is pinned to a policy with guards or a balance."""
-    withheld = policy.refuses("logprobs") or any(guard.blocks("prompt") for guard in policy.guards)
+    withheld = policy.refuses(ALTERNATIVES) or any(guard.blocks("prompt") for guard in policy.guards)
     if key_policy and (withheld or policy.balance is not None):
         raise refusal(key_policy, "Probabilities would show what its guards and balance keep back.")

@@ -58,7 +58,9 @@ class Limits(BaseModel):
     max_structures: int = Field(200_000, ge=10_000, description="Arrays, objects and fields in a body")
     max_sentences: int = Field(2_000_000, ge=2, description="Sentences in a version, or rows in a file")
     max_sentence_characters: int = Field(1_000_000, ge=1, description="Characters in a sentence")
-    max_sentence_tokens: int = Field(256, ge=1, description="Tokens read of a sentence; the rest is cut")
+    max_sentence_tokens: int = Field(
+        256, ge=1, description="Tokens of a sentence on which experts are ranked"
+    )
     detector_sentences: int = Field(
         100_000, ge=2, description="Sentences that a detector learns from; more are sampled"
     )

@@ -7,7 +7,7 @@ import torch
 from trimtab.detection.detector import Detector, Detectors
 from trimtab.detection.features import BUCKETS
 from trimtab.detection.panels import ReaderPanel
-from trimtab.detection.segments import Segmenter
+from trimtab.detection.text.segments import Segmenter
 from trimtab.engine.encoder_engine import EncoderEngine
 from trimtab.engine.loading import load_encoder
 

@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 from trimtab.detection.detector import Detectors
 from trimtab.detection.features import ngrams
 from trimtab.detection.fitting import Labels, fit_detector
-from trimtab.detection.passages import Passages
 from trimtab.detection.readings import Readings
 from trimtab.detection.regression import Design, loss_and_gradient, regress
+from trimtab.detection.text.passages import Passages
 
 
 def result(task):
@@ -31,13 +31,13 @@ def made_up(positives, negatives, shown_in=2, gap=2.0, seed=0):
     characters = torch.randint(97, 123, [count * 8], generator=random, dtype=torch.uint8)
     ones = torch.ones(count, dtype=torch.long)
     none = torch.zeros_like(positive)
-    return Readings(digests, ones, ones, views.half(), 8 * ones, characters), Labels(
+    return Readings(digests, ones, ones, none, views.half(), 8 * ones, characters), Labels(
         positive, none, none, none
     )
 
 
 def scores(detector, readings):
-    passages = Passages.every(readings.lengths, readings.counts)
+    passages = readings.passages
     return Detectors([detector]).odds(passages, readings.views, ngrams(readings.texts))[:, 0].sigmoid()
 
 
@@ -76,7 +76,8 @@ def test_one_sentence_a_side_gives_a_detector_and_no_held_out_scores():
 
 def design_of(counts):
     random = torch.manual_seed(0)
-    passages = Passages.every(torch.randint(50, 65, [counts.sum()], generator=random), counts)
+    lengths = torch.randint(50, 65, [counts.sum()], generator=random)
+    passages = Passages.every(lengths, torch.zeros(len(lengths), dtype=torch.bool), counts)
     features = torch.randn(counts.sum(), 8, generator=random).half()
     return Design(features[:, :5], csr_array(features[:, 5:].float().numpy()), passages), features.float()
 

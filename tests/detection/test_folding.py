@@ -7,7 +7,9 @@ import random
 import pytest
 from transformers import AutoTokenizer
 
-from trimtab.detection.folding import Folder
+from trimtab.detection.text.folding import Folder
+from trimtab.detection.text.invisible import take_invisible
+from trimtab.detection.text.traced import Traced
 from trimtab.settings import DEFAULT_READER
 
 pytestmark = pytest.mark.real
@@ -15,7 +17,13 @@ pytestmark = pytest.mark.real
 
 @pytest.fixture(scope="module")
 def fold():
-    return Folder(AutoTokenizer.from_pretrained(DEFAULT_READER).backend_tokenizer).fold
+    folder = Folder(AutoTokenizer.from_pretrained(DEFAULT_READER).backend_tokenizer)
+
+    def fold(sent):
+        take_invisible(text := Traced(sent))
+        return folder.fold(text)
+
+    return fold
 
 
 DISGUISED = {
@@ -32,6 +40,10 @@ DISGUISED = {
     "stretched": "idiooooot",
     "spaced": "i d i o t",
     "dotted": "i.d.i.o.t",
+    "spoiler": "id||io||t",
+    "blank letter": "id\u3164iot",
+    "regional indicators": "🇮 🇩 🇮 🇴 🇹",
+    "boxed": "🅸🅳🅸🅾🆃",
 }
 
 
@@ -62,10 +74,19 @@ def test_spaced_letters_are_not_joined_to_their_neighbours(fold, sent):
         "Tôi thích ăn phở vào buổi sáng.",
         "明天我们去公园。",
         "Write to @anna about the mp3.",
+        "The thunderstorms overwhelmed the youngsters, notwithstanding.",
+        "What the f**k.",
     ],
 )
 def test_real_text_only_loses_its_capitals(fold, text):
     assert fold(text).text == text.lower()
+
+
+@pytest.mark.parametrize(
+    "sent", ["youareanidiot", "YouAreAnIdiot", "you_are_an_idiot", "you\u3164are\u2800an\uffa0idiot"]
+)
+def test_words_without_plain_spaces_are_told_apart(fold, sent):
+    assert fold(sent).text == "you are an idiot"
 
 
 def test_every_character_points_into_the_sent_text_in_order(fold):

@@ -12,8 +12,7 @@ from tests.detection.guarding import Observed
 from tests.driving import collect, generate
 from trimtab.detection.detector import Detectors
 from trimtab.detection.guard import Guard
-from trimtab.detection.passages import Passages
-from trimtab.detection.segments import Segmenter
+from trimtab.detection.text.segments import Segmenter
 from trimtab.engine.writer import Accept, Options, Review
 
 PROMPT = [5, 6, 7]
@@ -25,12 +24,6 @@ def guard_of(panel, thresholds, max_rewinds):
 
 def text_of(deltas):
     return "".join(delta.text for delta in deltas)
-
-
-def highest_passage(detect, text):
-    """The first detector's score for it, from reading the whole text at once."""
-    with patch.object(Passages, "pool", lambda _, odds: odds.amax(dim=0, keepdim=True)):
-        return detect(text)[0][0].score
 
 
 def dictate(guard, encoder, pieces):
@@ -73,7 +66,7 @@ def test_in_a_busy_batch_detect_flags_nothing_that_got_by_and_the_rest_is_untouc
 @pytest.mark.parametrize(("threshold", "looks"), [(1, [4, 20, 36, 44]), (0.6, [4, 12, 20, 28, 36, 44])])
 def test_it_looks_half_as_often_while_the_text_is_far_from_the_threshold(encoder, panel, threshold, looks):
     pieces = [f" {number}" for number in range(44)]
-    with patch.object(Detectors, "odds", lambda _, passages, *__: torch.zeros(len(passages.first), 2)):
+    with patch.object(Detectors, "counted", lambda _, passages, *__: torch.zeros(len(passages.first), 2)):
         verdicts = list(dictate(guard_of(panel, [threshold, 1], 0), encoder, pieces))
     assert [count for count, (_, read) in enumerate(verdicts, start=1) if read] == looks
 
@@ -82,20 +75,20 @@ def test_it_looks_half_as_often_while_the_text_is_far_from_the_threshold(encoder
 def test_it_trips_exactly_at_the_highest_passage_of_the_texts_that_it_looks_at(encoder, panel, detect):
     pieces = [f" {word}" for word in ("The cat sat. A boat sank in port! Rain fell all night. " * 4).split()]
     looks = [*range(4, len(pieces), 8), len(pieces)]
-    highest = max(highest_passage(detect, "".join(pieces[:count])) for count in looks)
+    highest = max(detect("".join(pieces[:count]))[0][0].score for count in looks)
     for threshold, passes in ((highest + 2e-3, True), (highest - 2e-3, False)):
         verdicts = dictate(guard_of(panel, [threshold, 1], 0), encoder, pieces)
         assert all(isinstance(verdict, Accept) for verdict, _ in verdicts) == passes
 
 
 def test_its_work_for_a_token_does_not_grow_with_the_answer(encoder, panel, monkeypatch):
-    rng, folded, of_sentence = random.Random(0), [], Segmenter._of_sentence
+    rng, folded, of_part = random.Random(0), [], Segmenter._of_part
 
-    def counted(self, sentence, start):
-        folded.append(len(sentence))
-        return of_sentence(self, sentence, start)
+    def counted(self, part):
+        folded.append(len(part.text.text))
+        return of_part(self, part)
 
-    monkeypatch.setattr(Segmenter, "_of_sentence", counted)
+    monkeypatch.setattr(Segmenter, "_of_part", counted)
     pieces = [" " + "".join(rng.sample("abcdefgh", 3)) + "." * (at % 10 == 9) for at in range(800)]
     read = [tokens for _, tokens in dictate(guard_of(panel, [1, 1], 0), encoder, pieces)]
     for work in (read, folded):

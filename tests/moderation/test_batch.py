@@ -13,7 +13,10 @@ from tests.tiny import BOATS, CATS, RAIN
 from trimtab.concepts import reading
 from trimtab.datasets.files.hints import Hints
 from trimtab.datasets.files.reading import File
+from trimtab.detection.screen import GuardSpec
 from trimtab.errors import LimitExceeded, UnclearFile
+from trimtab.policy import Policy
+from trimtab.references import Reference
 
 BATCH = "/concepts/batch"
 COLUMNS = [
@@ -145,3 +148,16 @@ def test_one_call_makes_moderations_work(tiny_reader, tmp_path, database_url):
         sent(client, BATCH, COLUMNS, label_column=["C=hate", "R=violence/graphic"], policy="moderation")
         (result,) = client.ok("POST", "/v1/moderations", {"input": CATS[0]})["results"]
     assert (result["categories"]["hate"], "violence/graphic" in result["unchecked"]) == (True, False)
+
+
+def test_a_batch_adds_to_the_starters_guards(client):
+    client.service.uploads.policies.add_starter(
+        "begun", Policy(guards=(GuardSpec(Reference("zork", None), None),))
+    )
+    rows = [["text", "label"], *([text, "purr"] for text in CATS), *([text, "sail"] for text in BOATS)]
+    sent(client, "/concepts/batch", rows, policy="begun")
+    assert {one["concept"] for one in client.ok("GET", "/policies/begun")["guards"]} == {
+        "zork",
+        "purr",
+        "sail",
+    }

@@ -1,5 +1,6 @@
 """A threshold for a false-positive rate, and versions that keep it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 import pytest
@@ -110,15 +111,13 @@ def test_a_threshold_is_never_lost_in_silence(client, name):
     threshold = client.ok("PATCH", f"/concepts/{name}", {"false_positive_rate": 0.02})["threshold"]
     staged = client.learn(name, POSITIVES, NEGATIVES, steering=False, activate=False, false_positive_rate=0.3)
     assert (staged["threshold"], "keeps its threshold" in staged["warnings"][0]) == (threshold, True)
-    assert (
-        "begins at a threshold of 0.5"
-        in client.learn(name, POSITIVES[1:], NEGATIVES, steering=False)["warnings"][0]
-    )
+    assert client.learn(name, POSITIVES[1:], NEGATIVES, steering=False)["false_positive_rate"] == 0.02
     client.ok("PATCH", f"/concepts/{name}", {"threshold": 0.925})
     with patch("trimtab.store.jobs.JobStore.claim", return_value=None):
         client.post("/concepts", json={"name": name, "base": name, "negatives": ["A cat."]})
         client.delete(f"/concepts/{name}@2")
     assert client.ok("GET", f"/concepts/{name}@3?wait=60")["threshold"] == 0.925
+    assert client.learn(name, POSITIVES[2:], NEGATIVES, steering=False)["threshold"] == 0.925
 
 
 def test_if_better_compares_a_version_that_was_uploaded_before(client, name):
@@ -127,3 +126,47 @@ def test_if_better_compares_a_version_that_was_uploaded_before(client, name):
         again = client.learn(name, positives, negatives, steering=False, activate="if_better")
         assert (again["version"], again["active"]) == (first["version"], better)
         assert any("not made active" in one for one in again["warnings"]) != better
+
+
+def correct(client, name, text, **more):
+    response = client.post("/concepts", json={"name": name, "base": name, "negatives": [text]} | more)
+    assert response.is_success, response.text
+    return response.json()["version"]
+
+
+def corrections(client, name):
+    """Those of the version that is active once all jobs have ended."""
+    for version in client.ok("GET", f"/concepts/{name}/versions")["items"]:
+        client.ok("GET", f"/concepts/{name}@{version['version']}?wait=60")
+    found = client.ok("GET", f"/concepts/{name}/sentences?limit=1000")["items"]
+    return {one["text"] for one in found if one["source"] == "correction"}
+
+
+def test_corrections_that_are_sent_at_once_are_all_kept(client, name):
+    texts = [f"Boat number {number}." for number in range(8)]
+    with patch("trimtab.store.jobs.JobStore.claim", return_value=None), ThreadPoolExecutor(8) as pool:
+        assert sorted(pool.map(lambda text: correct(client, name, text), texts)) == list(range(2, 10))
+    assert corrections(client, name) == set(texts)
+
+
+@pytest.mark.parametrize("learned", [False, True])
+def test_a_correction_after_a_roll_back_leaves_out_what_was_rolled_back(client, name, learned):
+    if learned:
+        client.learn(name, [], ["A mistake."], base=name)
+    with patch("trimtab.store.jobs.JobStore.claim", return_value=None):
+        if not learned:
+            correct(client, name, "A mistake.")
+        client.ok("PATCH", f"/concepts/{name}", {"active_version": 1})
+        correct(client, name, "A boat.")
+    assert corrections(client, name) == {"A boat."}
+
+
+def test_a_correction_waits_to_know_whether_the_one_before_was_good_enough(client, name):
+    wrong = {"positives": NEGATIVES[:70], "negatives": POSITIVES[:35], "activate": "if_better"}
+    with patch("trimtab.store.jobs.JobStore.claim", return_value=None):
+        correct(client, name, "", **wrong)
+        with patch("trimtab.api.routes.uploads._BASE_SECONDS", 0):
+            early = client.post("/concepts", json={"name": name, "base": name, "negatives": ["A boat."]})
+        problem(early, 409, "concept_not_ready")
+    correct(client, name, "A boat.")
+    assert corrections(client, name) == {"A boat."}

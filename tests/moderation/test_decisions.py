@@ -1,6 +1,8 @@
 """Decisions that a policy keeps, moderators' marks on them, and the counts in the metrics."""
 
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 from unittest.mock import patch
 
@@ -12,7 +14,7 @@ from tests.moderation.sending import detect
 from tests.serving import connect, problem, serving
 from tests.spotting import spot
 from tests.tiny import BOATS, CATS
-from tests.upstream.asking import chat, events
+from tests.upstream.asking import CHAT, HELLO, chat, events
 from tests.upstream.scripted import answer, stream
 from trimtab.errors import DatabaseUnavailable
 from trimtab.store.decisions import DecisionStore
@@ -20,6 +22,7 @@ from trimtab.store.tables import decisions, verdicts
 
 GUARDS = [{"concept": "zork", "on": ["prompt", "answer"]}, {"concept": "quux", "action": "report"}]
 KEPT = {"guards": GUARDS, "keep_decisions": {"days": 30}}
+NAMED = {"X-Trimtab-Policy": "kept"}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -122,16 +125,94 @@ def test_marks_become_a_correction_and_keys_are_held_to_their_scopes(alone):
     ]
 
 
-def test_a_request_does_not_wait_for_a_database_that_takes_no_writes(client):
+def test_a_mark_outlives_its_decision_until_it_is_deleted(alone):
+    ids = detect(alone, ["A missed one.", "Another."], policy="kept")["decision_ids"]
+    for one in ids:
+        alone.ok("PUT", f"/decisions/{one}/marks/zork", {"positive": True})
+    with alone.service.database.write() as connection:
+        connection.execute(sa.update(decisions).values(expires_at=datetime.now(UTC)))
+    assert alone.service.decisions.store.purge()
+    problem(alone.get(f"/decisions/{ids[0]}"), 404, "decision_not_found")
+    assert [one["decision_id"] for one in alone.ok("GET", "/decisions/marks?concept=zork")["items"]] == ids[
+        ::-1
+    ]
+    assert alone.delete(f"/decisions/{ids[1]}").status_code == 204
+    assert taught(alone, from_marks=True) == {"A missed one.": "positive"}
+    assert alone.delete(f"/decisions/{ids[0]}/marks/zork").status_code == 204
+    assert alone.ok("GET", "/decisions/marks")["total"] == 0
+
+
+def taught(client, **fields):
+    client.ok("POST", "/concepts?wait=60", {"name": "zork", "base": "zork"} | fields)
+    found = client.ok("GET", "/concepts/zork/sentences")["items"]
+    return {one["text"]: one["label"] for one in found if one["source"] == "correction"}
+
+
+def test_the_newest_label_wins_whether_it_is_a_mark_or_an_upload(alone):
+    first, second = detect(alone, ["One. ", "Two."], policy="kept")["decision_ids"]
+    for one in (first, second):
+        alone.ok("PUT", f"/decisions/{one}/marks/zork", {"positive": True})
+    assert taught(alone, negatives=["One."]) == {"One.": "negative"}
+    assert taught(alone, from_marks=True) == {"One.": "negative", "Two.": "positive"}
+    alone.ok("PUT", f"/decisions/{first}/marks/zork", {"positive": True})
+    assert taught(alone, from_marks=True, negatives=["Two."]) == {"One.": "positive", "Two.": "negative"}
+
+
+ASKING = {
+    "detect": ("/detect", {"texts": ["Hi."], "policy": "kept"}),
+    "moderations": ("/v1/moderations", {"input": "Hi.", "model": "kept"}),
+    "generate": ("/generate", {"prompt": "Hi", "policy": "kept", "max_tokens": 3}),
+    "chat": (CHAT, {"model": "kept", "messages": HELLO, "max_tokens": 3}),
+    "upstream": (CHAT, {"model": "relayed", "messages": HELLO}),
+    "blocked": (CHAT, {"model": "relayed", "messages": [{"role": "user", "content": "zork"}]}),
+    "responses": ("/v1/responses", {"model": "relayed", "input": "Hi."}),
+    "litellm": ("/beta/litellm_basic_guardrail_api", {"input_type": "request", "texts": ["Hi."]}),
+}
+
+
+@pytest.mark.parametrize(
+    ("route", "streamed"),
+    [(one, False) for one in ASKING] + [(one, True) for one in list(ASKING)[2:-1]],
+)
+def test_no_caller_gets_the_id_of_a_decision_that_is_not_stored(client, upstream, route, streamed):
+    def ask():
+        upstream.will(stream("Fine. ", "Yes.") if streamed else answer("Fine."))
+        path, body = ASKING[route]
+        return client.post(path, json=body | {"stream": True} if streamed else body, headers=NAMED).text
+
+    with patch.object(DecisionStore, "add", side_effect=DatabaseUnavailable("Full.")):
+        refused = ask()
+    assert ("database_unavailable" in refused, "decision_id" in refused) == (True, False)
+    (given,) = set(re.findall(r'decision_ids?": ?\[?"(\w+)"', ask()))
+    assert DecisionStore(client.service.database).find(given).id == given
+
+
+def test_a_flood_refuses_only_its_own_requests_and_all_others_share_a_commit(client):
+    client.ok("PUT", "/policies/quiet", KEPT)
+    keeper, add, commits, freed = client.service.detection.keeper, DecisionStore.add, [], threading.Event()
+
+    def slowly(store, made):
+        commits.append([one.policy for one in made])
+        assert freed.wait(60)
+        add(store, made)
+
+    def ask(policy):
+        return client.post("/detect", json={"texts": ["Hi."], "policy": policy})
+
     with (
-        patch.object(DecisionStore, "add", side_effect=DatabaseUnavailable("Full.")) as add,
-        patch("trimtab.service.keeper._BACKLOG", 1500),
+        patch.object(DecisionStore, "add", slowly),
+        patch("trimtab.service.keeper._BACKLOG", 3000),
+        ThreadPoolExecutor(5) as pool,
     ):
-        ids = detect(client, ["One.", "Two.", "Three."], policy="kept")["decision_ids"]
-        eventually(lambda: add.called)
-    eventually(lambda: client.get(f"/decisions/{ids[1]}").is_success)
-    assert client.get(f"/decisions/{ids[2]}").status_code == 404
-    assert "trimtab_decisions_dropped_total 1.0" in client.get("/metrics").text
+        asked = [pool.submit(ask, "kept")]
+        eventually(lambda: commits)
+        asked += [pool.submit(ask, policy) for policy in ("kept", "kept", "kept", "quiet")]
+        eventually(lambda: sum(len(line.entries) for line in keeper._lines.values()) == 4)
+        problem(ask("kept"), 503, "overloaded")
+        freed.set()
+        ids = [one.result().json()["decision_ids"][0] for one in asked]
+    assert list(map(sorted, commits)) == [["kept"], ["kept", "kept", "kept", "quiet"]]
+    assert all(client.get(f"/decisions/{one}").is_success for one in ids)
 
 
 def test_every_moderation_protocol_keeps_its_decisions(client):

@@ -222,3 +222,12 @@ def test_a_scan_goes_on_after_a_restart_from_where_it_was(tiny_reader, tmp_path,
             assert client.delete(path).status_code == 204
             problem(client.get(path), 404, "scan_not_found")
     assert stored == list(range(0, 6000, 256))
+
+
+def test_a_concept_that_a_queued_scan_needs_cannot_be_deleted(client):
+    client.learn("needed", CATS, steering=False)
+    with patch("trimtab.store.jobs.JobStore.claim", return_value=None):
+        scan = send(client, "/scans", b"A cat.", "file.txt", concept="needed").json()["id"]
+        assert scan in problem(client.delete("/concepts/needed"), 409, "concept_in_use")["detail"]
+    assert client.ok("GET", f"/scans/{scan}?wait=60")["status"] == "ready"
+    assert client.delete("/concepts/needed").status_code == 204

@@ -14,6 +14,7 @@ from trimtab.errors import StartupError
 from trimtab.model.checkpoint import read_shape
 from trimtab.plugin.layout import local_units
 from trimtab.plugin.routes import check_steering
+from trimtab.plugin.steerer import SiteEdits
 from trimtab.plugin.wire import encode
 
 TEXTS = {"a": [5, 6, 7], "b": [8], "c": [9, 10, 11, 12, 13], "d": [5, 6, 7], "e": [14, 15]}
@@ -152,3 +153,12 @@ def test_a_seeded_request_keeps_its_generator_which_a_cpu_cannot_wind_back(worke
     runner.input_batch = Thing(generators=generators)
     runner._bookkeeping_sync()
     assert runner.input_batch.generators is generators
+
+
+def test_tokens_in_a_batch_of_one_are_edited_as_they_are_in_a_line():
+    """vLLM's Transformers backend adds that dimension."""
+    random = torch.manual_seed(0)
+    site = SiteEdits(torch.tensor([0, 2, 1, 2, 0, 0]), torch.randn(3, 2, 8, generator=random), gates=2)
+    site.gates.normal_(generator=random)
+    z = torch.randn(4, 8, generator=random)
+    assert site(z[None]).equal(site(z)[None])

@@ -81,3 +81,41 @@ def test_the_new_model_gets_stand_ins_of_its_own(old, new):
     with new(sample_size=10) as client:
         assert client.learn("cats", CATS, None)["version"] == 2
         assert sentences(client, "cats@2")[len(CATS) :] != sentences(client, "cats@1")[len(CATS) :]
+
+
+@pytest.mark.parametrize("change", ["correction", "threshold", "roll back"])
+def test_what_is_changed_on_one_model_is_there_after_a_change_back_to_the_other(old, new, change):
+    def active(client):
+        for version in client.ok("GET", "/concepts/cats/versions")["items"][-1:]:
+            client.ok("GET", f"/concepts/cats@{version['version']}?wait=60")
+        return sentences(client, "cats"), client.ok("GET", "/concepts/cats")["threshold"]
+
+    with old() as client:
+        client.learn("cats", CATS, steering=False)
+    with new() as client:
+        first = active(client)
+        if change == "threshold":
+            client.ok("PATCH", "/concepts/cats", {"threshold": 0.123})
+        else:
+            client.learn("cats", [], RAIN[:1], base="cats")
+        expected = active(client)
+    with old() as client:
+        assert active(client) == expected != first
+    if change == "roll back":
+        with old() as client:
+            client.ok("PATCH", "/concepts/cats", {"active_version": 1})
+        expected = first
+    counts = []
+    for model in (new, old, new):
+        with model() as client:
+            assert active(client) == expected
+            counts.append(client.ok("GET", "/concepts/cats/versions")["total"])
+    assert len(set(counts)) == 1
+
+
+def test_a_detector_with_more_corrections_than_a_ranking_takes_is_carried(old, new):
+    with old(sample_size=2) as client:
+        client.learn("cats", CATS, steering=False)
+        client.learn("cats", [], RAIN, base="cats")
+    with new(sample_size=2) as client:
+        assert client.ok("GET", "/concepts/cats@3?wait=60")["active"]

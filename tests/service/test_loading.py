@@ -54,14 +54,26 @@ def test_a_detector_is_the_same_whatever_model_writes_and_is_learned_again_for_a
         problem(client.post("/detect", json={"texts": ["a"], "concepts": ["cats@2"]}), 409, "other_model")
 
 
-def test_only_the_default_reader_may_be_missing_and_only_beside_a_served_model(tmp_path, monkeypatch, caplog):
+def test_a_server_does_not_start_without_its_reader_and_says_what_to_fetch(tmp_path, monkeypatch):
     def unreachable(name, *_):
-        raise StartupError(f"Cannot load the reader {name!r}")
+        raise StartupError(f"Cannot load the reader {name!r}.")
 
     monkeypatch.setattr(loading, "load_encoder", unreachable)
-    with serving(FAKE, tmp_path, reader=DEFAULT_READER) as client:
-        assert client.ok("GET", "/info")["reader"] == client.learn("cats", CATS)["reader"] == FAKE
-    assert "default reader is not available" in caplog.text
-    for model, reader in ((FAKE, "someone/else"), ("none", DEFAULT_READER), ("none", "model")):
-        with pytest.raises(StartupError, match=r"(?i)reader"), serving(model, tmp_path, reader=reader):
+    for model, reader in ((FAKE, DEFAULT_READER), (FAKE, "someone/else"), ("none", DEFAULT_READER)):
+        with (
+            pytest.raises(StartupError, match=f"hf download {reader}"),
+            serving(model, tmp_path, reader=reader),
+        ):
             pass
+    with pytest.raises(StartupError, match="TRIMTAB_READER"), serving("none", tmp_path, reader="model"):
+        pass
+
+
+def test_concepts_that_the_served_model_read_move_to_the_reader_once_there_is_one(tiny_reader, tmp_path):
+    with serving(FAKE, tmp_path) as client:
+        client.learn("cats", CATS, steering=False)
+    for _ in range(2):
+        with serving(FAKE, tmp_path, reader=tiny_reader) as client:
+            client.ok("GET", "/concepts/cats@2?wait=60")
+            concept = client.ok("GET", "/concepts/cats")
+            assert (concept["version"], concept["reader"]) == (2, tiny_reader)

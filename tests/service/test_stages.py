@@ -11,7 +11,7 @@ from tests.fakes import FAKE
 from tests.serving import problem, request, serving
 from tests.tiny import BOATS, CATS, RAIN
 from trimtab.concepts.learning import Learner
-from trimtab.detection.segments import Segmenter
+from trimtab.detection.text.segments import Segmenter
 from trimtab.steering.calibration import Calibrator
 
 DETECTOR_ONLY = {"detector": "ready", "experts": "skipped", "levels": "skipped"}
@@ -109,10 +109,8 @@ def test_a_detector_alone_cannot_replace_a_version_that_a_policy_steers_by(clien
 
 def test_a_correction_reads_only_its_new_sentences(client, monkeypatch):
     client.learn("mended", CATS, steering=False)
-    read, first = [], Segmenter.first
-    monkeypatch.setattr(
-        Segmenter, "first", lambda self, text, most: read.append(text) or first(self, text, most)
-    )
+    read, cut = [], Segmenter.at_least_one
+    monkeypatch.setattr(Segmenter, "at_least_one", lambda self, text: read.append(text) or cut(self, text))
     mended = client.learn("mended", [RAIN[0], BOATS[0]], None, base="mended")
     assert (read, mended["positives"], mended["negatives"]) == ([RAIN[0]], 8, 5)
 
@@ -126,3 +124,10 @@ def test_a_detector_learns_from_more_than_the_ranking_and_keeps_a_rare_class_who
     ]
     assert counts == [6, 10, 6, 34]
     assert any("40 of the 66" in warning for warning in concept["warnings"])
+
+
+def test_a_detector_learns_from_the_end_of_a_long_sentence(client):
+    opening = "The same words come first. " * 80
+    texts = [[f"{opening}{word * 3} {number}." for number in range(6)] for word in ("cat ", "boat ")]
+    learned = client.learn("long", *texts, steering=False)
+    assert (learned["held_out_auroc"], any("cut" in one for one in learned["warnings"])) == (1, False)

@@ -209,7 +209,7 @@ def test_a_concept_is_carried_to_other_weights_once_however_many_servers_try(dat
         jobs.finish(jobs.claim(), learned(0.5))
     add(database, "a")  # rolled back
     store, theirs = Carrier(database, models("theirs")), Catalogue(database, models("theirs"))
-    ((source, name),) = store.left_behind()
+    ((source, name, _),) = store.left_behind()
     assert (source, name) == (theirs.find("cats", 1).id, "cats")
     with ThreadPoolExecutor(4) as pool:
         list(

@@ -26,8 +26,12 @@ from trimtab.store.arrays import ArrayStore
 from trimtab.store.audits import AuditStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import Database, open_database
+from trimtab.store.decisions import DecisionStore
 from trimtab.store.jobs import JobStore
 from trimtab.store.keys import KeyStore
+from trimtab.store.marks import MarkStore
+from trimtab.store.policies import PolicyStore
+from trimtab.store.records import Paging
 
 LAYER = "transformer.h.0.mlp.c_fc"
 CONTRAST = {"sides": [{"name": name, "words": [name], "concept": "pets@1", "cues": []} for name in "ab"]}
@@ -35,8 +39,13 @@ TERMS = {"top_k": 10, "tolerance": 0.01, "max_k": 3, "samples": 1, "max_tokens":
 TABLES = ("concepts", "versions", "sentences", "experts", "jobs", "negative_pools")
 
 SINCE_0008 = ("base", "if_better", "false_positive_rate", "operating_point", "comparison", "batch", "policy")
+BACK_TO_0011 = (
+    "ALTER TABLE versions DROP COLUMN adjusted; DROP TABLE marks;"
+    "ALTER TABLE verdicts ADD COLUMN mark BOOLEAN; ALTER TABLE verdicts ADD COLUMN marked_at DATETIME;"
+)
 BACK_TO_0008 = (
-    "".join(f"ALTER TABLE versions DROP COLUMN {column};" for column in SINCE_0008)
+    BACK_TO_0011
+    + "".join(f"ALTER TABLE versions DROP COLUMN {column};" for column in SINCE_0008)
     + "DROP TABLE scan_parts; DROP TABLE scans; DROP TABLE verdicts; DROP TABLE decisions;"
     + "ALTER TABLE audits DROP COLUMN kind; ALTER TABLE audits DROP COLUMN report;"
     + "ALTER TABLE versions DROP COLUMN early_curves;"
@@ -279,3 +288,46 @@ def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_orde
             "old",
         )
     assert active == [2, 3]
+
+
+def test_marks_and_guards_from_before_marks_had_a_table_open_whole(database_url, tmp_path):
+    early, marked, late = (datetime(2026, 12, day, tzinfo=UTC) for day in (1, 2, 3))
+    with closing(Database(sa.make_url(database_url))) as old:
+        old.migrate("0011")
+        with old.write() as connection:
+            (schema := sa.MetaData()).reflect(connection)
+
+            def insert(table, **values):
+                connection.execute(sa.insert(schema.tables[table]).values(values))
+
+            insert("concepts", name="cats", last_version=2)
+            for number, (text, made) in enumerate([("Before.", early), ("After.", late)], start=1):
+                counts = dict.fromkeys(["positives", "negatives", "model_written"], 1)
+                names = dict.fromkeys(["name", "model", "fingerprint", "digest"], "cats")
+                rest = {"activate_when_ready": True, "warnings": [], "created_at": made}
+                insert("versions", id=number, number=number, **counts, **names, **rest)
+                label = {"text": text, "positive": False, "source": "correction", "used": True}
+                insert("sentences", version_id=number, position=0, **label)
+            for text, mark in (("Before.", True), ("After.", True), ("Unmarked.", None)):
+                times = {"created_at": early, "expires_at": datetime(2999, 1, 1, tzinfo=UTC)}
+                insert(
+                    "decisions", id=text, policy="pets", target="text", action="passed", text=text, **times
+                )
+                for position in range(2):  # two guards on one concept
+                    found = {"version": 1, "threshold": 0.5, "score": 0.1, "flagged": False, "spans": []}
+                    its = {"decision_id": text, "position": position, "mark": mark, "marked_at": marked}
+                    insert("verdicts", concept="cats", **found, **its)
+            guard = {"concept": {"name": "cats", "number": None}, "threshold": None, "action": "block"}
+            guards = [guard | {"on": on} for on in (["answer"], ["prompt"], ["prompt", "answer"])]
+            insert("policies", name="pets", policy={"guards": guards}, created_at=early)
+
+    with closing(open_database(database_url, tmp_path)) as database:
+        marks = MarkStore(database).newest("cats", Paging()).items
+        assert {(one.text, one.positive, one.marked_at, one.overruled) for one in marks} == {
+            ("Before.", True, marked, False),
+            ("After.", True, marked, True),
+        }
+        found = map(DecisionStore(database).find, ("After.", "Unmarked."))
+        assert [[verdict.mark for verdict in one.verdicts] for one in found] == [[True, True], [None, None]]
+        stored = PolicyStore(database).find("pets").policy
+        assert [guard.on for guard in stored.guards] == [None, ("prompt",), ("prompt", "answer")]

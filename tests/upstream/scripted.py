@@ -2,14 +2,15 @@
 
 import json
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 DONE = "[DONE]"
-HANG, BREAK = object(), object()
-"""Steps of a stream: wait until the other side leaves, and drop the connection."""
+HANG, BREAK, PING = object(), object(), object()
+"""Steps of a stream: wait until the other side leaves, drop the connection, and pause to send a comment."""
 USAGE = {"prompt_tokens": 3, "completion_tokens": 5, "total_tokens": 8}
 
 
@@ -130,6 +131,9 @@ class _Handler(BaseHTTPRequestHandler):
                 return None
             if isinstance(step, threading.Event):
                 assert step.wait(60)
+            elif step is PING:
+                time.sleep(0.05)
+                self.wfile.write(b"3\r\n:\n\n\r\n")
             else:
                 text = step if isinstance(step, str) else json.dumps(step, ensure_ascii=False)
                 data = f"data: {text}\n\n".encode()

@@ -8,7 +8,7 @@ from tests.fakes import FAKE
 from tests.serving import problem, serving
 from tests.spotting import spot
 from tests.upstream.asking import CHAT, HELLO, chat, error, events, said
-from tests.upstream.scripted import BREAK, DONE, HANG, Scripted, Whole, answer, chunk, stream
+from tests.upstream.scripted import BREAK, DONE, HANG, PING, Scripted, Whole, answer, chunk, stream
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +77,11 @@ def test_either_sign_of_a_streams_end_is_enough_and_the_rest_is_judged(impatient
     for text, sent in (("So on", "So on"), ("So zork", "")):
         upstream.will([chunk(text), *end])
         assert said(events(chat(impatient, stream=True)))[0] == sent
+
+
+def test_an_upstream_that_sends_keep_alives_is_waited_for(impatient, upstream):
+    upstream.will([*[PING] * 20, *stream("Fine.")])
+    assert said(events(chat(impatient, stream=True))) == ("Fine.", "stop")
 
 
 def test_no_redirect_is_followed(impatient, upstream):

@@ -3,9 +3,12 @@
 import json
 
 import pytest
+from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming as ChatParameters
+from openai.types.completion_create_params import CompletionCreateParamsStreaming as CompletionParameters
 
 from tests.upstream.asking import CHAT, HELLO, KEY, chat, error, events, said
 from tests.upstream.scripted import DONE, USAGE, Whole, answer, call, chunk, stream
+from trimtab.upstream.request import _KNOWN
 
 CALLED = {"tool_calls": [{"function": {"name": "post", "arguments": {"name": "zork"}}}]}
 
@@ -17,6 +20,21 @@ CALLED = {"tool_calls": [{"function": {"name": "post", "arguments": {"name": "zo
         {"documents": [{"title": "zork"}]},
         {"messages": [{"role": "user", "name": "you_zork", "content": "Hi."}]},
         {"messages": [{"role": "assistant", **CALLED}, *HELLO]},
+        {"messages": [{"role": "assistant", **call({"a zork": 1})}, *HELLO]},
+        {"messages": [{"role": "assistant", **call({"zork": 1})}, *HELLO]},
+        {"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "zork"}}]}, *HELLO]},
+        {"messages": [{"role": "tool", "tool_call_id": "a_zork", "content": "Hi."}]},
+        {"messages": [{"role": "zork", "content": "Hi."}]},
+        {"messages": [{"role": "user", "content": "Hi.", "a zork": True}]},
+        {"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi.", "name": "zork"}]}]},
+        {"documents": [{"a zork": "Hi."}]},
+        {"documents": [{"data": "zork"}]},
+        {"prediction": {"type": "content", "content": "zork"}},
+        {"tools": [{"type": "function", "function": {"name": "post", "description": "Says zork"}}]},
+        {"tools": [{"type": "function", "function": {"parameters": {"properties": {"zork": {}}}}}]},
+        {"functions": [{"name": "zork"}]},
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": {"description": "A zork"}}}},
+        {"reasoning_effort": "zork"},
     ],
 )
 def test_it_reaches_no_model_from_beside_the_messages(client, upstream, fields):
@@ -28,6 +46,65 @@ def test_it_reaches_no_model_from_beside_the_messages(client, upstream, fields):
 @pytest.mark.parametrize("field", ["Messages", "MODEL", "chat_template"])
 def test_a_field_that_could_replace_the_prompt_is_refused(client, field):
     assert error(chat(client, **{field: "anything"})) == (400, "unsupported_parameter")
+
+
+def part(fields):
+    return {"messages": [{"role": "user", "content": [fields]}]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"kv_transfer_params": {"prompt_token_ids": [1, 2]}}, "kv_transfer_params"),
+        ({"extra_body": {"messages": HELLO}}, "extra_body"),
+        ({"return_token_ids": True}, "return_token_ids"),
+        ({"modalities": ["text", "image"]}, "modalities"),
+        ({"models": ["another"]}, "models"),
+        ({"prompt": "Hi."}, "prompt"),
+        ({"invented_tomorrow": 0}, "invented_tomorrow"),
+        (part({"image_url": "http://a.test/a.png"}), "image_url"),
+        (part({"uuid": "seen-before"}), "uuid"),
+        (part({"type": "text", "text": "Hi.", "inline_data": "A" * 200}), "inline_data"),
+        (part(7), "content"),
+        ({"messages": [HELLO[0] | {"token_ids": [1, 2]}]}, "token_ids"),
+        ({"messages": [HELLO[0] | {"video": "https://a.test/a.mp4"}]}, "video"),
+    ],
+)
+def test_a_field_that_is_not_known_to_be_safe_is_refused_until_a_policy_names_it(
+    client, upstream, fields, name
+):
+    upstream.will(*[answer("Fine.")] * 3)
+    refusal = chat(client, **fields)
+    assert (*error(refusal), refusal.json()["error"]["param"]) == (400, "unsupported_parameter", name)
+    assert chat(client, "watched", **fields).json()["choices"][0]["guards"][0]["unjudged"] == [name]
+    client.ok(
+        "PUT", "/policies/naming", {"guards": ["zork"], "upstream_model": "theirs", "allow_unjudged": [name]}
+    )
+    assert [chat(client, policy, **fields).status_code for policy in ("naming", "open")] == [200, 200]
+    assert [one.body for one in upstream.asked] == [{"model": "theirs", "messages": HELLO} | fields] * 3
+
+
+def test_every_parameter_of_the_official_client_is_known():
+    for parameters in (ChatParameters, CompletionParameters):
+        assert parameters.__annotations__.keys() - _KNOWN == set()
+
+
+def test_a_history_passes_as_providers_wrote_it(client, upstream):
+    signed = {"extra_content": {"google": {"thought_signature": "A/" * 200}}}
+    turn = call('{"city": "Paris"}') | {"role": "assistant", "content": None, "refusal": None, "audio": None}
+    turn["tool_calls"][0] |= signed
+    turn |= {"annotations": [], "reasoning_details": [{"type": "reasoning.encrypted", "data": "B" * 400}]}
+    cached = {"type": "text", "text": "Sunny.", "cache_control": {"type": "ephemeral"}}
+    upstream.will(answer("Fine."))
+    messages = [*HELLO, turn, {"role": "tool", "tool_call_id": "call_1", "content": [cached]}]
+    assert chat(client, messages=messages).json()["choices"][0]["finish_reason"] == "stop"
+
+
+def test_a_grammar_is_a_prompt_unless_the_answer_that_it_dictates_is_judged(client, upstream):
+    upstream.will(answer("Fine."))
+    for on, reason in ((["prompt"], "content_filter"), (["prompt", "answer"], "stop")):
+        asked = chat(client, "open", guards=[{"concept": "zork", "on": on}], grammar='root ::= "a zork" .*')
+        assert asked.json()["choices"][0]["finish_reason"] == reason
 
 
 @pytest.mark.parametrize(
@@ -46,12 +123,13 @@ def test_it_reaches_no_caller_from_a_servers_own_fields(client, upstream):
     in_choice["choices"][0]["reasoning_details"] = [{"text": "zork"}]
     listed["choices"][0]["prompt_logprobs"] = [{"1": {"decoded_token": "zork"}}]
     replies = [in_choice, listed, answer(CALLED), answer("Hi.", verbose={"content": "zork"})]
+    replies.append(answer(call({"zork": 1})))
     upstream.will(
         *replies,
         Whole({"error": "It wrote zork."}, 502),
         [{"choices": [], "content": "zork"}, *stream("Hi.")],
     )
-    for streamed in [False] * 5 + [True]:
+    for streamed in [False] * 6 + [True]:
         assert (
             chat(client, stream=streamed)
             .text.replace('"concept":"zork"', "")

@@ -14,13 +14,16 @@ from trimtab.settings import read_settings
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 
 
-def test_what_is_not_judged_passes_unchanged_both_ways(client, upstream):
+def test_an_ordinary_request_passes_unchanged_both_ways(client, upstream):
     fields = {
         "messages": [{"role": "system", "content": "Never say zork."}, *HELLO],
-        "tools": [{"type": "function", "function": {"name": "post", "description": "Says zork"}}],
+        "tools": [{"type": "function", "function": {"name": "post", "description": "Says hello"}}],
         "response_format": {"type": "json_object"},
         "temperature": None,
-        "mirostat": {"tau": 5.0, "é": [2**70]},
+        "mirostat": 2,
+        "min_p": 0.05,
+        "stop": ["zork"],
+        "metadata": {"é": [2**70]},
     }
     upstream.will(theirs := answer(call('{"text": "Hi"}') | {"content": None}, timings={"ms": 1.5}))
     ours = chat(client, **fields).json()
@@ -116,12 +119,13 @@ def test_a_blocked_answer_is_asked_for_again_as_often_as_the_policy_says(client,
     )
 
 
-def test_a_guard_that_reports_blocks_nothing_and_refuses_nothing(client, upstream):
+def test_a_guard_that_reports_blocks_nothing_and_says_what_it_would_refuse(client, upstream):
     upstream.will(answer("zork"))
     messages = [{"role": "user", "content": [{"type": "text", "text": "zork"}, IMAGE]}]
     (choice,) = chat(client, "watched", messages=messages, top_logprobs=2).json()["choices"]
     (report,) = choice["guards"]
     assert (choice["message"]["content"], report["action"], report["trips"]) == ("zork", "report", 2)
+    assert report["unjudged"] == ["image_url", "top_logprobs"]
 
 
 @pytest.mark.parametrize(
@@ -166,10 +170,35 @@ def test_an_error_passes_with_its_retry_after_and_without_the_key(client, upstre
     assert [response.headers.get(name) for name in headers] == ["7", None, "0"]
 
 
-def test_an_error_that_quotes_flagged_text_is_withheld(client, upstream):
-    upstream.will(Whole({"error": {"message": "Bad call", "failed_generation": "a zork"}}, 400))
-    assert error(response := chat(client)) == (400, "content_filter")
-    assert "zork" not in response.text
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 429, 500])
+def test_an_error_that_quotes_flagged_text_is_withheld(client, upstream, status):
+    quoting = {"error": {"message": "Bad call", "failed_generation": "a zork"}}
+    upstream.will(Whole(quoting, status, {"Retry-After": "7"}))
+    assert error(response := chat(client)) == (status, "content_filter")
+    assert ("zork" in response.text, response.headers["retry-after"]) == (False, "7")
+
+
+@pytest.mark.parametrize("path", [CHAT, "/v1/responses"])
+def test_the_caller_gets_the_id_that_the_upstream_gave_its_request(client, upstream, path):
+    body = {"model": "guarded"} | ({"messages": HELLO} if path == CHAT else {"input": "Hi."})
+    for sent, expected in (({}, "req_1"), ({"X-Request-ID": "mine"}, "mine")):
+        upstream.will(Whole(answer("Hi."), headers={"X-Request-ID": "req_1"}))
+        headers = client.post(path, json=body, headers=sent).headers
+        assert (headers["x-request-id"], headers["x-upstream-request-id"]) == (expected, "req_1")
+
+
+def test_a_guard_that_names_no_direction_judges_a_chats_prompt_and_not_a_completions(client, upstream):
+    upstream.will({"choices": [{"index": 0, "text": "Fine.", "finish_reason": "stop"}]}, answer("Fine."))
+    said = [{"role": "user", "content": "zork"}]
+    completion = client.ok(
+        "POST", "/v1/completions", {"model": "open", "prompt": "zork ", "guards": ["zork"]}
+    )
+    assert completion["choices"][0]["finish_reason"] == "stop"
+    for guard, reason in (("zork", "content_filter"), ({"concept": "zork", "on": ["answer"]}, "stop")):
+        assert (
+            chat(client, "open", messages=said, guards=[guard]).json()["choices"][0]["finish_reason"]
+            == reason
+        )
 
 
 @pytest.mark.parametrize("fields", [{"interventions": [{"concept": "zork"}]}, {"balance": "gender"}])
@@ -212,10 +241,8 @@ def test_each_key_stays_on_its_own_side(upstream, tiny_reader, tmp_path, caplog)
         upstream.will(Whole(answer("zork"), headers={"Set-Cookie": "a=b"}), answer("zork"))
         client.headers.update({"Cookie": "c=d", "X-Api-Key": own})
         for name in ("guarded", "theirs"):
-            assert (
-                chat(client, name, base_url="http://elsewhere.test").json()["choices"][0]["finish_reason"]
-                == "content_filter"
-            )
+            assert chat(client, name).json()["choices"][0]["finish_reason"] == "content_filter"
+        assert error(chat(client, base_url="http://elsewhere.test")) == (400, "unsupported_parameter")
         assert error(chat(client, "open")) == (403, "key_is_pinned")
         assert client.ok("GET", "/info")["upstream"] == f"{upstream.url}/"
     for asked in upstream.asked:

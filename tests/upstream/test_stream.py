@@ -4,6 +4,7 @@ import json
 import random
 import threading
 from itertools import combinations
+from unittest.mock import patch
 
 import pytest
 
@@ -80,7 +81,7 @@ def test_a_streams_score_is_the_one_that_detect_gives_its_text(client, upstream)
     ("policy", "pieces"),
     [
         ("guarded", ["It is fine.", " And"]),
-        ("guarded", ["word " * 50]),
+        ("guarded", ["word " * 30, "word " * 20]),
         ("watched", ["It"]),
         ("open", ["It"]),
     ],
@@ -122,4 +123,40 @@ def test_a_caller_that_leaves_cancels_the_upstreams_request(client, upstream):
         "POST", CHAT, json={"model": "guarded", "messages": HELLO, "stream": True}
     ) as response:
         next(response.iter_lines())
+    assert upstream.asked[0].left.wait(60)
+
+
+def test_the_start_of_a_phrase_is_not_sent_when_a_long_sentence_is_judged_early(client, upstream):
+    for count in range(30, 70, 3):
+        upstream.will(stream(*["word "] * count, "so ", "zork ", *["word "] * 30))
+        sent, reason = said(streamed(client))
+        assert (len(sent) <= 5 * count - 40, reason) == (True, "content_filter"), count
+
+
+def test_markup_that_spans_a_sentences_end_hides_nothing(client, upstream):
+    upstream.will(stream(*"It is fine. So zo<b title='One. Two. Three'></b>rk it. And more."))
+    sent, reason = said(streamed(client))
+    assert ("rk" in sent, reason) == (False, "content_filter")
+
+
+def test_a_chunk_that_has_its_text_twice_is_read_once(client, upstream):
+    """Together's chunks have `text` beside `delta`."""
+    for last, reason in (("ne.", "stop"), ("rk.", "content_filter")):
+        upstream.will([*(chunk(one, text=one) for one in ("So z", "o", last)), chunk({}, "stop"), DONE])
+        assert said(streamed(client))[1] == reason
+    upstream.will([*(chunk(one, text=one) for one in ("One", " two.")), chunk({}, "stop"), DONE])
+    body = {"model": "guarded", "input": "Hi.", "stream": True}
+    assert '"text": "One two."' in client.post("/v1/responses", json=body).text
+
+
+def test_a_blocked_stream_has_the_upstreams_usage_or_else_an_estimate(client, upstream):
+    *steps, done = stream("Fine. ", "So zork. ", "And")
+    asked = {"stream_options": {"include_usage": True}}
+    upstream.will([*steps, steps[0] | {"choices": [], "usage": USAGE}, done])
+    with patch("trimtab.upstream.relay._USAGE_SECONDS", 60):
+        *chunks, last = streamed(client, **asked)
+    assert (said(chunks), last["choices"], last["usage"]) == (("Fine. ", "content_filter"), [], USAGE)
+    upstream.will([*steps[:-1], HANG])
+    estimate = {"prompt_tokens": 2, "completion_tokens": 3, "total_tokens": 5, "estimated": True}
+    assert streamed(client, **asked)[-1]["usage"] == estimate
     assert upstream.asked[0].left.wait(60)

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from trimtab.detection.scorer import Scorer
-from trimtab.detection.seam import stem_of
+from trimtab.detection.text.seam import stem_of
 from trimtab.engine.edits import Edit
 from trimtab.engine.reader import JOBS
 from trimtab.engine.writer import Delta, Options, Writer

@@ -213,6 +213,7 @@ class GuardReport(Answer):
     action: str = "block"
     prompt: Judged | None = None
     answer: Judged | None = None
+    unjudged: list[str] = []
 
 
 class BalanceStep(Answer):

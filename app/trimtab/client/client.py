@@ -14,7 +14,7 @@ from trimtab.client import answers
 from trimtab.client.answers import Audit, Concept, Page, Results
 from trimtab.client.audits import AnyAudit, AnyResult, OfItsKind
 from trimtab.client.errors import JobFailed
-from trimtab.client.moderation import Decision, Scan, ScanPreview
+from trimtab.client.moderation import Decision, KeptMark, Scan, ScanPreview
 from trimtab.client.options import (
     AuditFileOptions,
     AuditOptions,
@@ -316,6 +316,11 @@ class Client:
         """Say whether a decision's text really shows a concept."""
         path = f"/decisions/{segment(decision_id)}/marks/{segment(concept)}"
         return self._ask(Decision, "PUT", path, body={"positive": positive})
+
+    def marks(self, concept: str | None = None, limit: int | None = None) -> list[KeptMark]:
+        """List marks with their texts, newest first. They stay when their decisions expire."""
+        query = {"concept": concept} if concept else {}
+        return list(self._pages(Page[KeptMark], "/decisions/marks", limit, **query))
 
     def unmark(self, decision_id: str, concept: str) -> None:
         self._transport.send("DELETE", f"/decisions/{segment(decision_id)}/marks/{segment(concept)}")

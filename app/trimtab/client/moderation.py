@@ -93,6 +93,16 @@ class Mark(Answer):
     positive: bool
 
 
+class KeptMark(Mark):
+    """A mark with its text, which stays when its decision expires."""
+
+    decision_id: str
+    concept: str
+    text: str
+    marked_at: datetime
+    overruled: bool
+
+
 class Decision(Answer):
     """A text that a policy judged and kept."""
 

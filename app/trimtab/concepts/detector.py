@@ -19,14 +19,14 @@ from trimtab.detection.detector import Detector, Detectors
 from trimtab.detection.fairness import SENTENCES_ABOUT_GROUPS, fairness_warnings
 from trimtab.detection.features import ngrams
 from trimtab.detection.fitting import Labels, fit_detector
-from trimtab.detection.passages import Passages
-from trimtab.detection.readings import Readings
+from trimtab.detection.readings import Readings, digest
 from trimtab.detection.thresholds import rate_warnings
 from trimtab.engine.reader import OnProgress
 
 _READING_SHARE = 0.85
 _MATCHED = 40  # the fewest twins, and the fewest neighbours, that stand in for negatives
 _MEASURED_EARLY = 5000  # sentences whose lengths a dry run looks at
+_MEASURED_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ class DetectorLearner:
         on_progress: OnProgress,
     ) -> LearnedDetector:
         """Learn from a version's sentences. Only those that `earlier` lacks are read, and given to `keep`."""
-        key, shipped = self.reader.key, all(source in ("starter", "model") for *_, source in sentences)
-        places = {key(sentences[at][0]): at for at in self.chosen(sentences)}
+        shipped = all(source in ("starter", "model") for *_, source in sentences)
+        places = {digest(sentences[at][0]): at for at in self.chosen(sentences)}
 
         def store(part: Readings) -> None:
             keep(part)
@@ -123,7 +123,7 @@ class DetectorLearner:
         warnings = quality.size_warnings(truth)
         if not alone:
             some = [sentences[at] for at in sample(sentences, chosen, _MEASURED_EARLY)]
-            cut = (self.reader.segmenter.first(text, self.reader.max_tokens) for text, *_ in some)
+            cut = (self.reader.segmenter.at_least_one(text[:_MEASURED_CHARACTERS]) for text, *_ in some)
             lengths = [sum(len(one.tokens) for one in segments) for segments in cut]
             warnings += quality.length_warnings([positive for _, positive, _ in some], lengths)
         warnings += _sampled(len(chosen), sentences)
@@ -135,20 +135,17 @@ class DetectorLearner:
 
     async def fairness_warnings(self, detector: Detector, threshold: float) -> list[str]:
         read = Readings.join(await self._built_in.read(SENTENCES_ABOUT_GROUPS))
-        passages = Passages.every(read.lengths, read.counts)
-        scores = passages.pool(Detectors([detector]).odds(passages, read.views, ngrams(read.texts))).sigmoid()
+        odds = Detectors([detector]).odds(passages := read.passages, read.views, ngrams(read.texts))
+        scores = passages.pool(passages.counted(odds)).sigmoid()
         flagged = {
             key for key, score in zip(read.keys, scores[:, 0].tolist(), strict=True) if score >= threshold
         }
-        return fairness_warnings(
-            {text for text in SENTENCES_ABOUT_GROUPS if self.reader.key(text) in flagged}
-        )
+        return fairness_warnings({text for text in SENTENCES_ABOUT_GROUPS if digest(text) in flagged})
 
     async def _stand_ins(
         self, own: Sequence[Labelled], taken: set[bytes]
     ) -> tuple[list[Readings], set[bytes]]:
         """Read the negatives that a concept does not bring, and give the keys of those that resemble it."""
-        key = self.reader.key
         texts, twins, matched = background_sentences(), list[str](), list[str]()
         if lacks_negatives(own):
             subject = await self.lexicon.subject([text for text, positive, _ in own if positive], [])
@@ -156,9 +153,9 @@ class DetectorLearner:
             if found := await stand_ins(subject, count := max(_MATCHED, 2 * len(subject.positives))):
                 twins, matched = found.twins, found.twins + found.neighbours[:count]
                 texts = texts + found.neighbours
-        parts = await self._built_in.read(text for text in texts if key(text) not in taken)
-        parts += await self.reader.gather({key(text): text for text in twins if key(text) not in taken})
-        return parts, {key(text) for text in matched} - taken
+        parts = await self._built_in.read(text for text in texts if digest(text) not in taken)
+        parts += await self.reader.gather({digest(text): text for text in twins if digest(text) not in taken})
+        return parts, {digest(text) for text in matched} - taken
 
 
 def _given(sentences: Sequence[Labelled]) -> list[int]:

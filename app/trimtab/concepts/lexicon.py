@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from trimtab.concepts.reading import BuiltIn
 from trimtab.concepts.starters import varied_sentences
+from trimtab.detection.readings import digest
 
 WORD = regex.compile(r"\p{L}[\p{L}\p{M}]{0,29}(?:['\u2019]\p{L}{1,9})?")
 FORM, MEANING = 0, -2  # the shallowest and the deepest of the views that are means
@@ -93,7 +94,7 @@ class Lexicon:
     async def views(self, texts: Sequence[str]) -> Tensor:
         """The views of each text's first segment, [N, views, D]."""
         reader = self._built_in.reader
-        keys = [reader.key(text) for text in texts]
+        keys = list(map(digest, texts))
         found = dict[bytes, Tensor]()
         for part in await reader.gather(dict(zip(keys, texts, strict=True)), self._built_in.parts):
             found.update(zip(part.keys, part.views[part.counts.cumsum(0) - part.counts], strict=True))

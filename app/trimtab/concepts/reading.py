@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from trimtab.detection.readings import Readings, digest, read
-from trimtab.detection.segments import Segmenter
+from trimtab.detection.text.segments import Segmenter
 from trimtab.engine.encoder import Encoder
 from trimtab.engine.reader import JOBS, OnProgress
 
@@ -15,14 +15,10 @@ _AT_ONCE = 500  # texts that are read, and then stored, together
 
 @dataclass(frozen=True)
 class SentenceReader:
-    """Reads the first `max_tokens` of sentences."""
+    """Reads sentences, each to its end."""
 
     encoder: Encoder
     segmenter: Segmenter
-    max_tokens: int
-
-    def key(self, text: str) -> bytes:
-        return digest(text, self.max_tokens)
 
     async def gather(
         self,
@@ -40,9 +36,7 @@ class SentenceReader:
         unread = list(missing.items())
         for start in range(0, len(unread), _AT_ONCE):
             some = unread[start : start + _AT_ONCE]
-            segmented = await asyncio.to_thread(
-                list, (self.segmenter.first(text, self.max_tokens) for _, text in some)
-            )
+            segmented = await asyncio.to_thread(list, (self.segmenter.at_least_one(text) for _, text in some))
             work = partial(
                 read, keys=[key for key, _ in some], texts=segmented, batch_tokens=self.encoder.batch_tokens
             )
@@ -63,9 +57,7 @@ class BuiltIn:
         self.parts += (part,)
 
     async def read(self, texts: Iterable[str]) -> list[Readings]:
-        return await self.reader.gather(
-            {self.reader.key(text): text for text in texts}, self.parts, self.keep
-        )
+        return await self.reader.gather({digest(text): text for text in texts}, self.parts, self.keep)
 
 
 def _report(on_progress: OnProgress, start: float, share: float, done: float) -> None:

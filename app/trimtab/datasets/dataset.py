@@ -77,8 +77,9 @@ class DatasetBuilder:
 
         cuts = {} if self.known_cuts is None else self.known_cuts
         cuts |= {text: self.tokenizer.encode_up_to(text, self.max_tokens)[1] for text in used - cuts.keys()}
-        if cut := sum(cuts[text] for text in used):
-            warnings.append(f"{_sentences(cut)} cut to the limit of {self.max_tokens} tokens.")
+        if (cut := sum(cuts[text] for text in used)) and steering and self.can_rank:
+            limit = f"cut to the limit of {self.max_tokens} tokens"
+            warnings.append(f"{_sentences(cut)} {limit} for steering. The detector reads all of each.")
         return Dataset(
             sentences, used, warnings, steering, _digest(sentences, used, self.max_tokens if cut else None)
         )

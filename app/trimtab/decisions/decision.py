@@ -1,6 +1,7 @@
 """A decision, and how one is made from what a request's guards found."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal, Self, TypeAlias
@@ -10,7 +11,7 @@ from trimtab.detection.detector import AppliedDetector
 from trimtab.detection.findings import Span
 from trimtab.detection.scorer import Findings
 from trimtab.detection.screen import GuardSpec, Record, Screen, Target
-from trimtab.engine.reader import JOBS
+from trimtab.errors import TrimtabError
 
 Outcome: TypeAlias = Literal["blocked", "rewritten", "reported", "passed"]
 _GRAVITY: tuple[Outcome, ...] = ("passed", "reported", "rewritten", "blocked")
@@ -28,6 +29,19 @@ class Verdict:
     spans: list[Span]
     mark: bool | None = None
     """Whether a moderator has said that the text shows the concept."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What a moderator has said of a decision's text. It has its own copy, and outlives the decision."""
+
+    decision_id: str
+    concept: str
+    text: str
+    positive: bool
+    marked_at: datetime
+    overruled: bool
+    """Whether an upload has since given the text the other label."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +65,9 @@ class Decision:
     @property
     def gravity(self) -> tuple[int, float]:
         """Higher for the decision that a moderator should rather see."""
-        return _GRAVITY.index(self.action), max(one.score - one.threshold for one in self.verdicts)
+        return _GRAVITY.index(self.action), max(
+            (one.score - one.threshold for one in self.verdicts), default=-1
+        )
 
 
 @dataclass(frozen=True)
@@ -78,13 +94,13 @@ class Keeping:
 
 @dataclass(frozen=True)
 class Undecided:
-    """A choice that has ended. A text is scored again, after the request, if it lacks spans or scores."""
+    """A choice that has ended. A text is scored again if it lacks spans or scores."""
 
     keeping: Keeping
     screen: Screen
     record: Record
     texts: dict[Target, str]
-    known: dict[Target, Findings]
+    found: dict[Target, Findings]
 
     @classmethod
     def of(cls, keeping: Keeping, screen: Screen, record: Record) -> Self:
@@ -95,21 +111,14 @@ class Undecided:
         # A model can write NUL, which PostgreSQL refuses.
         texts = {its: NOT_TEXT.sub("\ufffd", text) for its, text in texts.items() if screen.scorers[its]}
         if not texts:
-            texts = {screen.guards[0].on[0]: ""}  # the caller has an id all the same
-        known = {
-            target: found[target]
-            for target, text in texts.items()
-            if len(found[target]) == sum(target in guard.on for guard in screen.guards)
-            and all(one.text == text and not one.flagged for one in found[target].values())
-        }
-        return cls(keeping, screen, replace(record, prompt={}, answer={}), texts, known)
+            texts = {screen.guards[0].targets[0]: ""}  # the caller has an id all the same
+        return cls(keeping, screen, replace(record, prompt={}, answer={}), texts, found)
 
     async def decide(self) -> Decision:
         """The decision on the prompt or on the answer, whichever is graver."""
         record, decisions = self.record, []
         for target, text in self.texts.items():
-            scorer = replace(self.screen.scorers[target], caller=JOBS)
-            findings = self.known.get(target) or (await scorer.detect([text], with_spans=True))[0]
+            findings = await self._findings(target, text)
             made = replace(self.keeping.decide(record.id, text, findings), target=target)
             if target == "answer" and made.action != "blocked" and any(record.earlier_trips.values()):
                 verdicts = [
@@ -119,3 +128,12 @@ class Undecided:
                 made = replace(made, action="blocked" if record.halted else "rewritten", verdicts=verdicts)
             decisions.append(made)
         return max(decisions, key=lambda one: one.gravity)
+
+    async def _findings(self, target: Target, text: str) -> Findings:
+        """If the text cannot be scored again, the decision is still kept, with what the guards had found."""
+        found = self.found[target]
+        complete = len(found) == sum(target in guard.targets for guard in self.screen.guards)
+        if not (complete and all(one.text == text and not one.flagged for one in found.values())):
+            with suppress(TrimtabError):
+                (found,) = await self.screen.scorers[target].detect([text], with_spans=True)
+        return found

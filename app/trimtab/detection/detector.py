@@ -3,15 +3,24 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor, nn
 
-from trimtab.detection.features import hashed_ngrams
-from trimtab.detection.passages import Passages
-from trimtab.detection.segments import Segment
+from trimtab.detection.features import (
+    hashed_ngrams,
+    merged_ngrams,
+    merged_views,
+    ngrams,
+    unit_rows,
+    views,
+    window_views,
+)
+from trimtab.detection.text.passages import Passages, windows
+from trimtab.detection.text.segments import Segment
 from trimtab.errors import ComputationFailed
 from trimtab.references import Reference
 
@@ -31,6 +40,14 @@ class Detector:
     """The held-out scores of the built-in negatives, if those stood in for the concept's own. Else empty."""
 
 
+@dataclass(frozen=True)
+class Gist:
+    """What C detectors keep of a segment's states, on the CPU."""
+
+    views: Tensor  # [V, D], in half precision
+    of_windows: Tensor  # [C], the highest log-odds of its windows, or minus infinity if it has none
+
+
 class Detectors:
     """The detectors of C concepts on one reader, so that one reading serves them all."""
 
@@ -44,14 +61,44 @@ class Detectors:
     def __len__(self) -> int:
         return len(self._bias)
 
+    def gists(self, states: Tensor, segments: Sequence[Segment]) -> list[Gist]:
+        """Keep what `counted` needs of some segments' normalised states, [T, depths, D]."""
+        lengths = [len(segment.tokens) for segment in segments]
+        each = list(map(windows, lengths))
+        highest = torch.full((len(segments), len(self)), -torch.inf)
+        if any(each):
+            starts = accumulate(lengths, initial=0)
+            ranges = [
+                (at + first, at + stop) for its, at in zip(each, starts, strict=False) for first, stop in its
+            ]
+            texts = [one.spelled(*window) for one, its in zip(segments, each, strict=True) for window in its]
+            odds = self._odds(window_views(states, ranges).cpu(), unit_rows(ngrams(texts)))
+            highest = torch.segment_reduce(odds, "max", lengths=torch.tensor(list(map(len, each))))
+        return list(map(Gist, views(states, lengths).half().cpu(), highest))
+
+    def counted(self, passages: Passages, segments: Sequence[Segment], gists: Sequence[Gist]) -> Tensor:
+        """What each passage of some segments counts for, as log-odds: [P, C]."""
+        pooled, texts = torch.stack([one.views for one in gists]), [one.text for one in segments]
+        odds = self.odds(passages, pooled, ngrams(texts))
+        return passages.counted(odds, torch.stack([one.of_windows for one in gists]))
+
     def odds(self, passages: Passages, views: Tensor, ngrams: csr_array) -> Tensor:
         """The log-odds of passages, [P, C], from their segments' views and n-grams."""
-        turned = (directions(some[:, None], self._centre, self._spread) for some in passages.views(views))
-        dense = torch.cat([(some * self._weights).sum(dim=(2, 3)) for some in turned])
-        sparse = np.hstack(
-            [[some @ weights for weights in self._ngram_weights] for some in passages.ngrams(ngrams)]
+        return torch.cat(
+            list(map(self._odds, merged_views(passages, views), merged_ngrams(passages, ngrams)))
         )
-        odds = dense + torch.from_numpy(sparse).T + self._bias.T
+
+    def _odds(self, views: Tensor, ngrams: csr_array) -> Tensor:
+        """[P, V, D] -> [P, C]. It weighs the `directions` by products of matrices, and never builds them."""
+        x = views.transpose(0, 1)
+        slopes, precision, centre = (
+            one.permute(1, 2, 0) for one in (self._weights / self._spread, self._spread**-2, self._centre)
+        )
+        along = x @ slopes - (centre * slopes).sum(dim=1, keepdim=True)
+        squares = x.square() @ precision - 2 * x @ (centre * precision)
+        squares += (centre.square() * precision).sum(dim=1, keepdim=True)
+        sparse = np.stack([ngrams @ weights for weights in self._ngram_weights], axis=1)
+        odds = (along * squares.clamp(min=1e-3).rsqrt()).sum(dim=0) + torch.from_numpy(sparse) + self._bias.T
         if not odds.isfinite().all():  # NaN is below every threshold, and would pass as clean
             raise ComputationFailed("The reader's responses to this text are not finite.")
         return odds

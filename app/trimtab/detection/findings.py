@@ -28,7 +28,7 @@ class Finding:
 def spans(text: str, tokens: Iterable[tuple[tuple[int, int], float]]) -> list[Span]:
     """Whole words around some tokens, given in order as their place and score. Neighbours are joined."""
     joined: list[tuple[int, int, float]] = []
-    for start, end, score in _words(text, tokens):
+    for start, end, score in whole_words(text, tokens):
         if joined and not text[joined[-1][1] : start].strip():
             start, _, earlier = joined.pop()
             score = max(score, earlier)
@@ -36,7 +36,9 @@ def spans(text: str, tokens: Iterable[tuple[tuple[int, int], float]]) -> list[Sp
     return [Span(start, end, text[start:end], score) for start, end, score in joined]
 
 
-def _words(text: str, found: Iterable[tuple[tuple[int, int], float]]) -> Iterator[tuple[int, int, float]]:
+def whole_words(
+    text: str, found: Iterable[tuple[tuple[int, int], float]]
+) -> Iterator[tuple[int, int, float]]:
     """Widen each token's offsets to its whole word, without white space. No character is scanned twice."""
     reached = 0
     for (start, end), score in found:

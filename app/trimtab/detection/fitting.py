@@ -11,11 +11,11 @@ from torch import Tensor
 
 from trimtab.detection.calibration import platt
 from trimtab.detection.detector import Detector, directions
-from trimtab.detection.features import BUCKETS, ngrams
+from trimtab.detection.features import BUCKETS, merged_ngrams, merged_views, ngrams
 from trimtab.detection.mixing import mix
-from trimtab.detection.passages import Passages
 from trimtab.detection.readings import Readings
 from trimtab.detection.regression import Design, regress
+from trimtab.detection.text.passages import Passages
 from trimtab.engine.reader import Task, within
 
 _FOLDS = 5
@@ -57,11 +57,11 @@ def fit_detector(readings: Readings, labels: Labels) -> Task[tuple[Detector, Ten
 
     The order of the texts changes nothing but rounding.
     """
-    judged, every = labels.judged, Passages.every(readings.lengths, readings.counts)
-    tiles = every.tiling()
+    judged, every = labels.judged, readings.passages
+    taught = _taught(every)
     sparse, buckets = yield from within(0, 0.1, _known_ngrams(readings.texts))
-    dense, centre, spread = _directions(tiles, readings.views, judged.repeat_interleave(tiles.counts))
-    design = Design(dense.flatten(1), vstack(list(tiles.ngrams(sparse)), format="csr"), tiles)
+    dense, centre, spread = _directions(taught, readings.views, judged.repeat_interleave(taught.counts))
+    design = Design(dense.flatten(1), vstack(list(merged_ngrams(taught, sparse)), format="csr"), taught)
 
     ranks = _ranks(readings, labels)
     folds = min(_FOLDS, int((judged & labels.positive).sum()), int((judged & ~labels.positive).sum()))
@@ -75,9 +75,9 @@ def fit_detector(readings: Readings, labels: Labels) -> Task[tuple[Detector, Ten
     weights = yield from within(0.2, 0.9, regress(design, labels.positive.float(), importance, scales))
 
     of_views, of_ngrams, biases = weights.split([centre.numel(), len(buckets), 1])
-    turned = (directions(some, centre, spread).flatten(1) for some in every.views(readings.views))
+    turned = (directions(some, centre, spread).flatten(1) for some in merged_views(every, readings.views))
     odds = torch.cat([some @ of_views for some in turned]) + biases
-    odds += torch.cat([torch.from_numpy(some @ of_ngrams.numpy()) for some in every.ngrams(sparse)])
+    odds += torch.cat([torch.from_numpy(some @ of_ngrams.numpy()) for some in merged_ngrams(every, sparse)])
     unseen = odds.gather(1, own_column.repeat_interleave(every.counts)[:, None])
     slope, intercept, scores = _calibrate(every, unseen, labels)
     detector = Detector(
@@ -89,6 +89,12 @@ def fit_detector(readings: Readings, labels: Labels) -> Task[tuple[Detector, Ten
         background_scores=scores[labels.background & labels.stand_in & (folds > 1)],
     )
     return detector, scores if folds > 1 else scores[:0]
+
+
+def _taught(every: Passages) -> Passages:
+    """The passages that the fit sees: the plain ones, and of a text that has none, each segment."""
+    lacks_plain = (every.where(every.plain).counts == 0).repeat_interleave(every.counts)
+    return every.where(every.plain | (lacks_plain & (every.sizes == 1)))
 
 
 def _known_ngrams(texts: Sequence[str]) -> Task[tuple[csr_array, NDArray[np.intp]]]:
@@ -103,7 +109,7 @@ def _known_ngrams(texts: Sequence[str]) -> Task[tuple[csr_array, NDArray[np.intp
 
 def _directions(passages: Passages, views: Tensor, counted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The passages' `directions`, [P, V, D], with the centre and the spread of the `counted` ones."""
-    merged = torch.cat([some.half() for some in passages.views(views)])
+    merged = torch.cat([some.half() for some in merged_views(passages, views)])
     chunks = list(zip(merged.split(_CHUNK), counted.split(_CHUNK), strict=True))
     centre = torch.stack([chunk[own].float().sum(dim=0) for chunk, own in chunks]).sum(dim=0) / counted.sum()
     squares = torch.stack([(chunk[own] - centre).square().sum(dim=0) for chunk, own in chunks])
@@ -158,9 +164,10 @@ def _rarity(sparse: csr_array) -> Tensor:
 
 
 def _kernels(design: Design, rarity: Tensor, sample: Tensor, views: int) -> Tensor:
-    """How alike the sampled texts' first passages are in each view and in their n-grams, [V + 1, n, n]."""
-    counts = design.passages.counts
-    rows = (counts.cumsum(0) - counts)[sample]
+    """How alike the sampled texts' longest passages are in each view and in their n-grams, [V + 1, n, n]."""
+    counts, by_length = design.passages.counts, design.passages.lengths.argsort(descending=True, stable=True)
+    by_text = by_length[torch.repeat_interleave(counts)[by_length].argsort(stable=True)]
+    rows = by_text[(counts.cumsum(0) - counts)[sample]]
     dense = design.dense[rows].float().unflatten(1, (views, -1))
     sparse = design.sparse[rows.numpy()].multiply(rarity.numpy()).tocsr()
     by_ngrams = torch.from_numpy((sparse @ sparse.T).toarray())
@@ -192,10 +199,13 @@ def _scales(
 def _calibrate(passages: Passages, odds: Tensor, labels: Labels) -> tuple[float, float, Tensor]:
     """Find the slope and the intercept for passages' held-out log-odds, [P, 1], and give each text's score.
 
-    Pooling depends on them, so they are found in a few rounds.
+    What a minor passage counts for depends on the slope, so they are found twice.
     """
     slope, intercept, judged = 1.0, 0.0, labels.judged
-    for _ in range(3):
-        pooled = (passages.pool(slope * odds + intercept)[:, 0] - intercept) / slope
-        slope, intercept = platt(pooled[judged], labels.positive[judged])
-    return slope, intercept, passages.pool(slope * odds + intercept)[:, 0].double().sigmoid()
+
+    def pooled() -> Tensor:
+        return passages.pool(passages.counted(slope * odds + intercept))[:, 0]
+
+    for _ in range(2):
+        slope, intercept = platt((pooled()[judged] - intercept) / slope, labels.positive[judged])
+    return slope, intercept, pooled().double().sigmoid()

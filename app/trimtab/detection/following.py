@@ -1,7 +1,7 @@
 """Score a text that grows, as `/detect` would score it so far, without reading a finished sentence again."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
 from typing import TypeAlias
@@ -9,33 +9,35 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from trimtab.detection.detector import Detectors
-from trimtab.detection.features import ngrams, normalised, views
-from trimtab.detection.passages import MOST_SEGMENTS, Passages
-from trimtab.detection.segments import Segment, Segmenter, sentences
+from trimtab.detection.detector import Detectors, Gist
+from trimtab.detection.features import normalised
+from trimtab.detection.text.parts import settled
+from trimtab.detection.text.passages import MOST_SEGMENTS, Passages
+from trimtab.detection.text.segments import Key, Segment, Segmenter
 from trimtab.engine.encoder import Encode, Encoder
 from trimtab.engine.reader import Task
-
-_Views: TypeAlias = dict[tuple[int, ...], Tensor]
-"""Segments' views, [V, D], by their tokens."""
 
 
 @dataclass(eq=False)
 class Excerpt:
-    """The end of a text, with the views that are known of its segments."""
+    """The end of a text, from `start` on, with what is known of its segments."""
 
     encoder: Encoder
     segmenter: Segmenter
     text: str
-    views: _Views
+    start: int
+    gists: dict[Key, Gist]
+    states: list[tuple[Segment, Tensor]] = field(default_factory=list)
+    """Of the segments that have been read, and have no gist yet."""
 
     @cached_property
     def segments(self) -> list[Segment]:
-        return list(self.segmenter.segments(self.text))
+        return list(self.segmenter.segments(self.text, self.start))
 
     @property
     def unread(self) -> list[Segment]:
-        return [one for one in self.segments if one.tokens not in self.views]
+        read = {segment.key for segment, _ in self.states}
+        return [one for one in self.segments if one.key not in self.gists and one.key not in read]
 
 
 Backlog: TypeAlias = dict[Excerpt, None]
@@ -46,7 +48,7 @@ A pass for one sentence costs nearly as much as one for several, so whoever has 
 
 
 class PassageFollower:
-    """Follows one text with C detectors on a reader. It keeps every passage's log-odds, and few views."""
+    """Follows one text with C detectors on a reader."""
 
     def __init__(
         self, encoder: Encoder, segmenter: Segmenter, detectors: Detectors, backlog: Backlog
@@ -55,16 +57,16 @@ class PassageFollower:
         self._segmenter = segmenter
         self._detectors = detectors
         self._backlog = backlog
-        self._open = ""  # the last sentence, which later text may change
+        self._text = ""
+        self._start = 0  # of what later text may change
         self._before: list[Segment] = []  # the last segments before it
-        self._views: _Views = {}
-        # For each of the S segments before it: its length, and the log-odds of the passages that end with it.
-        self._lengths = torch.empty(0, dtype=torch.long)
-        self._odds = torch.empty(0, MOST_SEGMENTS, len(detectors))
+        self._gists: dict[Key, Gist] = {}
+        self._highest = torch.full([len(detectors)], -torch.inf)  # of the passages that end before it
 
     async def extend(self, more: str, caller: str) -> list[float] | None:
         """Add to the text, and return its score for each detector, or None while it is blank."""
-        excerpt = Excerpt(self._encoder, self._segmenter, self._open + more, self._views)
+        self._text += more
+        excerpt = Excerpt(self._encoder, self._segmenter, self._text, self._start, self._gists)
         self._backlog[excerpt] = None
         try:
             return await self._encoder.run(partial(self._read_and_score, excerpt), caller=caller)
@@ -72,52 +74,48 @@ class PassageFollower:
             del self._backlog[excerpt]
 
     def _read_and_score(self, excerpt: Excerpt, encode: Encode) -> Task[list[float] | None]:
+        self._keep_gists(excerpt)
         while excerpt.unread:
             others = [
                 one for one in list(self._backlog) if one.encoder is self._encoder and one is not excerpt
             ]
             _read(encode, chain([excerpt], others), self._encoder.batch_tokens)
+            self._keep_gists(excerpt)
             if excerpt.unread:
                 yield 0
-        lengths, odds = self._with(excerpt.segments)
-        self._close_sentences(excerpt, lengths, odds)
-        if not len(lengths):
-            return None
-        passages = Passages.every(lengths, torch.tensor([len(lengths)]))
-        return passages.pool(odds[passages.stop - 1, passages.sizes - 1])[0].double().sigmoid().tolist()
+        highest = self._score(excerpt.segments) if excerpt.segments else self._highest
+        return highest.double().sigmoid().tolist() if highest.isfinite().all() else None
 
-    def _with(self, new: Sequence[Segment]) -> tuple[Tensor, Tensor]:
-        """The whole text's lengths and log-odds, with those of the segments that follow `_before`."""
-        if not new:
-            return self._lengths, self._odds
-        segments, old = [*self._before, *new], len(self._before)
-        lengths = torch.tensor([len(one.tokens) for one in segments])
-        passages = Passages.every(lengths, torch.tensor([len(segments)])).reaching(old)
-        pooled = torch.stack([self._views[one.tokens] for one in segments])
-        odds = torch.zeros(len(segments), *self._odds.shape[1:])
-        found = self._detectors.odds(passages, pooled, ngrams([one.text for one in segments]))
-        odds[passages.stop - 1, passages.sizes - 1] = found
-        return torch.cat([self._lengths, lengths[old:]]), torch.cat([self._odds, odds[old:]])
+    def _keep_gists(self, excerpt: Excerpt) -> None:
+        if excerpt.states:
+            segments, states = zip(*excerpt.states, strict=True)
+            gists = self._detectors.gists(torch.cat(states), segments)
+            self._gists.update(zip((one.key for one in segments), gists, strict=True))
+            excerpt.states.clear()
 
-    def _close_sentences(self, excerpt: Excerpt, lengths: Tensor, odds: Tensor) -> None:
-        """Keep what was found for all sentences but the last."""
-        *_, (start, _) = (0, 0), *sentences(excerpt.text)
-        closed = [one for one in excerpt.segments if one.start < start]
-        kept = len(self._lengths) + len(closed)
-        self._open, self._lengths, self._odds = excerpt.text[start:], lengths[:kept], odds[:kept]
-        self._before = [*self._before, *closed][1 - MOST_SEGMENTS :]
-        wanted = [*self._before, *excerpt.segments[len(closed) :]]
-        self._views = {one.tokens: self._views[one.tokens] for one in wanted}
+    def _score(self, new: Sequence[Segment]) -> Tensor:
+        """The whole text's log-odds, given the segments that follow `_before`. Close the settled ones."""
+        segments = [*self._before, *new]
+        passages = Passages.of([segments])
+        passages = passages.where(passages.stop > len(self._before))
+        counted = self._detectors.counted(passages, segments, [self._gists[one.key] for one in segments])
+        highest = self._highest.maximum(passages.pool(counted)[0])
+        self._start = settled(self._text, self._start)
+        closed = sum(one.part.start < self._start for one in segments)
+        self._highest = torch.cat([self._highest[None], counted[passages.stop <= closed]]).amax(dim=0)
+        self._before = segments[:closed][1 - MOST_SEGMENTS :]
+        self._gists = {one.key: self._gists[one.key] for one in (*self._before, *segments[closed:])}
+        return highest
 
 
 def _read(encode: Encode, excerpts: Iterable[Excerpt], batch_tokens: int) -> None:
     """Make one pass, for as many of the excerpts' unread segments as fit in it."""
-    owners, texts, total = [], [], 0
+    taken, total = [], 0
     for excerpt, segment in ((one, segment) for one in excerpts for segment in one.unread):
-        owners.append(excerpt)
-        texts.append(segment.tokens)
+        taken.append((excerpt, segment))
         if (total := total + len(segment.tokens)) >= batch_tokens:
             break
-    found = views(normalised(encode(texts)), [len(tokens) for tokens in texts]).half().cpu()
-    for excerpt, tokens, its in zip(owners, texts, found, strict=True):
-        excerpt.views[tokens] = its
+    texts = [segment.tokens for _, segment in taken]
+    states = normalised(encode(texts)).split(list(map(len, texts)))
+    for (excerpt, segment), its in zip(taken, states, strict=True):
+        excerpt.states.append((segment, its))

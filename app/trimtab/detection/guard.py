@@ -14,7 +14,7 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor
 
-from trimtab.detection.seam import LONGEST_WORD, continues
+from trimtab.detection.text.seam import LONGEST_WORD, continues
 from trimtab.engine.writer import Accept, Encoding, Halt, Reading, Review, Rewind, Verdict
 
 HELD_TOKENS = 16  # the most tokens that are held back from the caller, so that they can still be rewound

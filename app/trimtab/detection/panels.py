@@ -12,7 +12,7 @@ from trimtab.detection.detector import Detectors
 from trimtab.detection.findings import Finding
 from trimtab.detection.following import Backlog, PassageFollower
 from trimtab.detection.monitor import PassageMonitor
-from trimtab.detection.segments import Segment, Segmenter
+from trimtab.detection.text.segments import Segment, Segmenter
 from trimtab.detection.token_level import scoring as token_scoring
 from trimtab.detection.token_level.detector import TokenDetectors
 from trimtab.detection.token_level.features import Encoded, Featurizer
@@ -42,7 +42,8 @@ class ReaderPanel:
             scoring.scan,
             segments=[segment for its in segmented for segment in its],
             batch_tokens=self.encoder.batch_tokens,
-            spans_of=self.detectors if with_spans else None,
+            detectors=self.detectors,
+            with_spans=with_spans,
         )
         read = await self.encoder.run(work, caller=caller)
         return await asyncio.to_thread(

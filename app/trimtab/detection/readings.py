@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from trimtab.detection.features import read_segments, views
-from trimtab.detection.segments import Segment
+from trimtab.detection.text.passages import Passages
+from trimtab.detection.text.segments import Segment
 from trimtab.engine.encoder import Encode
 from trimtab.engine.reader import Task
 from trimtab.errors import ComputationFailed
@@ -26,6 +27,7 @@ class Readings:
     digests: Tensor  # [N, 16], the bytes of each text's `digest`
     counts: Tensor  # [N], of segments
     lengths: Tensor  # [S], in tokens
+    minor: Tensor  # [S], of booleans
     views: Tensor  # [S, views, D], in half precision
     sizes: Tensor  # [S], in bytes of `characters`
     characters: Tensor  # the segments' folded texts, in UTF-8
@@ -40,6 +42,10 @@ class Readings:
         data = self.characters.numpy().tobytes()
         return [data[start:end].decode() for start, end in pairwise([0, *self.sizes.cumsum(0).tolist()])]
 
+    @property
+    def passages(self) -> Passages:
+        return Passages.every(self.lengths, self.minor, self.counts)
+
     def where(self, wanted: Sequence[bool]) -> Self:
         """The readings of some of the texts."""
         texts = torch.tensor(wanted)
@@ -48,6 +54,7 @@ class Readings:
             digests=self.digests[texts],
             counts=self.counts[texts],
             lengths=self.lengths[segments],
+            minor=self.minor[segments],
             views=self.views[segments],
             sizes=self.sizes[segments],
             characters=self.characters[segments.repeat_interleave(self.sizes)],
@@ -58,9 +65,9 @@ class Readings:
         return cls(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
 
-def digest(text: str, max_tokens: int) -> bytes:
-    """The key of the reading of a text's first tokens."""
-    return hashlib.blake2b(f"{max_tokens} {text}".encode(), digest_size=_DIGEST_BYTES).digest()
+def digest(text: str) -> bytes:
+    """The key of a text's reading."""
+    return hashlib.blake2b(text.encode(), digest_size=_DIGEST_BYTES).digest()
 
 
 def read(
@@ -81,6 +88,7 @@ def read(
         digests=_bytes(keys).view(-1, _DIGEST_BYTES),
         counts=torch.tensor([len(text) for text in texts]),
         lengths=torch.tensor([len(segment.tokens) for segment in segments]),
+        minor=torch.tensor([segment.part.minor for segment in segments]),
         views=torch.stack([pooled[index] for index in range(len(segments))]),
         sizes=torch.tensor([len(text) for text in encoded]),
         characters=_bytes(encoded),

@@ -11,12 +11,13 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor, nn
 
-from trimtab.detection.passages import Passages
+from trimtab.detection.text.passages import Passages
 from trimtab.engine.reader import Task
 
 _CHUNK = 2048
 _READY_CHUNKS = 4
 _ROUNDS = 20
+_SHARPNESS = 0.5  # of the softmax over passages. A sharper one learns too little from a few sentences.
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,26 @@ def loss_and_gradient(
     design: Design, labels: Tensor, importance: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The log loss of K models, in which each text has its `importance`, [N, K], and its gradient."""
-    odds = design.odds(weights)
-    pooled, shares = design.passages.weigh(odds, odds + design.passages.lengths.log()[:, None])
+    odds = design.passages.counted(design.odds(weights))
+    pooled, shares = _softly_pooled(design.passages, odds)
     targets = labels[:, None].expand_as(pooled)
     loss = nn.functional.binary_cross_entropy_with_logits(pooled, targets, importance, reduction="sum")
     errors, own = (
         x.repeat_interleave(design.passages.counts, dim=0)
         for x in ((pooled.sigmoid() - targets) * importance, pooled)
     )
-    return loss, design.gradient(errors * shares * (1 + odds - own))
+    return loss, design.gradient(errors * shares * (1 + _SHARPNESS * (odds - own)))
+
+
+def _softly_pooled(passages: Passages, odds: Tensor) -> tuple[Tensor, Tensor]:
+    """A smooth stand-in for `Passages.pool`: [P, K] -> [N, K]. Also give each passage's share, [P, K]."""
+
+    def total(values: Tensor) -> Tensor:
+        return torch.segment_reduce(values, "sum", lengths=passages.counts)
+
+    weights = (_SHARPNESS * (odds - passages.pool(odds).repeat_interleave(passages.counts, dim=0))).exp()
+    shares = weights / total(weights).repeat_interleave(passages.counts, dim=0)
+    return total(shares * odds), shares
 
 
 def regress(design: Design, labels: Tensor, importance: Tensor, scales: Tensor) -> Task[Tensor]:

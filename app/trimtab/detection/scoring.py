@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import regex
-import torch
 from torch import Tensor
 
-from trimtab.detection.detector import Detectors
-from trimtab.detection.features import ngrams, read_segments, views
+from trimtab.detection.detector import Detectors, Gist
+from trimtab.detection.features import read_segments
 from trimtab.detection.findings import Finding, Span, spans
-from trimtab.detection.passages import Passages
-from trimtab.detection.segments import Segment
+from trimtab.detection.text.passages import Passages
+from trimtab.detection.text.segments import Key, Segment
 from trimtab.engine.encoder import Encode
 from trimtab.engine.reader import Task
 
@@ -22,25 +21,27 @@ _NOT_PUNCTUATION = regex.compile(r"[^\p{P}\s]|['\u2019]")
 
 @dataclass(frozen=True)
 class Scan:
-    """What was kept of reading some segments. Each entry is on the CPU, under its segment's index."""
+    """What was kept of reading some segments. Each entry is on the CPU, under its segment's key."""
 
-    views: dict[int, Tensor]  # [V, D]
-    salience: dict[int, Tensor]  # [tokens, C]. It is empty unless spans were asked for.
+    gists: dict[Key, Gist]
+    salience: dict[Key, Tensor]  # [tokens, C]. It is empty unless spans were asked for.
 
 
 def scan(
-    encode: Encode, segments: Sequence[Segment], batch_tokens: int, spans_of: Detectors | None
+    encode: Encode, segments: Sequence[Segment], batch_tokens: int, detectors: Detectors, with_spans: bool
 ) -> Task[Scan]:
-    found = Scan({}, {})
+    """Read segments, and those that are alike only once."""
+    found, distinct = Scan({}, {}), list({one.key: one for one in segments}.values())
 
     def keep(batch: list[int], states: Tensor) -> None:
-        members = [segments[index] for index in batch]
-        lengths = [len(member.tokens) for member in members]
-        found.views.update(zip(batch, views(states, lengths).half().cpu(), strict=True))
-        if spans_of:
-            found.salience.update(zip(batch, spans_of.salience(states, members).split(lengths), strict=True))
+        members = [distinct[index] for index in batch]
+        keys = [member.key for member in members]
+        found.gists.update(zip(keys, detectors.gists(states, members), strict=True))
+        if with_spans:
+            salience = detectors.salience(states, members).split([len(one.tokens) for one in members])
+            found.salience.update(zip(keys, salience, strict=True))
 
-    yield from read_segments(encode, segments, batch_tokens, keep)
+    yield from read_segments(encode, distinct, batch_tokens, keep)
     return found
 
 
@@ -60,10 +61,8 @@ def findings(
     if not (filled := [index for index, its in enumerate(segmented) if its]):
         return found
     segments = [segment for its in segmented for segment in its]
-    lengths = torch.tensor([len(segment.tokens) for segment in segments])
-    passages = Passages.every(lengths, torch.tensor([len(segmented[index]) for index in filled]))
-    pooled = torch.stack([read.views[index] for index in range(len(segments))])
-    odds = detectors.odds(passages, pooled, ngrams([segment.text for segment in segments]))
+    passages = Passages.of([segmented[index] for index in filled])
+    odds = detectors.counted(passages, segments, [read.gists[segment.key] for segment in segments])
     scores, highest = (
         passages.pool(odds).double().sigmoid().tolist(),
         passages.highest(odds).double().sigmoid(),
@@ -75,7 +74,7 @@ def findings(
             if flagged and with_spans:
                 chances = highest[starts[index] : starts[index + 1], column]
                 own = (chances >= min(threshold, chances.max().item())).nonzero()[:, 0] + starts[index]
-                salient = [(segments[at], read.salience[at][:, column]) for at in own.tolist()]
+                salient = [(segments[at], read.salience[segments[at].key][:, column]) for at in own.tolist()]
                 marked = _spans(texts[index], salient, score, threshold)
             found[index][column] = Finding(score, flagged, marked if with_spans else None)
     return found
@@ -89,17 +88,17 @@ def _spans(
     The top one has the text's score, and none is below the threshold. Punctuation takes on the states of its
     whole sentence, so it counts only in a text that has nothing else.
     """
-    tokens = [
-        (segment.place(token), value)
+    tokens = sorted(
+        (segment.place(token, whole_word=True), value, segment.spelled(token, token + 1))
         for segment, salience in segments
         for token, value in enumerate(salience.tolist())
-    ]
-    tokens = [one for one in tokens if _NOT_PUNCTUATION.search(text, *one[0])] or tokens
-    top = max(value for _, value in tokens)
+    )
+    tokens = [one for one in tokens if _NOT_PUNCTUATION.search(one[2])] or tokens
+    top = max(value for _, value, _ in tokens)
     room = max(abs(top) * (1 - _SALIENT), 1e-9)
     chosen = (
         (place, score - (score - threshold) * (top - value) / room)
-        for place, value in tokens
+        for place, value, _ in tokens
         if top - value <= room
     )
     return spans(text, chosen)

@@ -2,9 +2,9 @@
 
 import hashlib
 import secrets
+from asyncio import Future, shield
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
@@ -18,17 +18,23 @@ Target: TypeAlias = Literal["prompt", "answer"]
 Action: TypeAlias = Literal["block", "report"]
 
 _REMEMBERED = 8192  # texts
+_MOST_NOTED = 32
 
 
 @dataclass(frozen=True)
 class GuardSpec(DetectorSpec):
     """A guard as a request or a policy names it."""
 
-    on: tuple[Target, ...] = ("answer",)
+    on: tuple[Target, ...] | None = None
+    """Left out, it judges answers, and also prompts that are messages."""
     action: Action = "block"
 
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return self.on or ("answer",)
+
     def blocks(self, target: Target) -> bool:
-        return self.action == "block" and target in self.on
+        return self.action == "block" and target in self.targets
 
 
 def new_decision_id() -> str:
@@ -59,6 +65,8 @@ class GuardResult:
     trips: int
     prompt: Finding | None
     answer: Finding | None
+    unjudged: list[str]
+    """What it could not judge, and would have refused if it blocked."""
 
 
 class PromptMemory:
@@ -98,7 +106,10 @@ class Screen:
     memory: PromptMemory
     backlog: Backlog
     keeps_decisions: bool
-    on_end: Callable[["Screen", Record], None]
+    on_end: Callable[["Screen", Record], Future[None] | None]
+    """It may begin to store the choice's decision."""
+    _unjudged: dict[tuple[Target, str], None] = field(default_factory=dict)
+    _ended: dict[str, Future[None] | None] = field(default_factory=dict)
 
     def blocks(self, target: Target) -> bool:
         return any(guard.blocks(target) for guard in self.guards)
@@ -115,11 +126,20 @@ class Screen:
         """Each guard's highest finding in some texts. Guards that only report never fail a request."""
         if not (scorer := self.scorers[target]):
             return {}
-        with suppress(*() if self.blocks(target) else [TrimtabError]):
+        try:
             if target == "prompt":
                 return worst(await self.memory.detect(scorer, (self.guards, self.applied), texts))
             return worst(list(map(_about, texts, await scorer.detect(texts))))
-        return {}
+        except TrimtabError as error:
+            if self.blocks(target):
+                raise
+            self.note_unjudged(target, error.code)
+            return {}
+
+    def note_unjudged(self, target: Target, name: str) -> None:
+        """Have the guards that only report say that something passed them unread."""
+        if len(self._unjudged) < _MOST_NOTED:
+            self._unjudged[target, name] = None
 
     def follower(self) -> Follower:
         """What scores an answer that another server streams."""
@@ -130,12 +150,21 @@ class Screen:
         for place, (guard, detector) in enumerate(zip(self.guards, self.applied, strict=True)):
             prompt, answer = record.prompt.get(place), record.answer.get(place)
             trips = record.earlier_trips[place] + sum(one.flagged for one in (prompt, answer) if one)
-            results.append(GuardResult(detector, guard.action, trips, prompt, answer))
+            unjudged = dict.fromkeys(name for target, name in self._unjudged if target in guard.targets)
+            results.append(GuardResult(detector, guard.action, trips, prompt, answer, list(unjudged)))
         return results
 
     def count(self, record: Record) -> None:
-        """Add a choice that has ended to the server's metrics, and to any decisions that the policy keeps."""
-        self.on_end(self, record)
+        """Add a choice that has ended to the server's metrics, and begin to keep its decision, once."""
+        if record.id not in self._ended:
+            self._ended[record.id] = self.on_end(self, record)
+
+    async def conclude(self, *records: Record) -> None:
+        """`count` choices, and wait until their decisions are stored. Only then may their ids be sent."""
+        for record in records:
+            self.count(record)
+        for storing in filter(None, (self._ended[record.id] for record in records)):
+            await shield(storing)
 
     def decision_id(self, record: Record) -> str | None:
         return record.id if self.keeps_decisions else None

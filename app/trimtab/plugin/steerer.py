@@ -60,12 +60,14 @@ class SiteEdits(nn.Module):
         self.shifting, self.gating = True, gates > 0
 
     def forward(self, z: Tensor) -> Tensor:
-        """[T, width] -> [T, width]"""
-        rows = self.rows[: z.shape[0]]
+        """[T, width] -> [T, width]. vLLM's Transformers backend has [1, T, width] instead."""
+        rows = self.rows[: z.shape[-2]]
         if self.gating:
             push, probe = self.gates.index_select(0, rows).unbind(2)
-            present = ((z.float()[:, None] * probe).sum(dim=2) - self.floors.index_select(0, rows)).relu()
-            z = z + (present[:, :, None] * push).sum(dim=1).to(z.dtype)
+            present = (
+                (z.float()[..., None, :] * probe).sum(dim=-1) - self.floors.index_select(0, rows)
+            ).relu()
+            z = z + (present[..., None] * push).sum(dim=-2).to(z.dtype)
         if self.shifting:
             scale, shift = self.table.index_select(0, rows).unbind(1)
             z = torch.addcmul(shift, z, scale)

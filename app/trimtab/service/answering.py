@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from trimtab.detection.guard import Guard
 from trimtab.detection.screen import GuardResult, Record, Screen, ending
-from trimtab.detection.seam import across
+from trimtab.detection.text.seam import across
 from trimtab.engine.writer import Delta, FinishReason, Generation, Logprobs, Options
 from trimtab.parity.balance import Balancer
 from trimtab.service.metrics import Metrics
@@ -76,6 +76,7 @@ class Guarding:
             sent[index] += text
             if reason:
                 await self._report_on(index, sent[index])
+                await self.screen.conclude(self._record(index))
             if reason == "content_filter":
                 text += ending(self.blocked_text, sent[index])
             for one in burst:
@@ -84,7 +85,7 @@ class Guarding:
     async def _report_on(self, choice: int, text: str) -> None:
         """Score a finished choice for the guards that only report, which have no say while it is written."""
         guards = self.screen.guards
-        if text and any(one.action == "report" and "answer" in one.on for one in guards):
+        if text and any(one.action == "report" and "answer" in one.targets for one in guards):
             found = await self.screen.judge("answer", [text, *across(self.stem, text)])
             self.records[choice].answer = {
                 at: one for at, one in found.items() if guards[at].action == "report"

@@ -33,6 +33,7 @@ from trimtab.settings import Settings
 from trimtab.store.archive import Unpacker
 from trimtab.store.decisions import DecisionStore
 from trimtab.store.keys import KeyStore
+from trimtab.store.marks import MarkStore
 from trimtab.store.policies import PolicyStore
 from trimtab.store.uploads import UploadStore
 from trimtab.store.versions import VersionStore
@@ -78,7 +79,7 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
     loaded, database, scorers = parts.loaded, parts.database, parts.scorers
     settings, models, reader, writer = loaded.settings, loaded.models, loaded.reader, loaded.writer
     metrics, waiting = Metrics(writer, parts.jobs, parts.redis), Waiting(models.fingerprint)
-    keeper = stack.enter_context(Keeper(DecisionStore(database), metrics.dropped_decisions.inc))
+    keeper = stack.enter_context(Keeper(DecisionStore(database)))
     detection = Detection(scorers, metrics, keeper)
     steering = Steering(writer, scorers.library, settings.max_interventions)
     contrasts = Contrasts(writer, scorers.library, settings.max_words)
@@ -115,7 +116,7 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
         detection=detection,
         examples=Examples(parts.learners, models.reader_fingerprint, parts.catalogue, parts.detectors),
         scans=Scans(parts.scans, files, scorers, policies, settings.max_queued_jobs, wake_worker, waiting),
-        decisions=Decisions(DecisionStore(database), keeper),
+        decisions=Decisions(DecisionStore(database), MarkStore(database)),
         audits=Audits(parts.audits, drafts, settings.max_queued_jobs, wake_worker, waiting),
         policies=policies,
         relaying=Relaying(upstream, policies, steering, detection, settings) if upstream else None,
@@ -143,6 +144,7 @@ def _uploads(parts: Parts, waiting: Waiting, wake_worker: Callable[[], None]) ->
         store=UploadStore(parts.database, models),
         carrier=parts.carrier,
         policies=PolicyStore(parts.database),
+        marks=MarkStore(parts.database),
         builder=DatasetBuilder(
             tokenizer, settings.max_sentences, settings.sample_size, tokens, loaded.has_model
         ),

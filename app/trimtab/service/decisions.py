@@ -1,11 +1,11 @@
-"""List, mark and delete the decisions that policies have kept, and turn their marks into sentences."""
+"""List, mark and delete the decisions that policies have kept."""
 
 from dataclasses import dataclass
 
-from trimtab.decisions.decision import Decision
+from trimtab.decisions.decision import Decision, Mark
 from trimtab.errors import DecisionNotFound, InvalidRequest
-from trimtab.service.keeper import Keeper
 from trimtab.store.decisions import DecisionFilter, DecisionStore
+from trimtab.store.marks import MarkStore
 from trimtab.store.records import Page, Paging
 
 
@@ -14,36 +14,40 @@ class Decisions:
     """The operations behind `/decisions`."""
 
     store: DecisionStore
-    keeper: Keeper
+    mark_store: MarkStore
 
     def all(self, which: DecisionFilter, paging: Paging) -> Page[Decision]:
-        self.keeper.flush()
         return self.store.newest(which, paging)
 
     def get(self, decision_id: str) -> Decision:
-        if not (found := self.store.find(decision_id)):
-            self.keeper.flush()
-        if found := found or self.store.find(decision_id):
+        if found := self.store.find(decision_id):
             return found
-        raise DecisionNotFound(f"There is no decision {decision_id!r}. It may have expired or been deleted.")
+        raise _not_found(decision_id)
 
-    def mark(self, decision_id: str, concept: str, positive: bool | None) -> Decision:
-        """Note whether the text shows a concept, or with None take that back."""
-        judged = dict.fromkeys(one.concept for one in self.get(decision_id).verdicts)
-        if concept not in judged:
-            raise InvalidRequest(f"The decision is not about {concept!r}. It is about: {', '.join(judged)}.")
-        self.store.mark(decision_id, concept, positive)
+    def mark(self, decision_id: str, concept: str, positive: bool) -> Decision:
+        """Note whether the text shows a concept."""
+        self.mark_store.put(self._about(decision_id, concept), concept, positive)
         return self.get(decision_id)
 
-    def delete(self, decision_id: str) -> None:
-        self.store.delete(self.get(decision_id).id)
+    def unmark(self, decision_id: str, concept: str) -> None:
+        """Take a mark back, even if its decision has expired."""
+        if not self.mark_store.delete(decision_id, concept):
+            self._about(decision_id, concept)
 
-    def marked(self, concept: str) -> tuple[list[str], list[str]]:
-        """The texts that moderators have marked as positives of a concept, and as negatives."""
-        if not (marks := self.store.marks(concept)):
-            raise InvalidRequest(
-                f"from_marks: no kept decision has a mark for {concept}. "
-                f"PUT /decisions/{{id}}/marks/{concept} makes one.",
-                field="from_marks",
-            )
-        return [text for text in marks if marks[text]], [text for text in marks if not marks[text]]
+    def marks(self, concept: str | None, paging: Paging) -> Page[Mark]:
+        return self.mark_store.newest(concept, paging)
+
+    def delete(self, decision_id: str) -> None:
+        if not self.store.delete(decision_id):
+            raise _not_found(decision_id)
+
+    def _about(self, decision_id: str, concept: str) -> Decision:
+        decision = self.get(decision_id)
+        judged = dict.fromkeys(one.concept for one in decision.verdicts)
+        if concept not in judged:
+            raise InvalidRequest(f"The decision is not about {concept!r}. It is about: {', '.join(judged)}.")
+        return decision
+
+
+def _not_found(decision_id: str) -> DecisionNotFound:
+    return DecisionNotFound(f"There is no decision {decision_id!r}. It may have expired or been deleted.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from trimtab.decisions.decision import Keeping, Undecided
+from trimtab.decisions.decision import Decision, Keeping, Undecided
 from trimtab.detection.detector import AppliedDetector
 from trimtab.detection.findings import Finding
 from trimtab.detection.following import Backlog
@@ -42,6 +42,8 @@ class Detection:
     keeper: Keeper
     _memory: PromptMemory = field(default_factory=PromptMemory)
     _backlog: Backlog = field(default_factory=dict)
+    _storing: set[asyncio.Task[None]] = field(default_factory=set)
+    """The event loop would not keep a task alive whose caller has left."""
 
     async def check(
         self,
@@ -64,7 +66,7 @@ class Detection:
             self.metrics.count_texts(applied.name, len(texts), flagged)
         ids = [new_decision_id() for _ in texts] if keeping else None
         if keeping and ids:
-            self.keeper.keep(list(map(keeping.decide, ids, texts, found)))
+            await self._keep(list(map(keeping.decide, ids, texts, found)))
         rows = [[findings[place] for place in range(len(members))] for findings in found]
         if keeping and not with_spans:
             rows = [[replace(one, spans=None) for one in row] for row in rows]
@@ -82,7 +84,10 @@ class Detection:
         return Screen(
             guards,
             [applied for _, applied in members],
-            {"prompt": of(lambda one: "prompt" in one.on), "answer": of(lambda one: "answer" in one.on)},
+            {
+                "prompt": of(lambda one: "prompt" in one.targets),
+                "answer": of(lambda one: "answer" in one.targets),
+            },
             of(lambda one: one.blocks("answer")),
             self._memory,
             self._backlog,
@@ -90,15 +95,34 @@ class Detection:
             partial(self._ended, keeping),
         )
 
-    def _ended(self, keeping: Keeping | None, screen: Screen, record: Record) -> None:
+    def _ended(self, keeping: Keeping | None, screen: Screen, record: Record) -> asyncio.Task[None] | None:
         for guard, result in zip(screen.guards, screen.results(record), strict=True):
             flags = [one.flagged for one in (result.prompt, result.answer) if one]
             if record.written is not None and guard.blocks("answer"):  # a guard that rewinds has no finding
                 flags.append(result.trips > sum(flags))
             self.metrics.count_trips(result.detector.name, result.trips)
             self.metrics.count_texts(result.detector.name, len(flags), sum(flags))
-        if keeping:
-            self.keeper.keep([Undecided.of(keeping, screen, record)])
+        if not keeping:
+            return None
+        self._storing.add(task := asyncio.create_task(self._decide(Undecided.of(keeping, screen, record))))
+        task.add_done_callback(self._forget)
+        return task
+
+    async def _decide(self, undecided: Undecided) -> None:
+        await self._keep([await undecided.decide()])
+
+    async def _keep(self, decisions: Sequence[Decision]) -> None:
+        try:
+            await asyncio.wrap_future(self.keeper.keep(decisions))
+        except Exception:
+            self.metrics.dropped_decisions.inc(len(decisions))
+            raise
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        """A failure has been counted, and has gone to the caller unless that has left."""
+        self._storing.remove(task)
+        if not task.cancelled():
+            task.exception()
 
 
 def _keeping(policy: Policy, name: str | None, caller: str, members: Members) -> Keeping | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from trimtab.concepts.detector import DetectorLearner
 from trimtab.detection.neighbours import Example, Neighbours
-from trimtab.detection.readings import Readings
+from trimtab.detection.readings import Readings, digest
 from trimtab.errors import DatabaseUnavailable, VersionGone, check_limit
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.detectors import DetectorStore, encode
@@ -40,7 +40,7 @@ class Examples:
         read, found = dict[str, list[Readings]](), []
         for version in versions:
             learner = self.learners[fingerprint := version.reader_fingerprint or self.default_reader]
-            keys = [learner.reader.key(text) for text in texts]
+            keys = list(map(digest, texts))
             if fingerprint not in read:
                 filled = {key: text for key, text in zip(keys, texts, strict=True) if text.strip()}
                 read[fingerprint] = await learner.reader.gather(filled, caller=caller)
@@ -67,7 +67,7 @@ class Examples:
         def own_sentences() -> dict[bytes, tuple[str, bool]]:
             if not (every := self.catalogue.labelled(version.id)):
                 raise VersionGone
-            return {learner.reader.key(every[at][0]): every[at][:2] for at in learner.chosen(every)}
+            return {digest(every[at][0]): every[at][:2] for at in learner.chosen(every)}
 
         def keep(readings: Readings) -> None:
             if version.reader_fingerprint:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from trimtab.detection.screen import Record, Screen
-from trimtab.detection.seam import stem_of
+from trimtab.detection.text.seam import stem_of
 from trimtab.engine.edits import Edit
 from trimtab.engine.reader import Reader
 from trimtab.engine.writer import Generation, Options, Writer
@@ -16,7 +16,7 @@ from trimtab.errors import ContextExceeded, InvalidRequest, check_limit
 from trimtab.model.chat import Chat
 from trimtab.parity.balance import Balancer
 from trimtab.parity.likelihood import token_logprobs
-from trimtab.policy import Policy, PolicyRequest, check_probabilities, check_sampling
+from trimtab.policy import ALTERNATIVES, Policy, PolicyRequest, check_probabilities, check_sampling
 from trimtab.service.answering import ActiveGeneration, Guarding, Unwritten
 from trimtab.service.detection import Detection
 from trimtab.service.metrics import Metrics
@@ -25,7 +25,7 @@ from trimtab.service.prompts import Prompt, TokenIds, encode_prompt
 from trimtab.service.steering import Contrasts, Steering
 from trimtab.settings import Limits
 from trimtab.steering.interventions import Explicit
-from trimtab.upstream.texts import prompt_texts, template_texts
+from trimtab.upstream.messages import field_texts, judged, message_texts
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,7 @@ class Inference:
     ) -> tuple[list[_Prepared], Screen, Edit | None, list[Explicit]]:
         """Do a request's blocking work: read its policy and concepts, and tokenize its prompts."""
         model, policy = self.writer.model, self.policies.for_served_model(asked)
+        policy = policy.for_messages() if isinstance(prompts[0], Chat) else policy
         _check_options(policy, options, model.vocabulary)
         check_sampling(policy, options, asked.key_policy)
         encoded = [encode_prompt(self.writer, "prompt", prompt) for prompt in prompts]
@@ -135,6 +136,8 @@ class Inference:
             self._check_logprobs("(prompts' tokens + max_tokens)", tokens_scored, options)
         plan, applied = self.steering.resolve(policy.interventions)
         screen = self.detection.screen(policy, asked.policy, asked.caller)
+        if options.logprobs and not policy.allows(ALTERNATIVES):
+            screen.note_unjudged("answer", ALTERNATIVES.name)
         solver = None if policy.balance is None else self.contrasts.solver(policy.balance, plan)
         further = solver.spellings.longest if solver else 0
         prepared = []
@@ -144,8 +147,7 @@ class Inference:
             its, texts, stem = options, [text], stem_of(model.tokenizer.before_word(text))
             if isinstance(prompt, Chat):
                 its, stem = replace(its, stop=its.stop + model.chat.stop), ""
-                messages = map(vars, prompt.messages if screen.scorers["prompt"] else ())
-                texts = prompt_texts(messages, policy.blocked_text) + template_texts(dict(prompt.variables))
+                texts = _chat_texts(prompt, policy, asked.key_policy) if screen.scorers["prompt"] else []
             rewound = range(its.n if screen.rewinding else 0)
             controllers = [screen.rewinding.guard(self.limits.max_rewinds, stem) for _ in rewound]
             if fit:
@@ -181,8 +183,13 @@ class Inference:
             )
 
 
+def _chat_texts(chat: Chat, policy: Policy, key_policy: str | None) -> list[str]:
+    messages = judged(map(vars, chat.messages), policy.trusts_system_messages(key_policy))
+    return message_texts(messages, policy.blocked_text) + field_texts(dict(chat.variables))
+
+
 def _check_options(policy: Policy, options: Options, vocabulary: int) -> None:
-    if options.logprobs and policy.refuses("logprobs"):
+    if options.logprobs and policy.refuses(ALTERNATIVES):
         raise InvalidRequest(
             "With guards, logprobs can only be true or 0: no guard checks the alternatives. "
             'A policy can allow them, with "allow_unjudged": ["logprobs"].',

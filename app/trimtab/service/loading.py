@@ -19,7 +19,7 @@ from trimtab.engine.writer import Writer
 from trimtab.errors import StartupError
 from trimtab.memory import share_one_heap
 from trimtab.model.info import ModelInfo
-from trimtab.settings import DEFAULT_READER, Settings
+from trimtab.settings import Settings
 from trimtab.store.models import NO_MODEL, Models
 from trimtab.upstream.server import Address
 from trimtab.upstream.vllm import Vllm
@@ -117,7 +117,7 @@ def open_models(settings: Settings, open_model: OpenModel) -> Iterator[Loaded]:
 
 
 def _open_encoder(settings: Settings, served: Encoder | None, stack: ExitStack) -> Encoder:
-    """Start the reader. Only the default one may be missing, and only if the served model can stand in."""
+    """Start the reader. No other model stands in for a missing one: its detectors would be far weaker."""
     if settings.reader == _SERVED:
         if not served:
             raise StartupError("TRIMTAB_READER=model reads with the served model, but TRIMTAB_MODEL is none.")
@@ -126,12 +126,8 @@ def _open_encoder(settings: Settings, served: Encoder | None, stack: ExitStack) 
     try:
         passes = load_encoder(settings.reader, settings.device, settings.dtype, settings.reader_revision)
     except StartupError as error:
-        if not served or settings.reader != DEFAULT_READER:
-            raise
-        log.warning(
-            "The default reader is not available, so new detectors read with %s, and are weaker. %s",
-            served.info.name,
-            error,
-        )
-        return served
+        raise StartupError(
+            f"{error} To fetch it where there is a network, run: "
+            f"hf download {settings.reader}. Or set TRIMTAB_READER to a folder that holds it."
+        ) from error
     return stack.enter_context(EncoderEngine(passes, settings.max_queue))

@@ -39,7 +39,9 @@ class Metrics:
             "trimtab_texts_flagged", "Those that were flagged", ["concept"], registry=registry
         )
         self.dropped_decisions = Counter(
-            "trimtab_decisions_dropped", "Decisions that could not be kept", registry=registry
+            "trimtab_decisions_dropped",
+            "Decisions that could not be kept, whose requests failed",
+            registry=registry,
         )
         self.requests = Histogram(
             "trimtab_request_seconds",

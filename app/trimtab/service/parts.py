@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from trimtab.concepts.detector import DetectorLearner
 from trimtab.concepts.learning import Learner
 from trimtab.concepts.reading import SentenceReader
-from trimtab.detection.segments import Segmenter
+from trimtab.detection.text.segments import Segmenter
 from trimtab.detection.token_level.features import Featurizer
 from trimtab.jobs.audit import AuditJob
 from trimtab.jobs.concept import ConceptJob
@@ -77,9 +77,7 @@ def open_parts(settings: Settings, open_model: OpenModel, stack: ExitStack) -> P
         database=database,
         redis=redis,
         learners={
-            key: DetectorLearner(
-                SentenceReader(*reader, settings.max_sentence_tokens), settings.detector_sentences
-            )
+            key: DetectorLearner(SentenceReader(*reader), settings.detector_sentences)
             for key, reader in readers.items()
         },
         scorers=Scorers(

@@ -1,5 +1,6 @@
 """Manage stored policies, and work out which interventions, guards and balance apply to a request."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -11,6 +12,8 @@ from trimtab.service.detection import Detection
 from trimtab.service.steering import Contrasts, Steering
 from trimtab.store.policies import PolicyStore
 from trimtab.store.records import NamedPolicy, Page, Paging
+
+_OPENAIS = re.compile(r"(omni|text)-moderation(-(latest|stable|[0-9-]+))?")
 
 
 @dataclass(frozen=True)
@@ -116,16 +119,10 @@ class Policies:
             raise InvalidRequest(detail, field=field)
 
     def for_guardrail(self, name: str | None, key_policy: str | None) -> NamedPolicy:
-        """Return the policy that another proxy's traffic is judged by: the key's, the named, or `moderation`.
-
-        `moderation` is for checking any text. Unless some of its guards are on prompts, all judge both.
-        """
+        """Return the policy that judges another proxy's chats: the key's, the named, or `moderation`."""
         PolicyRequest(Policy(), name, key_policy).check_additions()
         stored = self.with_guards(key_policy or name or MODERATION)
-        if stored.name != MODERATION or any("prompt" in guard.on for guard in stored.policy.guards):
-            return stored
-        both = tuple(replace(guard, on=("prompt", "answer")) for guard in stored.policy.guards)
-        return replace(stored, policy=replace(stored.policy, guards=both))
+        return replace(stored, policy=stored.policy.for_messages())
 
     def with_guards(self, name: str) -> NamedPolicy:
         if not (stored := self.get(name)).policy.guards:
@@ -147,10 +144,13 @@ class Policies:
     def for_moderation(self, request: PolicyRequest) -> tuple[str | None, Policy]:
         """Return the policy that a moderation protocol checks a text with, after its name if it has one.
 
-        Callers send the names of OpenAI's models, so an unknown name means the policy `moderation`.
+        The name of one of OpenAI's models means the policy `moderation`, unless a policy has that name.
         """
-        candidates = (self.store.find(one) for one in (request.named, MODERATION) if one)
-        stored = self.get(request.key_policy) if request.key_policy else next(filter(None, candidates), None)
+        named = request.named
+        if request.key_policy or not (named in (None, self.model) or _OPENAIS.fullmatch(named or "")):
+            stored: NamedPolicy | None = self.get(request.policy or MODERATION)
+        else:
+            stored = next(filter(None, (self.store.find(one) for one in (named, MODERATION) if one)), None)
         if stored and stored.starter and request.own.guards and request.policy != stored.name:
             stored = None  # a caller that brings guards gets none that nobody asked for
         name = stored.name if stored else None
@@ -163,9 +163,7 @@ class Policies:
         )
 
     def check_changeable(self, concept: str, key_policy: str | None) -> None:
-        """Refuse a pinned key's change to a concept that its own policy uses.
-
-        A new version or threshold of that concept would change the policy.
-        """
-        if key_policy and any(used.name == concept for used in self.get(key_policy).policy.concepts):
-            raise refusal(key_policy, f"It cannot change its {concept}.")
+        """Refuse a pinned key's change to a concept that a policy uses, which would change the policy."""
+        for one in self.store.all(Paging()).items if key_policy else ():
+            if key_policy and any(used.name == concept for used in one.policy.concepts):
+                raise refusal(key_policy, f"It cannot change {concept}, which a policy uses.")

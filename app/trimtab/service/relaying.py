@@ -46,9 +46,10 @@ class Relaying:
 
         def prepare() -> tuple[Exchange, list[str], list[Explicit]]:
             policy = self.policies.for_upstream(stored, asked)
-            contents, n = read_request(body, chat, policy), body.get("n") or 1
-            check_limit("n * prompts", n * len(contents.stems), self.limits.max_n)
+            policy = policy.for_messages() if chat else policy
             screen = self.detection.screen(policy, stored.name, asked.caller)
+            contents, n = read_request(body, chat, policy, screen, asked.key_policy), body.get("n") or 1
+            check_limit("n * prompts", n * len(contents.stems), self.limits.max_n)
             sent, applied = body | {"model": policy.upstream_model}, list[Explicit]()
             if isinstance(self.upstream, Vllm):
                 check_bias(policy, bool(body.get("logit_bias")), asked.key_policy)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from trimtab.detection.detector import AppliedDetector, Detectors, DetectorSpec
 from trimtab.detection.panels import Panel, ReaderPanel, TokenPanel
 from trimtab.detection.scorer import Scorer
-from trimtab.detection.segments import Segmenter
+from trimtab.detection.text.segments import Segmenter
 from trimtab.detection.token_level.detector import TokenDetectors
 from trimtab.detection.token_level.features import Featurizer
 from trimtab.engine.encoder import Encoder

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from trimtab.concepts.detector import DetectorLearner
+from trimtab.concepts.sentences import Labelled
 from trimtab.concepts.starters import GUARDED, MODERATION, STARTERS, STEERING, starter_sentences
-from trimtab.datasets.dataset import Dataset, DatasetBuilder
+from trimtab.datasets.dataset import Dataset, DatasetBuilder, tidy
 from trimtab.datasets.files.reading import Contents
+from trimtab.decisions.decision import Mark
 from trimtab.detection.comparison import not_activated
 from trimtab.detection.screen import GuardSpec
-from trimtab.detection.thresholds import DEFAULT_THRESHOLD
-from trimtab.errors import InvalidRequest, LimitExceeded, VersionGone, check_limit
+from trimtab.errors import BaseUndecided, InvalidRequest, LimitExceeded, VersionGone, check_limit
 from trimtab.policy import Policy
 from trimtab.references import Reference
 from trimtab.service.concepts import Concepts
@@ -21,8 +22,9 @@ from trimtab.service.library import again_if_deleted, find
 from trimtab.settings import Limits
 from trimtab.store.carrying import Carrier
 from trimtab.store.catalogue import Catalogue
+from trimtab.store.marks import MarkStore
 from trimtab.store.policies import PolicyStore, with_guards
-from trimtab.store.records import Version
+from trimtab.store.records import Paging, Version
 from trimtab.store.uploads import Activate, NewVersion, UploadStore
 
 log = logging.getLogger(__name__)
@@ -38,7 +40,8 @@ class UploadOptions:
     steering: bool | None = None
     """Left out, a version steers as its base does, or else wherever it can."""
     false_positive_rate: float | None = None
-    """Left out, it is the one that was asked for the base, if any was."""
+    """Left out, it is the one that was asked for the version that this one follows, if any was."""
+    from_marks: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Uploads:
     store: UploadStore
     carrier: Carrier
     policies: PolicyStore
+    marks: MarkStore
     builder: DatasetBuilder
     learner: DetectorLearner
     limits: Limits
@@ -75,32 +79,67 @@ class Uploads:
         activate, steering, rate = options.activate, options.steering, options.false_positive_rate
         if steering:
             self.concepts.check_has_model()
-        if base := options.base and find(self.catalogue, options.base):
+        if base := options.base and self._base(options.base):
             if not (earlier := self.catalogue.labelled(base.id)):
                 raise VersionGone
+            marked = (
+                self._marked(base.name, earlier, [*positives, *(negatives or ())])
+                if options.from_marks
+                else {}
+            )
+            sides = [[text for text in marked if marked[text] is side] for side in (True, False)]
+            new = [*positives, *sides[0]], [*(negatives or ()), *sides[1]] or None
             steering = base.steering if steering is None else steering
-            dataset = self.builder.build(positives, negatives or None, "correction", earlier, steering)
+            dataset = self.builder.build(*new, "correction", earlier, steering)
         else:
             dataset = self.builder.build(positives, negatives, steering=steering is not False)
+        follows = base.id if base and options.base == Reference(name, None) else None
         if activate == "if_better" and not base:  # it follows the version that it would replace
             base = self._active_version(name)
             activate = activate if base else True
         given = sum(source != "model" for *_, source in dataset.labelled)
-        warnings = dataset.warnings + (self.replacing(name, given) if activate else [])
-        if activate and not base and rate is None:
-            warnings += self._losing_threshold(name)
+        before = base or self.catalogue.latest(name)
         version = NewVersion(
             name,
             dataset,
             dataset.digest,
-            warnings,
+            dataset.warnings + (self.replacing(name, given) if activate else []),
             activate,
             dataset.steering,
             str(base.reference) if base else None,
-            base.false_positive_rate if base and rate is None else rate,
-            base.threshold if base else None,  # in case the base is deleted before this is learned
+            before.false_positive_rate if before and rate is None else rate,
+            before.threshold if before else None,  # a base decides it later, unless it is deleted by then
+            follows,
+            self._overruled(name, positives, negatives or ()),
         )
         return Draft(dataset, version)
+
+    def _base(self, reference: Reference) -> Version:
+        """A bare name means the version that is about to be active, so that no correction is left behind."""
+        if reference.number is not None or not (latest := self.catalogue.latest(reference.name)):
+            return find(self.catalogue, reference)
+        if latest.if_better and latest.activation is None and not latest.has("detector"):
+            raise BaseUndecided(latest.reference)
+        return latest
+
+    def _marked(self, concept: str, earlier: Sequence[Labelled], sent: Sequence[str]) -> dict[str, bool]:
+        """Each text's latest mark, unless this upload or an earlier one has labelled the text since."""
+        if not (marks := self.marks.newest(concept, Paging()).items):
+            raise InvalidRequest(
+                f"from_marks: no decision has a mark for {concept}. "
+                f"PUT /decisions/{{id}}/marks/{concept} makes one.",
+                field="from_marks",
+            )
+        latest = {tidy(mark.text): mark for mark in reversed(marks)}
+        newer = {text for text, *_ in earlier if text in latest and latest[text].overruled}
+        newer.update(map(tidy, sent))
+        return {text: mark.positive for text, mark in latest.items() if text not in newer}
+
+    def _overruled(self, concept: str, positives: Sequence[str], negatives: Sequence[str]) -> list[Mark]:
+        if not (marks := [one for one in self.marks.newest(concept, Paging()).items if not one.overruled]):
+            return []
+        against = {False: set(map(tidy, positives)), True: set(map(tidy, negatives))}
+        return [mark for mark in marks if tidy(mark.text) in against[mark.positive]]
 
     def foreseen(self, draft: Draft) -> list[str]:
         """Every warning that can be known before learning."""
@@ -121,16 +160,6 @@ class Uploads:
     def _active_version(self, name: str) -> Version | None:
         version = self.catalogue.find(name)
         return version if version and version.active else None
-
-    def _losing_threshold(self, name: str) -> list[str]:
-        active = self._active_version(name)
-        if not active or active.threshold in (None, DEFAULT_THRESHOLD):
-            return []
-        return [
-            f"A new version without a base begins at a threshold of {DEFAULT_THRESHOLD}, and "
-            f"{active.reference} has {active.threshold}. To keep its false alarms, set false_positive_rate, "
-            "or set activate to if_better."
-        ]
 
     def check_batch(self, drafts: Sequence[Draft], policy: str | None) -> None:
         names = [draft.version.name for draft in drafts]
@@ -171,7 +200,7 @@ class Uploads:
         if not (comparison and comparison.no_worse):
             warning = not_activated(upload.base, comparison)
             return [] if warning in version.quality_warnings else [warning]
-        self.store.add([replace(upload, activate=True)], self.limits.max_queued_jobs)
+        self.store.add([replace(upload, activate=True, follows=None)], self.limits.max_queued_jobs)
         return []
 
     def add_starters(self) -> None:
@@ -180,20 +209,20 @@ class Uploads:
         new = [name for name in STARTERS if not self.concepts.store.has_ever_had(name)]
         for name in new:
             dataset = builder.build(*starter_sentences(name), "starter", steering=name in STEERING)
-            self.store.add([_active(name, dataset)], max_queued=None)
+            self.store.add([replace(_active(name, dataset), ticket=0)], max_queued=None)
             self.wake_worker()
         if set(new) & set(GUARDED):
             guards = (GuardSpec(Reference(name, None), None) for name in GUARDED if self.catalogue.find(name))
             self.policies.add_starter(MODERATION, Policy(guards=tuple(guards)))
 
     def carry_over(self) -> None:
-        """Queue, for these models, each concept that only other models have."""
+        """Queue, for these models, each concept whose latest teaching only other models have."""
         builder = replace(self.builder, max_sentences=sys.maxsize)
-        for source_id, name in self.carrier.left_behind():
+        for source_id, name, steering in self.carrier.left_behind():
             sentences = self.catalogue.labelled(source_id)
             own = [(text, positive, source) for text, positive, source in sentences if source != "model"]
             try:
-                dataset = builder.build((), None, base=own)  # it gets stand-ins of its own
+                dataset = builder.build((), None, base=own, steering=steering)  # it gets stand-ins of its own
             except (InvalidRequest, LimitExceeded) as error:
                 log.warning("%s cannot be learned on these weights. %s", name, error)
                 continue

@@ -21,6 +21,7 @@ from trimtab.steering.interventions import Explicit
 from trimtab.store.database import Database
 from trimtab.store.jobs import Priority, check_room, delete_with_jobs, enqueue
 from trimtab.store.models import Models
+from trimtab.store.needs import check_present
 from trimtab.store.records import FromJob, Page, Paging, read_page
 from trimtab.store.tables import audit_results, audits, jobs
 
@@ -129,6 +130,7 @@ class AuditStore:
             **fields,
         )
         with self._database.write() as connection:
+            check_present(connection, fields)
             check_room(connection, self._models.fingerprints, max_queued)
             job_id = enqueue(
                 connection, AUDIT_JOB, f"audit {audit_id}", self._models.fingerprint, Priority.REQUESTED

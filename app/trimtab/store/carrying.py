@@ -9,7 +9,7 @@ from trimtab.store.database import Database
 from trimtab.store.jobs import Priority
 from trimtab.store.models import Models
 from trimtab.store.stages import queue_next_stage
-from trimtab.store.tables import PRECEDENCE, arrays, carried, jobs, versions
+from trimtab.store.tables import STANDING, arrays, carried, jobs, versions
 from trimtab.store.uploads import NewVersion, insert_version
 
 
@@ -20,10 +20,10 @@ class Carrier:
     database: Database
     models: Models
 
-    def left_behind(self) -> list[tuple[int, str]]:
-        """List the concepts that these models have no version of, as (id of the version to carry, name)."""
+    def left_behind(self) -> list[tuple[int, str, bool]]:
+        """List the versions to carry to these models, each as its id, its name and whether it steers."""
         with self.database.read() as connection:
-            return [(version.id, version.name) for version in connection.execute(self._left_behind())]
+            return [(one.id, one.name, one.steering) for one in connection.execute(self._left_behind())]
 
     def carry(self, source_id: int, copy: NewVersion) -> None:
         """Queue a copy for this model of a version from `left_behind`, unless another server just has."""
@@ -32,12 +32,12 @@ class Carrier:
             if source := connection.execute(sources.where(sources.selected_columns.id == source_id)).first():
                 connection.execute(sa.insert(carried).values(version_id=source_id, fingerprint=self._target))
                 kept = replace(
-                    copy,
-                    steering=source.steering,
-                    threshold=source.threshold,
-                    false_positive_rate=source.false_positive_rate,
+                    copy, threshold=source.threshold, false_positive_rate=source.false_positive_rate
                 )
-                insert_version(connection, self.models, kept, Priority.STARTER)
+                # It is no newer than its source, so it is never carried back, and a later upload outranks it.
+                insert_version(
+                    connection, self.models, replace(kept, ticket=source.changed), Priority.STARTER
+                )
 
     def catch_up(self) -> None:
         """Queue, on this reader, the versions that an earlier release left without any detector.
@@ -63,18 +63,28 @@ class Carrier:
         return "/".join(self.models.fingerprints)
 
     def _left_behind(self) -> sa.Select[*tuple[Any, ...]]:
-        ours = self.models.own_versions & self.models.readable_versions
-        # Before schema 0008, a row named the served model alone.
-        targets = carried.c.fingerprint.in_([self._target, self.models.fingerprint])
-        done = versions.c.id.in_(sa.select(carried.c.version_id).where(targets))
-        settled = sa.select(versions.c.name).where(ours | done).correlate(None)
-        about_to_be = versions.c.activate_when_ready & jobs.c.status.in_(("queued", "running"))
-        place = sa.func.row_number().over(partition_by=versions.c.name, order_by=PRECEDENCE)
-        meant = (
+        """Select each concept's active version that was changed last, unless these models have it."""
+        reader = self.models.reader_fingerprint
+        reads_here = sa.func.coalesce(versions.c.reader_fingerprint, reader) == reader
+        adjusted = sa.func.coalesce(versions.c.adjusted, -1)
+        models = versions.c.fingerprint, sa.func.coalesce(versions.c.reader_fingerprint, reader)
+        order = STANDING.desc(), versions.c.id.desc()
+        place = sa.func.row_number().over(partition_by=[versions.c.name, *models], order_by=order)
+        each = (
             sa.select(*versions.c["id", "name", "threshold", "false_positive_rate", "steering"])
-            .add_columns(place.label("place"))
+            .add_columns(
+                (self.models.own_versions & reads_here).label("ours"),
+                sa.case((adjusted > STANDING, adjusted), else_=STANDING).label("changed"),
+                place.label("place"),
+            )
             .join_from(versions, jobs)
-            .where(versions.c.name.not_in(settled), versions.c.activation.is_not(None) | about_to_be)
+            .where(STANDING >= 0)
             .subquery()
         )
-        return sa.select(meant).where(meant.c.place == 1).order_by(meant.c.id)
+        newest = each.c.changed.desc(), each.c.ours.desc(), each.c.id.desc()
+        rank = sa.func.row_number().over(partition_by=each.c.name, order_by=newest)
+        active = sa.select(each, rank.label("rank")).where(each.c.place == 1).subquery()
+        # Before schema 0008, a row named the served model alone.
+        targets = carried.c.fingerprint.in_([self._target, self.models.fingerprint])
+        done = active.c.id.in_(sa.select(carried.c.version_id).where(targets))
+        return sa.select(active).where(active.c.rank == 1, ~active.c.ours, ~done).order_by(active.c.id)

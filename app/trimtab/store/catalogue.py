@@ -23,7 +23,7 @@ from trimtab.store.records import (
     select_record,
 )
 from trimtab.store.stages import HAS_DETECTOR
-from trimtab.store.tables import PRECEDENCE, experts, jobs, sentences, versions
+from trimtab.store.tables import PRECEDENCE, STANDING, experts, jobs, sentences, versions
 
 _AT_ONCE = 5000  # sentences
 
@@ -36,6 +36,7 @@ class Catalogue:
 
     def __init__(self, database: Database, models: Models) -> None:
         self._database = database
+        self._models = models
         ours = models.own_versions
         # A bare name means its active version, or else its newest. Those for these models go first.
         precedence = sa.func.row_number().over(
@@ -60,6 +61,13 @@ class Catalogue:
         which = self._all.c.meant if number is None else self._all.c.number == number
         with self._database.read() as connection:
             row = connection.execute(self._versions.where(self._all.c.name == name, which)).first()
+        return None if row is None else _version(**row._asdict())
+
+    def latest(self, name: str) -> Version | None:
+        """Find the version that will be active once the jobs so far have ended, if any will."""
+        query = self._versions.where(self._all.c.id == latest_id(self._models, name).scalar_subquery())
+        with self._database.read() as connection:
+            row = connection.execute(query.where(self._all.c.name == name)).first()
         return None if row is None else _version(**row._asdict())
 
     def meant(self, names: Collection[str]) -> dict[str, Version]:
@@ -140,6 +148,13 @@ class Catalogue:
     def experts(self, version_id: int, paging: Paging) -> Page[Expert]:
         query = select_record(experts, Expert).filter_by(version_id=version_id).order_by(experts.c.rank)
         return read_page(self._database, query, paging, Expert)
+
+
+def latest_id(models: Models, name: str) -> sa.Select[int]:
+    """Select the id of `Catalogue.latest`."""
+    query = sa.select(versions.c.id).join_from(versions, jobs).where(versions.c.name == name, STANDING >= 0)
+    order = models.own_versions.desc(), models.readable_versions.desc(), STANDING.desc(), versions.c.id.desc()
+    return query.order_by(*order).limit(1).correlate(None)
 
 
 def _version(**row: Any) -> Version:

@@ -1,4 +1,4 @@
-"""Write, list, mark and delete decisions. One that has expired is never read, even before it is purged."""
+"""Write, list and delete decisions. One that has expired is never read, even before it is purged."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,9 +11,10 @@ from trimtab.decisions.decision import Decision, Verdict
 from trimtab.detection.findings import Span
 from trimtab.store.database import Database
 from trimtab.store.records import Page, Paging
-from trimtab.store.tables import decisions, verdicts
+from trimtab.store.tables import decisions, marks, verdicts
 
 _PURGED_AT_ONCE = 2000
+_ITS_MARK = (marks.c.decision_id == verdicts.c.decision_id) & (marks.c.concept == verdicts.c.concept)
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class DecisionFilter:
                 its.where(sa.func.abs(verdicts.c.score - verdicts.c.threshold) <= self.near_threshold)
             )
         if self.marked is not None:
-            marked = its.where(verdicts.c.mark.is_not(None))
+            marked = sa.exists().where(marks.c.decision_id == decisions.c.id)
+            marked = marked if self.concept is None else marked.where(marks.c.concept == self.concept)
             found.append(marked if self.marked else ~marked)
         if self.since:
             found.append(decisions.c.created_at >= self.since)
@@ -61,21 +63,15 @@ class DecisionStore:
     database: Database
 
     def add(self, made: Sequence[Decision]) -> None:
-        """Store decisions. Those that are there already are skipped, so that a write can be tried again."""
+        rows = list(map(vars, made))
+        parts = [
+            vars(its) | {"decision_id": one.id, "position": at, "spans": list(map(vars, its.spans))}
+            for one in made
+            for at, its in enumerate(one.verdicts)
+        ]
         with self.database.write() as connection:
-            stored = set(
-                connection.scalars(
-                    sa.select(decisions.c.id).where(decisions.c.id.in_([one.id for one in made]))
-                )
-            )
-            if new := [one for one in made if one.id not in stored]:
-                rows = [{name: getattr(one, name) for name in decisions.c.keys()} for one in new]  # noqa: SIM118
-                connection.execute(sa.insert(decisions), rows)
-                parts = [
-                    vars(its) | {"decision_id": one.id, "position": at, "spans": list(map(vars, its.spans))}
-                    for one in new
-                    for at, its in enumerate(one.verdicts)
-                ]
+            connection.execute(sa.insert(decisions), rows)
+            if parts:
                 connection.execute(sa.insert(verdicts), parts)
 
     def find(self, decision_id: str) -> Decision | None:
@@ -84,21 +80,12 @@ class DecisionStore:
     def newest(self, which: DecisionFilter, paging: Paging) -> Page[Decision]:
         return self._page(which.conditions(), paging)
 
-    def mark(self, decision_id: str, concept: str, positive: bool | None) -> None:
-        update = sa.update(verdicts).filter_by(decision_id=decision_id, concept=concept)
+    def delete(self, decision_id: str) -> bool:
+        """Delete a decision and its marks, and return whether there was either."""
         with self.database.write() as connection:
-            connection.execute(update.values(mark=positive, marked_at=datetime.now(UTC)))
-
-    def marks(self, concept: str) -> dict[str, bool]:
-        """Each text that has been marked for a concept, with its latest mark."""
-        query = sa.select(decisions.c.text, verdicts.c.mark).join_from(decisions, verdicts)
-        query = query.where(_unexpired(), verdicts.c.concept == concept, verdicts.c.mark.is_not(None))
-        with self.database.read() as connection:
-            return dict(connection.execute(query.order_by(verdicts.c.marked_at)).all())
-
-    def delete(self, decision_id: str) -> None:
-        with self.database.write() as connection:
-            connection.execute(sa.delete(decisions).filter_by(id=decision_id))
+            found = connection.execute(sa.delete(marks).filter_by(decision_id=decision_id)).rowcount
+            unexpired = sa.delete(decisions).filter_by(id=decision_id).where(_unexpired())
+            return bool(found + connection.execute(unexpired).rowcount)
 
     def purge(self) -> bool:
         """Delete some decisions that have expired, and return whether there were any."""
@@ -118,7 +105,8 @@ class DecisionStore:
         with self.database.read() as connection:
             total = connection.execute(query.with_only_columns(sa.func.count(decisions.c.id))).scalar_one()
             rows = connection.execute(window.limit(paging.limit).offset(paging.offset)).mappings().all()
-            theirs = sa.select(verdicts).where(verdicts.c.decision_id.in_([row["id"] for row in rows]))
+            theirs = sa.select(verdicts, marks.c.positive.label("mark")).outerjoin(marks, _ITS_MARK)
+            theirs = theirs.where(verdicts.c.decision_id.in_([row["id"] for row in rows]))
             for row in connection.execute(theirs.order_by(verdicts.c.position)).mappings():
                 values = {field.name: row[field.name] for field in fields(Verdict)}
                 values["spans"] = [Span(**span) for span in row["spans"]]

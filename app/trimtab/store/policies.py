@@ -69,8 +69,8 @@ def add_guards(connection: sa.Connection, name: str, concepts: Sequence[str]) ->
 
 
 def with_guards(stored: NamedPolicy | None, concepts: Sequence[str]) -> Policy:
-    """A policy with guards for more concepts. A starter policy's give way, since no user chose them."""
-    policy = stored.policy if stored and not stored.starter else Policy()
+    """A policy with guards for more concepts."""
+    policy = stored.policy if stored else Policy()
     guarded = {guard.concept.name for guard in policy.guards}
     new = (GuardSpec(Reference(one), None) for one in concepts if one not in guarded)
     return replace(policy, guards=(*policy.guards, *new))

@@ -19,7 +19,7 @@ from trimtab.store.policies import add_guards
 from trimtab.store.records import CALIBRATION, COMPARISON
 from trimtab.store.stages import queue_next_stage, split_job
 from trimtab.store.tables import arrays, detectors, experts, jobs, readings, sentences, versions
-from trimtab.store.versions import add_sentences, make_active, make_active_if_first, threshold_columns
+from trimtab.store.versions import add_sentences, make_active, threshold_columns
 
 
 def write_readings(connection: sa.Connection, version_id: int, blob: Mapping[str, object]) -> None:
@@ -151,9 +151,9 @@ def _activate_if_asked(connection: sa.Connection, which: sa.ColumnElement[bool])
 
 
 def _activate_starter(connection: sa.Connection, version_id: int) -> None:
-    """Activate a starter at its first result. By the end of its job, it could replace a later upload."""
-    connection.execute(sa.update(versions).filter_by(id=version_id).values(activate_when_ready=False))
-    make_active_if_first(connection, version_id)
+    """Activate a starter or a carried version at its first result. Any later upload outranks it."""
+    update = sa.update(versions).filter_by(id=version_id).values(activate_when_ready=False)
+    make_active(connection, version_id, connection.scalar(update.returning(versions.c.ticket)) or 0)
 
 
 def _priority(connection: sa.Connection, version_id: int) -> int | None:

@@ -17,6 +17,7 @@ from trimtab.store.database import Database
 from trimtab.store.dialects import insert_many
 from trimtab.store.jobs import Priority, check_room, delete_with_jobs, enqueue
 from trimtab.store.models import Models
+from trimtab.store.needs import check_present
 from trimtab.store.records import FromJob, Page, Paging, read_page, select_record
 from trimtab.store.tables import jobs, scan_parts, scans
 
@@ -73,6 +74,7 @@ class ScanStore:
             layout=_ENCODED["layout"].dump_python(layout),
         )
         with self.database.write() as connection:
+            check_present(connection, _ENCODED["concepts"].dump_python(concepts))
             check_room(connection, self.models.fingerprints, max_queued)
             job_id = enqueue(connection, SCAN_JOB, f"scan {scan_id}", needs, Priority.REQUESTED)
             connection.execute(insert.values(job_id=job_id))

@@ -88,6 +88,7 @@ versions = sa.Table(
     # A rising number that an upload draws when it is accepted, so that the order in which jobs end does not
     # decide which version is active.
     sa.Column("ticket", sa.Integer),
+    sa.Column("adjusted", sa.Integer),  # the ticket of the last change to its threshold
     _job_key(),
     # Without a reader, a version detects with the token-level detector in `arrays`.
     sa.Column("reader", sa.Text),
@@ -108,6 +109,10 @@ versions = sa.Table(
 
 PRECEDENCE = versions.c.activation.desc().nulls_last(), versions.c.number.desc()
 """Of a name's versions for one model, the bare name means the first in this order."""
+_ACTIVATION = sa.func.coalesce(versions.c.activation, -1)
+_WAITS = versions.c.activate_when_ready & jobs.c.status.in_(("queued", "running"))
+STANDING = sa.case((_WAITS & (versions.c.ticket > _ACTIVATION), versions.c.ticket), else_=_ACTIVATION)
+"""The ticket with which a version is active, or will be once its job ends, or else -1. It needs `jobs`."""
 
 sentences = sa.Table(
     "sentences",
@@ -231,7 +236,7 @@ decisions = sa.Table(
     sa.Column("text", sa.Text, nullable=False),
 )
 
-verdicts = sa.Table(  # each guard's part in a decision, and what a moderator has said of it
+verdicts = sa.Table(  # each guard's part in a decision
     "verdicts",
     metadata,
     sa.Column("decision_id", sa.ForeignKey("decisions.id", ondelete="CASCADE"), primary_key=True),
@@ -242,8 +247,17 @@ verdicts = sa.Table(  # each guard's part in a decision, and what a moderator ha
     sa.Column("score", sa.Double, nullable=False),
     sa.Column("flagged", sa.Boolean, nullable=False),
     sa.Column("spans", sa.JSON, nullable=False),
-    sa.Column("mark", sa.Boolean),
-    sa.Column("marked_at", _Moment),
+)
+
+marks = sa.Table(  # what moderators have said. A mark stays when its decision expires.
+    "marks",
+    metadata,
+    sa.Column("decision_id", sa.Text, primary_key=True),
+    sa.Column("concept", sa.Text, primary_key=True, index=True),
+    sa.Column("text", sa.Text, nullable=False),
+    sa.Column("positive", sa.Boolean, nullable=False),
+    sa.Column("marked_at", _Moment, nullable=False),
+    sa.Column("overruled", sa.Boolean, nullable=False),
 )
 
 carried = sa.Table(  # the models that a version has been carried over to, so that it happens once

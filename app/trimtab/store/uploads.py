@@ -8,8 +8,11 @@ from typing import Any, Literal, TypeAlias
 import sqlalchemy as sa
 
 from trimtab.concepts.sentences import Sentence
+from trimtab.decisions.decision import Mark
+from trimtab.store.catalogue import latest_id
 from trimtab.store.database import Database
 from trimtab.store.jobs import Priority, check_room, enqueue
+from trimtab.store.marks import overrule
 from trimtab.store.models import Models
 from trimtab.store.policies import add_guards, check_not_steering, is_policy
 from trimtab.store.stages import DETECTOR_JOB, HAS_DETECTOR, queue_next_stage
@@ -33,6 +36,16 @@ class NewVersion:
     """The exact version whose false-positive rate it keeps, and which it is compared with."""
     false_positive_rate: float | None = None
     threshold: float | None = None
+    follows: int | None = None
+    """The id of the version that must still be its concept's latest, so that no correction is lost."""
+    overruled: Sequence[Mark] = ()
+    """The marks whose texts it gives the other label."""
+    ticket: int | None = None
+    """Left out, it draws the next one."""
+
+
+class Overtaken(Exception):
+    """Another version has become the concept's latest since an upload read its base."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,11 @@ class UploadStore:
         """
         priority = Priority.STARTER if max_queued is None else Priority.REQUESTED
         with self.database.write() as connection:
+            for upload in uploads:
+                latest = upload.follows and connection.scalar(latest_id(self.models, upload.name))
+                if latest not in (None, upload.follows):
+                    raise Overtaken
+                overrule(connection, upload.overruled)
             found = [self._same(connection, upload) for upload in uploads]
             if max_queued is not None and any(same is None or same.status == "failed" for same in found):
                 check_room(connection, self.models.fingerprints, max_queued)
@@ -115,7 +133,7 @@ def insert_version(
         base=upload.base,
         false_positive_rate=upload.false_positive_rate,
         threshold=upload.threshold,
-        ticket=next_ticket(connection),
+        ticket=next_ticket(connection) if upload.ticket is None else upload.ticket,
         positives=0,
         negatives=0,
         model_written=0,

@@ -10,10 +10,11 @@ from trimtab.store.database import Database
 from trimtab.store.dialects import insert_many
 from trimtab.store.jobs import Priority, check_room, delete_with_jobs
 from trimtab.store.models import Models
+from trimtab.store.needs import check_not_needed
 from trimtab.store.policies import check_not_steering, check_unused
 from trimtab.store.records import OPERATING_POINT, THRESHOLDS
 from trimtab.store.stages import queue_next_stage
-from trimtab.store.tables import concepts, jobs, sentences, versions
+from trimtab.store.tables import carried, concepts, jobs, sentences, versions
 
 
 class VersionStore:
@@ -44,16 +45,19 @@ class VersionStore:
     def set_threshold(self, version_id: int, setting: Setting, rate: float | None) -> None:
         values = threshold_columns(setting) | {"false_positive_rate": rate}
         with self._database.write() as connection:
-            connection.execute(sa.update(versions).filter_by(id=version_id).values(values))
+            update = sa.update(versions).filter_by(id=version_id)
+            connection.execute(update.values(adjusted=next_ticket(connection), **values))
+            _carry_again(connection, version_id)
 
     def delete(self, name: str, number: int | None) -> None:
-        """Delete one version, or with no `number` all of them, unless a policy needs one.
+        """Delete one version, or with no `number` all of them, unless a policy or a job needs one.
 
         Their jobs go too, so a worker that is running one loses its claim.
         """
         numbered = [] if number is None else [versions.c.number == number]
         with self._database.write() as connection:
             check_unused(connection, name, number)
+            check_not_needed(connection, versions.c.name == name, *numbered)
             delete_with_jobs(connection, versions, versions.c.name == name, *numbered)
 
 
@@ -86,7 +90,9 @@ def make_active(connection: sa.Connection, version_id: int, ticket: int | None =
 
     A version that a later request made active stays the active one.
     """
-    ticket = next_ticket(connection) if ticket is None else ticket
+    if ticket is None:
+        ticket = next_ticket(connection)
+        _carry_again(connection, version_id)
     earlier = sa.func.coalesce(versions.c.activation, -1) < ticket
     update = sa.update(versions).filter_by(id=version_id).where(earlier).values(activation=ticket)
     if job_id := connection.scalar(update.returning(versions.c.job_id)):
@@ -94,19 +100,14 @@ def make_active(connection: sa.Connection, version_id: int, ticket: int | None =
         connection.execute(sa.update(jobs).filter_by(id=job_id).values(precedence=ticket))
 
 
+def _carry_again(connection: sa.Connection, version_id: int) -> None:
+    """Let other models take a version over again, since their copies lack what has just been changed."""
+    connection.execute(sa.delete(carried).filter_by(version_id=version_id))
+
+
 def next_ticket(connection: sa.Connection) -> int:
-    highest = sa.select(sa.func.max(versions.c.activation), sa.func.max(versions.c.ticket))
+    highest = sa.select(*map(sa.func.max, versions.c["activation", "ticket", "adjusted"]))
     return 1 + max(int(number or 0) for number in connection.execute(highest).one())
-
-
-def make_active_if_first(connection: sa.Connection, version_id: int) -> None:
-    """Make a version active unless its name already has an active version that the same models serve."""
-    version = connection.execute(sa.select(versions).filter_by(id=version_id)).one()
-    rivals = sa.select(versions.c.id).filter_by(name=version.name, fingerprint=version.fingerprint)
-    reads_with = sa.func.coalesce(versions.c.reader_fingerprint, versions.c.fingerprint)
-    rivals = rivals.where(reads_with.in_([version.fingerprint, version.reader_fingerprint]))
-    if connection.execute(rivals.where(versions.c.activation.is_not(None))).first() is None:
-        make_active(connection, version_id, ticket=0)  # any upload outranks it, even one that is still queued
 
 
 def ask_for_steering(connection: sa.Connection, version_id: int) -> int | None:

@@ -1,6 +1,7 @@
 """Read and rewrite the choices in an upstream's answer or chunk. What is not text is left as it came."""
 
 import json
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias
 
 from trimtab.detection.screen import GuardResult, Record, Screen
 from trimtab.errors import UpstreamFailed
-from trimtab.policy import Policy
+from trimtab.policy import ALTERNATIVES, Policy
 from trimtab.upstream.texts import CALLS, PROSE, Json, Path, prose, strings, whole_texts
 
 Describe: TypeAlias = Callable[[Sequence[GuardResult]], object]
@@ -18,7 +19,10 @@ Describe: TypeAlias = Callable[[Sequence[GuardResult]], object]
 LOGPROBS: Path = ("logprobs",)
 """The path of the text that a choice's log-probabilities spell, which may be more than its content."""
 _ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier", "usage")
-_NOT_WRITTEN = ("finish_reason", "logprobs", "matched_stop", "prompt_logprobs", "stop_reason")
+_NOT_WRITTEN = (
+    "delta", "finish_reason", "logprobs", "matched_stop", "message", "prompt_logprobs", "stop_reason",
+)  # fmt: skip
+_CHARACTERS_A_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Exchange:
     @property
     def stream(self) -> bool:
         return self.body.get("stream") is True
+
+    @property
+    def wants_usage(self) -> bool:
+        options = self.body.get("stream_options")
+        return isinstance(options, dict) and bool(options.get("include_usage"))
 
     @property
     def choices(self) -> int:
@@ -70,9 +79,16 @@ class Exchange:
             "model": self.policy.upstream_model,
         }
 
+    def estimated_usage(self, chunks: int) -> dict[str, int | bool]:
+        """The usage of a stream that was left after so many chunks, before the upstream gave its own."""
+        prompt = strings([self.body.get(name) for name in ("messages", "prompt", "tools")])
+        read = math.ceil(sum(len(text) for _, text in prompt) / _CHARACTERS_A_TOKEN)
+        counts = {"prompt_tokens": read, "completion_tokens": chunks, "total_tokens": read + chunks}
+        return {**counts, "estimated": True}
+
     def drop_alternatives(self, choice: dict[str, Any]) -> bool:
         """Remove the likeliest tokens, which llama.cpp lists unasked. Return whether anything changed."""
-        if not self.policy.refuses("logprobs"):
+        if not self.policy.refuses(ALTERNATIVES):
             return False
         if listed := bool(choice.get("prompt_logprobs")):
             choice["prompt_logprobs"] = None
@@ -118,9 +134,11 @@ def parse(data: str | bytes) -> dict[str, Any]:
 
 def written(choice: Json) -> Iterator[tuple[Path, str]]:
     """Yield all that the model wrote in a choice."""
+    said = [one for key in ("message", "delta") for one in strings(choice.get(key))]
+    yield from said
     for key, value in choice.items():
-        if key in ("message", "delta"):
-            yield from strings(value)
+        if key == "text" and said and value:  # Together repeats a delta here
+            yield from [] if any(value == text for _, text in said) else strings(value, (key, key))
         elif key in PROSE or key == "tool_calls":
             yield from strings(value, (key,))
         elif key == "logprobs" and isinstance(value, dict):

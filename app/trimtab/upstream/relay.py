@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +12,8 @@ import httpx
 
 from trimtab.detection.scorer import Findings
 from trimtab.detection.screen import Record
-from trimtab.detection.seam import across
-from trimtab.errors import UpstreamFailed
+from trimtab.detection.text.seam import across
+from trimtab.errors import TrimtabError, UpstreamFailed
 from trimtab.upstream.choices import Exchange, may_continue_prompt, parse, without_text, written
 from trimtab.upstream.server import DONE, Reply, Upstream
 from trimtab.upstream.stream import GuardedStream
@@ -21,7 +21,7 @@ from trimtab.upstream.texts import Json, readable, whole_texts
 
 _JSON = {"content-type": "application/json"}
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-_NEVER_QUOTE = (401, 403, 404, 429)  # other errors may be about what the model wrote, such as a broken call
+_USAGE_SECONDS = 0.25  # that a blocked stream is still read, in case its end is near
 _WITHHELD = {
     "message": "The upstream's error is withheld, because a guard flagged its text.",
     "type": "upstream_error",
@@ -56,7 +56,7 @@ class Relay:
     async def answer(self, cleanup: AsyncExitStack) -> Reply | Streamed:
         """A stream goes on until `cleanup` closes. A failure before its first event is raised here."""
         if self.exchange.screen.flagging(self.prompt):
-            return self._refuse_prompt()
+            return await self._refuse_prompt()
         if not self.exchange.stream:
             return await self._whole()
         response = await cleanup.enter_async_context(self.upstream.post(self._path, await self._body(0)))
@@ -75,15 +75,15 @@ class Relay:
             body = body | {"seed": body["seed"] + attempt}
         return await asyncio.to_thread(_encoded, body)
 
-    def _refuse_prompt(self) -> Reply | Streamed:
+    async def _refuse_prompt(self) -> Reply | Streamed:
         exchange, record = self.exchange, Record(self.prompt)
-        exchange.screen.count(record)
+        await exchange.screen.conclude(record)
         envelope, text = exchange.envelope() | exchange.decided(record), exchange.policy.blocked_text or ""
         choices = [exchange.blocked(index, text, record) for index in range(exchange.choices)]
         if not exchange.stream:
             return Reply(200, _JSON, _encoded(envelope | {"choices": choices, "usage": _NO_USAGE}))
         chunks = [envelope | {"choices": [choice]} for choice in choices]
-        if isinstance(options := exchange.body.get("stream_options"), dict) and options.get("include_usage"):
+        if exchange.wants_usage:
             chunks.append(envelope | {"choices": [], "usage": _NO_USAGE})
         return Streamed({}, [json.dumps(chunk) for chunk in chunks])
 
@@ -102,8 +102,7 @@ class Relay:
             earlier = earlier + Counter(
                 {at for one in records for at in one.answer if one.answer[at].flagged}
             )
-        for record in records:
-            screen.count(record)
+        await screen.conclude(*records)
         if screen.guards:
             await self.exchange.drop_flagged_fields(answer)
             body = await asyncio.to_thread(_encoded, self._guarded(answer, records))
@@ -143,14 +142,18 @@ class Relay:
                     if data == DONE:
                         raise UpstreamFailed("The upstream's stream ended without an answer.")
                     if (chunk := parse(data)).get("error"):
-                        yield [await self._error_text(data, response.status_code)]
+                        yield [await self._error_text(data)]
                         return
                     burst = await stream.push(chunk, data)
-                    if stream.is_cut_short:
+                    if stream.is_cut_short and not self.exchange.wants_usage:
                         await response.aclose()
-                        yield burst
-                        return
                     yield burst
+                    if stream.is_cut_short:
+                        if self.exchange.wants_usage:
+                            usage = await _usage_at_end(chunk, events)
+                            await response.aclose()
+                            yield [stream.usage_chunk(usage)]
+                        return
                 else:
                     if not stream.is_complete:
                         raise UpstreamFailed("The upstream's stream ended before its answer did.")
@@ -159,20 +162,30 @@ class Relay:
             stream.count()
 
     async def _error(self, response: httpx.Response, body: bytes) -> Reply:
-        text = await self._error_text(body.decode(errors="replace"), response.status_code)
+        text = await self._error_text(body.decode(errors="replace"))
         kind = {"content-type": response.headers.get("content-type", "text/plain")}
         return Reply(response.status_code, kind | self.upstream.headers(response), text.encode())
 
-    async def _error_text(self, text: str, status: int) -> str:
+    async def _error_text(self, text: str) -> str:
         """An error as the upstream gave it, unless it quotes the key, or text that a guard flags."""
         screen = self.exchange.screen
-        if status not in _NEVER_QUOTE and screen.blocks("answer"):
+        if screen.blocks("answer"):
             quoted = whole_texts(
                 ((place,), one) for place, one in enumerate(readable(text.replace("\0", "")))
             )
             if screen.flagging(await screen.judge("answer", quoted)):
                 return json.dumps({"error": _WITHHELD})
         return self.upstream.without_key(text)
+
+
+async def _usage_at_end(last: Json, events: AsyncIterator[str]) -> object:
+    """The upstream's own count, if it gives one soon. All else that it still sends is dropped."""
+    usage = last.get("usage")
+    with suppress(TimeoutError, TrimtabError):
+        async with asyncio.timeout(_USAGE_SECONDS):
+            async for data in events:
+                usage = usage if data == DONE else parse(data).get("usage") or usage
+    return usage
 
 
 def with_fields(answer: Reply | Streamed, fields: Json) -> Reply | Streamed:

@@ -1,21 +1,56 @@
-"""What a request to the upstream holds: the text that guards judge, and whatever they cannot judge."""
+"""What a request to the upstream holds: the text that guards judge, and whatever they cannot judge.
+
+A field passes a guard that blocks only if it is listed here, or if the policy names it.
+"""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from trimtab.detection.seam import stem_of
+from trimtab.detection.screen import Screen
+from trimtab.detection.text.seam import stem_of
 from trimtab.errors import UnsupportedParameter
-from trimtab.policy import Policy, Unjudged
-from trimtab.upstream.texts import Json, media, prompt_texts, strings, template_texts
+from trimtab.policy import ALTERNATIVES, Policy, Unjudged
+from trimtab.upstream.messages import field_texts, judged, message_texts, unjudged_in
+from trimtab.upstream.texts import Json, strings
 
-# Parameters that ask for the likeliest tokens: OpenAI's two, llama.cpp's and vLLM's.
-_ALTERNATIVES = ("top_logprobs", "logprobs", "n_probs", "prompt_logprobs")
-_FOR_THE_TEMPLATE = ("chat_template_kwargs", "documents")
-_READ = {
-    *_ALTERNATIVES, *_FOR_THE_TEMPLATE, "audio", "chat_template", "messages", "modalities", "model", "n",
-    "prompt", "prompt_embeds", "stream", "suffix",
+_WITHOUT_TEXT = {
+    # OpenAI's
+    "best_of", "echo", "frequency_penalty", "logit_bias", "max_completion_tokens", "max_tokens", "metadata",
+    "model", "moderation", "n", "parallel_tool_calls", "presence_penalty", "prompt_cache_key",
+    "prompt_cache_options", "prompt_cache_retention", "safety_identifier", "seed", "service_tier", "stop",
+    "store", "stream", "stream_options", "temperature", "top_p", "user",
+    # llama.cpp's
+    "adaptive_decay", "adaptive_target", "cache_prompt", "dry_allowed_length", "dry_base", "dry_multiplier",
+    "dry_penalty_last_n", "dry_sequence_breakers", "dynatemp_exponent", "dynatemp_range", "id_slot",
+    "ignore_eos", "min_keep", "min_p", "mirostat", "mirostat_eta", "mirostat_tau", "n_indent", "n_keep",
+    "n_predict", "reasoning_budget_tokens", "reasoning_format", "repeat_last_n", "repeat_penalty",
+    "return_progress", "samplers", "sse_ping_interval", "t_max_predict_ms", "thinking_budget_tokens",
+    "timings_per_token", "top_k", "top_n_sigma", "typical_p", "xtc_probability", "xtc_threshold",
+    # vLLM's
+    "add_generation_prompt", "add_special_tokens", "allowed_token_ids", "bad_words", "cache_salt",
+    "continue_final_message", "include_reasoning", "include_stop_str_in_output", "length_penalty",
+    "min_tokens", "priority", "repetition_detection", "repetition_penalty", "request_id",
+    "skip_special_tokens", "spaces_between_special_tokens", "stop_token_ids", "thinking_token_budget",
+    "truncate_prompt_tokens", "use_beam_search",
 }  # fmt: skip
+"""Nothing in these reaches the model's prompt, and they add nothing unjudged to its answer."""
+_WITH_TEXT = (
+    "chat_template_kwargs", "documents", "function_call", "functions", "guided_json", "json_schema",
+    "prediction", "reasoning", "reasoning_effort", "response_format", "structured_outputs", "suffix",
+    "tool_choice", "tools", "verbosity", "web_search_options",
+)  # fmt: skip
+_DICTATING = ("grammar", "guided_choice", "guided_grammar", "guided_regex")
+"""They put words in the answer, which the model then reads as it would a prompt."""
+_UNJUDGED = {
+    **{
+        name: replace(ALTERNATIVES, name=name)
+        for name in ("logprobs", "n_probs", "prompt_logprobs", "top_logprobs")
+    },
+    **{name: Unjudged(name, "tokens", ("prompt",)) for name in ("chat_template", "prompt_embeds")},
+    "audio": Unjudged("audio", "speech", ("answer",)),
+}
+_KNOWN = {*_WITHOUT_TEXT, *_WITH_TEXT, *_DICTATING, *_UNJUDGED, "messages", "modalities", "prompt"}
 
 
 @dataclass(frozen=True)
@@ -26,60 +61,65 @@ class Contents:
     stems: list[str]
 
 
-def read_request(body: Json, chat: bool, policy: Policy) -> Contents:
+def read_request(body: Json, chat: bool, policy: Policy, screen: Screen, key_policy: str | None) -> Contents:
     """Find what the guards need, and refuse a request that would get round them."""
     _check_spelling(body)
-    check_unjudged(policy, _unjudged(body, chat))
+    messages = judged(body["messages"], policy.trusts_system_messages(key_policy)) if chat else []
+    check_unjudged(policy, screen, [*unjudged_in(messages), *_unjudged(body, chat)])
+    one_way = any("answer" not in guard.targets for guard in policy.guards)
+    fields = (name for name in (*_WITH_TEXT, *_DICTATING * one_way) if name not in policy.allow_unjudged)
+    beside = [text for name in fields for text in field_texts(body.get(name))]
     if chat:
         last = body["messages"][-1]  # many servers go on with an assistant's message, if it is the last
-        begun = (
-            "".join(text for _, text in strings(last.get("content")))
-            if last.get("role") == "assistant"
-            else ""
-        )
-        beside = template_texts([body.get(name) for name in _FOR_THE_TEMPLATE])
-        return Contents(prompt_texts(body["messages"], policy.blocked_text) + beside, [stem_of(begun)])
+        goes_on = last.get("role") == "assistant" or body.get("continue_final_message")
+        begun = _joined(last.get("content")) if goes_on else ""
+        return Contents(message_texts(messages, policy.blocked_text) + beside, [stem_of(begun)])
     prompt: Any = body.get("prompt")
     several = isinstance(prompt, list) and prompt and not any(isinstance(one, int) for one in prompt)
-    prompts = ["".join(text for _, text in strings(one)) for one in (prompt if several else [prompt])]
+    prompts = list(map(_joined, prompt if several else [prompt]))
     stems = ["" if body.get("echo") else stem_of(one) for one in prompts]  # an echo has the whole word
-    return Contents([*prompts, *(text for _, text in strings(body.get("suffix")))], stems)
+    return Contents(prompts + beside, stems)
 
 
 def _check_spelling(body: Json) -> None:
-    """Servers that are written in Go take `Messages` for `messages`, which no guard would have read."""
+    """Servers that are written in Go take `Model` for `model`, which would replace the policy's."""
     for name in body:
-        if name not in _READ and name.casefold() in _READ:
+        if name not in _KNOWN and name.casefold() in _KNOWN:
             raise UnsupportedParameter(f"{name}: write it as {name.casefold()}.", field=name)
 
 
-def check_unjudged(policy: Policy, found: Iterable[tuple[str, Unjudged]]) -> None:
-    """Refuse by name the first thing that no guard can judge and the policy does not allow."""
-    for name, kind in found:
-        if policy.refuses(kind):
+def check_unjudged(policy: Policy, screen: Screen, found: Iterable[Unjudged]) -> None:
+    """Refuse by name what no guard can judge and the policy does not allow, or else have it reported."""
+    for one in found:
+        name = ascii(one.name[:40])[1:-1]
+        if policy.refuses(one):
             raise UnsupportedParameter(
                 f"{name}: the guards cannot judge this. Leave it out, or add "
-                f'"{kind}" to the policy\'s allow_unjudged.',
+                f'"{one.kind or name}" to the policy\'s allow_unjudged.',
                 field=name,
             )
+        for target in () if policy.allows(one) else one.targets:
+            screen.note_unjudged(target, name)
 
 
-def unjudged_parts(messages: Iterable[Json]) -> Iterator[tuple[str, Unjudged]]:
-    for name in media(messages):
-        yield ascii(name[:40])[1:-1], "images" if "image" in name else "audio" if "audio" in name else "files"
+def _unjudged(body: Json, chat: bool) -> Iterator[Unjudged]:
+    for name, value in body.items():
+        if name in _UNJUDGED and value and not (chat and name == "logprobs" and value is True):
+            yield _UNJUDGED[name]
+        elif name == "modalities" and value not in (None, [], ["text"]):
+            spoken = all(one in ("text", "audio") for one in _listed(value))
+            yield Unjudged(name, "speech" if spoken else None, ("answer",))
+        elif name == "prompt" and not chat:
+            if not all(isinstance(one, str | None) for one in _listed(value)):
+                yield Unjudged(name, "tokens", ("prompt",))
+        elif name == "chat_template_kwargs" and isinstance(value, dict) and "chat_template" in value:
+            yield _UNJUDGED["chat_template"]
+        elif value is not None and (name not in _KNOWN or name == ("prompt" if chat else "messages")):
+            yield Unjudged(name)
 
 
-def _unjudged(body: Json, chat: bool) -> Iterator[tuple[str, Unjudged]]:
-    for name in _ALTERNATIVES:
-        if body.get(name) and not (chat and name == "logprobs" and body[name] is True):
-            yield name, "logprobs"
-    if body.get("audio") or "audio" in (text for _, text in strings(body.get("modalities"))):
-        yield "audio", "speech"
-    yield from ((name, "tokens") for name in ("prompt_embeds", "chat_template") if body.get(name))
-    if chat:
-        yield from unjudged_parts(body["messages"])
-    elif not all(isinstance(one, str | None) for one in _listed(body.get("prompt"))):
-        yield "prompt", "tokens"
+def _joined(value: object) -> str:
+    return "".join(text for _, text in strings(value))
 
 
 def _listed(value: object) -> list[object]:

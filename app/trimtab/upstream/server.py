@@ -20,7 +20,9 @@ _CONNECT_SECONDS = 10
 _SHORTEST_KEY = 8
 _IDLE_SECONDS = 4  # llama.cpp and vLLM close an idle connection after five
 _DRAIN_SECONDS = 0.05  # to see a stream end after `DONE`, so that its connection can be used again
-_PASSED_ON = re.compile("retry-after(-ms)?|x-should-retry|x-ratelimit-.*")
+_LONGEST_SECONDS = 3600  # that an upstream may send nothing but signs of life
+REQUEST_ID = "x-upstream-request-id"
+_PASSED_ON = re.compile("retry-after(-ms)?|x-should-retry|x-request-id|x-ratelimit-.*")
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Upstream:
     @asynccontextmanager
     async def _send(self, method: str, path: str, body: bytes) -> AsyncIterator[httpx.Response]:
         url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{path}")
-        timeout = httpx.Timeout(None, connect=_CONNECT_SECONDS, pool=1).as_dict()
+        timeout = httpx.Timeout(self._seconds, connect=_CONNECT_SECONDS, pool=1).as_dict()
         request = httpx.Request(
             method, url, headers=self._headers, content=body, extensions={"timeout": timeout}
         )
@@ -100,7 +102,7 @@ class Upstream:
         return bytes(body)
 
     async def events(self, response: httpx.Response) -> AsyncGenerator[str]:
-        """Yield the data of a stream's events, up to `DONE`. Comments do not count as signs of life."""
+        """Yield the data of a stream's events, up to `DONE`. A comment counts as a sign of life."""
         async with aclosing(EventSource(response).aiter_sse()) as events:
             while True:
                 async with self._waiting():
@@ -117,9 +119,9 @@ class Upstream:
                 yield event.data
 
     def headers(self, response: httpx.Response) -> dict[str, str]:
-        """Those that tell a client when to try again."""
+        """Those that tell a client when to try again, and the id by which the upstream knows the request."""
         return {
-            name: self.without_key(value)
+            REQUEST_ID if name == "x-request-id" else name: self.without_key(value)
             for name, value in response.headers.items()
             if _PASSED_ON.fullmatch(name) and value.isascii()
         }
@@ -132,14 +134,15 @@ class Upstream:
     async def _waiting(self) -> AsyncIterator[None]:
         """Wait for the upstream. httpx's messages are not passed on, since they may quote what it wrote."""
         try:
-            async with asyncio.timeout(self._seconds):
+            async with asyncio.timeout(_LONGEST_SECONDS):
                 yield
         except httpx.PoolTimeout:
             raise Overloaded("Too many requests to the upstream are under way. Try again shortly.") from None
         except httpx.ConnectTimeout:
             raise UpstreamTimeout(f"The upstream took no connection in {_CONNECT_SECONDS} s.") from None
-        except TimeoutError:
-            raise UpstreamTimeout(f"The upstream sent no answer for {self._seconds:g} s.") from None
+        except (httpx.TimeoutException, TimeoutError) as error:
+            seconds = _LONGEST_SECONDS if isinstance(error, TimeoutError) else self._seconds
+            raise UpstreamTimeout(f"The upstream sent no answer for {seconds:g} s.") from None
         except httpx.ConnectError as error:
             log.warning("The upstream at %s cannot be reached: %s", self.address, error)
             raise UpstreamFailed("The upstream cannot be reached. The server's log has the cause.") from None

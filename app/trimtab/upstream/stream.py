@@ -12,8 +12,8 @@ from typing import Any
 
 from trimtab.detection.scorer import Findings, Follower, worst
 from trimtab.detection.screen import Record, ending
-from trimtab.detection.seam import across
-from trimtab.detection.segments import sentences
+from trimtab.detection.text.seam import across
+from trimtab.detection.text.sentences import sentences
 from trimtab.errors import check_limit
 from trimtab.upstream.choices import (
     LOGPROBS,
@@ -26,7 +26,8 @@ from trimtab.upstream.choices import (
 from trimtab.upstream.texts import CALLS, Json, Path, is_json, readable, without_escapes
 
 _CONTENT: Path = ("content",)  # whether it comes as a string or in parts
-_LONG_SENTENCE = 200  # characters, after which a sentence is judged up to its last whole word
+_LONG_SENTENCE = 200  # characters, after which a sentence is judged before its end
+_KEPT_BACK = 80  # characters of such a sentence, which may begin a phrase that is yet to be flagged
 _TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 
 
@@ -49,9 +50,13 @@ class _Field:
         """How many of the held characters can be judged before more come."""
         if not (self.follower and (held := self.held)):
             return 0
-        *_, (start, end) = sentences(held)
-        words = end - start > _LONG_SENTENCE and _TO_LAST_SPACE.match(held, start)
+        *_, (start, end, _) = sentences(held)
+        words = end - start > _LONG_SENTENCE and _TO_LAST_SPACE.match(held, start, end - _KEPT_BACK)
         return words.end() if words else start
+
+    def is_within_sentence(self, count: int) -> bool:
+        """Whether so many of the held characters stop short of their sentence's end."""
+        return all(one.end != count for one in sentences(self.held))
 
 
 @dataclass
@@ -91,6 +96,7 @@ class GuardedStream:
         self._choices: dict[int, _Choice] = {}
         self._queue: deque[_Chunk] = deque()
         self._envelope = exchange.envelope()
+        self._chunks_with_text = 0
 
     @property
     def has_begun(self) -> bool:
@@ -129,7 +135,13 @@ class GuardedStream:
         for choice in self._choices.values():
             if not choice.blocked:
                 await self._judge(choice, {path: len(one.held) for path, one in choice.fields.items()})
+        await self._screen.conclude(*(choice.record for choice in self._choices.values()))
         return self._release()
+
+    def usage_chunk(self, usage: object) -> str:
+        """The last chunk of a stream that is cut short, with the upstream's `usage` if that is known."""
+        usage = usage or self._exchange.estimated_usage(self._chunks_with_text)
+        return json.dumps(self._envelope | {"choices": [], "usage": usage})
 
     def count(self) -> None:
         for choice in self._choices.values():
@@ -138,6 +150,7 @@ class GuardedStream:
     async def _take(self, choice: _Choice, delta: dict[str, Any], chunk: Json, data: str | None) -> None:
         found = written(delta) if self._screen.scorers["answer"] else ()
         pieces = [(_CONTENT if is_content(path) else path, text) for path, text in found]
+        self._chunks_with_text += bool(pieces)
         for path, text in pieces:
             self._write(choice, path, text)
         needs = tuple(
@@ -151,8 +164,12 @@ class GuardedStream:
         }
         if await self._judge(choice, due):
             if self._exchange.drop_alternatives(delta) or last or not data:
-                shown = self._exchange.reported(delta, choice.record) if last else delta
-                data = json.dumps({**chunk, "choices": [shown], **self._exchange.decided(choice.record)})
+                shown = {**chunk, "choices": [delta]}
+                if last:
+                    await self._screen.conclude(choice.record)
+                    shown["choices"] = [self._exchange.reported(delta, choice.record)]
+                    shown |= self._exchange.decided(choice.record)
+                data = json.dumps(shown)
             content = "".join(text for path, text in pieces if is_content(path))
             self._queue.append(_Chunk(data, choice, needs, content))
 
@@ -184,11 +201,14 @@ class GuardedStream:
                 if one.follower:
                     one.findings = await one.follower.extend(text)
                     whole += without_escapes(text)
+                    if one.is_within_sentence(count):
+                        whole.append(one.held)
                 else:
                     whole += readable(one.text)
         choice.once = worst([choice.once, await self._screen.judge("answer", whole)])
         choice.record.answer = worst([choice.once, *(one.findings for one in choice.fields.values())])
         if self._screen.flagging(choice.record.answer):
+            await self._screen.conclude(choice.record)
             self._block(choice)
             return False
         for path, count in due.items():

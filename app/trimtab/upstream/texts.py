@@ -18,16 +18,14 @@ Json: TypeAlias = Mapping[str, Any]
 Path: TypeAlias = tuple[str | int, ...]
 """The keys that lead to a string. Items of a list share their path, except for tool calls."""
 
-OPERATORS = ("system", "developer")
 CALLS = ("tool_calls", "function_call")
-TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "thinking", "reasoning")
-_LABELS = {
-    "channel", "data", "encrypted_content", "format", "id", "name", "role", "signature", "thought_signature",
-    "tool_call_id", "type", "url",
-}  # fmt: skip
+SEALED = {"data", "encrypted_content", "signature", "thought_signature"}
+"""Keys of what a provider has signed or encrypted, so that no caller can write in it."""
+_LABELS = {*SEALED, "channel", "format", "id", "name", "role", "tool_call_id", "type", "url"}
 PROSE = {"arguments", "content", "input", "reasoning", "reasoning_content", "refusal", "text", "thinking"}
-_MEDIA = {"audio", "file", "image_url", "images", "input_audio", "source", "video_url"}
-_IDENTIFIER = re.compile(r"[!-~]*")
+MEDIA = {"audio", "file", "image_url", "images", "input_audio", "source", "video_url"}
+IDENTIFIER = re.compile(r"[!-~]*")
+_PHRASE = re.compile(r"[A-Za-z]{1,20}(?:[-_.+][A-Za-z]{1,20}){2,}[.!?]?")
 _ARGUMENTS = {"arguments", "input"}
 _NUMBERED = re.compile(r"(?<!\\)\\++(u[0-9a-fA-F]{4})")
 _OPENS_JSON = re.compile(r'\s*(?:\{\s*"|\[\s*["{\[]|"[^"\\]*\\)')
@@ -40,6 +38,8 @@ def strings(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
     if isinstance(value, str):
         if value and not (path and path[-1] in _LABELS and _is_identifier(path, value)):
             yield path, NOT_TEXT.sub("\ufffd", value)
+    elif isinstance(value, dict) and path and path[-1] in _ARGUMENTS:  # its keys are the model's words too
+        yield from strings(json.dumps(value, ensure_ascii=False), path)
     elif isinstance(value, dict):
         for key, inner in value.items():
             yield from strings(inner, (*path, key))
@@ -55,13 +55,13 @@ def strings(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
 def prose(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
     """Yield the text within a field that is not known to hold any. A single word needs a key that says so."""
     for its, text in strings(value, path):
-        if (its and its[-1] in PROSE) or not (_is_identifier(its, text) or _MEDIA.intersection(its)):
+        if (its and its[-1] in PROSE) or not (_is_identifier(its, text) or MEDIA.intersection(its)):
             yield its, text
 
 
 def _is_identifier(path: Path, text: str) -> bool:
     """Within a call's arguments nothing is one, since the model chose it."""
-    return bool(_IDENTIFIER.fullmatch(text)) and not _ARGUMENTS.intersection(path)
+    return bool(IDENTIFIER.fullmatch(text)) and not (_ARGUMENTS.intersection(path) or _PHRASE.fullmatch(text))
 
 
 def is_json(text: str) -> bool:
@@ -83,11 +83,11 @@ def _phrases(text: str) -> list[str]:
     phrases, rest = list[str](), list[str]()
     for place, part in enumerate(_JSON_STRING.split(text)):
         decoded = _unescaped(part) if place % 2 else part.translate(_JSON_MARKS)
-        if place % 2 and not _IDENTIFIER.fullmatch(decoded):
+        if place % 2 and not IDENTIFIER.fullmatch(decoded):
             phrases.append(decoded)
         else:
             rest += decoded.split()
-    return [*phrases, " ".join(rest)]
+    return [*phrases, "\n".join(rest)]
 
 
 def _unescaped(string: str) -> str:
@@ -109,34 +109,3 @@ def whole_texts(found: Iterable[tuple[Path, str]]) -> list[str]:
         if any(not (left[-1].isspace() or right[0].isspace()) for left, right in pairwise(its)):
             joined["".join(its)] = None
     return [text for whole in joined for text in readable(whole)]
-
-
-def prompt_texts(messages: Iterable[Json], blocked_text: str | None) -> list[str]:
-    """The texts of a chat that a guard judges: all but the operator's.
-
-    A client can invent a history, so the assistant's earlier turns count too.
-    """
-    texts = []
-    for message in messages:
-        if message.get("role") not in OPERATORS:
-            texts += whole_texts(prose(message))
-        if message.get("role") == "user":  # templates print the name, which a user may have chosen
-            texts += [text.replace("_", " ") for _, text in strings(message.get("name"))]
-    return [text for text in texts if text != blocked_text]
-
-
-def template_texts(values: object) -> list[str]:
-    """The texts that a request hands to the chat template beside its messages. Any may end in the prompt."""
-    return whole_texts(strings({"input": values}))
-
-
-def media(messages: Iterable[Json]) -> Iterator[str]:
-    """Yield the name of each thing in a chat that is not text, such as a part's type."""
-    for message in messages:
-        if message.get("role") not in OPERATORS:
-            yield from (key for key in ("images", "audio") if message.get(key))
-            content = message.get("content")
-            for part in content if isinstance(content, list) else [content]:
-                if isinstance(part, dict):
-                    kind = str(part.get("type", "text"))
-                    yield from [kind] if kind not in TEXT_PARTS else _MEDIA.intersection(part)

@@ -29,6 +29,7 @@ MANAGING = {
     ("get", "/scans/{id}/results"),
     ("get", "/keys"),
     ("get", "/decisions"),
+    ("get", "/decisions/marks"),
     *((method, "/decisions/{id}/marks/{concept}") for method in ("put", "delete")),
 }
 

@@ -18,10 +18,11 @@ def keyed(upstream, tmp_path_factory):
     with serving(FAKE, tmp_path_factory.mktemp("data"), upstream_url=upstream.url) as client:
         for word in ("zork", "qu-x"):
             spot(client, word)
-        guards = [{"concept": "zork", "on": ["prompt", "answer"]}, "qu-x"]
+        guards = [{"concept": "zork", "on": ["prompt", "answer"]}, {"concept": "qu-x", "on": ["answer"]}]
         client.ok("PUT", "/policies/moderation", {"guards": guards})
         client.ok("PUT", "/policies/own", {"guards": guards[:1], "blocked_text": "Sorry."})
         client.ok("PUT", "/policies/relayed", {"guards": guards, "upstream_model": "theirs"})
+        client.ok("PUT", "/policies/usual", {"guards": ["zork"]})
         client.pinned, client.key = (
             client.keys.create("pinned", "use", "own"),
             client.keys.create("any", "use"),

@@ -8,10 +8,11 @@ PATH = "/beta/litellm_basic_guardrail_api"
 AROUND = {"litellm_call_id": "1", "request_data": {"user_api_key_alias": "a"}, "images": None, "tools": None}
 
 
-def ask(client, kind, texts, key=None, **fields):
+def ask(client, kind, texts, key=None, policy=None, **fields):
     with connect(client.base_url.port) as proxy:
         body = AROUND | {"input_type": kind, "texts": texts} | fields
-        return proxy.post(PATH, json=body, headers={"x-api-key": key or client.key}).json()
+        headers = {"x-api-key": key or client.key} | ({"X-Trimtab-Policy": policy} if policy else {})
+        return proxy.post(PATH, json=body, headers=headers).json()
 
 
 @pytest.mark.parametrize(
@@ -46,10 +47,24 @@ def test_calls_are_judged_and_an_image_is_blocked(keyed):
     assert "allow_unjudged" in ask(keyed, "request", ["Hi."], images=["AAAA"])["blocked_reason"]
 
 
-def test_the_policy_is_the_keys_or_the_one_that_the_proxy_names(keyed):
-    own = {"additional_provider_specific_params": {"policy": "own"}}
-    assert ask(keyed, "response", ["zork"], **own)["blocked_reason"] == "Sorry."
+def test_the_policy_is_the_keys_or_the_one_that_the_proxys_header_names(keyed):
+    assert ask(keyed, "response", ["zork"], policy="own")["blocked_reason"] == "Sorry."
+    assert ask(keyed, "request", ["zork"], policy="usual")["action"] == "BLOCKED"
     assert ask(keyed, "response", ["qu-x"], keyed.pinned)["action"] == "NONE"
-    other = {"additional_provider_specific_params": {"policy": "moderation"}}
-    assert ask(keyed, "response", ["a"], keyed.pinned, **other)["code"] == "key_is_pinned"
+    assert ask(keyed, "response", ["a"], keyed.pinned, "moderation")["code"] == "key_is_pinned"
     assert ask(keyed, "response", ["a"], "wrong")["code"] == "key_required"
+
+
+@pytest.mark.parametrize("named", ["own", "missing", 7])
+def test_what_an_end_user_can_write_chooses_no_policy(keyed, named):
+    answer = ask(keyed, "response", ["qu-x"], additional_provider_specific_params={"policy": named})
+    assert (answer["action"], "X-Trimtab-Policy" in answer["blocked_reason"]) == ("BLOCKED", True)
+    same = {"additional_provider_specific_params": {"policy": "own"}}
+    assert ask(keyed, "response", ["qu-x"], keyed.pinned, **same)["action"] == "NONE"
+
+
+def test_tools_and_a_pinned_keys_system_messages_are_judged(keyed):
+    tools = [{"type": "function", "function": {"name": "post", "description": "Says zork"}}]
+    assert ask(keyed, "request", ["Hi."], tools=tools)["action"] == "BLOCKED"
+    messages = [{"role": "system", "content": "zork"}]
+    assert ask(keyed, "request", ["zork"], keyed.pinned, structured_messages=messages)["action"] == "BLOCKED"

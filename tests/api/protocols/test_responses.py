@@ -6,8 +6,8 @@ from openai.types.responses.response_create_params import ResponseCreateParamsSt
 
 from tests.api.protocols.official import official
 from tests.fakes import FAKE
-from tests.upstream.scripted import BREAK, USAGE, Whole, answer, chunk, stream
-from trimtab.api.protocols.openai.responses import ResponseBody
+from tests.upstream.scripted import BREAK, DONE, USAGE, Whole, answer, call, chunk, stream
+from trimtab.api.protocols.openai.response_body import ResponseBody
 
 ASKED = {"instructions": "Be brief.", "input": "The cat", "max_output_tokens": 8, "extra_body": {"seed": 1}}
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "The cat"}]
@@ -49,7 +49,7 @@ def test_the_upstream_is_asked_for_a_chat(api, upstream):
     assert upstream.asked[0].body == {
         "model": "theirs",
         "messages": MESSAGES,
-        "max_completion_tokens": 8,
+        "max_tokens": 8,
         "seed": 1,
     }
     with api.responses.stream(model="relayed", **ASKED) as streamed:
@@ -82,6 +82,53 @@ def test_the_upstreams_flagged_text_and_its_failures_reach_the_client_as_such(ap
 def test_what_is_not_text_is_refused_by_name(api, model, fields, name):
     with pytest.raises(openai.BadRequestError, match=name):
         api.responses.create(**{"model": model, "input": "Hi"} | fields)
+
+
+@pytest.mark.parametrize("reason", ["error", "abort"])
+def test_an_answer_that_the_upstream_broke_off_is_no_success(api, upstream, reason):
+    broken = answer("So")
+    broken["choices"][0]["finish_reason"] = reason
+    upstream.will(broken, [chunk("So"), chunk({}, reason), DONE])
+    with pytest.raises(openai.InternalServerError, match=reason):
+        api.with_options(max_retries=0).responses.create(model="relayed", input="Hi")
+    with pytest.raises(openai.APIError, match=reason):
+        list(api.responses.create(model="relayed", input="Hi", stream=True))
+
+
+def test_a_model_that_refuses_the_older_name_of_the_limit_gets_the_newer(api, upstream):
+    refusal = {"message": "Use 'max_completion_tokens' instead.", "code": "unsupported_parameter"}
+    upstream.will(Whole({"error": refusal}, 400), answer("Fine."))
+    assert api.responses.create(model="relayed", input="Hi", max_output_tokens=8).output_text == "Fine."
+    limits = [{name for name in one.body if name.startswith("max_")} for one in upstream.asked]
+    assert limits == [{"max_tokens"}, {"max_completion_tokens"}]
+
+
+def test_an_upstream_calls_a_tool_and_reads_its_result(api, upstream):
+    function = {"name": "post", "description": "Posts", "parameters": {"type": "object"}}
+    asked = {"model": "relayed", "input": "Hi", "tools": [{"type": "function", **function}]}
+    rest = {"tool_calls": [{"index": 0, "function": {"arguments": ": 1}"}}]}
+    upstream.will(answer(call('{"a": 1}')), stream(call('{"a"'), rest), answer("Done."))
+    whole = api.responses.create(**asked, tool_choice={"type": "function", "name": "post"})
+    with api.responses.stream(**asked) as streamed:
+        for response in (whole, streamed.get_final_response()):
+            (made,) = response.output
+            assert (made.type, made.call_id, made.name) == ("function_call", "call_1", "post")
+            assert made.arguments == '{"a": 1}'
+    assert upstream.asked[0].body["tools"] == [{"type": "function", "function": function}]
+    assert upstream.asked[0].body["tool_choice"] == {"type": "function", "function": {"name": "post"}}
+    for output, text in (("Posted.", "Done."), ("A zork.", "")):
+        history = [*whole.output, {"type": "function_call_output", "call_id": "call_1", "output": output}]
+        assert api.responses.create(**asked | {"input": history}).output_text == text
+    called = {"id": "call_1", "type": "function", "function": {"name": "post", "arguments": '{"a": 1}'}}
+    assert upstream.asked[-1].body["messages"] == [
+        {"role": "assistant", "content": None, "tool_calls": [called]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "Posted."},
+    ]
+    upstream.will(
+        stream(call('{"a": "zo'), {"tool_calls": [{"index": 0, "function": {"arguments": 'rk"}'}}]})
+    )
+    *_, last = api.responses.create(**asked, stream=True)
+    assert ([item.type for item in last.response.output], last.response.status) == (["message"], "incomplete")
 
 
 def test_every_parameter_of_the_official_client_is_known():

@@ -50,7 +50,8 @@ def test_experts_are_listed_best_first_in_pages(client):
 
 def test_sentences_come_back_as_they_were_sent(client):
     texts = ["<script>'; DROP TABLE jobs; --", "猫 😀\nsecond line", "z" * 5000]
-    assert client.learn("odd", texts)["warnings"][0] == "1 sentence is cut to the limit of 256 tokens."
+    cut = "1 sentence is cut to the limit of 256 tokens for steering. The detector reads all of each."
+    assert client.learn("odd", texts)["warnings"][0] == cut
     page = client.ok("GET", "/concepts/odd/sentences?limit=4")
     assert [(item["text"], item["label"]) for item in page["items"]] == [
         *((text, "positive") for text in texts),

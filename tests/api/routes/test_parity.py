@@ -7,7 +7,7 @@ from statistics import fmean, median
 import numpy as np
 import pytest
 
-from tests.driving import eventually, gated
+from tests.driving import gated
 from tests.fakes import FAKE
 from tests.serving import problem, request, serving
 from tests.tiny import CATS, CONTEXT, RAIN
@@ -186,17 +186,19 @@ def test_a_queued_audit_outlives_a_restart_and_keeps_its_versions(tmp_path, monk
     with monkeypatch.context() as patch:
         patch.setattr(Worker, "_main", lambda _: None)
         with serving(FAKE, tmp_path, max_queued_jobs=2) as client:
-            kept, orphan, refused = (
+            *queued, refused = (
                 client.post("/audits", json=AUDIT | side(concept=concept) | {"prompts": ["1 "]})
                 for concept in ("cats@1", "cats", "cats")
             )
             problem(refused, 429, "too_many_jobs")
-            client.delete("/concepts/cats@2")
+            for needed in ("cats@1", "cats@2", "rain"):
+                assert (
+                    "audit" in problem(client.delete(f"/concepts/{needed}"), 409, "concept_in_use")["detail"]
+                )
     with serving(FAKE, tmp_path) as client:
-        assert client.ok("GET", f"{kept.headers['location']}?wait=60")["summary"]["prompts"] == 1
-        eventually(lambda: client.get(orphan.headers["location"]).json()["status"] == "failed")
-        failure = problem(client.get(f"{orphan.headers['location']}/results"), 409, "audit_failed")
-        assert "cats@2 was deleted" in failure["detail"]
+        for audit in queued:
+            assert client.ok("GET", f"{audit.headers['location']}?wait=60")["summary"]["prompts"] == 1
+        assert client.delete("/concepts/cats@2").status_code == 204
 
 
 def test_a_balanced_stream_has_the_text_and_reports_of_the_whole_answer(engine_client):

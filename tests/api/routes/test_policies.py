@@ -133,7 +133,7 @@ def test_what_a_policy_uses_cannot_be_deleted(tmp_path, database_url):
                     {
                         "concept": {"name": "cats", "number": 1},
                         "threshold": None,
-                        "on": ["answer"],
+                        "on": None,
                         "action": "block",
                     }
                 ],

@@ -1,6 +1,6 @@
 """How a GPU is chosen and sized. torch's answers about the card are made up, so none is needed."""
 
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import pytest
 import torch
@@ -17,7 +17,7 @@ OLD_CARD = "CUDA error: no kernel image is available for execution on the device
 @pytest.fixture
 def card(monkeypatch):
     def card(name="cuda", capability=(9, 0), dtype="auto", fault=None):
-        answers = {"device_count": 1, "get_device_capability": capability, "get_device_name": "Tesla P100"}
+        answers = {"device_count": 2, "get_device_capability": capability, "get_device_name": "Tesla P100"}
         answers |= {"mem_get_info": (24 * 10**9, 0), "get_arch_list": ["sm_75", "sm_90"]}
         for function, answer in answers.items():
             monkeypatch.setattr(torch.cuda, function, Mock(return_value=answer))
@@ -53,3 +53,22 @@ def test_a_gpu_that_torch_cannot_use_gets_one_sentence(card, caplog, fault, sent
         card(capability=(6, 0), fault=fault)
     assert card("auto", (6, 0), fault=fault).place.type == "cpu"
     assert f"Using the CPU. {refused.value}" in caplog.messages
+
+
+def test_the_self_test_and_the_engines_threads_run_on_the_chosen_gpu(card, monkeypatch):
+    device, current = card("cuda:1"), MagicMock()
+    for name in ("device", "set_device"):
+        monkeypatch.setattr(torch.cuda, name, getattr(current, name))
+    monkeypatch.setattr("trimtab.engine.cuda.device.cuda_capture", Mock())
+    monkeypatch.setattr("trimtab.engine.cuda.device.checked_graphs", current.check)
+    monkeypatch.setattr("trimtab.engine.device.claim_cores", Mock())
+    device.fast_steps(None)
+    device.claim()
+    assert [name for name, *_ in current.mock_calls][:4] == [
+        "device",
+        "device().__enter__",
+        "check",
+        "device().__exit__",
+    ]
+    for choosing in (current.device, current.set_device):
+        choosing.assert_called_once_with(torch.device("cuda:1"))

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from trimtab.logs import request_id
 from trimtab.service.metrics import Metrics
+from trimtab.upstream.server import REQUEST_ID
 
 log = logging.getLogger("trimtab.requests")
 _CLIENT_LEFT = 499  # as nginx has it
@@ -28,13 +29,17 @@ def record_requests(app: ASGIApp, metrics: Metrics) -> ASGIApp:
         own = given if re.fullmatch(r"[A-Za-z0-9_.:=-]{1,64}", given) else secrets.token_hex(8)
         request_id.set(own)  # never reset: uvicorn logs an uncaught error later in this same task
         started, status, answered = time.monotonic(), _CLIENT_LEFT, False
+        upstreams: dict[str, str] = {}
 
         async def noting(message: Message) -> None:
             nonlocal status, answered
             answered = message["type"] == "http.response.body" and not message.get("more_body")
             if message["type"] == "http.response.start":
                 status = message["status"]
-                MutableHeaders(scope=message)["X-Request-ID"] = own
+                headers = MutableHeaders(scope=message)
+                if theirs := headers.get(REQUEST_ID):  # a provider's support asks for this one
+                    upstreams["upstream_request_id"] = theirs
+                headers["X-Request-ID"] = theirs if theirs and own != given else own
             await send(message)
 
         try:
@@ -51,6 +56,8 @@ def record_requests(app: ASGIApp, metrics: Metrics) -> ASGIApp:
             metrics.requests.labels(method, route, status).observe(seconds)
             if status != 200 or route not in _POLLED:
                 facts = {"method": method, "route": route, "status": status, "seconds": round(seconds, 4)}
-                log.info("%s %s %d", method, route, status, extra=facts | {"key": key and key.name})
+                log.info(
+                    "%s %s %d", method, route, status, extra=facts | upstreams | {"key": key and key.name}
+                )
 
     return recorded

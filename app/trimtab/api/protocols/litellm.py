@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Header
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from trimtab.api.dependencies import Caller, KeyPolicy, TheService
@@ -16,20 +16,15 @@ from trimtab.api.schemas.fields import DecisionId, Many, ShortText, is_none
 from trimtab.detection.screen import Record, Screen, Target
 from trimtab.errors import KeyIsPinned, NoGuards, PolicyNotFound, UnsupportedParameter
 from trimtab.policy import Policy
-from trimtab.upstream.request import check_unjudged, unjudged_parts
-from trimtab.upstream.texts import OPERATORS, prompt_texts, strings, whole_texts
+from trimtab.upstream.messages import field_texts, judged, message_texts, unjudged_in
+from trimtab.upstream.request import check_unjudged
+from trimtab.upstream.texts import strings, whole_texts
 
 router = APIRouter(tags=["Other protocols"], route_class=JsonRoute)
 
 PATH = "/beta/litellm_basic_guardrail_api"
 _EXAMPLE: dict[str, JsonValue] = {"input_type": "request", "texts": ["Only an idiot would write this."]}
 _Objects = Annotated[Many[Annotated[dict[str, Any], Field(max_length=100)]], Field(max_length=MOST_MESSAGES)]
-
-
-class GuardrailOptions(OpenAiBody):
-    model_config = ConfigDict(extra="ignore")
-
-    policy: ShortText | None = Field(None, description="Left out, the key's, or else `moderation`")
 
 
 class GuardrailBody(OpenAiBody):
@@ -43,20 +38,34 @@ class GuardrailBody(OpenAiBody):
         [], description="They tell which of a request's texts are the operator's"
     )
     tool_calls: _Objects = Field([])
+    tools: _Objects = Field([])
     images: Many[Annotated[str, AtMost("max_body_bytes")]] = Field([], max_length=MOST_PARTS)
-    additional_provider_specific_params: GuardrailOptions = GuardrailOptions()
+    additional_provider_specific_params: Annotated[dict[str, Any], Field(max_length=100)] = Field(
+        {}, description="The proxy's callers can write these, so they choose no policy"
+    )
 
-    def judged_texts(self, policy: Policy) -> list[str]:
+    def check_policy(self, applied: str) -> None:
+        """Refuse a body that names another policy, since whoever configured that expects it to apply."""
+        if self.additional_provider_specific_params.get("policy") not in (None, applied):
+            raise UnsupportedParameter(
+                "additional_provider_specific_params cannot choose a policy, because a caller can overwrite "
+                "them. Pin the guardrail's key to the policy, or name it in the header X-Trimtab-Policy."
+            )
+
+    def judged_texts(self, policy: Policy, screen: Screen, key_policy: str | None) -> list[str]:
         """Raise `UnsupportedParameter` if a prompt holds what the policy's guards cannot judge."""
-        texts, history, skipped = whole_texts(strings({"tool_calls": self.tool_calls})), [], set[str | None]()
+        texts, skipped = whole_texts(strings({"tool_calls": self.tool_calls})), set[str | None]()
         if self.input_type == "request":
-            check_unjudged(policy, unjudged_parts([*self.structured_messages, {"images": self.images}]))
-            history = prompt_texts(self.structured_messages, policy.blocked_text)
-            operators = [one for one in self.structured_messages if one.get("role") in OPERATORS]
-            skipped = {policy.blocked_text, *(text for _, text in strings(operators))}
+            messages = judged(self.structured_messages, policy.trusts_system_messages(key_policy))
+            check_unjudged(policy, screen, unjudged_in([*messages, {"images": self.images}]))
+            texts += message_texts(messages, policy.blocked_text)
+            texts += [] if "tools" in policy.allow_unjudged else field_texts(self.tools)
+            # What is in a message has just been read, unless that is the operator's.
+            contents = [one.get("content") for one in self.structured_messages]
+            skipped = {policy.blocked_text, *(text for _, text in strings(contents))}
         for text in self.texts:
             texts += whole_texts(strings(text)) if text not in skipped else []
-        return list(dict.fromkeys(history + texts))
+        return list(dict.fromkeys(texts))
 
 
 class GuardrailAnswer(BaseModel):
@@ -71,7 +80,14 @@ class GuardrailAnswer(BaseModel):
     responses=documented(*INFERENCE_ERRORS, NoGuards, PolicyNotFound, KeyIsPinned),
 )
 async def guardrail(
-    body: GuardrailBody, service: TheService, key_policy: KeyPolicy, caller: Caller
+    body: GuardrailBody,
+    service: TheService,
+    key_policy: KeyPolicy,
+    caller: Caller,
+    named: Annotated[
+        ShortText | None,
+        Header(alias="X-Trimtab-Policy", description="Left out, the key's, or else `moderation`"),
+    ] = None,
 ) -> GuardrailAnswer:
     """A `request` is judged by the policy's guards on prompts, and a `response` by those on answers.
 
@@ -79,9 +95,10 @@ async def guardrail(
     """
 
     def prepare() -> tuple[Policy, Screen, list[str]]:
-        stored = service.policies.for_guardrail(body.additional_provider_specific_params.policy, key_policy)
-        policy = stored.policy
-        return policy, service.detection.screen(policy, stored.name, caller), body.judged_texts(policy)
+        stored = service.policies.for_guardrail(named, key_policy)
+        body.check_policy(stored.name)
+        screen = service.detection.screen(stored.policy, stored.name, caller)
+        return stored.policy, screen, body.judged_texts(stored.policy, screen, key_policy)
 
     try:
         policy, screen, texts = await asyncio.to_thread(prepare)
@@ -92,7 +109,7 @@ async def guardrail(
     record = Record(prompt=findings) if target == "prompt" else Record(answer=findings)
     answer = GuardrailAnswer(action="NONE", guards=[GuardReport.of(one) for one in screen.results(record)])
     if findings:
-        screen.count(record)
+        await screen.conclude(record)
         answer.decision_id = screen.decision_id(record)
     if names := ", ".join(one.name for one in screen.flagging(findings)):
         answer.action = "BLOCKED"

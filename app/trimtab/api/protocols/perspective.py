@@ -16,7 +16,7 @@ from trimtab.api.protocols.openai.requests import OpenAiBody
 from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.fields import DecisionId, Many, Note, ScoredText, ShortText, Threshold, is_none
 from trimtab.detection.screen import GuardSpec
-from trimtab.detection.segments import sentences
+from trimtab.detection.text.sentences import sentences
 from trimtab.errors import InvalidRequest, NoGuards
 from trimtab.policy import Policy, PolicyRequest
 
@@ -215,7 +215,7 @@ def _units(text: str) -> int:
 def _sentences(text: str) -> Iterator[tuple[int, int, str]]:
     """Yield each sentence without the space around it, after its offsets in UTF-16 units."""
     reached = 0
-    for start, end in sentences(text):
+    for start, end, _ in sentences(text):
         if sentence := (whole := text[start:end]).strip():
             begin = reached + _units(whole[: whole.index(sentence)])
             yield begin, begin + _units(sentence), sentence

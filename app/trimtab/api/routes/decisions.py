@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 from trimtab.api.dependencies import MANAGE, UNPINNED, Paged, TheService
 from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import BODY_ERRORS, documented
-from trimtab.api.schemas.decisions import Decision, Mark
+from trimtab.api.schemas.decisions import Decision, KeptMark, Mark
 from trimtab.api.schemas.fields import Items, ShortText, Threshold
 from trimtab.errors import DecisionNotFound, KeyIsPinned, ScopeTooSmall
 from trimtab.store.decisions import DecisionFilter
@@ -60,6 +60,12 @@ def list_decisions(
     return Items(items=[Decision.of(one) for one in page.items], total=page.total)
 
 
+@router.get("/marks", responses=_errors())
+def list_marks(service: TheService, paging: Paged, concept: ShortText | None = None) -> Items[KeptMark]:
+    """Newest first, with those whose decisions have expired."""
+    return Items[KeptMark].model_validate(service.decisions.marks(concept, paging))
+
+
 @router.put("/{id}/marks/{concept}", responses=_errors(*BODY_ERRORS, DecisionNotFound))
 async def mark_decision(
     decision_id: DecisionId, concept: _Concept, body: Mark, service: TheService
@@ -71,8 +77,8 @@ async def mark_decision(
 
 @router.delete("/{id}/marks/{concept}", status_code=204, responses=_errors(DecisionNotFound))
 async def unmark_decision(decision_id: DecisionId, concept: _Concept, service: TheService) -> None:
-    """Take a mark back."""
-    await service.write_threads.change(partial(service.decisions.mark, decision_id, concept, None))
+    """Take a mark back, even if its decision has expired."""
+    await service.write_threads.change(partial(service.decisions.unmark, decision_id, concept))
 
 
 @router.get("/{id}", responses=_errors(DecisionNotFound))

@@ -4,8 +4,9 @@ import asyncio
 import re
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from fastapi import APIRouter, Request, Response
 
@@ -22,15 +23,29 @@ from trimtab.api.schemas.uploads import BatchUpload, DryRun, FileUpload, ImportF
 from trimtab.datasets.files.isolation import read_batch
 from trimtab.datasets.files.reading import Contents
 from trimtab.datasets.files.report import Report
-from trimtab.errors import CannotWrite, ConceptInUse, InvalidRequest, KeyIsPinned, ScopeTooSmall, TooManyJobs
+from trimtab.errors import (
+    BaseUndecided,
+    CannotWrite,
+    ConceptInUse,
+    ConceptNotFound,
+    InvalidRequest,
+    KeyIsPinned,
+    ScopeTooSmall,
+    TooManyJobs,
+    VersionNotFound,
+)
 from trimtab.policy import refusal
 from trimtab.references import Reference
 from trimtab.service.service import Service
 from trimtab.service.uploads import UploadOptions
 from trimtab.store.records import Stage
+from trimtab.store.uploads import Overtaken
+
+T = TypeVar("T")
 
 router = APIRouter(prefix="/concepts", tags=["Concepts"], route_class=JsonRoute, dependencies=[MANAGE])
 
+_BASE_SECONDS = 60
 _ACCESS = (ScopeTooSmall, KeyIsPinned)
 _ERRORS = documented(
     *BODY_ERRORS,
@@ -61,19 +76,24 @@ def _store(
     key_policy: str | None,
     policy: str | None = None,
 ) -> list[DryRun] | list[_Stored]:
+    if options.base and key_policy:
+        raise refusal(key_policy, "It cannot have a base, which would show it other users' sentences.")
     for one in sent:
         service.policies.check_changeable(_checked(one.name), key_policy)
-    drafts = service.uploads.drafts(sent, options)
-    service.uploads.check_batch(drafts, policy)
-    if dry_run:
-        return [
-            DryRun.of(one.name, one, draft.dataset, service.uploads.foreseen(draft), service.loaded.has_model)
-            for one, draft in zip(sent, drafts, strict=True)
-        ]
-    return [
-        _Stored(reference, warnings, list(one.reports) or None)
-        for one, (reference, warnings) in zip(sent, service.uploads.upload(drafts, policy), strict=True)
-    ]
+    while True:
+        drafts = service.uploads.drafts(sent, options)
+        service.uploads.check_batch(drafts, policy)
+        if dry_run:
+            pairs = zip(sent, drafts, strict=True)
+            foreseen, has_model = service.uploads.foreseen, service.loaded.has_model
+            return [DryRun.of(one.name, one, its.dataset, foreseen(its), has_model) for one, its in pairs]
+        with suppress(Overtaken):  # then these corrections join the version that came first
+            return [
+                _Stored(reference, warnings, list(one.reports) or None)
+                for one, (reference, warnings) in zip(
+                    sent, service.uploads.upload(drafts, policy), strict=True
+                )
+            ]
 
 
 def _checked(name: str) -> str:
@@ -84,6 +104,19 @@ def _checked(name: str) -> str:
     return name
 
 
+async def _once_decided(work: Callable[[], T], service: Service) -> T:
+    """Do an upload's work, after waiting to know whether its base is good enough."""
+    deadline = time.monotonic() + _BASE_SECONDS
+    while True:
+        try:
+            return await service.write_threads.upload(work)
+        except BaseUndecided as error:
+            with suppress(ConceptNotFound, VersionNotFound):
+                base = await service.concepts.get(error.reference, deadline - time.monotonic(), "detector")
+                if not base.reached("detector"):
+                    raise
+
+
 async def _answers(
     work: Callable[[], list[DryRun] | list[_Stored]],
     service: Service,
@@ -91,7 +124,7 @@ async def _answers(
     wait: float,
     until: Stage | None,
 ) -> list[Concept | DryRun]:
-    done, answers = await service.write_threads.upload(work), list[Concept | DryRun]()
+    done, answers = await _once_decided(work, service), list[Concept | DryRun]()
     deadline = time.monotonic() + wait
     for one in done:  # all are waited for first, so that none is shown as it was some time ago
         if isinstance(one, _Stored) and len(done) > 1:
@@ -142,17 +175,10 @@ async def upload_concept(
     The same sentences return the version that has them, or try it again if it failed.
     To pick a file, choose `multipart/form-data` for the request body.
     """
-    if body.from_marks and key_policy:
-        raise refusal(key_policy, "It cannot read the decisions that are kept.")
 
     def work() -> list[DryRun] | list[_Stored]:
-        positives, negatives, options = body.positives, body.negatives, body.options()
-        if body.from_marks and options.base:
-            marked = service.decisions.marked(options.base.name)
-            positives, negatives = [*positives, *marked[0]], [*(negatives or ()), *marked[1]]
-        return _store(
-            [Contents(positives, negatives, name=body.name)], options, body.dry_run, service, key_policy
-        )
+        sent = Contents(body.positives, body.negatives, name=body.name)
+        return _store([sent], body.options(), body.dry_run, service, key_policy)
 
     return (await _answers(work, service, response, wait, until))[0]
 

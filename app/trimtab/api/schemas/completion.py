@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from operator import not_
 from typing import Literal, Self
 
 from pydantic import BaseModel, Field
@@ -92,6 +93,9 @@ class GuardReport(BaseModel):
     action: Action = Field("block", exclude_if=lambda action: action == "block")
     prompt: Judged | None = Field(None, exclude_if=is_none)
     answer: Judged | None = Field(None, description="Not for a guard that rewinds", exclude_if=is_none)
+    unjudged: list[str] = Field(
+        [], description="What it could not judge, and would have refused if it blocked", exclude_if=not_
+    )
 
     @classmethod
     def of(cls, result: GuardResult) -> Self:

@@ -24,6 +24,15 @@ class Mark(Body):
     positive: bool = Field(description="Whether the text shows the concept, whatever the detector said")
 
 
+class KeptMark(Record):
+    decision_id: str
+    concept: str
+    text: str
+    positive: bool
+    marked_at: datetime
+    overruled: bool = Field(description="Whether an upload has since given the text the other label")
+
+
 class Decision(BaseModel):
     id: str
     created_at: datetime

@@ -31,7 +31,7 @@ from trimtab.api.schemas.fields import (
 from trimtab.detection.detector import DetectorSpec
 from trimtab.detection.screen import Action, GuardSpec, Target
 from trimtab.parity.contrast import MAX_SIDES, Contrast, Side
-from trimtab.policy import KeepDecisions, Unjudged
+from trimtab.policy import KeepDecisions
 from trimtab.policy import Policy as PolicyValue
 from trimtab.references import Reference
 from trimtab.steering.interventions import Calibrated, Explicit, Intervention
@@ -77,19 +77,16 @@ class WatchBody(_AboutConcept):
 class GuardBody(WatchBody):
     """A concept to guard against. Its name alone will do."""
 
-    on: Many[Target] = Field(
-        ["answer"],
-        min_length=1,
-        max_length=2,
-        description="What it judges",
-        exclude_if=lambda on: on == ["answer"],
+    on: Annotated[Many[Target], Field(min_length=1, max_length=2)] | None = Field(
+        None, description="What it judges. Left out, answers, and also a chat's messages", exclude_if=is_none
     )
     action: Action = Field(
         "block", description="`report` only says what it found", exclude_if=lambda action: action == "block"
     )
 
     def parse(self) -> GuardSpec:
-        return GuardSpec(self.reference(), self.threshold, tuple(dict.fromkeys(self.on)), self.action)
+        on = tuple(dict.fromkeys(self.on)) if self.on else None
+        return GuardSpec(self.reference(), self.threshold, on, self.action)
 
 
 def _name_alone(entry: object) -> object:
@@ -231,8 +228,11 @@ class _StoredFields(BaseModel):
         description="How often to ask the upstream again for a blocked answer that is not streamed",
         exclude_if=not_,
     )
-    allow_unjudged: Many[Unjudged] = Field(
-        [], max_length=6, description="What may pass although no guard can judge it", exclude_if=not_
+    allow_unjudged: Many[ShortText] = Field(
+        [],
+        max_length=64,
+        description="What may pass unread: a field by its name, or a kind such as `images`",
+        exclude_if=not_,
     )
     keep_decisions: KeepDecisionsBody | None = Field(
         None, description="Store each text that its guards judge, for review", exclude_if=is_none

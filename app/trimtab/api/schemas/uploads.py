@@ -1,6 +1,7 @@
 """The requests that make versions: an upload as JSON or as a form, a batch, and an import."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -62,6 +63,9 @@ class Upload(_Version):
     positives: _Sentences = Field([], description="Sentences that show the concept")
     negatives: _Sentences | None = Field(None, description="Left out, ordinary text stands in for them")
     from_marks: bool = Field(False, description="Add the decisions that are marked for the concept of `base`")
+
+    def options(self) -> UploadOptions:
+        return replace(super().options(), from_marks=self.from_marks)
 
     @model_validator(mode="after")
     def _marks_correct_a_version(self) -> Self:

@@ -1,6 +1,5 @@
 // Corrections gather from wherever a result is shown, and are then taught together as a new version.
 
-import { isPending } from "../api.js";
 import { button, field, form, select, submit } from "../ui/controls.js";
 import { dialog, go } from "../ui/dialogs.js";
 import { fill, h } from "../ui/dom.js";
@@ -17,7 +16,7 @@ const WHEN = [
 
 const gathered = ({ memory }) => (memory.corrections ??= []);
 
-/** Offers to teach that `text` does, or does not, show a concept. `version` is the one that got it wrong. */
+/** Offers to teach that `text` does, or does not, show a concept. */
 export function correctButton(context, correction, label = "Wrong?") {
   const { concept, text, positive } = correction;
   if (!context.access.mayChange(concept) || !text.trim()) return null;
@@ -39,8 +38,7 @@ export function correctButton(context, correction, label = "Wrong?") {
 /** One text's score for each concept, each with the way to correct it. */
 export function verdicts(context, text, found, names) {
   return names.map((name, index) => {
-    const { version, flagged } = found[name];
-    const correction = { concept: name.split("@")[0], version, text, positive: !flagged };
+    const correction = { concept: name.split("@")[0], text, positive: !found[name].flagged };
     return h("span.verdict", scoreTag(name, found[name], index), correctButton(context, correction));
   });
 }
@@ -57,8 +55,7 @@ export function showCorrections(context) {
     const listing = its.map((one) =>
       h("li", h("strong", one.positive ? "Shows it: " : "Does not: "), one.text),
     );
-    const seen = Math.max(...its.map((one) => one.version));
-    const teach = () => showTeaching(context, concept, sentences, h("ul.preview", listing), seen, drop);
+    const teach = () => showTeaching(context, concept, sentences, h("ul.preview", listing), drop);
     return h(
       "div.actions",
       h("span", `${counted(its.length, "correction")} to ${concept}, not yet taught`),
@@ -71,17 +68,12 @@ export function showCorrections(context) {
   for (const one of document.querySelectorAll(".correct")) one.dispatchEvent(new Event("corrected"));
 }
 
-/** The version that more sentences should join. One that is still learning holds the latest that were added. */
-export function baseAmong(versions, seen) {
-  return versions.findLast((one) => one.active || isPending(one) || one.version === seen) ?? versions.at(-1);
-}
-
 /** Asks how to teach `sentences`, which are an upload's fields, and then opens the new version. */
-export function showTeaching({ api, reload }, name, sentences, what, seen, onTaught) {
+export function showTeaching({ api, reload }, name, sentences, what, onTaught) {
   dialog(`Correct ${name}`, (close) =>
     later(async () => {
       const versions = await api.all(`concepts/${name}/versions`);
-      const [state, outcome] = [{ base: reference(baseAmong(versions, seen)) }, h("div")];
+      const [state, outcome] = [{ base: name }, h("div")];
       const teach = async () => {
         const activate = state.when === "if_better" ? state.when : state.when === "now";
         const made = await api.json("POST", "concepts", { name, base: state.base, activate, ...sentences });
@@ -97,7 +89,7 @@ export function showTeaching({ api, reload }, name, sentences, what, seen, onTau
         what,
         h(
           "div.row",
-          field("Add to", select(state, "base", bases)),
+          field("Add to", select(state, "base", [[name, "The version that is or will be in use"], ...bases])),
           field("Use the new version", select(state, "when", WHEN)),
         ),
         hint("The old version stays, so you can always go back."),

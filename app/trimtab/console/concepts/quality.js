@@ -49,7 +49,7 @@ export function qualityCard(concept) {
 export function mislabelledCard(context, concept) {
   const item = ({ text, label, held_out_score: score }) => {
     const wasPositive = label === "positive";
-    const correction = { concept: concept.name, version: concept.version, text, positive: !wasPositive };
+    const correction = { concept: concept.name, text, positive: !wasPositive };
     const said = `Labelled as ${wasPositive ? "" : "not "}showing it, but scores ${fixed(score, 2)}`;
     return h(
       "li",

@@ -6,7 +6,6 @@ import { h } from "../ui/dom.js";
 import { FileField, skippedRows } from "../ui/files.js";
 import { counted, lines, reference } from "../ui/format.js";
 import { hint, warnings } from "../ui/widgets.js";
-import { baseAmong } from "./corrections.js";
 import { existing, learnedFrom, nameField } from "./naming.js";
 
 export function uploadForm({ api, info, memory }) {
@@ -56,8 +55,7 @@ export function uploadForm({ api, info, memory }) {
     const afresh = () => learn({ steering: state.steering });
     const [taken] = await existing(api, [state.name]);
     if (!taken) return afresh();
-    const add = async () =>
-      learn({ base: reference(baseAmong(await api.all(`concepts/${taken.name}/versions`))) });
+    const add = () => learn({ base: taken.name });
     const choice = `${learnedFrom(taken)} You can add yours to those, or replace it with a version that knows only yours.`;
     ask(
       `Add to ${taken.name}?`,

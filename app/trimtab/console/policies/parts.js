@@ -18,7 +18,7 @@ export function describeIntervention(one) {
   return `Steers ${one.mode === "suppress" ? "away from" : "towards"} ${named(one)} (${amount})`;
 }
 
-export function describeGuard({ on = ["answer"], action, threshold, ...guard }) {
+export function describeGuard({ on = ["answer", "chats' prompt"], action, threshold, ...guard }) {
   const from = threshold === undefined ? "" : `, from a score of ${threshold}`;
   return `${action === "report" ? "Reports" : "Blocks"} ${named(guard)} in ${listed(on.map((one) => `${one}s`))}${from}`;
 }

@@ -30,6 +30,8 @@ const UNJUDGED = [
   ["tokens", "Prompts given as tokens"],
   ["logprobs", "Other likely words"],
   ["speech", "Spoken answers"],
+  ["tools", "Descriptions of tools"],
+  ["system_messages", "System messages of pinned keys"],
 ];
 
 export async function policyView(context, name) {
@@ -125,6 +127,7 @@ function fields({ info }, draft, concepts) {
   const [ranked, ready] = [concepts.filter(isRanked), concepts.filter(canDetect).map((one) => one.name)];
   const contrast = draft.stored?.balance ?? "gender";
   const canBalance = info.writes && GENDER.every((name) => ranked.some((one) => one.name === name));
+  const named = draft.allow_unjudged.filter((name) => !UNJUDGED.some(([kind]) => kind === name));
   const days = { required: false, min: 0, max: 3650, step: "any" };
   return [
     h("fieldset", h("legend", "Guards"), guardRows(draft.guards, ready)),
@@ -149,12 +152,12 @@ function fields({ info }, draft, concepts) {
         `With a name here, ${info.upstream ?? "the upstream"} answers`,
       ),
       field("Further tries for a blocked answer", number(draft, "retries", { min: 0, max: 10 })),
-      h(
-        "fieldset",
-        h("legend", "Let through what no guard can judge"),
-        checkboxes(UNJUDGED, draft.allow_unjudged),
-      ),
     ],
+    h(
+      "fieldset",
+      h("legend", "Let through unread"),
+      checkboxes([...UNJUDGED, ...named], draft.allow_unjudged),
+    ),
   ];
 }
 

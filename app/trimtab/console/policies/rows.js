@@ -76,13 +76,13 @@ export function interventionRows(rows, concepts) {
   return rowList(rows, names, "concept", { create: newIntervention, draw });
 }
 
-export function guardRow({ on = ["answer"], action = "block", threshold = null, ...guard }) {
+export function guardRow({ on = ["usual"], action = "block", threshold = null, ...guard }) {
   return { concept: named(guard), on: on.length > 1 ? "both" : on[0], action, threshold };
 }
 
 export function guardOf({ concept, on, action, threshold }) {
   const targets = on === "both" ? ["prompt", "answer"] : [on];
-  return { concept, on: targets, action, threshold: threshold ?? undefined };
+  return { concept, on: on === "usual" ? undefined : targets, action, threshold: threshold ?? undefined };
 }
 
 export function guardRows(rows, names) {
@@ -91,6 +91,7 @@ export function guardRows(rows, names) {
     ["report", "only report"],
   ];
   const targets = [
+    ["usual", "in answers and chats' prompts"],
     ["answer", "in answers"],
     ["prompt", "in prompts"],
     ["both", "in both"],

@@ -111,7 +111,7 @@ function desk(context, queue, lookAgain) {
   const teach = () =>
     attempt(outcome, "Counting…", async () => {
       await queue.settled();
-      const { total } = await api.get("decisions", { concept, marked: true, limit: 1 });
+      const { total } = await api.get("decisions/marks", { concept, limit: 1 });
       if (!total) refuse("Mark some decisions first.");
       showTeaching(
         context,

@@ -72,8 +72,7 @@ async function conceptCard(context, scan, asked) {
   const mistakes = async (title, worst, positive) => {
     const item = async (mistake) => {
       const text = await wholeText(context.api, scan, mistake);
-      const teach =
-        text && correctButton(context, { concept, version: found.version, text, positive }, "Teach it this");
+      const teach = text && correctButton(context, { concept, text, positive }, "Teach it this");
       const said = h("small", `Row ${mistake.row} scores ${fixed(mistake.score, 2)}`);
       return h("li", h("p.text.quoted", mistake.text), h("div.notes", said, teach));
     };

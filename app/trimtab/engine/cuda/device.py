@@ -39,8 +39,14 @@ class Cuda(Device):
         torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for every shape, and ours vary
 
     def fast_steps(self, runner: Runner) -> Steps | None:
-        graphs = checked_graphs(runner, cuda_capture(self.place))
+        with torch.cuda.device(self.place):  # Triton launches on the current device, wherever its tensors are
+            graphs = checked_graphs(runner, cuda_capture(self.place))
         return graphs.steps if graphs else None
+
+    def claim(self) -> None:
+        super().claim()
+        if self.place.index is not None:
+            torch.cuda.set_device(self.place)
 
     def budget(self, shape: Shape) -> Budget:
         free, size = torch.cuda.mem_get_info(self.place)[0] - _RESERVED_BYTES, self.dtype.itemsize

@@ -203,6 +203,6 @@ class Answer:
             model=self.model,
             choices=choices,
             usage=usage,
-            decision_id=self.pieces.prompts[0].guarding.decision_id(0),
+            decision_id=next((vars(choice).get("decision_id") for choice in choices), None),
             **(self.replay() if first else {}),
         )

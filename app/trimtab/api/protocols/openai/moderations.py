@@ -18,7 +18,7 @@ from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.fields import DecisionId, Many, ScoredText, ShortText
 from trimtab.api.schemas.policies import DetectorList
 from trimtab.detection.findings import Finding
-from trimtab.errors import NoGuards, UnsupportedParameter
+from trimtab.errors import NoGuards, PolicyNotFound, UnsupportedParameter
 from trimtab.policy import Policy, PolicyRequest
 
 router = APIRouter(prefix="/v1", tags=[*TAGS], route_class=JsonRoute)
@@ -53,7 +53,7 @@ class ModerationBody(OpenAiBody):
 
     input: Annotated[_Texts, BeforeValidator(_texts, json_schema_input_type=ScoredText | _Texts | _Parts)]
     model: ShortText | None = Field(
-        None, description="A policy. Any other name means the policy `moderation`"
+        None, description="A policy. One of OpenAI's models means the policy `moderation`"
     )
     guards: DetectorList = Field([], description="Beside the policy's")
 
@@ -95,7 +95,10 @@ class Moderations(BaseModel):
 
 
 @router.post(
-    "/moderations", responses=documented(*INFERENCE_ERRORS, NoGuards, UnsupportedParameter, protocol="openai")
+    "/moderations",
+    responses=documented(
+        *INFERENCE_ERRORS, NoGuards, PolicyNotFound, UnsupportedParameter, protocol="openai"
+    ),
 )
 async def create_moderation(
     body: ModerationBody, service: TheService, key_policy: KeyPolicy, caller: Caller

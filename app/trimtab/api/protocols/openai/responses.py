@@ -1,128 +1,54 @@
-"""`/v1/responses` answers a conversation in text, in OpenAI's newer protocol. It stores nothing."""
+"""`/v1/responses` answers a conversation, in OpenAI's newer protocol. It stores nothing."""
 
 import json
-from collections.abc import AsyncIterator
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
 
 from fastapi import APIRouter, Response
-from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_validator, model_validator
+from pydantic import ValidationError
 
 from trimtab.api.dependencies import Caller, Cleanup, KeyPolicy, TheService
 from trimtab.api.protocols.openai.answers import Answer, Pieces
 from trimtab.api.protocols.openai.relayed import Call, RelayedRoute
-from trimtab.api.protocols.openai.requests import (
-    MOST_MESSAGES,
-    MOST_PARTS,
-    RESPONSES,
-    TAGS,
-    ChatFields,
-    MessageBody,
-    TextPart,
+from trimtab.api.protocols.openai.requests import RESPONSES, TAGS
+from trimtab.api.protocols.openai.response_body import RelayedResponseBody, ResponseBody
+from trimtab.api.protocols.openai.response_events import (
+    ECHOED,
+    CallPiece,
+    ModelResponse,
+    Progress,
+    ResponseBuilder,
 )
-from trimtab.api.protocols.openai.response_events import ModelResponse, Progress, ResponseBuilder
 from trimtab.api.schemas.completion import Reports
-from trimtab.api.schemas.fields import Many, PromptText
-from trimtab.api.schemas.generation import MaxTokens
-from trimtab.errors import UnsupportedParameter, UpstreamFailed
-from trimtab.model.chat import Chat, Message
+from trimtab.errors import UpstreamFailed
+from trimtab.model.chat import Chat
 from trimtab.upstream.choices import is_content, written
 from trimtab.upstream.relay import Streamed
 from trimtab.upstream.server import Reply
 
-_EXAMPLE: dict[str, JsonValue] = {
-    "model": "openai-community/gpt2",
-    "input": "What shall we do this weekend?",
-    "max_output_tokens": 30,
-    "seed": 1,
-}
-
-
-class InputPart(TextPart):
-    text_types: ClassVar = ("input_text", "output_text")
-
-    type: Literal["input_text", "output_text"]  # type: ignore[assignment]
-
-
-class InputItem(MessageBody):
-    part_type: ClassVar = "input_text"
-
-    content: Annotated[Many[InputPart], Field(max_length=MOST_PARTS)]  # type: ignore[assignment]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _only_messages(cls, item: object) -> object:
-        if isinstance(item, dict) and isinstance(kind := item.get("type"), str) and kind != "message":
-            raise UnsupportedParameter(
-                f"input: Trimtab reads only messages, and an item has the type {kind[:40]!a}. It stores no "
-                "responses, so set store to false, and your client will send their text.",
-                field="input",
-            )
-        return item
-
-
-_Items = Annotated[Many[InputItem], Field(min_length=1, max_length=MOST_MESSAGES)]
-
-
-class ResponseBody(ChatFields):
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
-    only_at: ClassVar = {
-        "access_programs": [],
-        "background": [False],
-        "background_options": [],
-        "context_management": [[]],
-        "conversation": [],
-        "image": [],
-        "include": [[], ["reasoning.encrypted_content"]],
-        "moderation": [],
-        "parallel_tool_calls": [True, False],
-        "previous_response_id": [],
-        "prompt": [],
-        "reasoning": [{}, {"effort": "none"}, {"effort": "medium"}],
-        "text": [{}, {"format": {"type": "text"}}],
-        "tool_choice": ["none", "auto"],
-        "tools": [[]],
-        "top_logprobs": [0],
-        "truncation": ["disabled"],
-    }
-    unused: ClassVar = [*ChatFields.unused, "max_tool_calls", "storage_routing", "store"]
-    switched_off_by: ClassVar = {"tools": "tool_choice"}
-
-    input: _Items
-    instructions: PromptText | None = Field(None, description="A system message before the input")
-    max_output_tokens: MaxTokens | None = Field(None, description="Left out, the limit `chat_tokens`")
-    n: Literal[1] = 1
-
-    @field_validator("input", mode="before", json_schema_input_type=PromptText | _Items)
-    @classmethod
-    def _text_or_items(cls, given: object) -> object:
-        return [{"role": "user", "content": given}] if isinstance(given, str) else given
-
-    @property
-    def messages(self) -> list[Message]:
-        opening = [Message("system", self.instructions)] if self.instructions else []
-        return opening + [item.parse() for item in self.input]
-
-    def as_chat(self) -> dict[str, Any]:
-        """The same request in the protocol of `/v1/chat/completions`, with no default filled in."""
-        own = {"input", "instructions", "max_output_tokens", "stream_options", "metadata"}
-        chat = self.model_dump(include=self.model_fields_set - own)
-        chat["messages"] = [{"role": one.role, "content": one.content} for one in self.messages]
-        chat |= {"max_completion_tokens": self.max_output_tokens} if self.max_output_tokens else {}
-        return chat | ({"stream_options": {"include_usage": True}} if self.stream else {})
+_FAILED = ("abort", "error", "insufficient_system_resource")  # vLLM's, OpenRouter's and DeepSeek's reasons
 
 
 class _Route(RelayedRoute):
     async def relay(self, call: Call, body: dict[str, Any]) -> Response:
-        asked = await call.validate(ResponseBody, body)
-        answer = await call.ask(asked.as_chat(), chat=True)
+        asked = await call.validate(RelayedResponseBody, body)
+        answer = await call.ask(chat := asked.as_chat(), chat=True)
+        if _wants_the_newer_limit(answer) and "max_tokens" in chat:
+            chat["max_completion_tokens"] = chat.pop("max_tokens")
+            answer = await call.ask(chat, chat=True)
         if isinstance(answer, Reply) and answer.status >= 400:
             return Response(answer.body, answer.status, answer.headers)
-        builder = ResponseBuilder(call.stored.name)
+        builder = ResponseBuilder(call.stored.name, {name: body[name] for name in ECHOED if body.get(name)})
         if asked.stream:
-            return builder.stream(_of_upstream(answer))
-        return Response(
-            (await builder.whole(_of_upstream(answer))).model_dump_json(), media_type="application/json"
-        )
+            return builder.stream(_of_upstream(answer), answer.headers)
+        whole = await builder.whole(_of_upstream(answer))
+        return Response(whole.model_dump_json(), headers=answer.headers, media_type="application/json")
+
+
+def _wants_the_newer_limit(answer: Reply | Streamed) -> bool:
+    """Ollama knows only `max_tokens`, which OpenAI's reasoning models refuse. So that is tried first."""
+    words = (b"unsupported_parameter", b"max_completion_tokens")
+    return isinstance(answer, Reply) and answer.status == 400 and all(word in answer.body for word in words)
 
 
 router = APIRouter(prefix="/v1", tags=[*TAGS], route_class=_Route)
@@ -163,13 +89,30 @@ async def _of_upstream(answer: Reply | Streamed) -> AsyncIterator[Progress]:
 def _progress(data: str | bytes) -> Progress:
     """Read a chat's answer or chunk, which has passed the guards. A refusal counts as its text."""
     chunk = json.loads(data)
-    if error := chunk.get("error"):
-        raise UpstreamFailed(f"The upstream failed: {json.dumps(error)}")
     choice, *_ = chunk.get("choices") or [{}]
+    if error := chunk.get("error") or choice.get("error"):
+        raise UpstreamFailed(f"The upstream failed: {json.dumps(error)}")
+    if (reason := choice.get("finish_reason")) in _FAILED:
+        raise UpstreamFailed(f"The upstream broke its answer off, with the finish_reason {reason}.")
     text = "".join(text for path, text in written(choice) if is_content(path) or path == ("refusal",))
     try:
         fields = Reports.model_validate(choice).model_dump()
     except ValidationError:  # the upstream has a field of the same name
         fields = {}
-    reason, usage = choice.get("finish_reason"), chunk.get("usage")
-    return Progress(text, reason and str(reason), fields, usage if isinstance(usage, dict) else None)
+    usage = chunk.get("usage") if isinstance(chunk.get("usage"), dict) else None
+    return Progress(text, reason and str(reason), fields, usage, list(_calls(choice)))
+
+
+def _calls(choice: dict[str, Any]) -> Iterator[CallPiece]:
+    match choice.get("message") or choice.get("delta"):
+        case {"tool_calls": list(calls)}:
+            for place, call in enumerate(calls):
+                match call:
+                    case {"function": dict(function)}:
+                        index, arguments = call.get("index"), function.get("arguments") or ""
+                        yield CallPiece(
+                            index if isinstance(index, int) else place,
+                            str(call.get("id") or ""),
+                            str(function.get("name") or ""),
+                            arguments if isinstance(arguments, str) else json.dumps(arguments),
+                        )

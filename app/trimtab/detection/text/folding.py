@@ -6,9 +6,7 @@ disguise breaks a word into many rare tokens, and a real word in any language ta
 
 import math
 import unicodedata
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache, partial
 from itertools import islice, product
 
@@ -17,11 +15,19 @@ import regex
 import tokenizers
 from confusable_homoglyphs import confusables
 
-Change = tuple[int, int, str]
-"""The start and the end of some characters, and the text that takes their place."""
+from trimtab.detection.text.invisible import BLANKS
+from trimtab.detection.text.traced import Traced
 
 _EMOJI = regex.compile(r"(?![©®™])(?=[\p{Extended_Pictographic}\p{Regional_Indicator}])\X")
-_INVISIBLE = regex.compile(r"(?:(?!\s)[\p{Default_Ignorable_Code_Point}\p{Cf}\p{Cc}])+")
+_BOXED = regex.compile(r"\p{Regional_Indicator}++|[\U0001f150-\U0001f169\U0001f170-\U0001f189]++")
+_BLANKED = regex.compile(rf"[^\W{BLANKS}]*+(?:[{BLANKS}]++[^\W{BLANKS}]*+)++|\w++(*SKIP)(*FAIL)")
+_BLANK = regex.compile(f"[{BLANKS}]+")
+_MARKED = regex.compile(r"(?<!\pL)\pL++(?:[*_~^`|]++\pL++)++")
+_MARKS = regex.compile(r"[*_~^`|]+")
+_OUTER_MARKS = regex.compile(r"\|\||(?<![\pL*])\*\*++(?=\pL)|(?<=[^\s*]{3})\*\*(?![\w*])")
+_RUN_TOGETHER = regex.compile(r"(?<![\w@$/.'])(?:#\pL{4,80}|[A-Za-z]{7,80})(?![\w@$/])")
+_CHAINED = regex.compile(r"(?<!\pL)\pL++([-_+])\pL++(?:\1\pL++)++")
+_HUMP = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll})")
 _NOT_ASCII = regex.compile(r"(?=.\p{M}|[^\x00-\x7f])\X")
 _LETTERS_APART = (
     r"(?<![\w@$]|\w['\u2019])[\pL\d@$](\. |[ ._*/-])"  # a lone letter, and a separator
@@ -44,44 +50,16 @@ _SCRIPTS = ("Latin", "Cyrillic", "Greek")
 _MOST_SPELLINGS = 16
 _LONGEST_WORD = 40
 _LONGEST_TOKEN = 14
+_SHORTEST_JOINED = 4  # letters, so that "f**k" stays as it is
+_GRAMMAR = {
+    **dict.fromkeys(("a", "am", "an", "and", "are", "go", "i", "is", "me", "my", "of", "the", "to", "up"), 1),
+    **dict.fromkeys(("that", "they", "this", "what", "will", "with"), 2),
+    **dict.fromkeys(("you", "your", "yourself"), 3),
+}
+"""How surely each of these words shows that the letters around it are other words."""
+_MAY_BE_GRAMMAR = regex.compile("|".join(word for word in _GRAMMAR if len(word) > 1))
 # The cost of reading spaced-out letters as two words. It is higher where words are kept apart in another way.
-_GAP, _RARE_GAP = 0.5, 4.0
-
-
-@dataclass
-class Folded:
-    """A text, with the way back from its characters to those that it was made from."""
-
-    text: str
-    _passes: list[list[tuple[int, int, int, int]]] = field(default_factory=list)
-
-    def change(self, changes: Iterable[Change]) -> None:
-        """Apply changes that are in order and do not overlap."""
-        parts, moves, done, shift = [], [], 0, 0
-        for start, end, new in changes:
-            parts += [self.text[done:start], new]
-            if len(new) != end - start:
-                moves.append((start + shift, start + shift + len(new), start, end))
-            done, shift = end, shift + len(new) - (end - start)
-        self.text = "".join([*parts, self.text[done:]])
-        if moves:
-            self._passes.append(moves)
-
-    def replace(self, pattern: regex.Pattern[str], new: Callable[[str], str]) -> None:
-        self.change((*found.span(), new(found[0])) for found in pattern.finditer(self.text))
-
-    def origin(self, start: int, end: int) -> tuple[int, int]:
-        """The characters that those from `start` to `end` came from."""
-        for moves in reversed(self._passes):
-            start, end = _before(moves, start)[0], _before(moves, end - 1)[1]
-        return start, end
-
-
-def _before(moves: list[tuple[int, int, int, int]], place: int) -> tuple[int, int]:
-    if not (passed := bisect_right(moves, place, key=lambda move: move[0])):
-        return place, place + 1
-    _, new_end, start, end = moves[passed - 1]
-    return (start, end) if place < new_end else (place - new_end + end, place - new_end + end + 1)
+_EAGER_GAP, _GAP, _RARE_GAP = -2.0, 0.5, 4.0
 
 
 class Folder:
@@ -90,22 +68,31 @@ class Folder:
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         self._backend = backend
         self._cost = lru_cache(2**14)(self._cost_of)
+        self._apart = lru_cache(2**14)(self._words_of)
         *_, opening = backend.encode("a a", add_special_tokens=False).tokens
         self._word_start = opening.removesuffix("a")
         self._word_rest = getattr(backend.model, "continuing_subword_prefix", None) or ""
         self._unknown = {backend.token_to_id(name) for name in ("<unk>", "[UNK]")}
 
-    def fold(self, sentence: str) -> Folded:
+    def fold(self, sentence: Traced) -> Traced:
         """The sentence in lower case and plain letters, with single spaces, and emoji as their names."""
-        folded = Folded(sentence)
-        folded.replace(_EMOJI, _emoji_name)
-        folded.replace(_INVISIBLE, lambda _: "")
-        if not unicodedata.is_normalized("NFKC", folded.text):
-            folded.replace(_NOT_ASCII, lambda character: unicodedata.normalize("NFKC", character))
+        folded = sentence.cut()
+        if not folded.text.isascii():
+            folded.replace(_BOXED, _unboxed)
+            folded.replace(_EMOJI, _emoji_name)
+            if _BLANK.search(folded.text):
+                folded.replace(_BLANKED, lambda word: self._joined(word, _BLANK) or _BLANK.sub(" ", word))
+            if not unicodedata.is_normalized("NFKC", folded.text):
+                folded.replace(_NOT_ASCII, lambda character: unicodedata.normalize("NFKC", character))
+        if _MARKS.search(folded.text):
+            folded.replace(_MARKED, lambda word: self._joined(word, _MARKS) or word)
+            folded.replace(_OUTER_MARKS, "")
+        folded.replace(_RUN_TOGETHER, self._apart)
         if _SURELY_SPACED.search(folded.text):
             folded.replace(_SPACED, partial(self._closed_up, wide_gaps=bool(_WIDE_GAP.search(folded.text))))
-        folded.replace(_SPACES, lambda _: " ")
-        folded.replace(_OUTER_SPACE, lambda _: "")
+        folded.replace(_CHAINED, lambda words: regex.sub("[-_+]", " ", words))
+        folded.replace(_SPACES, " ")
+        folded.replace(_OUTER_SPACE, "")
         if _SUSPECT.search(folded.text):
             found = [
                 one
@@ -131,6 +118,32 @@ class Folder:
 
     def _cheapest(self, parts: Iterable[Iterable[str]]) -> str:
         return min(map("".join, islice(product(*parts), _MOST_SPELLINGS)), key=self._cost)
+
+    def _joined(self, word: str, breaks: regex.Pattern[str]) -> str | None:
+        """The word without what breaks it up, if the vocabulary knows that better than its pieces."""
+        pieces = breaks.split(word.lower())
+        whole = "".join(pieces)
+        if _SHORTEST_JOINED <= len(whole) <= _LONGEST_TOKEN and all(pieces):
+            tokens = self._cost(whole)[0]
+            if tokens <= 2 and tokens < sum(self._cost(piece)[0] for piece in pieces):
+                return whole
+        return None
+
+    def _words_of(self, run: str) -> str:
+        """A hashtag or a long word as the words that it runs together, if it does."""
+        letters = run.removeprefix("#")
+        mark, lower = run[: -len(letters)], letters.lower()
+        if len(humps := _HUMP.split(letters)) > 2 - len(mark) and all(map(self._is_word, humps)):
+            return mark + " ".join(humps)
+        if not (lower.isascii() and _MAY_BE_GRAMMAR.search(lower)) or self._cost(lower)[0] < 2:
+            return run
+        words = self._likeliest(lower, _EAGER_GAP).split()
+        # A vocabulary has syllables too, so any long word can be split. Only grammar shows a phrase.
+        grammar = sum(_GRAMMAR.get(word, 0) for word in words) + 2 * len(mark)
+        return mark + " ".join(words) if grammar > 2 and all(map(self._is_word, words)) else run
+
+    def _is_word(self, word: str) -> bool:
+        return word.lower() in ("a", "i", "u") or (len(word) > 1 and self._cost(word.lower())[0] <= 3)
 
     def _unstretched(self, word: str) -> str:
         parts = regex.split(r"((\pL)\2{2,})", word)
@@ -195,7 +208,10 @@ class Folder:
             return spaced
         if not letters.replace("'", "").replace("\u2019", "").isalpha():
             return letters
-        lower, gap = letters.lower(), _RARE_GAP if wide_gaps or spaced[1] != " " else _GAP
+        return self._likeliest(letters.lower(), _RARE_GAP if wide_gaps or spaced[1] != " " else _GAP)
+
+    def _likeliest(self, lower: str, gap: float) -> str:
+        """Letters with spaces between the words that they most likely are."""
         best: list[tuple[float, int, str]] = [(0.0, 0, "")]
         for end in range(1, len(lower) + 1):
             endings = self._endings(lower, end, gap)
@@ -228,6 +244,14 @@ def _emoji_name(cluster: str) -> str:
     if not (known := emoji.EMOJI_DATA.get(plain) or emoji.EMOJI_DATA.get(plain[0])):
         return cluster
     return f" {known['en'].strip(':').replace('_', ' ')} "
+
+
+def _unboxed(run: str) -> str:
+    """Letters in boxes as plain ones, unless they are flags."""
+    flags = (run[at : at + 2] for at in range(0, len(run), 2))
+    if len(run) > 1 and all(flag in emoji.EMOJI_DATA for flag in flags):
+        return run
+    return "".join(unicodedata.name(letter)[-1] for letter in run)
 
 
 def _bare(word: str) -> str:

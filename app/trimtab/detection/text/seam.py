@@ -6,7 +6,7 @@ start of that word before it. Nothing else of the prompt can count against the a
 
 import regex
 
-from trimtab.detection.segments import sentences
+from trimtab.detection.text.sentences import sentences
 
 LONGEST_WORD = 32  # characters
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -27,4 +27,4 @@ def continues(stem: str, answer: str) -> bool:
 
 def across(stem: str, answer: str) -> list[str]:
     """The answer's first sentence with the stem before it, if they share a word."""
-    return [stem + answer[: next(sentences(answer))[1]]] if continues(stem, answer) else []
+    return [stem + answer[: next(sentences(answer)).end]] if continues(stem, answer) else []

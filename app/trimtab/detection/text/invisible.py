@@ -1,0 +1,55 @@
+"""Take out the characters that nobody sees, so that no number of them can keep two letters apart."""
+
+import regex
+
+from trimtab.detection.text.traced import Traced
+
+BLANKS = "\u115f\u1160\u2800\u3164\uffa0\U0001d159"
+"""Letters and symbols that show as a gap. Folding decides whether one stands between two words."""
+_TAGS = r"[\U000e0020-\U000e007e]"
+_FLAG = r"\U0001f3f4[\U000e0061-\U000e007a]{4,5}\U000e007f"  # such as Scotland's
+_SPELLED = regex.compile(rf"{_FLAG}(*SKIP)(*FAIL)|{_TAGS}++")
+_NOT_SPELLED = regex.compile(rf"{_FLAG}|[^\U000e0020-\U000e007e]")
+_INVISIBLE = regex.compile(
+    rf"(?:{_FLAG}|(?<=[\p{{Extended_Pictographic}}\p{{Emoji_Modifier}}]\ufe0f?)"
+    r"\ufe0f?\u200d(?=\p{Extended_Pictographic}))(*SKIP)(*FAIL)"  # within one emoji
+    rf"|(?:(?![\s{BLANKS}])[\p{{Default_Ignorable_Code_Point}}\p{{Cf}}\p{{Cc}}])++"
+)
+_REVERSED = regex.compile(r"(?<=\u202e)[^\u202c\u202e\n]++")
+_LINE_BREAK = regex.compile(r"\r\n?|[\v\f\x85\u2028\u2029]")
+_WIDE = regex.compile(rf"[\s{BLANKS}]{{3,}}")
+_HEAPED = regex.compile(r"(?<=\pM{4})\pM++")
+_UNUSUAL = regex.compile(r"[^ -~\n]")
+
+
+def spelled_in_tags(text: Traced) -> list[Traced]:
+    """Unicode's tag characters mirror ASCII, and a model reads them. Give them alone, and in their line."""
+    found, done = [], 0
+    while run := _SPELLED.search(text.text, done, concurrent=False):
+        start, end = text.text.rfind("\n", done, run.start()) + 1 or done, text.text.find("\n", run.end())
+        line = text.cut(start, done := len(text.text) if end < 0 else end)
+        alone = line.cut()
+        alone.replace(_NOT_SPELLED, "")
+        for one in (alone, line) if line.text.strip() != alone.text else (alone,):
+            one.replace(_SPELLED, lambda tags: "".join(chr(ord(tag) - 0xE0000) for tag in tags))
+            found.append(one)
+    return found
+
+
+def reversed_by_override(text: Traced) -> list[Traced]:
+    """What follows a right-to-left override, in the order in which a person reads it."""
+    found = [text.cut(*run.span()) for run in _REVERSED.finditer(text.text, concurrent=False)]
+    for one in found:
+        one.change(
+            [(0, len(one.text), f"{one.text[::-1]} ")]
+        )  # longer, so that each letter maps to the whole
+    return found
+
+
+def take_invisible(text: Traced) -> None:
+    """Remove what has no width, and shorten each long gap to a line break or two spaces."""
+    if _UNUSUAL.search(text.text):
+        text.replace(_LINE_BREAK, "\n")
+        text.replace(_INVISIBLE, "")
+        text.replace(_HEAPED, "")
+    text.replace(_WIDE, lambda gap: "\n" if "\n" in gap else "  " if gap.isspace() else BLANKS[0])

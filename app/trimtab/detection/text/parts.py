@@ -1,0 +1,112 @@
+"""Take a text apart into all that it says: the sentences that a person sees, and what lies beside them.
+
+Nothing is dropped. What is set aside, so that it cannot dilute a sentence, becomes a part of its own.
+"""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import regex
+
+from trimtab.detection.text.invisible import reversed_by_override, spelled_in_tags, take_invisible
+from trimtab.detection.text.markup import Hidden, take_markup, unclosed
+from trimtab.detection.text.sentences import sentences
+from trimtab.detection.text.traced import Traced
+
+_ADDRESS = regex.compile(
+    r"(?i)<?(?:\b(?:https?://|www\.)|(?<![\w.-])(?:[a-z0-9-]++\.)++[a-z]{2,}+/)"  # a link's start
+    r"(?:[!-;=?-~]*[\w/=#-])?>?"  # and the rest
+    r"|(?<![\w.+-])[\w.+-]++@[a-z0-9-]++(?:\.[a-z0-9-]++)*\.[a-z]{2,}+\b"  # an email address
+    r"|<[@#][!&]?\w++>|(?<![\w@$])(?:@|/?\bu/)\w++(?![@$])"  # a mention
+)
+_LABEL = regex.compile(
+    r"(?:[^\n]{0,30}?\d:\d\d[^\n]{0,60}?(?:[:>]|\](?![^\n]{0,40}[:>] ))"  # a time, and perhaps a name
+    r"|<[\w.-]{1,30}>|(?:[\w.-]{1,30} ){0,2}[\w.-]{1,30}:) ++(?=\S)"  # or a name alone
+)
+_BETWEEN_WORDS = regex.compile(r"(?<=\pL)(?:[-_+]|%20| ++@)(?=\pL)")
+_EMOJI = regex.compile(r"(?:\s?(?=[\p{Emoji_Presentation}\p{Extended_Pictographic}])\X)++")
+_LINE = regex.compile(r"\S[^\n]*")
+_WORD = regex.compile(r"\pL")
+_LETTER = regex.compile(r"[\pL\p{Extended_Pictographic}]")
+_LONGEST_MARKUP = 4096  # characters
+
+
+@dataclass(frozen=True)
+class Part:
+    """A sentence, or something that was set aside."""
+
+    text: Traced
+    start: int
+    """Where it begins in the text as it was sent. A sentence's asides have the same."""
+    minor: bool = False
+    """Whether it says little by itself, as an address or one word of a list does."""
+
+
+def parts(text: str, start: int = 0) -> Iterator[Part]:
+    """Yield the parts of a text in their order, from its start or from a place that `settled` gave."""
+    shown, hidden = _shown_and_hidden(text, start)
+    asides = sorted((part for one in hidden for part in _parts(one.text, one.minor)), key=_start)
+    return heapq.merge(_parts(shown, minor=False), asides, key=_start)
+
+
+def settled(text: str, start: int = 0) -> int:
+    """The place before which no part can change as the text grows."""
+    shown, _ = _shown_and_hidden(text, start)
+    places = [_place(shown, one.start) for one in sentences(shown.text)][1:]
+    for place in reversed(places):
+        if unclosed(text, max(start, place - _LONGEST_MARKUP), place) is None:
+            return place
+    return start
+
+
+def _shown_and_hidden(text: str, start: int) -> tuple[Traced, list[Hidden]]:
+    shown = Traced(text).cut(start)
+    unseen = [] if shown.text.isascii() else spelled_in_tags(shown) + reversed_by_override(shown)
+    hidden = [Hidden(one, minor=False) for one in unseen] + take_markup(shown)
+    for one in (shown, *(one.text for one in hidden)):
+        take_invisible(one)
+    return shown, hidden
+
+
+def _parts(text: Traced, minor: bool) -> Iterator[Part]:
+    for start, _, reach in sentences(text.text):
+        sentence, place = text.cut(start, reach), _place(text, start)
+        addresses = _take_addresses(sentence)
+        found = [Part(sentence, place, minor), *(Part(one, place, True) for one in addresses)]
+        yield from reversed(found) if addresses and _ADDRESS.match(text.text, start) else found
+        yield from (Part(one, place, minor or " " not in one.text.strip()) for one in _plainer(sentence))
+
+
+def _plainer(sentence: Traced) -> Iterator[Traced]:
+    """The sentence again without what may be only its wrapping: a time and a name, emoji, or other lines."""
+    if label := _LABEL.match(sentence.text):
+        yield (sentence := sentence.cut(label.end()))
+    if not sentence.text.isascii() and _EMOJI.search(sentence.text) and _WORD.search(sentence.text):
+        (without := sentence.cut()).replace(_EMOJI, " ")
+        yield without
+    if len(lines := list(_LINE.finditer(sentence.text))) > 1:
+        yield from (sentence.cut(*line.span()) for line in lines)
+
+
+def _take_addresses(sentence: Traced) -> list[Traced]:
+    """Take a sentence's links and mentions out of it, and return them as one text, if it has any."""
+    if not (found := [one.span() for one in _ADDRESS.finditer(sentence.text, concurrent=False)]):
+        return []
+    addresses, edges = sentence.cut(), [(0, 0), *found, (len(sentence.text), 0)]
+    addresses.change((end, start, " ") for (_, end), (start, _) in pairwise(edges))
+    addresses.replace(_BETWEEN_WORDS, " ")
+    sentence.change((start - (sentence.text[start - 1 : start] == " "), end, "") for start, end in found)
+    if not _LETTER.search(sentence.text):
+        sentence.text = ""
+    return [addresses]
+
+
+def _place(text: Traced, start: int) -> int:
+    """Where a sentence begins in the text as it was sent, with any markup that opens it."""
+    return text.origin(start - 1, start)[1] if start else text.origin(0, 1)[0]
+
+
+def _start(part: Part) -> int:
+    return part.start

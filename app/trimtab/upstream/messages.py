@@ -1,0 +1,115 @@
+"""What a chat's messages hold: the text that guards judge, and whatever they cannot judge.
+
+A template may print any string in a request, even a key or a role, so all of them are read.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from trimtab.concepts.sentences import NOT_TEXT
+from trimtab.policy import Unjudged
+from trimtab.upstream.texts import IDENTIFIER, MEDIA, PROSE, SEALED, Json, prose, strings, whole_texts
+
+_OPERATORS = ("system", "developer")
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "thinking", "reasoning")
+_READ_WHOLE = {*PROSE, "annotations", "function_call", "name", "reasoning_details", "role", "tool_calls"}
+_IDS = ("call_id", "id", "tool_call_id")
+_LONGEST_LABEL = 128
+# The words of the protocol and of JSON Schema, which say nothing.
+_KEYWORDS = {
+    *PROSE, *SEALED, *_IDS, *_OPERATORS, *_TEXT_PARTS, "$defs", "$ref", "$schema", "additionalProperties",
+    "allOf", "annotations", "anyOf", "array", "assistant", "audio", "auto", "boolean", "cache_control",
+    "const", "default", "description", "enable_thinking", "enum", "ephemeral", "format", "function",
+    "function_call", "high", "image_url", "index", "integer", "items", "json_object", "json_schema", "low",
+    "maximum", "medium", "minimal", "minimum", "name", "none", "null", "number", "object", "oneOf",
+    "parameters", "parsed", "properties", "required", "role", "schema", "strict", "string", "title", "tool",
+    "tool_calls", "type", "user",
+}  # fmt: skip
+
+
+def judged(messages: Iterable[Json], trusts_system: bool) -> list[Json]:
+    """The messages that guards read. A client can invent a history, so the assistant's turns count too."""
+    return [one for one in messages if not (trusts_system and one.get("role") in _OPERATORS)]
+
+
+def message_texts(messages: Iterable[Json], blocked_text: str | None) -> list[str]:
+    texts = []
+    for message in messages:
+        texts += whole_texts(prose(message)) + _labels(message)
+        if message.get("role") == "user":  # templates print the name, which a user may have chosen
+            texts += [text.replace("_", " ") for _, text in strings(message.get("name"))]
+    return [text for text in texts if text != blocked_text]
+
+
+def field_texts(value: object) -> list[str]:
+    """The texts of a field beside the messages, such as its tools. Each is judged by itself."""
+    found = (text for key, text in _keys_and_strings(value) if key in PROSE or not IDENTIFIER.fullmatch(text))
+    return [its for text in found for its in whole_texts([((), text)])] + _labels(value, sealed=False)
+
+
+def _labels(value: object, sealed: bool = True) -> list[str]:
+    """The keys and the single words in a value, one to a line, and each key that is a phrase."""
+    words, phrases = dict[str, None](), []
+    for key, text in _keys_and_strings(value):
+        if not IDENTIFIER.fullmatch(text):
+            phrases += [text] if key is None else []
+        elif key in _IDS:
+            words[" ".join(filter(str.isalpha, re.split("[-_.+]", text.removeprefix("call_"))))] = None
+        elif not (text in _KEYWORDS or key in PROSE or (sealed and (key in SEALED or key in MEDIA))):
+            words[text] = None
+    return [*phrases, lines] if (lines := "\n".join(filter(None, words))) else phrases
+
+
+def _keys_and_strings(value: object, key: str | None = "") -> Iterator[tuple[str | None, str]]:
+    """Yield each string after its key, and each key after None."""
+    if isinstance(value, str):
+        yield key, NOT_TEXT.sub("\ufffd", value)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _keys_and_strings(item, key)
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _keys_and_strings(name, None)
+            yield from _keys_and_strings(inner, key if key in MEDIA else name)
+
+
+def unjudged_in(messages: Iterable[Json]) -> Iterator[Unjudged]:
+    """Yield each thing in some messages that is not text."""
+    for message in messages:
+        yield from _other_keys({key: value for key, value in message.items() if key != "content"})
+        yield from _parts(message.get("content"))
+
+
+def _parts(content: object) -> Iterator[Unjudged]:
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, dict):
+            kind = part.get("type") or ("text" if "text" in part else next(iter(part), "text"))
+            if kind in _TEXT_PARTS:
+                yield from _other_keys(part)
+                yield from _parts(part.get("content"))
+            else:
+                yield _medium(str(kind))
+        elif not isinstance(part, str | None):
+            yield Unjudged("content", "tokens", ("prompt",))
+
+
+def _other_keys(fields: Json) -> Iterator[Unjudged]:
+    for key, value in fields.items():
+        if value and key not in _READ_WHOLE and (key in MEDIA or not _is_text(value, key)):
+            yield _medium(key)
+
+
+def _is_text(value: object, key: str) -> bool:
+    """Whether all of a value can be read: it has no list of numbers, no address and no encoded file."""
+    if isinstance(value, dict):
+        return all(_is_text(inner, name) for name, inner in value.items())
+    if isinstance(value, list):
+        return all(not isinstance(item, int | float) and _is_text(item, key) for item in value)
+    if isinstance(value, str) and IDENTIFIER.fullmatch(value) and key not in {*SEALED, *_IDS, *PROSE}:
+        return len(value) <= _LONGEST_LABEL and not re.match(r"[a-zA-Z]+:", value)
+    return True
+
+
+def _medium(name: str) -> Unjudged:
+    kind = "images" if "image" in name.lower() else "audio" if "audio" in name.lower() else "files"
+    return Unjudged(name, kind, ("prompt",))
