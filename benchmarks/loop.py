@@ -6,13 +6,16 @@ import io
 import json
 import random
 import time
+from contextlib import closing
 from functools import partial
+from http.client import HTTPConnection
 from itertools import count, cycle, islice
 
 import numpy as np
 from sklearn.metrics import average_precision_score
 
 from benchmarks import data, memory
+from benchmarks.clients import CLIENTS, together
 from benchmarks.harness import arguments, serve
 from benchmarks.rounds import seconds, show, take_turns, timed
 
@@ -103,27 +106,34 @@ def scans(options):
 
 
 def decisions(options):
-    tweets = [text for text, _ in data.offensive(options.data, "test")][:250]
+    tweets = [text for text, _ in data.offensive(options.data, "test")]
     with serve(options, starters=True) as server:
         print(server.describe())
         server.wait_for("man")
         plain = server.call("GET", "/policies/moderation") | {"name": None}
         server.call("PUT", "/policies/kept", plain | {"keep_decisions": {"days": 1}})
 
-        def detect(policy, texts, size):
-            for at in range(0, len(texts), size):
-                server.call("POST", "/detect", {"texts": texts[at : at + size], "policy": policy})
-            server.call("GET", "/decisions?limit=0")  # which waits until all are stored
+        def client(bodies):
+            """It keeps its connection and does little, so that the server's work is what is timed."""
+            with closing(HTTPConnection("127.0.0.1", server.client.base_url.port)) as connection:
+                for body in bodies:
+                    connection.request("POST", "/detect", body, {"Content-Type": "application/json"})
+                    assert b"results" in connection.getresponse().read()
+            return len(bodies)
 
-        for size, texts in ((250, tweets), (1, tweets[:100])):
+        def detect(policy, texts, size, clients):
+            asked = ({"texts": texts[at : at + size], "policy": policy} for at in range(0, len(texts), size))
+            bodies = list(map(json.dumps, asked))
+            together(client, [bodies[first::clients] for first in range(clients)])
+
+        for texts, size, clients in ((tweets[:250], 250, 1), (tweets[:200], 1, 1), (tweets, 1, CLIENTS)):
             ways = {
-                policy: partial(seconds, detect, policy, texts, size) for policy in ("moderation", "kept")
+                policy: partial(seconds, detect, policy, texts, size, clients)
+                for policy in ("moderation", "kept")
             }
             times = take_turns(7, **ways)
-            show(
-                f"throughput when decisions are kept, {size} to a request",
-                times["moderation"] / times["kept"],
-            )
+            show(f"{clients} clients, {size} to a request: tweets a second", len(texts) / times["moderation"])
+            show("    throughput when decisions are kept", times["moderation"] / times["kept"])
 
 
 def corrections(options):

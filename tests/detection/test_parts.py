@@ -76,3 +76,11 @@ def test_a_growing_text_is_read_in_pieces_as_it_is_whole():
     assert start > text.index("See")
     rest = [one.text.text.strip() for one in parts(text, start)]
     assert closed + rest == [one.text.text.strip() for one in parts(text)]
+
+
+@pytest.mark.parametrize("opening", ["", "<script>", "<!--", "[", "<a title='"])
+def test_no_markup_keeps_a_long_text_from_settling(opening):
+    text, start = opening, 0
+    for _ in range(40):
+        start = settled(text := text + "One more line of it.\n" * 20, start)
+    assert len(text) - start < 5000

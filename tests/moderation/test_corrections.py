@@ -170,3 +170,9 @@ def test_a_correction_waits_to_know_whether_the_one_before_was_good_enough(clien
         problem(early, 409, "concept_not_ready")
     correct(client, name, "A boat.")
     assert corrections(client, name) == {"A boat."}
+
+
+def test_a_base_alone_is_learned_again_at_its_rate(client, name):
+    client.ok("PATCH", f"/concepts/{name}", {"false_positive_rate": 0.02})
+    again = client.ok("POST", "/concepts?wait=60", {"name": name, "base": name})
+    assert (again["version"], again["active"], again["false_positive_rate"]) == (2, True, 0.02)

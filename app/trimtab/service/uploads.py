@@ -111,6 +111,7 @@ class Uploads:
             before.threshold if before else None,  # a base decides it later, unless it is deleted by then
             follows,
             self._overruled(name, positives, negatives or ()),
+            anew=bool(options.base) and not (positives or negatives or options.from_marks),
         )
         return Draft(dataset, version)
 

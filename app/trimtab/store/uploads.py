@@ -42,6 +42,8 @@ class NewVersion:
     """The marks whose texts it gives the other label."""
     ticket: int | None = None
     """Left out, it draws the next one."""
+    anew: bool = False
+    """Whether it is learned even if a version has these sentences."""
 
 
 class Overtaken(Exception):
@@ -71,7 +73,7 @@ class UploadStore:
                 if latest not in (None, upload.follows):
                     raise Overtaken
                 overrule(connection, upload.overruled)
-            found = [self._same(connection, upload) for upload in uploads]
+            found = [None if upload.anew else self._same(connection, upload) for upload in uploads]
             if max_queued is not None and any(same is None or same.status == "failed" for same in found):
                 check_room(connection, self.models.fingerprints, max_queued)
             rows, job_id = [], None

@@ -58,6 +58,9 @@ def settled(text: str, start: int = 0) -> int:
     for place in reversed(places):
         if unclosed(text, max(start, place - _LONGEST_MARKUP), place) is None:
             return place
+    if len(text) - start > _LONGEST_MARKUP:  # all of it is hidden, and may not be read again for ever
+        *_, last = sentences(text, start)
+        return last.start
     return start
 
 
