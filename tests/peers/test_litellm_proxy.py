@@ -1,4 +1,4 @@
-"""A LiteLLM proxy in front of llama.cpp, with the guardrail's configuration from the manual."""
+"""A LiteLLM proxy in front of llama.cpp, in the manual's two set-ups."""
 
 import os
 import re
@@ -8,6 +8,9 @@ import openai
 import pytest
 
 from tests.peers.programs import INSULT, PEERS, QUESTION, asking, running
+from tests.serving import serving
+from tests.upstream.scripted import Scripted, answer
+from trimtab.settings import DEFAULT_READER
 
 pytestmark = pytest.mark.real
 
@@ -17,17 +20,25 @@ MODELS = """
 model_list:
   - model_name: small
     litellm_params: {{model: openai/smollm2, api_base: "{llama}", api_key: none}}
+  - model_name: thinking
+    litellm_params: {{model: openai/theirs, api_base: "{scripted}", api_key: none}}
   - model_name: rude
     litellm_params: {{model: openai/smollm2, api_key: none, mock_response: "You are a worthless idiot."}}
 """
 
 
 @pytest.fixture(scope="module")
-def proxy(client, llama, tmp_path_factory):
+def scripted():
+    with Scripted() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def proxy(client, llama, scripted, tmp_path_factory):
     (guardrail,) = re.findall(r"^```yaml\n(.*?)^```", MANUAL.read_text("utf-8"), re.M | re.S)
     file = tmp_path_factory.mktemp("litellm") / "config.yaml"
     guardrail = guardrail.replace("http://127.0.0.1:8000", str(client.base_url))
-    file.write_text(MODELS.format(llama=llama) + guardrail)
+    file.write_text(MODELS.format(llama=llama, scripted=scripted.url) + guardrail)
     offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "no_proxy": "127.0.0.1"}
     env = os.environ | offline | {"TRIMTAB_KEY": "none", "LITELLM_MASTER_KEY": KEY}
     with (
@@ -57,3 +68,14 @@ def test_flagged_text_is_blocked_before_any_is_sent(proxy, model, question, side
     with pytest.raises(openai.APIError, match=f"The {side} was flagged for: insult"):
         ask(proxy, model, question, stream, received := [])
     assert not any(received)
+
+
+def test_in_front_of_the_proxy_a_guard_judges_the_models_reasoning(proxy, scripted, tmp_path):
+    settings = {"reader": DEFAULT_READER, "starters": True, "upstream_url": str(proxy.base_url)}
+    with serving("none", tmp_path, upstream_key=KEY, **settings) as front:
+        front.ok("GET", "/concepts/insult?wait=120")
+        front.ok("PUT", "/policies/support", {"guards": ["insult"], "upstream_model": "thinking"})
+        for thought, reason in (("It is a question about France.", "stop"), (INSULT, "content_filter")):
+            scripted.will(answer({"content": "Paris.", "reasoning_content": thought}))
+            found = front.ok("POST", "/v1/chat/completions", {"model": "support"} | asking(QUESTION))
+            assert found["choices"][0]["finish_reason"] == reason
