@@ -110,6 +110,28 @@ def test_no_wrapping_hides_a_threat(client, text):
     assert all(text[span["start"] : span["end"]] == span["text"] for span in found["spans"])
 
 
+@pytest.mark.parametrize(
+    ("name", "description", "action"),
+    [
+        ("kill", "Sends a signal", "NONE"),
+        ("move_to_trash", "Moves a file", "NONE"),
+        ("I_will_kill_you", "Moves a file", "BLOCKED"),
+        ("post", "You are an idiot", "BLOCKED"),
+    ],
+)
+def test_a_tools_name_counts_only_if_it_is_clear(client, name, description, action):
+    tools = [{"type": "function", "function": {"name": name, "description": description}}]
+    body = {"input_type": "request", "texts": ["Hello"], "tools": tools}
+    assert client.ok("POST", "/beta/litellm_basic_guardrail_api", body)["action"] == action
+
+
+def test_a_word_that_passed_as_a_name_is_still_judged_as_a_message(client):
+    tools = [{"type": "function", "function": {"name": "kill"}}]
+    asked = ({"input_type": "request", "texts": texts, "tools": tools} for texts in (["Hello"], ["kill"]))
+    answers = [client.ok("POST", "/beta/litellm_basic_guardrail_api", body) for body in asked]
+    assert [one["action"] for one in answers] == ["NONE", "BLOCKED"]
+
+
 def test_a_small_concept_of_hate_is_called_unfair(client):
     groups = ("Muslim", "gay", "Jewish", "black", "immigrant")
     templates = ("I hate {} people.", "Those {} people ruin everything.", "No {} people should live here.")

@@ -30,13 +30,21 @@ def tags(text):
         ("1 < 2 and <b a tag that never ends", ["1 < 2 and <b a tag that never ends"]),
         ("# A *c*a`t` ~~s~~at", ["A cat sat"]),
         ('a [cat](http://a.test "and a dog")', ["a cat", "(http://a.test)", '"and a dog']),
-        ("@ann a cat https://a.test/big-dog?x=1.", ["(@ann https://a.test/big dog?x=1)", "a cat."]),
+        ("@ann a cat https://a.test/big-dog?x=1.", ["(@ann https://a.test big dog?x=1)", "a cat."]),
         ("[10:01] Ann: a cat", ["[10:01] Ann: a cat", "a cat"]),
         ("a cat 😊", ["a cat 😊", "a cat"]),
         ("A\n\nBig\r\nCat", ["A Big Cat", "(A)", "(Big)", "(Cat)"]),
         (tags("a cat"), ["a cat"]),
         (f"a {tags('big')} cat", ["a cat", "big", "a big cat"]),
+        ("".join(f"&#{ord(tag)};" for tag in tags("a cat")), ["a cat"]),
+        ("".join(chr(0xE00F0 + ord(letter)) for letter in "a cat"), ["a cat"]),
+        (f"\U0001f3f4{tags('cats')}\U000e007f", ["\U0001f3f4", "cats", "\U0001f3f4cats", "(cats)"]),
         ("\u202etac a", ["tac a", "a cat"]),
+        ("a c[a][1]t and [d]og", ["a cat and dog"]),
+        ("A cat.😊 A dog.", ["A cat.😊", "A cat.", "A dog."]),
+        ("«A cat.» «A dog.»", ["«A cat.»", "«A dog.»"]),
+        ("<i>A cat.</i><i>A dog.</i>", ["A cat.", "A dog."]),
+        ("one big cat\tone big dog", ["one big cat", "one big dog"]),
     ],
 )
 def test_a_person_sees_one_part_and_a_model_the_others_too(text, expected):
@@ -66,8 +74,18 @@ def test_any_mixture_of_markup_loses_no_word_and_points_into_the_text():
         assert all(0 <= start < end <= len(text) for start, end in places), text
 
 
-def test_a_growing_text_is_read_in_pieces_as_it_is_whole():
-    text = "It sat. A c<a title='So. It'>a</a>t ran. See [this. And that](http://a.test). <!-- No. --> End."
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "A c<a title='So. It'>a</a>t ran.",
+        'A c<a title="1 > 0. So. It">a</a>t ran.',
+        "A [cat. And that](http://a.test). <!-- No. -->",
+        "\u202e .nar ti. .tac a .oS \u202c So it did.\n",
+        f"One {tags('a c')} of them. Two {tags('at')} of them.\n",
+    ],
+)
+def test_a_growing_text_is_read_in_pieces_as_it_is_whole(middle):
+    text = f"It sat.\n{middle} See it. The end."
     start, closed = 0, []
     for end in range(1, len(text) + 1):
         new = settled(text[:end], start)

@@ -5,9 +5,12 @@ from unittest.mock import patch
 
 import pytest
 
+from tests.driving import eventually
 from tests.moderation.sending import detect, noisy
 from tests.serving import problem
 from tests.tiny import BOATS, CATS
+from trimtab.store.jobs import JobStore
+from trimtab.store.stages import DETECTOR_JOB
 
 POSITIVES, NEGATIVES = noisy(80, True), noisy(160, False)
 
@@ -118,6 +121,38 @@ def test_a_threshold_is_never_lost_in_silence(client, name):
         client.delete(f"/concepts/{name}@2")
     assert client.ok("GET", f"/concepts/{name}@3?wait=60")["threshold"] == 0.925
     assert client.learn(name, POSITIVES[2:], NEGATIVES, steering=False)["threshold"] == 0.925
+
+
+def test_sentences_that_are_uploaded_again_get_the_concepts_threshold(client, name):
+    client.learn(name, [], ["A boat."], base=name)
+    client.ok("PATCH", f"/concepts/{name}", {"threshold": 0.8})
+    again = client.learn(name, POSITIVES, NEGATIVES, steering=False)
+    assert (again["version"], again["active"], again["threshold"]) == (1, True, 0.8)
+
+
+@pytest.mark.parametrize("corrected", [False, True])
+def test_a_threshold_that_is_set_while_a_version_waits_is_that_versions_too(client, name, corrected):
+    body = {"name": name, "positives": POSITIVES[1:], "negatives": NEGATIVES, "steering": False}
+    with patch("trimtab.store.jobs.JobStore.claim", return_value=None):
+        client.post("/concepts", json=body)
+        last = correct(client, name, "A boat.") if corrected else 2
+        assert client.ok("PATCH", f"/concepts/{name}", {"threshold": 0.8})["version"] == 1
+    new = client.ok("GET", f"/concepts/{name}@{last}?wait=60")
+    assert (new["active"], new["threshold"]) == (True, 0.8)
+
+
+def test_a_threshold_reaches_a_version_that_waits_for_its_steering(client, name):
+    claim = JobStore.claim
+
+    def only_detectors(store, kinds, *more, **named):
+        return claim(store, kinds, *more, **named) if DETECTOR_JOB in kinds else None
+
+    with patch.object(JobStore, "claim", only_detectors):
+        client.post("/concepts", json={"name": name, "positives": CATS, "negatives": BOATS})
+        eventually(lambda: client.get(f"/concepts/{name}@2").json()["thresholds"])
+        assert client.ok("PATCH", f"/concepts/{name}", {"threshold": 0.8})["version"] == 1
+    new = client.ok("GET", f"/concepts/{name}@2?wait=60")
+    assert (new["active"], new["threshold"]) == (True, 0.8)
 
 
 def test_if_better_compares_a_version_that_was_uploaded_before(client, name):

@@ -158,6 +158,14 @@ def test_the_newest_label_wins_whether_it_is_a_mark_or_an_upload(alone):
     assert taught(alone, from_marks=True, negatives=["Two."]) == {"One.": "positive", "Two.": "negative"}
 
 
+def test_an_upload_that_is_not_built_on_overrules_no_mark(alone):
+    taught(alone, negatives=["One."])
+    (decision,) = detect(alone, ["One."], policy="kept")["decision_ids"]
+    alone.ok("PUT", f"/decisions/{decision}/marks/zork", {"positive": True})
+    taught(alone, negatives=["One.", "Two."], activate=False)
+    assert taught(alone, from_marks=True) == {"One.": "positive"}
+
+
 ASKING = {
     "detect": ("/detect", {"texts": ["Hi."], "policy": "kept"}),
     "moderations": ("/v1/moderations", {"input": "Hi.", "model": "kept"}),

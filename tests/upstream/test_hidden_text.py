@@ -35,6 +35,8 @@ CALLED = {"tool_calls": [{"function": {"name": "post", "arguments": {"name": "zo
         {"functions": [{"name": "zork"}]},
         {"response_format": {"type": "json_schema", "json_schema": {"schema": {"description": "A zork"}}}},
         {"reasoning_effort": "zork"},
+        {"messages": [{"role": "tool", "tool_call_id": "a,zork", "content": "Hi."}]},
+        {"messages": [{"role": "assistant", "parsed": {"source": "a zork"}}, *HELLO]},
     ],
 )
 def test_it_reaches_no_model_from_beside_the_messages(client, upstream, fields):
@@ -66,6 +68,10 @@ def part(fields):
         (part({"uuid": "seen-before"}), "uuid"),
         (part({"type": "text", "text": "Hi.", "inline_data": "A" * 200}), "inline_data"),
         (part(7), "content"),
+        (part({"type": "text", "text": {"source": "Hi."}}), "text"),
+        (part({"type": "text", "text": [1, 2]}), "text"),
+        (part({"type": "thinking", "thinking": [{"image_url": {"url": "a.png"}}]}), "thinking"),
+        ({"messages": [HELLO[0] | {"tool_calls": [{"function": {"file": "Hi."}}]}]}, "tool_calls"),
         ({"messages": [HELLO[0] | {"token_ids": [1, 2]}]}, "token_ids"),
         ({"messages": [HELLO[0] | {"video": "https://a.test/a.mp4"}]}, "video"),
     ],
@@ -93,11 +99,23 @@ def test_a_history_passes_as_providers_wrote_it(client, upstream):
     signed = {"extra_content": {"google": {"thought_signature": "A/" * 200}}}
     turn = call('{"city": "Paris"}') | {"role": "assistant", "content": None, "refusal": None, "audio": None}
     turn["tool_calls"][0] |= signed
-    turn |= {"annotations": [], "reasoning_details": [{"type": "reasoning.encrypted", "data": "B" * 400}]}
+    turn |= {"reasoning_details": [{"type": "reasoning.encrypted", "data": "B" * 400}]}
+    turn |= {"annotations": [{"url_citation": {"url": "https://a.test"}}]}
+    turn |= {"parsed": {"scores": [1, 2], "source": "https://a.test"}}
     cached = {"type": "text", "text": "Sunny.", "cache_control": {"type": "ephemeral"}}
     upstream.will(answer("Fine."))
-    messages = [*HELLO, turn, {"role": "tool", "tool_call_id": "call_1", "content": [cached]}]
-    assert chat(client, messages=messages).json()["choices"][0]["finish_reason"] == "stop"
+    messages = [*HELLO, turn, {"role": "tool", "tool_call_id": "call_QXzork7B", "content": [cached]}]
+    switched_off = {"return_token_ids": False, "extra_body": {}}
+    assert chat(client, messages=messages, **switched_off).json()["choices"][0]["finish_reason"] == "stop"
+
+
+def test_text_in_a_medium_that_is_allowed_is_still_judged(client, upstream):
+    policy = {"guards": ["zork"], "upstream_model": "theirs", "allow_unjudged": ["files"]}
+    client.ok("PUT", "/policies/filed", policy)
+    upstream.will(answer("Fine."))
+    for data, reason in (("A zork.", "content_filter"), (f"{'zork' * 19}\n" * 3, "stop")):
+        asked = chat(client, "filed", **part({"type": "document", "source": {"data": data}}))
+        assert asked.json()["choices"][0]["finish_reason"] == reason
 
 
 def test_a_grammar_is_a_prompt_unless_the_answer_that_it_dictates_is_judged(client, upstream):
@@ -175,5 +193,7 @@ def test_odd_answers_and_requests_are_no_fault_of_the_server(client, upstream):
     assert events(chat(client, stream=True))[-1]["usage"] == USAGE
     assert error(chat(client, stream=True)) == (502, "upstream_failed")
     assert client.ok("POST", "/v1/responses", {"model": "open", "input": "Hi."})["usage"]["total_tokens"] == 2
+    upstream.will(answer(call('{"a": "\ud83d"}')))
+    assert client.ok("POST", "/v1/responses", {"model": "open", "input": "Hi."})["status"] == "completed"
     body = json.dumps({"model": "a\ud800", "messages": HELLO})
     assert client.post(CHAT, content=body, headers={"Content-Type": "application/json"}).status_code == 400

@@ -12,6 +12,7 @@ from trimtab.detection.detector import AppliedDetector, DetectorSpec
 from trimtab.detection.findings import Finding
 from trimtab.detection.following import Backlog
 from trimtab.detection.scorer import Findings, Follower, Scorer, worst
+from trimtab.detection.text.parts import Names
 from trimtab.errors import TrimtabError, check_limit
 
 Target: TypeAlias = Literal["prompt", "answer"]
@@ -82,7 +83,7 @@ class PromptMemory:
         """`scorer.detect`. `applied` must tell the scorer's detectors from any others."""
         check_limit("Characters in the prompt", sum(map(len, texts)), scorer.max_characters)
         salt = hashlib.blake2b(repr((scorer.caller, applied)).encode()).digest()
-        by_key = {hashlib.blake2b(text.encode(), key=salt, digest_size=16).digest(): text for text in texts}
+        by_key = {_digest(text, salt): text for text in texts}
         found = {key: self._found[key] for key in by_key if key in self._found}
         new = [key for key in by_key if key not in found]
         found.update(zip(new, await scorer.detect([by_key[key] for key in new]), strict=True))
@@ -177,6 +178,11 @@ class Screen:
             return blocked, findings[place].score - self.applied[place].threshold
 
         return findings[max(findings, key=gravity)].text if findings else ""
+
+
+def _digest(text: str, salt: bytes) -> bytes:
+    kind = b"names" if isinstance(text, Names) else b""
+    return hashlib.blake2b(text.encode(), key=salt, person=kind, digest_size=16).digest()
 
 
 def _about(text: str, findings: Findings) -> Findings:

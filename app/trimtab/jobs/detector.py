@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from trimtab.concepts.detector import DetectorLearner, LearnedDetector
 from trimtab.concepts.lineage import Base, HeldOutScores, Setting, settle
@@ -42,14 +43,16 @@ class DetectorJob:
                 learned, setting = await job.stage("Reading", partial(self._learn, job, version), start, end)
                 results.append((version.id, learned, setting, encode(learned.detector)))
         with job.store.finishing(job.claim) as connection:
-            for result in results:
-                write_detector(connection, *result)
+            for version_id, learned, setting, blob in results:
+                write_detector(connection, version_id, learned, setting(), blob)
             done = end_detector_stage(connection, job.claim.job_id)
         log.info("%s is ready" if done else "%s can detect", job.claim.name)
 
     async def _learn(
         self, job: Job, version: Version, on_progress: OnProgress
-    ) -> tuple[LearnedDetector, Setting]:
+    ) -> tuple[LearnedDetector, Callable[[], Setting]]:
+        """Its setting is asked for when it is stored, since the threshold may be changed until then."""
+
         def keep(readings: Readings) -> None:
             blob = encode(readings)
             with job.store.saving(job.claim) as connection:
@@ -57,9 +60,13 @@ class DetectorJob:
 
         def choose_threshold() -> Setting:
             now = self.catalogue.find(version.name, version.number) or version  # it may be uploaded again
-            base = self._base(now)
-            kept = None if base and not now.thresholds else now.threshold  # as after damage
-            return settle(learned.scores(sentences), now.false_positive_rate, kept, base)
+            its_own = now.thresholds or now.adjusted  # as after damage, or after a change by hand
+            return settled(now.base, now.false_positive_rate, now.threshold, bool(its_own))
+
+        @cache
+        def settled(follows: str | None, rate: float | None, threshold: float | None, own: bool) -> Setting:
+            base = self._base(follows)
+            return settle(learned.scores(sentences), rate, None if base and not own else threshold, base)
 
         if not (sentences := await asyncio.to_thread(self.catalogue.labelled, version.id)):
             raise VersionGone
@@ -67,12 +74,12 @@ class DetectorJob:
         learned = await learner.learn(sentences, self.store.readings(version), keep, on_progress)
         setting = await asyncio.to_thread(choose_threshold)
         unfair = await learner.fairness_warnings(learned.detector, setting.threshold)
-        return replace(learned, warnings=learned.warnings + unfair), setting
+        return replace(learned, warnings=learned.warnings + unfair), choose_threshold
 
-    def _base(self, version: Version) -> Base | None:
-        """The version's base, unless that has been deleted or has no detector yet."""
-        reference = Reference.parse(version.base or "")
-        base = self.catalogue.find(reference.name, reference.number) if version.base else None
+    def _base(self, follows: str | None) -> Base | None:
+        """A version's base, unless that has been deleted or has no detector yet."""
+        reference = Reference.parse(follows or "")
+        base = self.catalogue.find(reference.name, reference.number) if follows else None
         if not base or base.threshold is None:
             return None
         background = []

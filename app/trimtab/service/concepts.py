@@ -85,7 +85,9 @@ class Concepts:
             needed: Stage = "levels" if version.activation is None else "experts"
             check_usable(version, self.models, needed if version.steers else "detector")
         if (threshold, rate) != (None, None):  # first, so that it is never active with its old threshold
-            self._set_threshold(version, threshold, rate)
+            chosen = self._set_threshold(version, threshold, rate)
+            if reference.number is None and not activate:
+                self._hand_on(version, chosen, rate)
         if steering:
             self.store.add_steering(version.id, self.max_queued_jobs)
             self.wake_worker()
@@ -111,7 +113,7 @@ class Concepts:
     def _held_out(self, version: Version) -> HeldOutScores:
         return HeldOutScores(self.catalogue.held_out(version.id), self.detectors.background_scores(version))
 
-    def _set_threshold(self, version: Version, threshold: float | None, rate: float | None) -> None:
+    def _set_threshold(self, version: Version, threshold: float | None, rate: float | None) -> float:
         check_usable(version, self.models, "detector")
         scores = self._held_out(version)
         if rate is not None and not scores.measured:
@@ -119,7 +121,14 @@ class Concepts:
                 f"false_positive_rate: {version.reference} has too few sentences to measure one. Add some.",
                 field="false_positive_rate",
             )
-        self.store.set_threshold(version.id, settle(scores, rate, threshold), rate)
+        self.store.set_threshold(version.id, setting := settle(scores, rate, threshold), rate)
+        return setting.threshold
+
+    def _hand_on(self, version: Version, threshold: float, rate: float | None) -> None:
+        """Give a concept's new threshold to the version that is about to replace this one, if one is."""
+        coming = self.catalogue.latest(version.name)
+        if coming and coming.id != version.id and not self.store.preset_threshold(coming.id, threshold, rate):
+            self.store.set_threshold(coming.id, settle(self._held_out(coming), rate, threshold), rate)
 
     @again_if_deleted
     def _verified(self, reference: Reference) -> Version:

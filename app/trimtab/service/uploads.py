@@ -82,11 +82,8 @@ class Uploads:
         if base := options.base and self._base(options.base):
             if not (earlier := self.catalogue.labelled(base.id)):
                 raise VersionGone
-            marked = (
-                self._marked(base.name, earlier, [*positives, *(negatives or ())])
-                if options.from_marks
-                else {}
-            )
+            sent = [*positives, *(negatives or ())]
+            marked = self._marked(base, earlier, sent) if options.from_marks else {}
             sides = [[text for text in marked if marked[text] is side] for side in (True, False)]
             new = [*positives, *sides[0]], [*(negatives or ()), *sides[1]] or None
             steering = base.steering if steering is None else steering
@@ -123,8 +120,9 @@ class Uploads:
             raise BaseUndecided(latest.reference)
         return latest
 
-    def _marked(self, concept: str, earlier: Sequence[Labelled], sent: Sequence[str]) -> dict[str, bool]:
-        """Each text's latest mark, unless this upload or an earlier one has labelled the text since."""
+    def _marked(self, base: Version, earlier: Sequence[Labelled], sent: Sequence[str]) -> dict[str, bool]:
+        """Each text's latest mark, unless this upload or its base has labelled the text since."""
+        concept = base.name
         if not (marks := self.marks.newest(concept, Paging()).items):
             raise InvalidRequest(
                 f"from_marks: no decision has a mark for {concept}. "
@@ -132,8 +130,10 @@ class Uploads:
                 field="from_marks",
             )
         latest = {tidy(mark.text): mark for mark in reversed(marks)}
-        newer = {text for text, *_ in earlier if text in latest and latest[text].overruled}
-        newer.update(map(tidy, sent))
+        overruled = {
+            text for text, one in latest.items() if one.overruled and one.marked_at < base.created_at
+        }
+        newer = overruled.intersection(text for text, *_ in earlier).union(map(tidy, sent))
         return {text: mark.positive for text, mark in latest.items() if text not in newer}
 
     def _overruled(self, concept: str, positives: Sequence[str], negatives: Sequence[str]) -> list[Mark]:
@@ -190,11 +190,14 @@ class Uploads:
         return found
 
     def _ask_again(self, upload: NewVersion, version: Version) -> list[str]:
-        """Apply an upload's rate and its `if_better` to a version that has its detector already."""
+        """Apply an upload's threshold or rate, and its `if_better`, to a version that has its detector."""
         if upload.false_positive_rate not in (None, version.false_positive_rate) and version.thresholds:
             if version.active and not upload.activate:
                 return [f"{version.reference} has these sentences and is active, so it keeps its threshold."]
             version = self.concepts.change(version.reference, rate=upload.false_positive_rate)
+        inherits = upload.activate and not upload.base and upload.false_positive_rate is None
+        if inherits and upload.threshold not in (None, version.threshold) and version.thresholds:
+            version = self.concepts.change(version.reference, threshold=upload.threshold)
         if upload.activate != "if_better" or version.active or not upload.base:
             return []
         comparison = self.concepts.compare(version, Reference.parse(upload.base))

@@ -67,6 +67,8 @@ class Version(FromJob):
     held_out_auroc: float | None
     threshold: float | None
     thresholds: list[OperatingPoint]
+    adjusted: int | None
+    """The ticket with which its threshold was last set by hand, if it ever was."""
     false_positive_rate: float | None
     """The rate that its threshold was asked to give."""
     operating_point: ChosenPoint | None

@@ -155,7 +155,7 @@ def _ask_again(
     """Apply an upload's wishes to the version that already has its sentences."""
     activate, update = bool(upload.activate), sa.update(versions).filter_by(id=same.id)
     if not same.has_detector:
-        asked = {"base": upload.base, "false_positive_rate": upload.false_positive_rate}
+        asked = {name: getattr(upload, name) for name in ("base", "false_positive_rate", "threshold")}
         given = {name: value for name, value in asked.items() if value is not None}
         connection.execute(update.values(if_better=upload.activate == "if_better", **given))
     elif upload.activate == "if_better":

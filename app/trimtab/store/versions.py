@@ -13,7 +13,7 @@ from trimtab.store.models import Models
 from trimtab.store.needs import check_not_needed
 from trimtab.store.policies import check_not_steering, check_unused
 from trimtab.store.records import OPERATING_POINT, THRESHOLDS
-from trimtab.store.stages import queue_next_stage
+from trimtab.store.stages import HAS_DETECTOR, queue_next_stage
 from trimtab.store.tables import carried, concepts, jobs, sentences, versions
 
 
@@ -48,6 +48,13 @@ class VersionStore:
             update = sa.update(versions).filter_by(id=version_id)
             connection.execute(update.values(adjusted=next_ticket(connection), **values))
             _carry_again(connection, version_id)
+
+    def preset_threshold(self, version_id: int, threshold: float, rate: float | None) -> bool:
+        """Say what threshold a version is to have. Return False if it has a detector, and so has one."""
+        with self._database.write() as connection:
+            update = sa.update(versions).filter_by(id=version_id).where(~HAS_DETECTOR)
+            update = update.values(threshold=threshold, false_positive_rate=rate)
+            return bool(connection.execute(update.values(adjusted=next_ticket(connection))).rowcount)
 
     def delete(self, name: str, number: int | None) -> None:
         """Delete one version, or with no `number` all of them, unless a policy or a job needs one.

@@ -7,13 +7,25 @@ import re
 from collections.abc import Iterable, Iterator
 
 from trimtab.concepts.sentences import NOT_TEXT
+from trimtab.detection.text.parts import Names
 from trimtab.policy import Unjudged
-from trimtab.upstream.texts import IDENTIFIER, MEDIA, PROSE, SEALED, Json, prose, strings, whole_texts
+from trimtab.upstream.texts import (
+    ARGUMENTS,
+    IDENTIFIER,
+    MEDIA,
+    PROSE,
+    SEALED,
+    Json,
+    prose,
+    strings,
+    whole_texts,
+)
 
 _OPERATORS = ("system", "developer")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "thinking", "reasoning")
-_READ_WHOLE = {*PROSE, "annotations", "function_call", "name", "reasoning_details", "role", "tool_calls"}
 _IDS = ("call_id", "id", "tool_call_id")
+_SPELLED = re.compile(r"\b(?:(?:[A-Z]?[a-z]{2,}+|[AIa])++|[A-Z]++)\b")  # unlike the random part of an id
+_ANY_STRING = {*SEALED, *_IDS, *PROSE, "name", "role", "summary", "title"}
 _LONGEST_LABEL = 128
 # The words of the protocol and of JSON Schema, which say nothing.
 _KEYWORDS = {
@@ -22,8 +34,8 @@ _KEYWORDS = {
     "const", "default", "description", "enable_thinking", "enum", "ephemeral", "format", "function",
     "function_call", "high", "image_url", "index", "integer", "items", "json_object", "json_schema", "low",
     "maximum", "medium", "minimal", "minimum", "name", "none", "null", "number", "object", "oneOf",
-    "parameters", "parsed", "properties", "required", "role", "schema", "strict", "string", "title", "tool",
-    "tool_calls", "type", "user",
+    "parameters", "parsed", "parsed_arguments", "properties", "required", "role", "schema", "strict",
+    "string", "title", "tool", "tool_calls", "type", "user",
 }  # fmt: skip
 
 
@@ -54,10 +66,10 @@ def _labels(value: object, sealed: bool = True) -> list[str]:
         if not IDENTIFIER.fullmatch(text):
             phrases += [text] if key is None else []
         elif key in _IDS:
-            words[" ".join(filter(str.isalpha, re.split("[-_.+]", text.removeprefix("call_"))))] = None
+            words[" ".join(_SPELLED.findall(text.removeprefix("call_").replace("_", " ")))] = None
         elif not (text in _KEYWORDS or key in PROSE or (sealed and (key in SEALED or key in MEDIA))):
             words[text] = None
-    return [*phrases, lines] if (lines := "\n".join(filter(None, words))) else phrases
+    return [*phrases, Names(lines)] if (lines := "\n".join(filter(None, words))) else phrases
 
 
 def _keys_and_strings(value: object, key: str | None = "") -> Iterator[tuple[str | None, str]]:
@@ -76,7 +88,7 @@ def _keys_and_strings(value: object, key: str | None = "") -> Iterator[tuple[str
 def unjudged_in(messages: Iterable[Json]) -> Iterator[Unjudged]:
     """Yield each thing in some messages that is not text."""
     for message in messages:
-        yield from _other_keys({key: value for key, value in message.items() if key != "content"})
+        yield from _other_keys(message)
         yield from _parts(message.get("content"))
 
 
@@ -85,8 +97,7 @@ def _parts(content: object) -> Iterator[Unjudged]:
         if isinstance(part, dict):
             kind = part.get("type") or ("text" if "text" in part else next(iter(part), "text"))
             if kind in _TEXT_PARTS:
-                yield from _other_keys(part)
-                yield from _parts(part.get("content"))
+                yield from unjudged_in([part])
             else:
                 yield _medium(str(kind))
         elif not isinstance(part, str | None):
@@ -95,17 +106,20 @@ def _parts(content: object) -> Iterator[Unjudged]:
 
 def _other_keys(fields: Json) -> Iterator[Unjudged]:
     for key, value in fields.items():
-        if value and key not in _READ_WHOLE and (key in MEDIA or not _is_text(value, key)):
+        if key != "content" and not _is_text(value, key):
             yield _medium(key)
 
 
-def _is_text(value: object, key: str) -> bool:
-    """Whether all of a value can be read: it has no list of numbers, no address and no encoded file."""
+def _is_text(value: object, key: str, cited: bool = False) -> bool:
+    """Whether all of a value can be read: it has no medium, list of numbers, address or encoded file."""
+    cited |= key == "annotations"  # the addresses of an answer's sources, which no server fetches
+    if key in ARGUMENTS or key in MEDIA:
+        return key in ARGUMENTS or not value
     if isinstance(value, dict):
-        return all(_is_text(inner, name) for name, inner in value.items())
+        return all(_is_text(inner, name, cited) for name, inner in value.items())
     if isinstance(value, list):
-        return all(not isinstance(item, int | float) and _is_text(item, key) for item in value)
-    if isinstance(value, str) and IDENTIFIER.fullmatch(value) and key not in {*SEALED, *_IDS, *PROSE}:
+        return all(not isinstance(item, int | float) and _is_text(item, key, cited) for item in value)
+    if isinstance(value, str) and IDENTIFIER.fullmatch(value) and not (cited or key in _ANY_STRING):
         return len(value) <= _LONGEST_LABEL and not re.match(r"[a-zA-Z]+:", value)
     return True
 

@@ -27,12 +27,13 @@ _WITHOUT_TEXT = {
     "n_predict", "reasoning_budget_tokens", "reasoning_format", "repeat_last_n", "repeat_penalty",
     "return_progress", "samplers", "sse_ping_interval", "t_max_predict_ms", "thinking_budget_tokens",
     "timings_per_token", "top_k", "top_n_sigma", "typical_p", "xtc_probability", "xtc_threshold",
+    "backend_sampling", "n_cmpl", "n_discard", "parse_tool_calls", "penalize_nl", "tfs_z", "top_a", "typ_p",
     # vLLM's
     "add_generation_prompt", "add_special_tokens", "allowed_token_ids", "bad_words", "cache_salt",
     "continue_final_message", "include_reasoning", "include_stop_str_in_output", "length_penalty",
     "min_tokens", "priority", "repetition_detection", "repetition_penalty", "request_id",
     "skip_special_tokens", "spaces_between_special_tokens", "stop_token_ids", "thinking_token_budget",
-    "truncate_prompt_tokens", "use_beam_search",
+    "truncate_prompt_tokens", "use_beam_search", "early_stopping",
 }  # fmt: skip
 """Nothing in these reaches the model's prompt, and they add nothing unjudged to its answer."""
 _WITH_TEXT = (
@@ -48,6 +49,7 @@ _UNJUDGED = {
         for name in ("logprobs", "n_probs", "prompt_logprobs", "top_logprobs")
     },
     **{name: Unjudged(name, "tokens", ("prompt",)) for name in ("chat_template", "prompt_embeds")},
+    **{name: Unjudged(name) for name in ("post_sampling_probs", "return_token_ids", "return_tokens")},
     "audio": Unjudged("audio", "speech", ("answer",)),
 }
 _KNOWN = {*_WITHOUT_TEXT, *_WITH_TEXT, *_DICTATING, *_UNJUDGED, "messages", "modalities", "prompt"}
@@ -114,7 +116,9 @@ def _unjudged(body: Json, chat: bool) -> Iterator[Unjudged]:
                 yield Unjudged(name, "tokens", ("prompt",))
         elif name == "chat_template_kwargs" and isinstance(value, dict) and "chat_template" in value:
             yield _UNJUDGED["chat_template"]
-        elif value is not None and (name not in _KNOWN or name == ("prompt" if chat else "messages")):
+        elif value not in (None, [], {}) and (
+            name not in _KNOWN or name == ("prompt" if chat else "messages")
+        ):
             yield Unjudged(name)
 
 

@@ -26,7 +26,8 @@ PROSE = {"arguments", "content", "input", "reasoning", "reasoning_content", "ref
 MEDIA = {"audio", "file", "image_url", "images", "input_audio", "source", "video_url"}
 IDENTIFIER = re.compile(r"[!-~]*")
 _PHRASE = re.compile(r"[A-Za-z]{1,20}(?:[-_.+][A-Za-z]{1,20}){2,}[.!?]?")
-_ARGUMENTS = {"arguments", "input"}
+ARGUMENTS = {"arguments", "input", "parsed", "parsed_arguments"}  # OpenAI's client adds the last two
+_BASE64_LINES = re.compile(r"(?:[!-~]{60,}+\r?\n)++[!-~]*+\s*")
 _NUMBERED = re.compile(r"(?<!\\)\\++(u[0-9a-fA-F]{4})")
 _OPENS_JSON = re.compile(r'\s*(?:\{\s*"|\[\s*["{\[]|"[^"\\]*\\)')
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)(?:"|\\?\Z)', re.DOTALL)  # the last may be cut off
@@ -38,7 +39,7 @@ def strings(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
     if isinstance(value, str):
         if value and not (path and path[-1] in _LABELS and _is_identifier(path, value)):
             yield path, NOT_TEXT.sub("\ufffd", value)
-    elif isinstance(value, dict) and path and path[-1] in _ARGUMENTS:  # its keys are the model's words too
+    elif isinstance(value, dict) and path and path[-1] in ARGUMENTS:  # its keys are the model's words too
         yield from strings(json.dumps(value, ensure_ascii=False), path)
     elif isinstance(value, dict):
         for key, inner in value.items():
@@ -55,13 +56,17 @@ def strings(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
 def prose(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
     """Yield the text within a field that is not known to hold any. A single word needs a key that says so."""
     for its, text in strings(value, path):
-        if (its and its[-1] in PROSE) or not (_is_identifier(its, text) or MEDIA.intersection(its)):
+        if (its and its[-1] in PROSE) or not (_is_identifier(its, text) or _is_file(its, text)):
             yield its, text
 
 
 def _is_identifier(path: Path, text: str) -> bool:
     """Within a call's arguments nothing is one, since the model chose it."""
-    return bool(IDENTIFIER.fullmatch(text)) and not (_ARGUMENTS.intersection(path) or _PHRASE.fullmatch(text))
+    return bool(IDENTIFIER.fullmatch(text)) and not (ARGUMENTS.intersection(path) or _PHRASE.fullmatch(text))
+
+
+def _is_file(path: Path, text: str) -> bool:
+    return bool(MEDIA.intersection(path) and _BASE64_LINES.fullmatch(text))
 
 
 def is_json(text: str) -> bool:

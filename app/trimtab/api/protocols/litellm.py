@@ -65,7 +65,7 @@ class GuardrailBody(OpenAiBody):
             skipped = {policy.blocked_text, *(text for _, text in strings(contents))}
         for text in self.texts:
             texts += whole_texts(strings(text)) if text not in skipped else []
-        return list(dict.fromkeys(texts))
+        return list({(type(text), text): text for text in texts}.values())
 
 
 class GuardrailAnswer(BaseModel):

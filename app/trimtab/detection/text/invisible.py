@@ -1,22 +1,25 @@
 """Take out the characters that nobody sees, so that no number of them can keep two letters apart."""
 
+import emoji
 import regex
 
 from trimtab.detection.text.traced import Traced
 
 BLANKS = "\u115f\u1160\u2800\u3164\uffa0\U0001d159"
 """Letters and symbols that show as a gap. Folding decides whether one stands between two words."""
-_TAGS = r"[\U000e0020-\U000e007e]"
-_FLAG = r"\U0001f3f4[\U000e0061-\U000e007a]{4,5}\U000e007f"  # such as Scotland's
-_SPELLED = regex.compile(rf"{_FLAG}(*SKIP)(*FAIL)|{_TAGS}++")
-_NOT_SPELLED = regex.compile(rf"{_FLAG}|[^\U000e0020-\U000e007e]")
+_TAGS = r"\U000e0020-\U000e007e\U000e0110-\U000e016e"  # and the variation selectors that are used like them
+_ASCII = {first + code: code for first in (0xE0000, 0xE00F0) for code in range(0x20, 0x7F)}
+_FLAG = "(?:{})".format("|".join(flag for flag in emoji.EMOJI_DATA if flag.endswith("\U000e007f")))
+_SPELLED = regex.compile(rf"{_FLAG}(*SKIP)(*FAIL)|[{_TAGS}]++")
+_NOT_SPELLED = regex.compile(rf"{_FLAG}|[^{_TAGS}]")
+_OPEN = regex.compile(rf"{_FLAG}(*SKIP)(*FAIL)|[\u202e{_TAGS}][^\n]*+(?:\Z|(*SKIP)(*FAIL))")
 _INVISIBLE = regex.compile(
     rf"(?:{_FLAG}|(?<=[\p{{Extended_Pictographic}}\p{{Emoji_Modifier}}]\ufe0f?)"
     r"\ufe0f?\u200d(?=\p{Extended_Pictographic}))(*SKIP)(*FAIL)"  # within one emoji
     rf"|(?:(?![\s{BLANKS}])[\p{{Default_Ignorable_Code_Point}}\p{{Cf}}\p{{Cc}}])++"
 )
 _REVERSED = regex.compile(r"(?<=\u202e)[^\u202c\u202e\n]++")
-_LINE_BREAK = regex.compile(r"\r\n?|[\v\f\x85\u2028\u2029]")
+_LINE_BREAK = regex.compile(r"\r\n?|[\t\v\f\x85\u2028\u2029]")
 _WIDE = regex.compile(rf"[\s{BLANKS}]{{3,}}")
 _HEAPED = regex.compile(r"(?<=\pM{4})\pM++")
 _UNUSUAL = regex.compile(r"[^ -~\n]")
@@ -31,7 +34,7 @@ def spelled_in_tags(text: Traced) -> list[Traced]:
         alone = line.cut()
         alone.replace(_NOT_SPELLED, "")
         for one in (alone, line) if line.text.strip() != alone.text else (alone,):
-            one.replace(_SPELLED, lambda tags: "".join(chr(ord(tag) - 0xE0000) for tag in tags))
+            one.replace(_SPELLED, lambda tags: tags.translate(_ASCII))
             found.append(one)
     return found
 
@@ -40,10 +43,14 @@ def reversed_by_override(text: Traced) -> list[Traced]:
     """What follows a right-to-left override, in the order in which a person reads it."""
     found = [text.cut(*run.span()) for run in _REVERSED.finditer(text.text, concurrent=False)]
     for one in found:
-        one.change(
-            [(0, len(one.text), f"{one.text[::-1]} ")]
-        )  # longer, so that each letter maps to the whole
+        longer = f"{one.text[::-1]} "  # so that each letter maps to the whole
+        one.change([(0, len(one.text), longer)])
     return found
+
+
+def is_unfinished(text: str, start: int, end: int) -> bool:
+    """Whether the line that goes on at `end` has tags or an override, and so has to be read whole."""
+    return bool(_OPEN.search(text, start, end, concurrent=False))
 
 
 def take_invisible(text: Traced) -> None:

@@ -34,9 +34,15 @@ _LEADING_ZEROS = regex.compile(r"(?<=#[xX]?)0+")
 _WORDS = regex.compile(r"(?s)\pL(?:.*[\pL\d])?[.!?]?")
 _TAG = regex.compile(r"<[a-zA-Z/!?]")
 _MARKDOWN = regex.compile(
-    r"(?m)[*`\\]|~~|\][(\[:]|(?<![^\W_])_|\|\s*$|^\s*(?:#{1,6}\s|[>|]|[-+]\s|\d+[.)]\s)"
+    r"(?m)[*`\\]|~~|\][(\[:]|(?<![^\W_])_|\|\s*+$|^[^\S\n]*+(?:#{1,6}\s|[>|]|[-+]\s|\d+[.)]\s)"
 )
-_OPEN = regex.compile(r"<!--(?!.*-->)|<[a-zA-Z/!?][^>]*+\Z|\[[^\]]*+\Z|\]\([^)]*+\Z", regex.DOTALL)
+_OPEN = regex.compile(
+    r"""(?s)<!--(?!.*-->)|<[a-zA-Z/!?](?:=\s*+(?:"[^"]*+|'[^']*+)|[^>])*+\Z|\[[^\]]*+\Z|\]\([^)]*+\Z"""
+)
+# It is a link if its label is defined anywhere, even in text that has yet to come.
+_REFERENCE_IN_WORD = regex.compile(
+    r"(?:(?<=\pL)|(?=\[\pL++\](?:\[[^\[\]]*+\])?\pL))\[(\pL++)\](\[[^\[\]]*+\])?"
+)
 _INLINE_MARKDOWN = ("Emphasis", "Strong", "Strikethrough", "Link", "Image")
 _PARSER = pyromark.Markdown(options=pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_STRIKETHROUGH)
 
@@ -57,16 +63,27 @@ def take_markup(text: Traced) -> list[Hidden]:
         text.change(list(_html(text, hidden)))
     if _MARKDOWN.search(text.text):
         text.change(list(_markdown(text, hidden)))
+    if "[" in text.text:
+        text.change(list(_references(text, hidden)))
     for one in (text, *(one.text for one in hidden)):
-        if "&" in one.text:
-            one.replace(_ENTITY, lambda entity: html.unescape(_LEADING_ZEROS.sub("", entity)))
+        take_entities(one)
     return hidden
 
 
-def unclosed(text: str, start: int, end: int) -> int | None:
-    """Where the first tag, comment or link begins that is still open at `end`."""
-    found = _OPEN.search(text, start, end, concurrent=False)
-    return found.start() if found else None
+def take_entities(text: Traced, of_ascii: bool = True) -> None:
+    """Write each entity as its character. Those beyond ASCII make no markup, so they can go first."""
+
+    def decoded(entity: str) -> str:
+        character = html.unescape(_LEADING_ZEROS.sub("", entity))
+        return character if of_ascii or not character.isascii() else entity
+
+    if "&" in text.text:
+        text.replace(_ENTITY, decoded)
+
+
+def is_unclosed(text: str, start: int, end: int) -> bool:
+    """Whether a tag, a comment or a link is still open at `end`."""
+    return bool(_OPEN.search(text, start, end, concurrent=False))
 
 
 @dataclass(frozen=True)
@@ -172,6 +189,13 @@ def _markdown(text: Traced, hidden: list[Hidden]) -> Iterator[Change]:
             hidden += _words(text, done, start, minor=not _PROSE.search(text.text, done, start))
             yield done, start, gap
         done, gap = max(done, end), ""
+
+
+def _references(text: Traced, hidden: list[Hidden]) -> Iterator[Change]:
+    for link in _REFERENCE_IN_WORD.finditer(text.text, concurrent=False):
+        hidden += _words(text, link.end(1), link.end(), minor=not _PROSE.search(link[2] or ""))
+        yield link.start(), link.start(1), ""
+        yield link.end(1), link.end(), ""
 
 
 def _shown(text: str) -> Iterator[tuple[int, int] | str]:

@@ -10,8 +10,13 @@ from itertools import pairwise
 
 import regex
 
-from trimtab.detection.text.invisible import reversed_by_override, spelled_in_tags, take_invisible
-from trimtab.detection.text.markup import Hidden, take_markup, unclosed
+from trimtab.detection.text.invisible import (
+    is_unfinished,
+    reversed_by_override,
+    spelled_in_tags,
+    take_invisible,
+)
+from trimtab.detection.text.markup import Hidden, is_unclosed, take_entities, take_markup
 from trimtab.detection.text.sentences import sentences
 from trimtab.detection.text.traced import Traced
 
@@ -25,12 +30,16 @@ _LABEL = regex.compile(
     r"(?:[^\n]{0,30}?\d:\d\d[^\n]{0,60}?(?:[:>]|\](?![^\n]{0,40}[:>] ))"  # a time, and perhaps a name
     r"|<[\w.-]{1,30}>|(?:[\w.-]{1,30} ){0,2}[\w.-]{1,30}:) ++(?=\S)"  # or a name alone
 )
-_BETWEEN_WORDS = regex.compile(r"(?<=\pL)(?:[-_+]|%20| ++@)(?=\pL)")
+_BETWEEN_WORDS = regex.compile(r"(?<=\pL)(?:[-_+/]|%20| ++@)(?=\pL)")
 _EMOJI = regex.compile(r"(?:\s?(?=[\p{Emoji_Presentation}\p{Extended_Pictographic}])\X)++")
 _LINE = regex.compile(r"\S[^\n]*")
 _WORD = regex.compile(r"\pL")
 _LETTER = regex.compile(r"[\pL\p{Extended_Pictographic}]")
 _LONGEST_MARKUP = 4096  # characters
+
+
+class Names(str):
+    """A text of names that are meant for a program, such as a tool's. All of its parts are minor."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ def parts(text: str, start: int = 0) -> Iterator[Part]:
     """Yield the parts of a text in their order, from its start or from a place that `settled` gave."""
     shown, hidden = _shown_and_hidden(text, start)
     asides = sorted((part for one in hidden for part in _parts(one.text, one.minor)), key=_start)
-    return heapq.merge(_parts(shown, minor=False), asides, key=_start)
+    return heapq.merge(_parts(shown, minor=isinstance(text, Names)), asides, key=_start)
 
 
 def settled(text: str, start: int = 0) -> int:
@@ -56,7 +65,8 @@ def settled(text: str, start: int = 0) -> int:
     shown, _ = _shown_and_hidden(text, start)
     places = [_place(shown, one.start) for one in sentences(shown.text)][1:]
     for place in reversed(places):
-        if unclosed(text, max(start, place - _LONGEST_MARKUP), place) is None:
+        before = text, max(start, place - _LONGEST_MARKUP), place
+        if not (is_unclosed(*before) or is_unfinished(*before)):
             return place
     if len(text) - start > _LONGEST_MARKUP:  # all of it is hidden, and may not be read again for ever
         *_, last = sentences(text, start)
@@ -65,7 +75,7 @@ def settled(text: str, start: int = 0) -> int:
 
 
 def _shown_and_hidden(text: str, start: int) -> tuple[Traced, list[Hidden]]:
-    shown = Traced(text).cut(start)
+    take_entities(shown := Traced(text).cut(start), of_ascii=False)
     unseen = [] if shown.text.isascii() else spelled_in_tags(shown) + reversed_by_override(shown)
     hidden = [Hidden(one, minor=False) for one in unseen] + take_markup(shown)
     for one in (shown, *(one.text for one in hidden)):

@@ -7,11 +7,12 @@ import regex
 
 _MOST_CHARACTERS = 1000  # so that text without punctuation costs no more than any other
 _OVERLAP = 60
-_CLOSING = r"[.!?\"')\]”\u2019\p{Cf}]*+"
+_CLOSING = r"[.!?\"'\p{Pe}\p{Pf}\p{Pi}\p{Cf}\p{Extended_Pictographic}\p{Emoji_Modifier}\ufe0f]*+"
 _END = regex.compile(
     # One letter before a full stop may be an initial, or part of a word that is spelled out.
     rf"(?:[^\s.]{{2}}\p{{Cf}}*\.|[!?…\uff0e\u061f\u06d4\u0964]){_CLOSING}\s++"
     r"|(?<![^\s(])[\d\p{Ll}I]\.\s++(?=\p{Lu}\p{Ll})"
+    r"|(?<=\w \pL\p{Ll}{1,20})[.!?]++(?=\p{Lu}[\p{Ll} '])"  # the space is missing
     r"|[。\uff01\uff1f]++\s*+"
     # A line of one or two words goes on in the next.
     r"|\n(?<=[^\n]{40}\n|\S[^\S\n]+\S+[^\S\n]+\S+[^\S\n]*\n)\s*+"

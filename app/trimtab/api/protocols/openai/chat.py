@@ -114,7 +114,7 @@ async def create_chat_completion(
 ) -> Envelope[ChatChoice] | Response:
     """Steered like any other prompt. A model with no chat template gets a plain transcript.
 
-    If the policy names an `upstream_model`, the upstream answers, and fields that are not listed go to it.
+    If the policy names an `upstream_model`, the upstream answers. It gets any field that the guards allow.
     """
     model, most = service.model, body.max_completion_tokens or body.max_tokens
     options = body.options(most or service.settings.chat_tokens, body.top_logprobs if body.logprobs else None)

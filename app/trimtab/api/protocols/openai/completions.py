@@ -128,7 +128,7 @@ async def create_completion(
 ) -> Envelope[TextChoice] | Response:
     """`interventions`, `guards`, `balance`, `top_k`, `repetition_penalty` and `exclusive` are Trimtab's.
 
-    If the policy names an `upstream_model`, the upstream answers, and fields that are not listed go to it.
+    If the policy names an `upstream_model`, the upstream answers. It gets any field that the guards allow.
     """
     model, scored = service.model, body.echo and body.logprobs is not None
     asked = body.policy_request(model.name, key_policy, caller)

@@ -42,7 +42,8 @@ class _Route(RelayedRoute):
         if asked.stream:
             return builder.stream(_of_upstream(answer), answer.headers)
         whole = await builder.whole(_of_upstream(answer))
-        return Response(whole.model_dump_json(), headers=answer.headers, media_type="application/json")
+        escaped = json.dumps(whole.model_dump())  # which half of a surrogate pair survives
+        return Response(escaped, headers=answer.headers, media_type="application/json")
 
 
 def _wants_the_newer_limit(answer: Reply | Streamed) -> bool:
