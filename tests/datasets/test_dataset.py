@@ -40,7 +40,9 @@ def test_decomposed_accents_and_no_break_spaces_read_as_clean_text(builder):
 
 def test_a_long_sentence_is_kept_whole_and_counted_as_cut(builder):
     dataset = builder.build(["z" * 100, "z" * 101, "z" * 10**6], ["a"])
-    assert dataset.warnings == ["2 sentences are cut to the limit of 100 tokens."]
+    assert dataset.warnings == [
+        "2 sentences are cut to the limit of 100 tokens for steering. The detector reads all of each."
+    ]
     assert [len(text) for text in side(dataset, True)] == [100, 101, 10**6]
 
 

@@ -130,6 +130,14 @@ def test_a_job_that_kills_three_workers_fails_with_the_reason(cluster, ends_well
     assert (failed["status"], "died 3 times" in failed["error"]) == ("failed", True)
 
 
+def test_a_killed_server_has_lost_no_decision_whose_id_it_gave(cluster, ends_well):
+    (one, other), _ = cluster.running(2, 2)
+    one.client.ok("PUT", "/policies/kept", {"guards": ["cats"], "keep_decisions": {"days": 1}})
+    ids = one.client.ok("POST", "/detect", {"texts": CATS * 20, "policy": "kept"})["decision_ids"]
+    one.kill()
+    assert {found["id"] for found in other.client.ok("GET", "/decisions?limit=1000")["items"]} == set(ids)
+
+
 def test_logs_are_json_and_hold_no_prompt_key_or_password(cluster, ends_well, postgres, redis):
     (server,), _ = cluster.running(1, 1)
     key = run(TRIMTAB, "keys", "create", "backend", **cluster.settings).stdout.strip()
@@ -146,11 +154,3 @@ def test_logs_are_json_and_hold_no_prompt_key_or_password(cluster, ends_well, po
         assert all({"time", "level", "message"} <= event.keys() for event in process.events)
         for secret in ("private", CATS[0], key, postgres.password, redis.password):
             assert secret not in process.log
-
-
-def test_a_killed_server_has_lost_no_decision_whose_id_it_gave(cluster, ends_well):
-    (one, other), _ = cluster.running(2, 2)
-    one.client.ok("PUT", "/policies/kept", {"guards": ["cats"], "keep_decisions": {"days": 1}})
-    ids = one.client.ok("POST", "/detect", {"texts": CATS * 20, "policy": "kept"})["decision_ids"]
-    one.kill()
-    assert {found["id"] for found in other.client.ok("GET", "/decisions?limit=1000")["items"]} == set(ids)
