@@ -42,6 +42,11 @@ def tags(text):
         ("\u202etac a", ["tac a", "a cat"]),
         ("a c[a][1]t and [d]og", ["a cat and dog"]),
         ("A cat.😊 A dog.", ["A cat.😊", "A cat.", "A dog."]),
+        ("@ann\u3164A\u3164cat.\u2800A\u2800dog.", ["(@ann)", "A cat.", "A dog."]),
+        (
+            " ".join("".join(chr(ord(c) + 0xFEE0) for c in w) for w in ("@ann", "cat.", "Dog.")),
+            ["(@ann)", "cat.", "Dog."],
+        ),
         ("«A cat.» «A dog.»", ["«A cat.»", "«A dog.»"]),
         ("<i>A cat.</i><i>A dog.</i>", ["A cat.", "A dog."]),
         ("one big cat\tone big dog", ["one big cat", "one big dog"]),

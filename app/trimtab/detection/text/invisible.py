@@ -1,12 +1,14 @@
 """Take out the characters that nobody sees, so that no number of them can keep two letters apart."""
 
+import unicodedata
+
 import emoji
 import regex
 
 from trimtab.detection.text.traced import Traced
 
 BLANKS = "\u115f\u1160\u2800\u3164\uffa0\U0001d159"
-"""Letters and symbols that show as a gap. Folding decides whether one stands between two words."""
+"""Letters and symbols that show as a gap. Within a word, folding decides what one stands for."""
 _TAGS = r"\U000e0020-\U000e007e\U000e0110-\U000e016e"  # and the variation selectors that are used like them
 _ASCII = {first + code: code for first in (0xE0000, 0xE00F0) for code in range(0x20, 0x7F)}
 _FLAG = "(?:{})".format("|".join(flag for flag in emoji.EMOJI_DATA if flag.endswith("\U000e007f")))
@@ -21,6 +23,10 @@ _INVISIBLE = regex.compile(
 _REVERSED = regex.compile(r"(?<=\u202e)[^\u202c\u202e\n]++")
 _LINE_BREAK = regex.compile(r"\r\n?|[\t\v\f\x85\u2028\u2029]")
 _WIDE = regex.compile(rf"[\s{BLANKS}]{{3,}}")
+_BLANK = regex.compile(f"[{BLANKS}]")
+_LETTERS_AND_BLANKS = regex.compile(rf"@?[\pL\pM{BLANKS}]++")
+_FULL_WIDTH = regex.compile(r"[\uff01-\uff5e]++")
+_LONGEST_WORD = 28  # characters, with its blanks
 _HEAPED = regex.compile(r"(?<=\pM{4})\pM++")
 _UNUSUAL = regex.compile(r"[^ -~\n]")
 
@@ -54,9 +60,23 @@ def is_unfinished(text: str, start: int, end: int) -> bool:
 
 
 def take_invisible(text: Traced) -> None:
-    """Remove what has no width, and shorten each long gap to a line break or two spaces."""
-    if _UNUSUAL.search(text.text):
+    """Remove what has no width, and make gaps and marks plain, so that they end sentences as they seem to."""
+    if unusual := _UNUSUAL.search(text.text):
         text.replace(_LINE_BREAK, "\n")
         text.replace(_INVISIBLE, "")
         text.replace(_HEAPED, "")
+        text.replace(_FULL_WIDTH, _narrow)
     text.replace(_WIDE, lambda gap: "\n" if "\n" in gap else "  " if gap.isspace() else BLANKS[0])
+    if unusual and _BLANK.search(text.text):
+        text.replace(_LETTERS_AND_BLANKS, _spaced)
+
+
+def _narrow(run: str) -> str:
+    """Full-width marks that stand alone are those of Chinese or Japanese, and stay."""
+    return unicodedata.normalize("NFKC", run) if any(map(str.isalnum, run)) else run
+
+
+def _spaced(run: str) -> str:
+    """With spaces for its blanks, unless it may be one word that they break up."""
+    may_be_word = len(run) <= _LONGEST_WORD and run.strip(f"@{BLANKS}") == run
+    return run if may_be_word else _BLANK.sub(" ", run)
