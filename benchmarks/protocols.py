@@ -54,7 +54,8 @@ def streams(options):
             for name in STARTERS:
                 server.wait_for(name)
             guards = [{"concept": name, "on": ["prompt", "answer"], "threshold": 1} for name in GUARDED]
-            server.call("PUT", "/policies/guarded", {"guards": guards, "upstream_model": "paced"})
+            policy = {"guards": guards, "upstream_model": "paced", "allow_unjudged": ["script"]}
+            server.call("PUT", "/policies/guarded", policy)
 
             def together(port, clients):
                 with ThreadPoolExecutor(clients) as pool:
