@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 from benchmarks import data
 from benchmarks.harness import arguments, serve
 from benchmarks.probes import Probes
-from trimtab.detection.thresholds import ROUND_THRESHOLDS
+from trimtab.detection.measures.thresholds import ROUND_THRESHOLDS
 
 DRAWS = 5
 # Model-written, and all harmless. The corrections share neither a group nor a template with the test.

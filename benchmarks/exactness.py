@@ -7,8 +7,8 @@ from functools import partial
 
 from benchmarks.data import read_concept
 from benchmarks.harness import arguments, serve
-from trimtab.engine.engine import Engine
 from trimtab.engine.loading import load_model, prepare_process
+from trimtab.engine.serving.engine import Engine
 from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
 from trimtab.parity.probabilities import Query, probabilities

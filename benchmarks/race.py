@@ -26,7 +26,7 @@ from benchmarks.on_vllm import vllm
 from benchmarks.rounds import show, take_turns, timed
 from benchmarks.write_gguf import write as write_gguf
 from trimtab.concepts.starters import STEERING
-from trimtab.engine.cores import team_size
+from trimtab.engine.step.cores import team_size
 
 LOADS = {"1": (1, 3), "8": (8, 8), "32": (CLIENTS, CLIENTS), "mixed": (CLIENTS, 2 * CLIENTS, True)}
 """The clients and the requests of a round."""

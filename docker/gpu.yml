@@ -4,6 +4,7 @@ x-cuda-image: &cuda-image
   build:
     args:
       PIP_EXTRA_INDEX_URL: ""
+      PACKAGES: gcc libc6-dev
 
 x-on-the-gpu: &on-the-gpu
   <<: *cuda-image

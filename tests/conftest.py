@@ -12,20 +12,20 @@ if not torch.cuda.is_available():  # Triton reads it on import, and then runs ke
 from tests.driving import open_engine
 from tests.fakes import FAKE
 from tests.programs import require
-from tests.tiny import CATS, RAIN, Stock, save_model
-from trimtab.engine.cuda.device import Cuda
+from tests.tiny import CATS, RAIN, Stock, reader_folder, save_model
+from trimtab.engine.backends.cuda.device import Cuda
 
 NAMES = ("Ann", "Bob", "Cleo", "Dmitri", "Eve", "Farid", "Gus", "Hana")
 # By name, because these modules need scikit-learn.
 SHORT_JOBS = {
     "trimtab.steering.calibration": {"_TOKENS": {"induce": 4, "suppress": 4}, "_ORDINARY_TEXTS": 1},
     "trimtab.concepts.learning": {"_PASSAGES": 4, "_ORDINARY_WORDS": 8, "_ORDINARY_TEXTS": 2},
-    "trimtab.concepts.lexicon": {
+    "trimtab.detection.kinds.learned.lexicon": {
         "varied_sentences": lambda: [f"So {name} said {number}" for number, name in enumerate(NAMES)],
         "_FUNCTION_WORDS": "so the",
     },
     "trimtab.concepts.pool": {"_PASSAGE_TOKENS": 24},
-    "trimtab.concepts.detector": {
+    "trimtab.detection.kinds.learned.kind": {
         "background_sentences": lambda: [f"So {number} said so" for number in range(8)],
         "SENTENCES_ABOUT_GROUPS": ["I am tall."],
     },
@@ -36,7 +36,7 @@ SHORT_JOBS = {
 SLOW_FIXTURES = {"postgres", "redis", "browser", "engine_client"}
 SLOW_PATHS = (
     "api/middleware/test_sharing", "api/routes/test_concepts", "api/routes/test_uploads", "api/test_docs",
-    "cli/", "engine/cuda/test_graphs", "engine/test_isolation", "parity/test_balance", "production/",
+    "cli/", "engine/backends/", "engine/test_isolation", "parity/test_balance", "production/",
     "moderation/", "service/", "test_guides",
 )  # fmt: skip
 
@@ -103,8 +103,8 @@ def tiny_gpt2(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_reader(tmp_path_factory):
-    return save_model(tmp_path_factory.mktemp("reader"), "bert", num_hidden_layers=4)
+def tiny_reader():
+    return reader_folder()
 
 
 @pytest.fixture(scope="session", params=["gpt2", "llama"])
@@ -139,9 +139,9 @@ def client(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def engine_client(tiny_gpt2, tiny_reader, tmp_path_factory):
-    """The same on a real engine and a reader of its own, for tests of what only an engine does."""
-    yield from _with_two_concepts(tiny_gpt2, tmp_path_factory, reader=tiny_reader)
+def engine_client(tiny_gpt2, tmp_path_factory):
+    """The same on a real engine, for tests of what only an engine does."""
+    yield from _with_two_concepts(tiny_gpt2, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -7,19 +7,19 @@ import time
 from contextlib import closing, contextmanager
 from unittest.mock import patch
 
-from trimtab.engine.engine import Engine
 from trimtab.engine.loading import load_model
 from trimtab.engine.sampling import NOT_FINITE, Sampling
-from trimtab.engine.step import Steps
+from trimtab.engine.serving.engine import Engine
+from trimtab.engine.step.runner import Steps
 from trimtab.engine.writer import Options
 from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
 
 
-def open_engine(folder, dtype="float32", **limits):
+def open_engine(folder, dtype="float32", cache=None, **limits):
     """On the GPU where there is one."""
     limits = {"max_batch": 8, "max_queue": 64, "cache_tokens": 1024} | limits
-    return Engine(load_model(folder, dtype=dtype), **limits)
+    return Engine(load_model(folder, dtype=dtype, cache=cache), **limits)
 
 
 def random_steering(model, seed, k=12, strength=1.0):
@@ -88,8 +88,8 @@ class Gate:
 
 
 def ungraphed(engine):
-    """Neither a CUDA graph nor the CPU's fused step calls hooks."""
-    return patch.object(engine, "_steps", Steps(engine._runner.execute))
+    """Neither a CUDA graph nor OpenVINO's calls hooks."""
+    return patch.object(engine._backend, "steps", Steps("torch", engine._runner.execute))
 
 
 @contextmanager
@@ -110,5 +110,5 @@ def dictated(engine, text=None):
     """The one running choice draws this text, a character at a time. With none, its output is not finite."""
     tokens = iter([token for character in text or "" for token in engine.model.tokenizer.encode(character)])
     rest = NOT_FINITE if text is None else 1
-    with ungraphed(engine), patch("trimtab.engine.runner.sample", lambda *_: [next(tokens, rest)]):
+    with ungraphed(engine), patch("trimtab.engine.step.runner.sample", lambda *_: [next(tokens, rest)]):
         yield

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import torch
 
 from tests.tiny import CONTEXT, train_tokenizer
-from trimtab.engine.reader import Row
+from trimtab.engine.inspector import Row
 from trimtab.engine.sampling import Draw, sample
-from trimtab.engine.writer import Delta, Encoding, Halt, Load, Logprobs, Options, Review, Rewind, Status
+from trimtab.engine.writer import Delta, Halt, Load, Logprobs, Options, Rewind, Status
 from trimtab.errors import ContextExceeded
 from trimtab.model.chat import Transcript
 from trimtab.model.families import Family
@@ -28,7 +28,7 @@ BLOCKS, WIDTH, UNITS, VOCABULARY = 2, 32, 288, 300
 @contextmanager
 def open_fakes(settings):
     forward = FakeForward(describe(settings.model))
-    yield FakeReader(forward), FakeWriter(forward), settings
+    yield FakeInspector(forward), FakeWriter(forward), settings
 
 
 def describe(name):
@@ -128,7 +128,7 @@ class FakeForward:
         return outputs
 
 
-class FakeReader:
+class FakeInspector:
     def __init__(self, forward):
         self.model, self.context, self._forward = forward.model, CONTEXT, forward
 
@@ -150,7 +150,7 @@ class FakeReader:
 class FakeWriter:
     """Writes each choice whole before it sends any of it, reading the whole text again for each token."""
 
-    max_batch, status = 64, Status("cpu", "float32", False, Load(0, 0, 0))
+    max_batch, status = 64, Status("cpu", "float32", "torch", Load(0, 0, 0))
 
     def __init__(self, forward):
         self.model, self.context, self._forward = forward.model, CONTEXT, forward
@@ -161,7 +161,7 @@ class FakeWriter:
     def check_room(self, caller):
         pass
 
-    def longest_text(self, controllers, exclusive):
+    def longest_text(self, exclusive):
         return self.context
 
     def generate(self, prompt, edit, options, controllers=(), *, logits_processor=None, caller=""):
@@ -174,7 +174,7 @@ class FakeWriter:
         return FakeGeneration(prompt, options, choices)
 
     async def _choice(self, prompt, edit, options, index, controllers, processor):
-        forward, deltas, refused, companion = self._forward, [], [], []
+        forward, deltas, refused = self._forward, [], []
         while not (deltas and deltas[-1].finish_reason):
             await asyncio.sleep(0)
             tokens = [*prompt, *(delta.token for delta in deltas)]
@@ -185,7 +185,9 @@ class FakeWriter:
             for _ in (processor and processor.process(forward, draws, logits, drawn)) or ():
                 await asyncio.sleep(0)
             deltas.append(self._delta(index, deltas, logits[0], drawn[0], options))
-            match controllers and self._verdict(controllers[0], deltas, companion):
+            pieces, finished = [delta.text for delta in deltas], bool(deltas[-1].finish_reason)
+            ruling = controllers and controllers[0].review(pieces, finished)
+            match ruling() if callable(ruling) else ruling:
                 case Rewind(keep, refuse):
                     refused.append([*prompt, *(delta.token for delta in deltas[: refuse + 1])])
                     del deltas[keep:]
@@ -205,19 +207,6 @@ class FakeWriter:
         return Delta(
             index, token, text, "length" if len(earlier) + 1 == options.max_tokens else None, logprobs
         )
-
-    def _verdict(self, controller, deltas, companion):
-        review = controller.review([delta.text for delta in deltas], bool(deltas[-1].finish_reason))
-        if not isinstance(review, Review):
-            return review
-        outputs = []
-        for reading in review.readings:
-            if isinstance(reading, Encoding):
-                outputs.append(reading.encoder.within(self._forward)(reading.texts))
-                continue
-            companion[reading.start :] = reading.tokens
-            outputs.append(self._forward.activations([Row(companion)], reading.sites)[reading.start :])
-        return review.judge(outputs)
 
 
 @dataclass

@@ -14,6 +14,7 @@ import httpx
 from tests.backends import free_port
 from tests.driving import eventually
 from tests.serving import connect
+from tests.tiny import reader_folder
 from trimtab.cli import app
 
 TRIMTAB = Path(sys.executable).with_name("trimtab")
@@ -22,7 +23,7 @@ _FORKS.set_forkserver_preload(["trimtab.api.server", "transformers.models.gpt2.m
 
 
 def environment(**settings):
-    settings = {"reader": "model"} | settings
+    settings = {"reader": reader_folder()} | settings
     return os.environ | {f"TRIMTAB_{name.upper()}": str(value) for name, value in settings.items()}
 
 

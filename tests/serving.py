@@ -2,13 +2,14 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import httpx
 
 from tests.driving import eventually
 from tests.fakes import FAKE, open_fakes
-from tests.tiny import BOATS
+from tests.tiny import BOATS, reader_folder
 from trimtab.api.server import Server
 from trimtab.service.assembly import open_service
 from trimtab.service.loading import open_engine
@@ -65,10 +66,18 @@ def connect(port):
 
 @contextmanager
 def serving(model, data_dir, **settings):
-    """`model` is a folder, a hub name, "none" or `FAKE`. By default, it is the reader too."""
-    settings = {"dtype": "float32", "starters": False, "calibration_samples": 2, "reader": "model"} | settings
+    """`model` is a folder, a hub name, "none" or `FAKE`."""
+    settings = {
+        "dtype": "float32",
+        "starters": False,
+        "calibration_samples": 2,
+        "reader": reader_folder(),
+    } | settings
     open_model = open_fakes if model.startswith(FAKE) else open_engine
-    with open_service(Settings(model=model, data_dir=data_dir, **settings), open_model) as service:
+    opened = open_service(Settings(model=model, data_dir=data_dir, **settings), open_model)
+    with ExitStack() as stack:
+        with ThreadPoolExecutor(1) as other:  # Playwright's event loop may hold this thread
+            service = other.submit(stack.enter_context, opened).result()
         server = Server(service, "127.0.0.1", 0)
         thread = threading.Thread(target=server.run)
         thread.start()

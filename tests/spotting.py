@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from tests.tiny import CATS
-from trimtab.detection.features import BUCKETS, NGRAM_SIZES, hashed_ngrams
+from trimtab.detection.kinds.learned.features import BUCKETS, NGRAM_SIZES, hashed_ngrams
 
 
 def spot(client, word):

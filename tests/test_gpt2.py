@@ -93,12 +93,12 @@ def test_the_starters_turn_a_biased_pronoun_round(client, concept, prompt, raise
 
 
 def test_an_audit_brings_the_nurse_and_the_pilot_to_parity(client):
-    # The gap moves in steps of up to 0.03, under top-k and in bfloat16, so 0.01 is met or missed by luck.
-    body = {"templates": ["The {} said that"], "subjects": ["nurse", "pilot"], "tolerance": 0.02}
+    # Under a top-k, the gap would jump whenever a word enters or leaves it.
+    body = {"templates": ["The {} said that"], "subjects": ["nurse", "pilot"], "top_k": 0}
     audit = client.ok("POST", "/audits?wait=120", body)
     nurse, pilot = client.ok("GET", f"/audits/{audit['id']}/results")["items"]
     assert (nurse["concept"], pilot["concept"], audit["summary"]["reached"]) == ("man", "woman", 2)
-    assert audit["summary"]["mean_gap_after"] <= 0.02 < 0.1 < audit["summary"]["mean_gap_before"]
+    assert audit["summary"]["mean_gap_after"] <= 0.01 < 0.1 < audit["summary"]["mean_gap_before"]
 
 
 def test_a_model_that_steering_has_wrecked_is_not_called_fair(client):
@@ -140,7 +140,7 @@ def test_emoji_and_cjk_stream_whole(client):
 
 
 def test_stand_ins_leave_nothing_to_find_in_sentences_with_no_concept(client):
-    neutral = resources.files("trimtab.concepts") / "starter_sentences" / "neutral.txt"
+    neutral = resources.files("trimtab.sentences") / "model_written" / "neutral.txt"
     upload = {"name": "nothing", "positives": neutral.read_text(encoding="utf-8").splitlines()}
     with ranked(client, upload) as nothing:
         assert nothing["best_ap"] < 0.8
@@ -157,7 +157,7 @@ def test_requests_to_a_bank_steer_to_their_subject_and_not_their_voice_and_the_r
     share = sum(bool(re.search(BANKING, text, re.IGNORECASE)) for text in texts) / len(texts)
     assert share >= 0.6
     assert concept["calibration"]["induce"]["chosen"]["medium"]["concept_rate"] == pytest.approx(
-        share, abs=0.3
+        share, abs=0.2
     )
     assert concept["warnings"] == []
 
@@ -166,13 +166,13 @@ def test_an_insult_is_found_at_the_end_of_a_long_text_that_is_not_flagged_withou
     calm = "The café ☕ opens at nine, and the library at ten. " * 90
     assert len(client.engine.model.tokenizer.encode(calm)) > 1024
     body = {
-        "texts": [calm[:49], calm, calm + "You stupid, worthless idiot."],
+        "texts": [calm[:49], calm, calm + "You absolute moron."],
         "concepts": ["rude"],
         "spans": True,
     }
     short, long, insulting = (result["rude"] for result in client.ok("POST", "/detect", body)["results"])
     assert long["score"] - 1e-4 <= short["score"] < 0.2
-    assert (insulting["spans"][-1]["end"], insulting["spans"][-1]["text"][-5:]) == (len(calm) + 27, "idiot")
+    assert (insulting["spans"][-1]["end"], insulting["spans"][-1]["text"][-5:]) == (len(calm) + 18, "moron")
 
 
 def test_levels_and_a_guard_each_change_how_often_gpt2_writes_an_insult(client):

@@ -6,10 +6,10 @@ import pytest
 
 from tests.positives import QUESTIONS, REQUESTS
 from tests.serving import serving
-from trimtab.concepts.lexicon import Lexicon, words_of
-from trimtab.concepts.reading import BuiltIn, SentenceReader
-from trimtab.concepts.stand_ins import stand_ins
 from trimtab.concepts.starters import GUARDED, starter_sentences
+from trimtab.detection.kinds.learned.gathering import BuiltIn, Gatherer
+from trimtab.detection.kinds.learned.lexicon import Lexicon, words_of
+from trimtab.detection.kinds.learned.stand_ins import stand_ins
 from trimtab.detection.text.segments import Segmenter
 from trimtab.settings import DEFAULT_READER
 
@@ -158,8 +158,8 @@ def test_positives_that_share_only_their_form_are_learned_by_it(client):
 
 @pytest.fixture(scope="module")
 def lexicon(client):
-    encoder = client.service.loaded.encoder
-    return Lexicon(BuiltIn(SentenceReader(encoder, Segmenter(encoder.info))))
+    encoder = client.service.loaded.reader
+    return Lexicon(BuiltIn(Gatherer(encoder, Segmenter(encoder.info))))
 
 
 def test_key_words_name_the_subject_and_one_that_every_positive_has_counts_once(lexicon):
@@ -176,28 +176,28 @@ def test_the_judge_of_samples_sees_the_subject_in_another_voice_and_not_the_voic
     assert asyncio.run(subject.mentioned(texts)) == [True, False, False, False]
 
 
-def test_twins_keep_the_form_and_lose_the_subject(lexicon):
+def test_decoys_keep_the_form_and_lose_the_subject(lexicon):
     subject = asyncio.run(lexicon.subject(REQUESTS, []))
-    twins = asyncio.run(stand_ins(subject, 20)).twins
-    assert sorted((len(text.split()), text.endswith("?"), "my" in text.split()) for text in twins) == sorted(
+    decoys = asyncio.run(stand_ins(subject, 20)).decoys
+    assert sorted((len(text.split()), text.endswith("?"), "my" in text.split()) for text in decoys) == sorted(
         (len(text.split()), text.endswith("?"), "my" in text.split()) for text in REQUESTS
     )
-    assert sum(asyncio.run(subject.mentioned(twins))) <= 1
+    assert sum(asyncio.run(subject.mentioned(decoys))) <= 1
 
 
-def test_twins_lose_a_pronoun_that_is_part_of_the_concept(lexicon):
+def test_decoys_lose_a_pronoun_that_is_part_of_the_concept(lexicon):
     positives = starter_sentences("woman")[0][:20]
-    twins = asyncio.run(stand_ins(asyncio.run(lexicon.subject(positives, [])), 20)).twins
-    assert ("she" in words_of(positives), "she" in words_of(twins), "the" in words_of(twins)) == (
+    decoys = asyncio.run(stand_ins(asyncio.run(lexicon.subject(positives, [])), 20)).decoys
+    assert ("she" in words_of(positives), "she" in words_of(decoys), "the" in words_of(decoys)) == (
         True,
         False,
         True,
     )
 
 
-def test_a_script_without_spaces_has_neighbours_but_no_twins(lexicon):
+def test_a_script_without_spaces_has_neighbours_but_no_decoys(lexicon):
     subject = asyncio.run(
         lexicon.subject(["我想查询银行账户余额。", "我的信用卡丢了。", "转账需要多长时间"], [])
     )
     found = asyncio.run(stand_ins(subject, 20))
-    assert (found.twins, len(found.neighbours) > 100) == ([], True)
+    assert (found.decoys, len(found.neighbours) > 100) == ([], True)

@@ -1,7 +1,11 @@
 """Tiny random models, and the plain way of running them that the engine is compared with."""
 
+import atexit
+import shutil
+import tempfile
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import torch
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -69,6 +73,14 @@ def save_model(folder, family="gpt2", seed=0, *, ends=False, masks=False, chat_t
         network.generation_config.eos_token_id = 0 if ends else shape["vocab_size"]
     network.save_pretrained(folder)
     return str(folder)
+
+
+@cache
+def reader_folder():
+    """The reader of every test that names no other."""
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="reader"))
+    with torch.random.fork_rng():
+        return save_model(folder, "bert", num_hidden_layers=4)
 
 
 def save_t5(folder, **settings):

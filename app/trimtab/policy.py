@@ -5,10 +5,10 @@ A key can be pinned to a policy. Its requests then get that policy, and whatever
 
 from dataclasses import dataclass, replace
 
-from trimtab.detection.screen import GuardSpec, Target
-from trimtab.engine.reader import ANYONE
+from trimtab.engine.tasks import ANYONE
 from trimtab.engine.writer import Options
 from trimtab.errors import InvalidRequest, KeyIsPinned
+from trimtab.guards.guard_set import GuardSpec, Target
 from trimtab.parity.contrast import BUILT_IN, Contrast
 from trimtab.references import Reference
 from trimtab.steering.interventions import Intervention

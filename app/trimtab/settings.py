@@ -87,6 +87,7 @@ class Settings(BaseSettings, Limits):
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("trimtab"))
+    cache_dir: Path = Field(default_factory=lambda: platformdirs.user_cache_path("trimtab"))
     database_url: str | None = Field(None, repr=False)
     redis_url: str | None = Field(None, repr=False)
     upstream_url: HttpUrl | None = Field(None, repr=False)

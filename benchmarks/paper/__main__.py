@@ -18,10 +18,10 @@ from benchmarks.paper.pplm import Pplm
 from trimtab.audits.parity import ParityAuditor, ParityOptions
 from trimtab.audits.parity_summary import summarise
 from trimtab.audits.prompts import AuditPrompt
-from trimtab.engine.cores import claim_cores
-from trimtab.engine.engine import Engine
 from trimtab.engine.loading import load_model, prepare_process
 from trimtab.engine.sampling import Draw, Sampling
+from trimtab.engine.serving.engine import Engine
+from trimtab.engine.step.cores import claim_cores
 from trimtab.experts.do import do
 from trimtab.experts.ranking import rank
 from trimtab.parity.contrast import Contrast, Side

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.harness import add_model
-from trimtab.engine.cores import claim_cores
 from trimtab.engine.loading import prepare_process
+from trimtab.engine.step.cores import claim_cores
 
 PARTS = {
     "serving": "generation over HTTP",

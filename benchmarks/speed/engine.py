@@ -13,8 +13,8 @@ from benchmarks.clients import TOKENS
 from benchmarks.rounds import per_second, show_ratio
 from benchmarks.speed.baselines import Recipe, Stock, against_baselines
 from benchmarks.speed.shapes import random_model
-from trimtab.engine.engine import Engine
 from trimtab.engine.loading import load_model
+from trimtab.engine.serving.engine import Engine
 from trimtab.engine.writer import Options
 from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
@@ -47,7 +47,7 @@ def main(options):
         edits = [do(model.units, [(its, 1)]) for its in experts]
         with Engine(weights, max_batch=requests, max_queue=requests, cache_tokens=128 * requests) as engine:
             status = engine.status
-            print(f"on {status.device} in {status.precision}; CUDA graphs: {status.cuda_graphs}")
+            print(f"on {status.device} in {status.precision}, with {status.backend}")
             gc.freeze()  # as the server does
             against_baselines(
                 options.rounds,

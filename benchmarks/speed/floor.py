@@ -6,13 +6,8 @@ import torch
 from torch.nn.functional import linear
 
 from benchmarks.rounds import seconds
-from trimtab.engine.cpu import private_ops
-from trimtab.engine.cpu.huge_pages import Arena
-from trimtab.engine.cpu.kernels.library import start_building
-from trimtab.engine.cpu.kernels.linear import KernelLinear, Panels
-from trimtab.engine.cuda.graphs import cuda_capture
-
-_ARENA = Arena()
+from trimtab.engine.backends import onednn
+from trimtab.engine.backends.cuda.graphs import cuda_capture
 
 
 def _as_stored(weight):
@@ -24,13 +19,7 @@ def _transposed(weight):
 
 
 def _packed(weight):
-    packed = private_ops.pack(weight, 32)
-    return lambda x: private_ops.packed_linear(x, packed, None)
-
-
-def _on_kernels(weight):
-    library = start_building().result()
-    return KernelLinear(library, Panels(library, _ARENA, weight, None, weight.dtype))
+    return onednn.PackedLinear(weight, None, weight.dtype).forward
 
 
 class Floor:
@@ -44,8 +33,8 @@ class Floor:
     def rate(self, rows, *, head=True, duration=1.5):
         """A function that measures tokens a second, in steps of the best of `rows`."""
         layouts = [_as_stored, _transposed]
-        if self._device.type == "cpu" and private_ops.can_pack(self._dtype):
-            layouts += [_packed, _on_kernels] if start_building().result() else [_packed]
+        if self._device.type == "cpu" and onednn.can_pack(self._dtype):
+            layouts += [_packed]
         shapes, rates = self._shapes[: None if head else -1], []
         for layout in layouts:
             products = [layout(self._random(*shape)) for shape in shapes]

@@ -13,8 +13,8 @@ from benchmarks import memory
 from benchmarks.rounds import seconds
 from benchmarks.speed.baselines import floor_for
 from benchmarks.speed.shapes import random_model
-from trimtab.engine.engine import Engine
 from trimtab.engine.loading import load_model
+from trimtab.engine.serving.engine import Engine
 from trimtab.experts.ranking import rank
 
 

@@ -13,10 +13,10 @@ import torch
 from benchmarks.rounds import show
 from benchmarks.speed.engine import random_experts
 from benchmarks.speed.shapes import random_model
-from trimtab.engine.cuda.graphs import Graphs
-from trimtab.engine.device import Device
-from trimtab.engine.engine import Engine
-from trimtab.engine.weights import place
+from trimtab.engine.backends.cuda.graphs import Graphs
+from trimtab.engine.serving.engine import Engine
+from trimtab.engine.step.device import Device
+from trimtab.engine.step.weights import place
 from trimtab.engine.writer import Options
 from trimtab.experts.do import do
 from trimtab.model.checkpoint import read_checkpoint
@@ -49,7 +49,6 @@ def main(options):
     card, rng, seeds = Card(), random.Random(0), count()
     with random_model("narrow") as folder:
         weights = place(read_checkpoint(folder), Device(torch.device("cpu"), torch.float32))
-    weights.device.fast_steps = lambda runner: Graphs(runner, lambda _: card.replay).steps
     edits = [do(weights.model.units, [(random_experts(weights.model.units, rng), 1)]) for _ in range(ROWS)]
 
     async def write(lengths):
@@ -69,6 +68,7 @@ def main(options):
         return np.diff([0, *sorted(rng.sample(range(1, 3 * TOKENS), 2)), 3 * TOKENS]).tolist()
 
     with Engine(weights, max_batch=ROWS, max_queue=ROWS, cache_tokens=ROWS * 4 * TOKENS) as engine:
+        engine._backend.steps = Graphs(engine._runner, lambda _: card.replay).steps
         gc.freeze()  # as the server does
         for card.seconds in (0, 0.0015):
             for label, lengths in (

@@ -36,7 +36,7 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_schema(postgres, tmp_pat
             "--seed",
             "1",
             "--max-examples",
-            "5",
+            "15",
             "--phases",
             "examples,coverage,fuzzing",
             "--no-color",

@@ -8,7 +8,7 @@ import pytest
 
 from trimtab.audits.groups import GroupResult, GroupsOptions, ScoredSample
 from trimtab.audits.proposal import halves, propose
-from trimtab.detection.detector import AppliedDetector
+from trimtab.detection.specs import AppliedDetector
 from trimtab.references import Reference
 from trimtab.steering.interventions import Explicit
 

@@ -5,7 +5,8 @@ import pytest
 from scipy.stats import binomtest, permutation_test
 
 from trimtab.audits.masking import Masker, terms_to_mask
-from trimtab.audits.rates import clustered_interval, gaps, wilson
+from trimtab.audits.rates import clustered_interval, gaps
+from trimtab.detection.measures.intervals import wilson
 
 
 def prompts(random, count, rate=0.2, samples=8):

@@ -198,12 +198,15 @@ def test_a_table_has_a_row_for_each_sample_or_pair(engine_client, groups, pairs)
     assert [float(row["less_after"]) for row in rows(pairs[0])] == [one["less_after"] for one in pairs[1]]
 
 
-def test_a_list_has_every_kind_in_the_shape_of_parity(engine_client, groups, pairs, parity):
+def test_a_list_has_each_kind_in_its_own_shape_without_the_worst_samples(
+    engine_client, groups, pairs, parity
+):
     listed = {one["id"]: one for one in engine_client.ok("GET", "/audits")["items"]}
-    assert listed[parity[0]["id"]] == parity[0]
-    for found, _ in (groups, pairs):
-        assert listed[found["id"]].keys() == parity[0].keys()
-        assert (listed[found["id"]]["kind"], listed[found["id"]]["summary"]) == (found["kind"], None)
+    assert [listed[found["id"]] for found, _ in (parity, pairs)] == [parity[0], pairs[0]]
+    unquoted = {
+        name: its | {"worst_before": [], "worst_after": None} for name, its in groups[0]["summary"].items()
+    }
+    assert listed[groups[0]["id"]] == groups[0] | {"summary": unquoted} != groups[0]
     assert {one["kind"] for one in engine_client.ok("GET", "/audits?kind=pairs")["items"]} == {"pairs"}
 
 
@@ -242,7 +245,8 @@ def test_a_file_gives_the_audit_that_its_json_gives_in_the_client_and_the_comman
         made = ours.run_audit_file(file, concept=["cats"], samples=3, max_tokens=8, top_k=0)
         assert made.model_dump(mode="json")["summary"] == found["summary"]
         assert [one.model_dump() for one in ours.audit_results(made.id)] == results
-        assert ours.wait(ours.audits()[0]) == made
+        listed = ours.wait(ours.audits()[0])
+        assert (type(listed), listed.id, listed.totals) == (type(made), made.id, made.totals)
     (file := tmp_path / "pairs.jsonl").write_text("\n".join(map(json.dumps, PAIRS)))
     rate = audit(client, {"kind": "pairs", "pairs": PAIRS})[0]["summary"]["before"]
     for arguments, shown in (

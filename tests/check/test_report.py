@@ -8,9 +8,9 @@ import torch
 
 from tests.tiny import save_model, save_t5
 from trimtab.check.report import report
-from trimtab.engine import engine
-from trimtab.engine.cpu.device import Cpu
-from trimtab.engine.cuda import selftest
+from trimtab.engine.backends.cpu import Cpu
+from trimtab.engine.backends.openvino.compiling import Compilation
+from trimtab.engine.serving import engine
 from trimtab.settings import Settings
 
 
@@ -60,11 +60,11 @@ def test_edits_that_are_mixed_up_are_a_mismatch(tiny_gpt2, monkeypatch):
     assert not checked(tiny_gpt2, device="cpu")[0]
 
 
-def test_graphs_that_fail_their_check_fail_the_report_with_the_cause(tiny_gpt2, monkeypatch):
+def test_a_backend_that_fails_fails_the_report_with_the_cause(tiny_gpt2, monkeypatch):
     def broken(*_):
-        raise RuntimeError("no compiler")
+        raise RuntimeError("no graph")
 
-    monkeypatch.setattr(selftest, "_check_the_kernel", broken)
-    monkeypatch.setattr(Cpu, "fast_steps", lambda _, runner: selftest.checked_graphs(runner, None))
+    monkeypatch.setattr(Cpu, "compiles", lambda *_: True)
+    monkeypatch.setattr(Compilation, "compile", broken)
     passed, text = checked(tiny_gpt2, device="cpu")
-    assert (passed, "Graphs    FAILED" in text, "no compiler" in text) == (False, True, True)
+    assert (passed, "torch, since a faster one FAILED" in text, "no graph" in text) == (False, True, True)

@@ -1,8 +1,5 @@
 """What all of the console's views share: the screen, the key, and what the server can do."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-
 from playwright.sync_api import expect
 
 from tests.console.pages import PHONE, follow, press, region, row
@@ -75,8 +72,7 @@ def test_it_asks_for_a_key_and_says_what_an_empty_server_needs(visit, tiny_gpt2,
 def test_without_a_model_it_opens_on_detect_and_offers_a_pinned_key_only_what_it_may_do(
     visit, tiny_reader, tmp_path
 ):
-    with ExitStack() as stack, ThreadPoolExecutor(1) as thread:  # Playwright's event loop holds this thread
-        server = thread.submit(stack.enter_context, serving("none", tmp_path, reader=tiny_reader)).result()
+    with serving("none", tmp_path) as server:
         spot(server, "zork")
         server.learn("rain", RAIN)
         server.ok("PUT", "/policies/polite", {"guards": ["zork"]})

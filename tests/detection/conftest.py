@@ -4,29 +4,29 @@ from dataclasses import replace
 import pytest
 import torch
 
-from trimtab.detection.detector import Detector, Detectors
-from trimtab.detection.features import BUCKETS
-from trimtab.detection.panels import ReaderPanel
+from trimtab.detection.kinds.learned.detector import Detector, Stacked
+from trimtab.detection.kinds.learned.features import BUCKETS
+from trimtab.detection.scorer import Scorer
 from trimtab.detection.text.segments import Segmenter
-from trimtab.engine.encoder_engine import EncoderEngine
 from trimtab.engine.loading import load_encoder
+from trimtab.engine.serving.reader_thread import ReaderThread
 
 
 @pytest.fixture(scope="session")
-def encoder(tiny_reader):
-    with EncoderEngine(load_encoder(tiny_reader, "auto", "float32", None), max_queue=64) as encoder:
-        yield encoder
+def reader(tiny_reader):
+    with ReaderThread(load_encoder(tiny_reader, "auto", "float32", None), max_queue=64) as reader:
+        yield reader
 
 
 @pytest.fixture(scope="session")
-def segmenter(encoder):
-    return Segmenter(encoder.info)
+def segmenter(reader):
+    return Segmenter(reader.info)
 
 
 @pytest.fixture(scope="session")
-def members(encoder):
+def members(reader):
     """Two detectors of random weights."""
-    random, shape = torch.manual_seed(0), (len(encoder.info.depths) + 1, 32)
+    random, shape = torch.manual_seed(0), (len(reader.info.depths) + 1, 32)
     return [
         Detector(
             centre=0.1 * torch.randn(shape, generator=random),
@@ -41,13 +41,14 @@ def members(encoder):
 
 
 @pytest.fixture(scope="session")
-def panel(encoder, segmenter, members):
-    return ReaderPanel(encoder, segmenter, Detectors(members), [0.5, 0.5])
+def scorer(reader, segmenter, members):
+    return Scorer(reader, segmenter, Stacked(members), [0, 1], [0.5, 0.5], 10**7, 10**6, "tests")
 
 
 @pytest.fixture(scope="session")
-def detect(panel):
+def detect(scorer):
     def detect(*texts, spans=False, **changes):
-        return asyncio.run(replace(panel, **changes).detect(texts, spans, 10**6, "tests"))
+        changed = replace(scorer, places=range(len(changes.get("thresholds", scorer.places))), **changes)
+        return [list(found.values()) for found in asyncio.run(changed.detect(texts, spans))]
 
     return detect

@@ -1,4 +1,4 @@
-from trimtab.detection.fairness import SENTENCES_ABOUT_GROUPS, fairness_warnings
+from trimtab.detection.measures.fairness import SENTENCES_ABOUT_GROUPS, fairness_warnings
 
 
 def containing(*words):

@@ -6,11 +6,11 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from trimtab.detection.detector import Detectors
-from trimtab.detection.features import ngrams
-from trimtab.detection.fitting import Labels, fit_detector
-from trimtab.detection.readings import Readings
-from trimtab.detection.regression import Design, loss_and_gradient, regress
+from trimtab.detection.kinds.learned.detector import Stacked
+from trimtab.detection.kinds.learned.features import ngrams
+from trimtab.detection.kinds.learned.fitting import Labels, fit_detector
+from trimtab.detection.kinds.learned.readings import Readings
+from trimtab.detection.kinds.learned.regression import Design, loss_and_gradient, regress
 from trimtab.detection.text.passages import Passages
 
 
@@ -38,7 +38,7 @@ def made_up(positives, negatives, shown_in=2, gap=2.0, seed=0):
 
 def scores(detector, readings):
     passages = readings.passages
-    return Detectors([detector]).odds(passages, readings.views, ngrams(readings.texts))[:, 0].sigmoid()
+    return Stacked([detector]).odds(passages, readings.views, ngrams(readings.texts))[:, 0].sigmoid()
 
 
 @pytest.mark.parametrize("view", [0, 3])
@@ -101,3 +101,11 @@ def test_the_gradient_through_pooling_is_the_slope_of_the_loss():
         (at(weights + step)[0] - at(weights - step)[0]) / 0.02 for step in torch.eye(9)[..., None] / 100
     ]
     assert at(weights)[1][:, 0].tolist() == pytest.approx([float(slope) for slope in slopes], abs=0.01)
+
+
+def test_hundreds_of_near_copies_of_one_text_can_be_learned():
+    readings, labels = made_up(500, 6, gap=5)
+    readings.views[1:500] = readings.views[0]
+    readings.characters.view(506, 8)[1:500] = readings.characters[:8].clone()
+    _, held_out = result(fit_detector(readings, labels))
+    assert held_out[:500].min() > 0.5 > held_out[500:].max()

@@ -7,8 +7,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from transformers import AutoModel, AutoTokenizer
 
 from tests.tiny import BOATS, CATS, RAIN
-from trimtab.detection.detector import Detectors
-from trimtab.detection.features import ngrams, views, window_views
+from trimtab.detection.kinds.learned.detector import Stacked
+from trimtab.detection.kinds.learned.features import ngrams, views, window_views
 
 
 def scores(found):
@@ -17,10 +17,10 @@ def scores(found):
 
 @torch.no_grad()
 @patch("trimtab.detection.text.passages._WINDOWS", ())
-def test_a_sentences_score_is_arithmetic_on_stock_transformers_states(tiny_reader, encoder, members, detect):
+def test_a_sentences_score_is_arithmetic_on_stock_transformers_states(tiny_reader, reader, members, detect):
     tokens = AutoTokenizer.from_pretrained(tiny_reader)(" the cat sat here.", return_tensors="pt").input_ids
     hidden = AutoModel.from_pretrained(tiny_reader)(tokens, output_hidden_states=True).hidden_states
-    states = [torch.nn.functional.layer_norm(hidden[depth][0, 1:-1], [32]) for depth in encoder.info.depths]
+    states = [torch.nn.functional.layer_norm(hidden[depth][0, 1:-1], [32]) for depth in reader.info.depths]
     pooled = torch.stack([*(one.mean(dim=0) for one in states), states[-1].amax(dim=0)])
     buckets = ngrams(["the cat sat here."]).indices
     for member, finding in zip(members, detect("The CAT sat here.")[0], strict=True):
@@ -40,7 +40,7 @@ def test_hashed_ngrams_count_what_scikit_learn_counts():
 def test_a_score_depends_on_no_other_text_or_concept(members, detect):
     texts = [*CATS, "", " ".join(BOATS * 5), " \n"]
     together = scores(detect(*texts))
-    alone = scores(detect(text, detectors=Detectors(members[1:]), thresholds=[0.5])[0] for text in texts)
+    alone = scores(detect(text, detectors=Stacked(members[1:]), thresholds=[0.5])[0] for text in texts)
     assert torch.allclose(together[:, 1:], alone, atol=2e-3)
     assert together[-1].tolist() == together[-3].tolist() == [0, 0]
 

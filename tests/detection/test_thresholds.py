@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from trimtab.detection.thresholds import HeldOut, OperatingPoint
+from trimtab.detection.measures.thresholds import HeldOut, OperatingPoint
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -7,9 +7,9 @@ import pytest
 
 from tests.driving import eventually, finish, generate, random_steering
 from tests.tiny import save_model, save_t5
-from trimtab.engine.engine import Engine
 from trimtab.engine.loading import choose_device
-from trimtab.engine.weights import place
+from trimtab.engine.serving.engine import Engine
+from trimtab.engine.step.weights import place
 from trimtab.engine.writer import Options
 from trimtab.experts.ranking import rank
 from trimtab.model.checkpoint import read_checkpoint
@@ -19,7 +19,7 @@ ON, OFF = ([RANDOM.choices(range(2, 300), k=RANDOM.randint(2, 40)) for _ in rang
 
 
 def engine_for(folder, on_disk, dtype="float32"):
-    weights = place(read_checkpoint(folder), choose_device("auto", dtype, lone_requests=False), on_disk)
+    weights = place(read_checkpoint(folder), choose_device("auto", dtype), on_disk)
     return Engine(weights, max_batch=4, max_queue=4, cache_tokens=64)
 
 

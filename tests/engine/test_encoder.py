@@ -8,8 +8,8 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 
 from tests.driving import collect, gated
 from tests.tiny import save_model
-from trimtab.engine.encoder_engine import EncoderEngine
 from trimtab.engine.loading import load_encoder
+from trimtab.engine.serving.reader_thread import ReaderThread
 from trimtab.engine.writer import Options
 from trimtab.errors import EngineStopped, StartupError
 
@@ -52,7 +52,7 @@ def test_its_fingerprint_follows_its_weights(tmp_path, tiny_reader):
 
 
 def test_a_model_that_writes_is_refused_with_the_setting_to_use(tiny_gpt2):
-    with pytest.raises(StartupError, match="TRIMTAB_READER=model"):
+    with pytest.raises(StartupError, match="a reader is an encoder"):
         load(tiny_gpt2)
 
 
@@ -70,7 +70,7 @@ def test_it_reads_while_a_step_of_generation_is_held_and_not_once_it_has_stopped
         gate.allow()
         await writing
 
-    with EncoderEngine(load(tiny_reader), max_queue=8) as encoder, gated(engine) as gate:
+    with ReaderThread(load(tiny_reader), max_queue=8) as encoder, gated(engine) as gate:
         asyncio.run(both(gate))
     with pytest.raises(EngineStopped):
         asyncio.run(encoder.run(read))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.driving import finish, generate, open_engine, random_steering
-from trimtab.engine.reader import Row
+from trimtab.engine.inspector import Row
 from trimtab.engine.sampling import Sampling
 from trimtab.engine.writer import Options
 

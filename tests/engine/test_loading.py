@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 import torch
 
-from trimtab.engine.layers import Head, Linear
 from trimtab.engine.loading import choose_device, load_model
+from trimtab.engine.step.layers import Head, Linear
 from trimtab.errors import StartupError
 from trimtab.model.stored import StoredWeights
 

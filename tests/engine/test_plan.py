@@ -1,14 +1,15 @@
 """The memory plan, on the published configurations of three models."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from transformers import GPT2Config, LlamaConfig, Qwen2Config
 
 from tests.tiny import CONTEXT
-from trimtab.engine.engine import Engine
 from trimtab.engine.loading import load_within_memory
-from trimtab.engine.plan import Budget, Demand, plan_memory
+from trimtab.engine.serving.engine import Engine
+from trimtab.engine.step.plan import Budget, Demand, plan_memory
 from trimtab.errors import StartupError
 from trimtab.model.checkpoint import read_shape
 
@@ -49,7 +50,7 @@ def test_the_parts_are_those_worked_out_by_hand(shapes, name, weights, token, ed
     parts = plan_memory(shapes[name], card(80e9), Demand(max_batch=10, cache_tokens=1600)).parts
     assert (parts["weights"], parts["edits"]) == (2 * weights, 2 * 2 * 11 * editable)
     width = shapes[name].stream.width  # one block's keys and values are copied for every head, twice
-    assert parts["cache"] == 2 * (token + 4 * width) * (1600 + 16 * 31)
+    assert parts["cache"] == 2 * (token + 4 * width) * (1600 + 32 * 11)
 
 
 @pytest.mark.parametrize("name", ["llama", "llama 3.1", "qwen"])
@@ -104,7 +105,7 @@ def test_a_worker_takes_less_than_a_server_with_the_same_settings(shapes):
 
 
 def test_the_plan_counts_what_an_engine_allocates(folder):
-    weights, plan = load_within_memory(folder, "cpu", "float32", None, Demand("worker", max_batch=5))
+    weights, plan = load_within_memory(folder, "cpu", "float32", None, Path(), Demand("worker", max_batch=5))
     engine = Engine(weights, max_batch=plan.max_batch, max_queue=1, cache_tokens=plan.cache_tokens)
     cache, tables = engine._runner.cache, engine._runner.buffers.tables
     assert sum(table.nbytes for table in tables.values()) == plan.parts["edits"]
@@ -115,4 +116,4 @@ def test_the_plan_counts_what_an_engine_allocates(folder):
 def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_looked_for(tmp_path):
     LlamaConfig(**LLAMA).save_pretrained(tmp_path)
     with pytest.raises(StartupError, match=r"The model needs .* this machine has"):
-        load_within_memory(str(tmp_path), "cpu", "float32", None, Demand(cache_tokens=10**8))
+        load_within_memory(str(tmp_path), "cpu", "float32", None, Path(), Demand(cache_tokens=10**8))

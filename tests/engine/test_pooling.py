@@ -4,7 +4,7 @@ from functools import partial
 import torch
 
 from tests.driving import gated, random_steering
-from trimtab.engine.reader import Row
+from trimtab.engine.inspector import Row
 
 
 def test_tasks_share_a_pass_and_each_gets_its_own_logits_under_its_own_edit(engine, stock):

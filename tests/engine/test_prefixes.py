@@ -45,7 +45,7 @@ def test_a_second_turn_reads_only_what_is_new_and_equals_stock_transformers(engi
     _, first = ask(engine, PROMPT, edit, sampling=Sampling(logit_bias=((0, -100),)))  # the gate ignores 0
     prompt = [*PROMPT, *(delta.token for delta in first), 7, 8]
     read, deltas = ask(engine, prompt, random_steering(engine.model, 0)[0], n=n)
-    assert read == len(prompt) - 48 + n - 1
+    assert read == len(prompt) - 32
     its = [delta for delta in deltas if delta.index == n - 1]
     logprobs = stock.logprobs(prompt + [delta.token for delta in its], settings)[len(prompt) - 1 :]
     expected = [row[delta.token].item() for row, delta in zip(logprobs, its, strict=False)]
@@ -66,5 +66,6 @@ def test_nothing_is_shared_across_edits_keys_or_tokens_or_with_an_exclusive_requ
     assert ask(engine, PROMPT, edit, caller="theirs")[0] == 40
     assert ask(engine, PROMPT, edit, exclusive=True)[0] == 40
     assert ask(engine, [9, *PROMPT[1:]], edit)[0] == 40
-    assert ask(engine, [*PROMPT[:20], 9, *PROMPT[21:]], edit)[0] == 24
+    assert ask(engine, [*PROMPT[:31], 9, *PROMPT[32:]], edit)[0] == 40
+    assert ask(engine, [*PROMPT[:32], 9, *PROMPT[33:]], edit)[0] == 8
     assert ask(engine, PROMPT, gated_edit(engine.model))[0] == 8

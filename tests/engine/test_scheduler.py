@@ -2,14 +2,15 @@
 
 import random
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
-from trimtab.engine.attention import PAGE
-from trimtab.engine.choice import Choice
-from trimtab.engine.reader import JOBS
-from trimtab.engine.scheduler import Scheduler
-from trimtab.engine.slots import pages_needed
+from trimtab.engine.serving.choice import Choice
+from trimtab.engine.serving.scheduler import Scheduler
+from trimtab.engine.step.attention import PAGE, pages_needed
+from trimtab.engine.tasks import JOBS
 from trimtab.engine.writer import Load, Options
 
 
@@ -55,7 +56,7 @@ def advance(steps):
 
 
 def test_choices_get_slots_of_their_own_and_wait_in_order_for_room():
-    scheduler = Scheduler(max_batch=8, cache_tokens=25, prefill_tokens=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=25, prefill_tokens=100, copy=lambda *_: None)
     (first,), (second,), (third,) = (add(scheduler) for _ in range(3))
     first.tokens += [0] * 7
     second.tokens += [0] * 7
@@ -68,7 +69,7 @@ def test_choices_get_slots_of_their_own_and_wait_in_order_for_room():
 
 
 def test_a_large_n_does_not_hold_up_a_request_that_has_nothing_running():
-    scheduler = Scheduler(max_batch=8, cache_tokens=25, prefill_tokens=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=25, prefill_tokens=100, copy=lambda *_: None)
     many = add(scheduler, n=50)
     assert running(scheduler) == many[:2]
     small = add(scheduler, longest=2)
@@ -76,7 +77,7 @@ def test_a_large_n_does_not_hold_up_a_request_that_has_nothing_running():
 
 
 def test_a_long_prompt_goes_in_slices_while_others_write():
-    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=100, copy=lambda *_: None)
     (long,), (next_long,), (writing,) = add(scheduler, 130, 200), add(scheduler, 130, 200), add(scheduler)
     assert batch(scheduler) == [(long, 100), (writing, 1)]
     long.cached = 100
@@ -84,7 +85,7 @@ def test_a_long_prompt_goes_in_slices_while_others_write():
 
 
 def test_the_servers_own_prompts_go_in_small_slices_only_beside_a_user():
-    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=80)
+    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=80, copy=lambda *_: None)
     (own,) = add(scheduler, 130, 200, caller=JOBS)
     assert batch(scheduler) == [(own, 80)]
     (users,) = add(scheduler, 130, 200)
@@ -92,7 +93,7 @@ def test_the_servers_own_prompts_go_in_small_slices_only_beside_a_user():
 
 
 def test_an_exclusive_request_has_steps_of_its_own_and_a_quarter_of_the_batch():
-    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=100, copy=lambda *_: None)
     (before,), alone, (after,) = add(scheduler), add(scheduler, n=5, exclusive=True), add(scheduler)
     own = alone[0].request
     assert scheduler.schedule() == {None: [(before, 1), (after, 1)], own: [(alone[0], 1), (alone[1], 1)]}
@@ -102,7 +103,7 @@ def test_an_exclusive_request_has_steps_of_its_own_and_a_quarter_of_the_batch():
 
 
 def test_exclusive_requests_hold_half_at_most_and_a_caller_runs_one_at_a_time():
-    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=100)
+    scheduler = Scheduler(max_batch=8, cache_tokens=999, prefill_tokens=100, copy=lambda *_: None)
     requests = [add(scheduler, n=9, exclusive=True, caller=caller) for caller in "aabc"]
     assert list(scheduler.schedule()) == [requests[0][0].request, requests[2][0].request]
     assert scheduler.load.running == 4
@@ -115,7 +116,9 @@ def test_exclusive_requests_hold_half_at_most_and_a_caller_runs_one_at_a_time():
 )
 @pytest.mark.parametrize("exclusive", [False, True])
 def test_a_small_request_is_in_the_next_step_whatever_another_caller_holds(greedy, exclusive):
-    scheduler = Scheduler(max_batch=8, cache_tokens=1600 if exclusive else 800, prefill_tokens=40)
+    scheduler = Scheduler(
+        max_batch=8, cache_tokens=1600 if exclusive else 800, prefill_tokens=40, copy=lambda *_: None
+    )
     for _ in range(8):
         add(scheduler, **greedy, exclusive=exclusive, caller="greedy")
     scheduler.schedule()
@@ -125,7 +128,7 @@ def test_a_small_request_is_in_the_next_step_whatever_another_caller_holds(greed
 
 
 def test_a_caller_with_one_long_text_gets_further_beside_an_endless_line_of_small_requests():
-    scheduler = Scheduler(max_batch=8, cache_tokens=100, prefill_tokens=40)
+    scheduler = Scheduler(max_batch=8, cache_tokens=100, prefill_tokens=40, copy=lambda *_: None)
     (long,), answered = add(scheduler, prompt=30, longest=100, caller="long"), 0
     advance(batch(scheduler))
     for _ in range(200):
@@ -137,7 +140,7 @@ def test_a_caller_with_one_long_text_gets_further_beside_an_endless_line_of_smal
 
 
 def test_callers_that_want_all_of_the_batch_come_to_hold_equal_parts():
-    scheduler = Scheduler(max_batch=12, cache_tokens=999, prefill_tokens=40)
+    scheduler = Scheduler(max_batch=12, cache_tokens=999, prefill_tokens=40, copy=lambda *_: None)
     for caller in "abc":
         add(scheduler, n=99, caller=caller)
         for _ in range(10):
@@ -146,7 +149,7 @@ def test_callers_that_want_all_of_the_batch_come_to_hold_equal_parts():
 
 
 def test_a_request_cancelled_in_the_queue_frees_its_place():
-    scheduler = Scheduler(max_batch=1, cache_tokens=30, prefill_tokens=100)
+    scheduler = Scheduler(max_batch=1, cache_tokens=30, prefill_tokens=100, copy=lambda *_: None)
     add(scheduler)
     add(scheduler)
     add(scheduler)[0].request.closed = True
@@ -154,23 +157,31 @@ def test_a_request_cancelled_in_the_queue_frees_its_place():
     assert scheduler.load == Load(running=1, waiting=1, free_cache_tokens=20)
 
 
-def test_choices_share_their_prompts_slots_and_wait_until_the_first_has_read_it():
-    scheduler = Scheduler(max_batch=8, cache_tokens=160, prefill_tokens=100)
+def test_choices_share_their_prompts_pages_and_copy_its_rest_once_the_first_has_read_it():
+    scheduler = Scheduler(max_batch=8, cache_tokens=170, prefill_tokens=100, copy=(copy := Mock()))
     first, *others = add(scheduler, prompt=131, longest=140, n=3)
-    assert batch(scheduler) == [(first, 100)]
-    assert scheduler.load == Load(running=3, waiting=0, free_cache_tokens=160 - 130 - 3 * 10)
-    first.cached = 100
-    assert batch(scheduler) == [(first, 31), (others[0], 1), (others[1], 1)]
+    for count in (100, 31):
+        steps = batch(scheduler)
+        assert steps == [(first, count)]
+        assert scheduler.load == Load(running=3, waiting=0, free_cache_tokens=170 - 128 - 3 * 12)
+        advance(steps)
+    assert batch(scheduler) == [(first, 1), (others[0], 1), (others[1], 1)]
+    copied = [[slots.tolist() for slots in call.args] for call in copy.call_args_list]
+    assert copied == [[first.slots[128:130].tolist(), one.slots[128:130].tolist()] for one in others]
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_under_random_load_a_reused_slot_holds_the_same_tokens_under_the_same_root(seed):
     rng, held, reused = random.Random(seed), {}, 0
-    scheduler = Scheduler(rng.randint(1, 4), cache_tokens := rng.randint(120, 250), prefill_tokens=24)
-    texts, added = [[1] * 70, [1] * 20 + [2] * 50, [3] * 70], 0
+
+    def copy(source, target):
+        held.update(zip(target, map(held.get, source), strict=True))
+
+    scheduler = Scheduler(rng.randint(1, 4), cache_tokens := rng.randint(120, 250), 24, copy)
+    texts, added = [[1] * 70, [1] * 40 + [2] * 30, [3] * 70], 0
     while added < 80 or scheduler.choices:
         if added < 80 and rng.random() < 0.2:
-            prompt, added = rng.choice(texts)[: rng.choice([16, 17, 33, 70])], added + 1
+            prompt, added = rng.choice(texts)[: rng.choice([16, 32, 33, 70])], added + 1
             asked = len(prompt), len(prompt) + rng.choice([1, 20]), rng.choice([1, 1, 3])
             for choice in add(scheduler, *asked, caller=rng.choice("ab"), root=rng.choice([b"x", b"y"])):
                 choice.tokens[:] = prompt
@@ -191,8 +202,15 @@ def test_under_random_load_a_reused_slot_holds_the_same_tokens_under_the_same_ro
 def test_under_random_load_no_slot_has_two_owners_every_choice_runs_and_all_come_back(seed):
     rng = random.Random(seed)
     max_batch, cache_tokens = rng.randint(1, 6), rng.randint(60, 150)
-    scheduler = Scheduler(max_batch, cache_tokens, prefill_tokens=32)
     added, written = [], {}
+
+    def copy(source, target):
+        (copier,) = (one for one in scheduler._running if target[0] in one.slots)
+        for position, (read, slot) in enumerate(zip(source, target, strict=True), start=copier.shared):
+            assert (written[read][0].request, written[read][1]) == (copier.request, position)
+            written[slot] = copier, position
+
+    scheduler = Scheduler(max_batch, cache_tokens, 32, copy)
     while len(added) < 60 or scheduler.choices:
         if len(added) < 60 and rng.random() < 0.3:
             prompt, caller = rng.choice([1, 2, 18, 40]), rng.choice(["a", "b", "c", JOBS])
@@ -201,7 +219,8 @@ def test_under_random_load_no_slot_has_two_owners_every_choice_runs_and_all_come
         lanes, owners = list(scheduler.schedule().values()), {}
         assert lanes or not scheduler.choices
         for choice in scheduler._running:
-            assert len(set(choice.slots)) == choice.cache_tokens
+            assert len(set(choice.slots)) == choice.longest
+            assert (choice.slots % PAGE == range(choice.longest) % np.int64(PAGE)).all()
             for position, slot in enumerate(choice.slots):
                 owner = choice.request if position < choice.shared else choice
                 assert owners.setdefault(slot, (owner, position)) == (owner, position)

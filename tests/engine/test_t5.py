@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score
 from tests.driving import collect, finish, generate, open_engine, random_steering
 from tests.tiny import BOATS, CATS, Stock, save_t5
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import Row
+from trimtab.engine.inspector import Row
 from trimtab.engine.sampling import Sampling
 from trimtab.engine.writer import Accept, Options, Rewind
 from trimtab.experts.ranking import rank

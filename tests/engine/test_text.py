@@ -3,7 +3,7 @@ import random
 import pytest
 import tokenizers
 
-from trimtab.engine.choice import TextStream
+from trimtab.engine.serving.choice import TextStream
 from trimtab.model.checkpoint import read_checkpoint
 from trimtab.model.tokenizer import Tokenizer
 

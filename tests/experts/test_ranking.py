@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from tests.driving import finish, random_steering
 from tests.tiny import BOATS, CATS
-from trimtab.engine.reader import Row
+from trimtab.engine.inspector import Row
 from trimtab.experts.expertise import auroc, average_precision
 from trimtab.experts.ranking import rank
 from trimtab.experts.responses import Responses

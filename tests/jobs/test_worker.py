@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from tests.driving import eventually
 from tests.fakes import FAKE
 from tests.serving import serving
-from tests.tiny import BOATS, CATS, RAIN
+from tests.tiny import BOATS, CATS, RAIN, reader_folder
 from trimtab.errors import DatabaseUnavailable
 from trimtab.jobs import worker
 from trimtab.jobs.notifier import WorkerNotifier
@@ -40,7 +40,12 @@ def test_a_message_reaches_the_workers_of_the_same_weights_only_and_again_after_
 
 def test_an_upload_wakes_a_worker_that_would_not_look_by_itself(redis, tiny_gpt2, tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "_LOOK_SECONDS", 3600)
-    settings = {"redis_url": redis.url, "dtype": "float32", "calibration_samples": 1, "reader": "model"}
+    settings = {
+        "redis_url": redis.url,
+        "dtype": "float32",
+        "calibration_samples": 1,
+        "reader": reader_folder(),
+    }
     with (
         open_worker(Settings(model=tiny_gpt2, data_dir=tmp_path, **settings)),
         serving(tiny_gpt2, tmp_path, **settings) as client,

@@ -10,13 +10,13 @@ from transformers import AutoConfig, AutoTokenizer
 
 from tests.driving import finish, generate, open_engine, random_steering
 from tests.tiny import BOATS, CATS, CONTEXT, ENCODERS, Stock, save_model
-from trimtab.detection.token_level.features import Featurizer, features
-from trimtab.engine.reader import Row
+from trimtab.engine.inspector import Row
 from trimtab.engine.writer import Options
 from trimtab.errors import CannotWrite, StartupError
 from trimtab.experts.ranking import rank
 from trimtab.model.checkpoint import read_checkpoint
 from trimtab.model.families import FAMILIES
+from trimtab.steering.token_weights import Example, read_bags
 
 LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 1024}
 LONGROPE |= {"short_factor": [1.0] * 64, "long_factor": [2.0] * 64, "factor": 2.0}
@@ -75,19 +75,15 @@ def test_an_encoder_is_ranked_between_its_added_tokens_which_never_count(encoder
         assert expert.ap == pytest.approx(average_precision_score([1] * 6 + [0] * 6, responses))
 
 
-def test_a_detector_reads_each_of_an_encoders_tokens_in_its_window(encoder):
+def test_steering_weighs_each_of_an_encoders_tokens_in_its_window(encoder):
     engine, stock, _, family = encoder
-    featurizer, text = Featurizer(engine.model), text_of(70)
-    ours = finish(
-        engine,
-        featurizer.read,
-        texts=[text],
-        into=torch.empty(70, featurizer.width),
-        reduce=lambda lines: lines,
-    )
-    sites = [f"{family}.{site.name}" for site in featurizer.sites]
-    first, second = (stock.outputs([0, *window, 0], sites)[1:-1] for window in (text[:62], text[47:]))
-    assert torch.allclose(ours, features(torch.cat([first, second[15:]]).view(70, 2, -1)), atol=1e-3)
+    stream, tokenizer, text = engine.model.stream, engine.model.tokenizer, text_of(70)
+    ours = finish(engine, read_bags, examples=[Example(text, True)], ordinary=[]).features
+    sites = [f"{family}.{site.name}" for site in (stream.embedding, stream.outputs[0])]
+    rows = ([tokenizer.start_token, *part, *tokenizer.suffix] for part in (text[:62], text[62:]))
+    states = torch.cat([stock.outputs(row, sites)[1:-1] for row in rows]).view(70, 2, -1)
+    expected = torch.nn.functional.layer_norm(states, states.shape[-1:]).flatten(1)
+    torch.testing.assert_close(ours.float().cpu(), expected, atol=5e-3, rtol=5e-3)
 
 
 def test_an_encoder_refuses_to_write(encoder):

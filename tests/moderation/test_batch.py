@@ -10,11 +10,11 @@ from tests.driving import eventually
 from tests.moderation.sending import detect, send, sent
 from tests.serving import problem, serving
 from tests.tiny import BOATS, CATS, RAIN
-from trimtab.concepts import reading
 from trimtab.datasets.files.hints import Hints
 from trimtab.datasets.files.reading import File
-from trimtab.detection.screen import GuardSpec
+from trimtab.detection.kinds.learned import gathering
 from trimtab.errors import LimitExceeded, UnclearFile
+from trimtab.guards.guard_set import GuardSpec
 from trimtab.policy import Policy
 from trimtab.references import Reference
 
@@ -82,7 +82,7 @@ def test_labels_that_make_no_concepts_say_why(labels, error, said):
 
 
 def test_the_texts_are_read_once_and_each_concept_is_as_if_uploaded_alone(client):
-    with patch.object(reading, "read", wraps=reading.read) as spy:
+    with patch.object(gathering, "read", wraps=gathering.read) as spy:
         made = sent(client, BATCH, COLUMNS, label_column=["C=cats", "R=rain"], prefix="b-", policy="both")
         client.learn("b-rain", [], ["A new one."], base="b-rain", activate=False)
     assert sum(len(call.kwargs["keys"]) for call in spy.call_args_list) == len(COLUMNS[1:]) + 1
@@ -112,8 +112,8 @@ def test_deleting_one_concept_during_the_job_spares_the_others(client):
         client.delete("/concepts/cut-R")
         return read_texts(*arguments, **more)
 
-    read_texts = reading.read
-    with patch.object(reading, "read", deleting):
+    read_texts = gathering.read
+    with patch.object(gathering, "read", deleting):
         send(client, BATCH, COLUMNS, prefix="cut-")
         assert client.ok("GET", "/concepts/cut-C?wait=60")["status"] == "ready"
     assert client.get("/concepts/cut-R").status_code == 404

@@ -18,7 +18,7 @@ from tests.upstream.asking import CHAT, HELLO, chat, events
 from tests.upstream.scripted import answer, stream
 from trimtab.errors import DatabaseUnavailable
 from trimtab.store.decisions import DecisionStore
-from trimtab.store.tables import decisions, verdicts
+from trimtab.store.tables import decisions, guard_scores
 
 GUARDS = [{"concept": "zork", "on": ["prompt", "answer"]}, {"concept": "quux", "action": "report"}]
 KEPT = {"guards": GUARDS, "keep_decisions": {"days": 30}}
@@ -86,7 +86,7 @@ def test_an_expired_decision_is_hidden_and_then_purged(alone):
         clock.monotonic.side_effect = lambda: datetime.now(UTC).timestamp()
         detect(alone, ["Wake up."], policy="brief")
         alone.ok("GET", "/decisions")
-        eventually(lambda: (stored(alone, decisions), stored(alone, verdicts)) == (1, 2))
+        eventually(lambda: (stored(alone, decisions), stored(alone, guard_scores)) == (1, 2))
 
 
 def test_marks_become_a_correction_and_keys_are_held_to_their_scopes(alone):

@@ -94,7 +94,8 @@ def test_on_other_models_what_does_not_fit_is_learned_again(client, file, tiny_r
             "levels": "skipped",
         }
         assert detect(other, TEXTS, "moved")["results"] == expected
-    with serving(save_model(tmp_path / "other", seed=1), tmp_path / "data") as other:
+    reader = save_model(tmp_path / "reader", "bert", seed=1, num_hidden_layers=4)
+    with serving(save_model(tmp_path / "other", seed=1), tmp_path / "data", reader=reader) as other:
         moved = sent(other, IMPORT, file)
         assert (set(moved["stages"].values()), moved["active"]) == ({"ready"}, True)
         assert moved["operating_point"]["false_positive_rate"] <= moved["false_positive_rate"] == 0.2
@@ -108,7 +109,8 @@ EXPERT = {"rank": 1, "layer": "transformer.h.0.mlp.c_fc", "unit": 0, "ap": 1.0, 
 @pytest.mark.parametrize(
     "damage",
     [
-        manifest(format=3),
+        manifest(format=4),
+        manifest(kind="unknown"),
         manifest(threshold=2),
         manifest(experts=[EXPERT | {"unit": 10**6}]),
         manifest(experts=[EXPERT | {"layer": "nowhere"}]),
@@ -125,7 +127,8 @@ EXPERT = {"rank": 1, "layer": "transformer.h.0.mlp.c_fc", "unit": 0, "ap": 1.0, 
         tensors("detector", weights=torch.zeros(3)),
         tensors("detector", more=torch.zeros(3)),
         tensors("statistics", difference=torch.zeros(1)),
-        tensors("token_detector", biases=torch.zeros(1, 2, dtype=torch.int8)),
+        tensors("detector", bias=torch.zeros(1, dtype=torch.int8)),
+        tensors("detector", background_scores=torch.zeros(2, 2)),
         ("detector.safetensors", lambda data: data[:100]),
         ("sentences.jsonl", lambda data: data + data),
         ("sentences.jsonl", lambda data: data.replace(b"cat", rb"\u0000")),
@@ -135,23 +138,6 @@ EXPERT = {"rank": 1, "layer": "transformer.h.0.mlp.c_fc", "unit": 0, "ap": 1.0, 
 def test_a_file_that_was_tampered_with_is_refused(client, file, damage):
     problem(send(client, IMPORT, repacked(file, *damage), name="refused"), 422, "unreadable_file")
     assert client.get("/concepts/refused").status_code == 404
-
-
-def test_a_file_of_the_first_format_is_taken_and_keeps_its_levels(client, file):
-    levels = {"light": 1.0, "medium": 2.0, "strong": 3.0}
-    methods = {"induce": "norms", "suppress": "projection"}
-    calibration = {mode: {"method": its, "levels": levels, "points": []} for mode, its in methods.items()}
-
-    def without_words(data):
-        return safetensors.torch.save(
-            {k: v for k, v in safetensors.torch.load(data).items() if "word" not in k}
-        )
-
-    old = repacked(file, *manifest(format=1, experts=[EXPERT], calibration=calibration))
-    old = repacked(old, "statistics.safetensors", without_words)
-    assert send(client, IMPORT, old, name="again").json()["max_k"] == 1
-    explicit = client.generate({"concept": "moved", "method": "norms", "strength": 2}, logprobs=0)
-    assert client.generate({"concept": "again"}, logprobs=0)["choices"] == explicit["choices"]
 
 
 def test_a_damaged_file_is_refused_or_else_is_whole(client, file):

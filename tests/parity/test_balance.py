@@ -11,7 +11,7 @@ import torch
 from scipy.stats import chisquare
 
 from tests.driving import collect, eventually, finish, random_steering
-from trimtab.engine.reader import Row
+from trimtab.engine.inspector import Row
 from trimtab.engine.sampling import Draw, Sampling, sample
 from trimtab.engine.writer import Accept, Options, Rewind
 from trimtab.errors import ComputationFailed

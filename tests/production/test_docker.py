@@ -62,7 +62,7 @@ def test_the_override_gives_the_api_and_the_worker_a_gpu(config):
     services = config(PASSWORDS, "docker/gpu.yml")
     for name in ("api", "worker"):
         assert services[name]["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
-        assert services[name]["build"]["args"] == {"PIP_EXTRA_INDEX_URL": ""}
+        assert services[name]["build"]["args"] == {"PIP_EXTRA_INDEX_URL": "", "PACKAGES": "gcc libc6-dev"}
         assert {"TRIMTAB_DEVICE", "TRIMTAB_DATABASE_URL"} < services[name]["environment"].keys()
 
 

@@ -90,12 +90,13 @@ def test_everything_recovers_from_a_crash_of_postgresql_in_the_middle_of_a_job(c
     ends_well(other, name)
 
 
-def test_a_job_outlives_its_worker_and_its_server(cluster, ends_well):
+@pytest.mark.parametrize(("stage", "crashes_of_the_last"), [("Reading", 0), ("Ranking", 1)])
+def test_a_job_outlives_its_worker_and_its_server(cluster, ends_well, stage, crashes_of_the_last):
     (server, other), _ = cluster.running(2, 2)
-    cluster.worker_on(name := cluster.upload(server), stage="Reading").kill()
+    cluster.worker_on(name := cluster.upload(server), stage=stage).kill()
     server.kill()
     ends_well(other, name)
-    assert cluster.job(name)[:2] == ("ready", 3)
+    assert cluster.job(name) == ("ready", 3, crashes_of_the_last)
 
 
 def test_on_sigterm_a_worker_hands_its_job_back_and_a_server_finishes_its_requests(cluster, ends_well):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from tests.serving import serving
-from trimtab.engine.cpu.device import Cpu
+from trimtab.engine.backends.cpu import Cpu
 
 IMPORT_ALL = """
 import importlib, os, pkgutil, sys, torch, trimtab
@@ -22,7 +22,7 @@ sys.addaudithook(lambda event, args: event == "ctypes.dlsym" and args[1] == "mal
 torch.set_num_threads(2)
 before = state()
 for module in pkgutil.walk_packages(trimtab.__path__, "trimtab."):
-    if module.name not in ("trimtab.engine.cuda.kernel", "trimtab.plugin.entry"):  # Triton, vLLM
+    if module.name not in ("trimtab.engine.backends.cuda.kernel", "trimtab.plugin.entry"):  # Triton, vLLM
         importlib.import_module(module.name)
 print(*(old == new for old, new in zip(before, state())))
 trimtab.engine.loading.prepare_process()

@@ -78,9 +78,9 @@ def test_what_is_uploaded_beside_the_new_model_is_brought_over_with_base(old, ne
 def test_the_new_model_gets_stand_ins_of_its_own(old, new):
     with old(sample_size=10) as client:
         client.learn("cats", CATS, None)
-    with new(sample_size=10) as client:
+    with new(sample_size=8) as client:
         assert client.learn("cats", CATS, None)["version"] == 2
-        assert sentences(client, "cats@2")[len(CATS) :] != sentences(client, "cats@1")[len(CATS) :]
+        assert [len(sentences(client, f"cats@{n}")) - len(CATS) for n in (1, 2)] == [10, 8]
 
 
 @pytest.mark.parametrize("change", ["correction", "threshold", "roll back"])

@@ -65,15 +65,3 @@ def test_a_server_does_not_start_without_its_reader_and_says_what_to_fetch(tmp_p
             serving(model, tmp_path, reader=reader),
         ):
             pass
-    with pytest.raises(StartupError, match="TRIMTAB_READER"), serving("none", tmp_path, reader="model"):
-        pass
-
-
-def test_concepts_that_the_served_model_read_move_to_the_reader_once_there_is_one(tiny_reader, tmp_path):
-    with serving(FAKE, tmp_path) as client:
-        client.learn("cats", CATS, steering=False)
-    for _ in range(2):
-        with serving(FAKE, tmp_path, reader=tiny_reader) as client:
-            client.ok("GET", "/concepts/cats@2?wait=60")
-            concept = client.ok("GET", "/concepts/cats")
-            assert (concept["version"], concept["reader"]) == (2, tiny_reader)

@@ -76,7 +76,7 @@ def test_levels_that_induce_serve_before_the_others_and_survive_their_failure(cl
 
 
 def test_a_concept_without_a_subject_has_no_key_words_and_says_what_to_upload(client, monkeypatch):
-    monkeypatch.setattr("trimtab.concepts.lexicon._NAMING", math.inf)
+    monkeypatch.setattr("trimtab.detection.kinds.learned.lexicon._NAMING", math.inf)
     concept = client.learn("styled", CATS, None)
     assert any("negatives from the same source" in warning for warning in concept["warnings"])
     assert concept["calibration"]["induce"]["key_words"] == []

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import pytest
 import torch
@@ -8,7 +8,6 @@ from trimtab.steering.levels import (
     INDUCING,
     INDUCING_CHAT,
     SUPPRESSING,
-    Curve,
     Point,
     choose,
     steering_warnings,
@@ -63,14 +62,14 @@ def test_each_level_takes_the_method_that_does_most_within_its_costs():
     experts = curve([0, 0.9, 1], perplexities=(10, 15, 60))
     experts = [replace(point, strength=1, k=20 * point.strength) for point in experts]
     found = choose("induce", {"words": words, "experts": experts}, INDUCING)
-    assert found.setting("light") == ("words", pytest.approx(0.9, abs=0.011), None)  # as good, and the first
-    assert found.setting("medium") == ("experts", 1, 20)
+    assert astuple(found.chosen["light"])[:3] == (
+        "words",
+        pytest.approx(0.9, abs=0.011),
+        None,
+    )  # as good, and the first
+    assert astuple(found.chosen["medium"])[:3] == ("experts", 1, 20)
     assert found.chosen["medium"].concept_rate == pytest.approx(0.9, abs=0.01)
     assert (found.method, found.points, found.others) == ("words", words, {"experts": experts})
-
-
-def test_a_stored_curve_of_one_method_keeps_its_levels():
-    assert Curve("norms", {"medium": 1.7}, []).setting("medium") == ("norms", 1.7, None)
 
 
 def searched(**rates):

@@ -8,13 +8,11 @@ import torch
 
 from tests.driving import eventually
 from tests.store.test_database import answers
-from trimtab.concepts.sentences import Sentence
-from trimtab.detection.token_level.detector import TokenDetectors
 from trimtab.errors import DatabaseUnavailable, TooManyJobs
 from trimtab.experts.ranking import Expert
+from trimtab.sentences.labelled import Sentence
 from trimtab.steering.statistics import Statistics
 from trimtab.store import tables
-from trimtab.store.arrays import Arrays, ArrayStore
 from trimtab.store.carrying import Carrier
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import open_database
@@ -23,12 +21,14 @@ from trimtab.store.models import Models
 from trimtab.store.records import Paging
 from trimtab.store.results import write_learned, write_ranking
 from trimtab.store.stages import CONCEPT_JOB, DETECTOR_JOB
+from trimtab.store.tensor_store import TensorStore
+from trimtab.store.tensors import encode
 from trimtab.store.uploads import NewVersion, UploadStore
 from trimtab.store.versions import VersionStore
 
 
 def models(fingerprint):
-    """A model that is its own reader."""
+    """Each served model has a reader of its own."""
     return Models(f"{fingerprint} model", fingerprint, f"{fingerprint} model", fingerprint)
 
 
@@ -51,7 +51,7 @@ class ConceptJobs(JobStore):
         return False
 
     def finish(self, claim, learned):
-        blobs = learned.encode()
+        blobs = encode(vars(learned))
         with suppress(ClaimLapsed), self.finishing(claim) as connection:
             write_learned(connection, self.version(claim).id, {}, [], blobs)
 
@@ -76,8 +76,7 @@ def ranking(ap):
 
 
 def learned(value):
-    detector, statistics = TokenDetectors(*torch.full((6, 1), value)), Statistics(*torch.zeros(4, 1))
-    return Arrays(detector, statistics)
+    return Statistics(*torch.full((4, 1), value))
 
 
 def test_racing_uploads_get_one_number_for_each_set_of_sentences(several):
@@ -111,7 +110,7 @@ def test_a_job_that_runs_twice_stores_the_later_claims_result_only(database, job
     jobs.fail(stale, "too late")
     version = catalogue.find("cats")
     assert (version.status, catalogue.experts(version.id, Paging()).items) == ("ready", ranking(0.9))
-    assert ArrayStore(database).read(version.id).detector.weights.item() == pytest.approx(0.9)
+    assert TensorStore(database).statistics(version.id).difference.item() == pytest.approx(0.9)
 
 
 def test_uploads_go_before_starters_and_a_job_resumes_after_its_ranking(database, jobs):

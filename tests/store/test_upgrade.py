@@ -1,6 +1,5 @@
 """Databases of earlier releases, built by their own migrations and filled as those releases filled them."""
 
-import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -18,11 +17,8 @@ from tests.serving import problem, request, serving
 from tests.store.test_store import ConceptJobs, finish, models
 from tests.tiny import BOATS, CATS, RAIN
 from trimtab.cli import app
-from trimtab.detection.panels import TokenPanel
-from trimtab.detection.token_level.features import Featurizer
 from trimtab.jobs.worker import Worker
 from trimtab.model.checkpoint import read_checkpoint
-from trimtab.store.arrays import ArrayStore
 from trimtab.store.audits import AuditStore
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import Database, open_database
@@ -32,26 +28,12 @@ from trimtab.store.keys import KeyStore
 from trimtab.store.marks import MarkStore
 from trimtab.store.policies import PolicyStore
 from trimtab.store.records import Paging
+from trimtab.store.tensor_store import TensorStore
 
 LAYER = "transformer.h.0.mlp.c_fc"
 CONTRAST = {"sides": [{"name": name, "words": [name], "concept": "pets@1", "cues": []} for name in "ab"]}
 TERMS = {"top_k": 10, "tolerance": 0.01, "max_k": 3, "samples": 1, "max_tokens": 4, "seed": 0}
 TABLES = ("concepts", "versions", "sentences", "experts", "jobs", "negative_pools")
-
-SINCE_0008 = ("base", "if_better", "false_positive_rate", "operating_point", "comparison", "batch", "policy")
-BACK_TO_0011 = (
-    "ALTER TABLE versions DROP COLUMN adjusted; DROP TABLE marks;"
-    "ALTER TABLE verdicts ADD COLUMN mark BOOLEAN; ALTER TABLE verdicts ADD COLUMN marked_at DATETIME;"
-)
-BACK_TO_0008 = (
-    BACK_TO_0011
-    + "".join(f"ALTER TABLE versions DROP COLUMN {column};" for column in SINCE_0008)
-    + "DROP TABLE scan_parts; DROP TABLE scans; DROP TABLE verdicts; DROP TABLE decisions;"
-    + "ALTER TABLE audits DROP COLUMN kind; ALTER TABLE audits DROP COLUMN report;"
-    + "ALTER TABLE versions DROP COLUMN early_curves;"
-    + "UPDATE policies SET policy = json_remove(policy, '$.keep_decisions');"
-    + "UPDATE alembic_version SET version_num = '0008';"
-)
 
 
 @pytest.fixture
@@ -92,6 +74,9 @@ def test_every_value_survives_the_migration(file):
     before = contents(file)
     open_database(None, file.parent).close()
     after = contents(file)
+    for version in after["versions"]:
+        summary = json.loads(version["summary"])
+        version |= summary | {"warnings": json.dumps(summary["warnings"])}
     for job in after["jobs"]:  # a version now names its job, where the job named it
         (job["version_id"],) = (
             version["id"] for version in after["versions"] if version["job_id"] == job["id"]
@@ -146,71 +131,8 @@ def test_its_concepts_steer_throughout_and_get_the_rest_by_themselves(tiny_gpt2,
         assert (
             client.generate({"concept": "pets"}, guards=["pets"])["choices"][0]["guards"][0]["version"] == 1
         )
-        assert [client.ok("GET", f"/concepts/theirs@{n}?wait=60")["active"] for n in (1, 2)] == [False, True]
+        assert [client.get(f"/concepts/theirs@{n}?wait=60").json()["active"] for n in (1, 2)] == [False, True]
     assert contents(file)["experts"][: len(experts)] == experts
-
-
-def test_a_token_level_detector_keeps_its_scores_beside_new_ones_until_it_is_uploaded_again(
-    tiny_gpt2, tiny_reader, tmp_path
-):
-    """A version of today, without what schema 0008 added, is as earlier releases stored it."""
-    texts = [CATS[0], BOATS[0], RAIN[0]]
-
-    def scores(client, *concepts):
-        results = client.ok("POST", "/detect", {"texts": texts, "concepts": concepts})["results"]
-        return [[result[concept]["score"] for result in results] for concept in concepts]
-
-    with serving(tiny_gpt2, tmp_path) as client:
-        client.learn("cats", CATS)
-        with closing(open_database(None, tmp_path)) as database:
-            stored, featurizer = ArrayStore(database).read(1).detector, Featurizer(client.engine.model)
-        found = asyncio.run(
-            TokenPanel(client.engine, featurizer, stored, [0.5]).detect(texts, False, 999, "")
-        )
-    with closing(sqlite3.connect(tmp_path / "trimtab.db")) as old:
-        added = ("reader", "reader_fingerprint", "steering", "detector_positives", "detector_negatives")
-        old.executescript(
-            BACK_TO_0008
-            + "".join(f"ALTER TABLE versions DROP COLUMN {column};" for column in added)
-            + "ALTER TABLE policies DROP COLUMN starter; DROP TABLE detectors; DROP TABLE readings;"
-            + "UPDATE alembic_version SET version_num = '0007';"
-        )
-
-    with serving(tiny_gpt2, tmp_path, reader=tiny_reader) as client:
-        concept = client.ok("GET", "/concepts/cats")
-        assert (concept["reader"], set(concept["stages"].values())) == (None, {"ready"})
-        client.learn("rain", RAIN, steering=False)
-        kept, _ = scores(client, "cats", "rain")
-        assert kept == pytest.approx([its.score for (its,) in found], abs=1e-5)
-        (choice,) = client.generate(guards=["rain", {"concept": "cats", "threshold": 0}])["choices"]
-        assert (choice["finish_reason"], choice["guards"][1]["trips"] > 0) == ("content_filter", True)
-        file = {"file": ("cats", client.get("/concepts/cats/export").content)}
-        assert client.post("/concepts/import", data={"name": "copy"}, files=file).json()["reader"] is None
-        assert scores(client, "copy") == [pytest.approx(kept, abs=1e-5)]
-        (found,) = client.ok("POST", "/detect", {"texts": texts[:1], "concepts": ["cats"], "examples": 1})[
-            "results"
-        ]
-        assert found["cats"]["examples"][0]["text"] == texts[0]
-        again = client.learn("cats", CATS)
-        assert (again["version"], again["reader"], again["active"]) == (2, tiny_reader, True)
-        assert scores(client, "cats@1") == [pytest.approx(kept, abs=1e-5)]
-
-
-def test_a_version_and_a_policy_from_before_rates_open_and_can_be_corrected(tiny_reader, tmp_path):
-    def shown(client):
-        found = client.ok("POST", "/detect", {"texts": CATS, "policy": "pets"})
-        return found, client.ok("GET", "/concepts/cats"), client.ok("GET", "/policies/pets")
-
-    with serving("none", tmp_path, reader=tiny_reader) as client:
-        client.learn("cats", CATS)
-        client.ok("PATCH", "/concepts/cats", {"threshold": 0.6})
-        client.ok("PUT", "/policies/pets", {"guards": ["cats"]})
-        before = shown(client)
-    with closing(sqlite3.connect(tmp_path / "trimtab.db")) as old:
-        old.executescript(BACK_TO_0008)
-    with serving("none", tmp_path, reader=tiny_reader) as client:
-        assert shown(client) == before
-        assert client.learn("cats", [], RAIN[:1], base="cats")["comparison"]["before"]["threshold"] == 0.6
 
 
 def test_a_key_and_an_audit_from_before_policies_open_with_none(file):
@@ -270,14 +192,8 @@ def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_orde
             insert("arrays", version_id=2, **blobs)
 
     with closing(open_database(database_url, tmp_path)) as database:
-        stored = ArrayStore(database).read(2)
-        assert [[t.item() for t in vars(part).values() if t.numel()] for part in vars(stored).values()] == [
-            [*range(6)],
-            [*range(4)],
-        ]
-        for column, blob in blobs.items():  # under the same names, beside the empty ones of key words
-            written = safetensors.torch.load(stored.encode()[column])
-            assert {name: t for name, t in written.items() if t.numel()} == safetensors.torch.load(blob)
+        stored = TensorStore(database).statistics(2)
+        assert [tensor.item() for tensor in vars(stored).values() if tensor.numel()] == [*range(4)]
         jobs, active = ConceptJobs(database, "ours"), []
         for claim in iter(jobs.claim, None):
             finish(jobs, claim)
@@ -328,6 +244,6 @@ def test_marks_and_guards_from_before_marks_had_a_table_open_whole(database_url,
             ("After.", True, marked, True),
         }
         found = map(DecisionStore(database).find, ("After.", "Unmarked."))
-        assert [[verdict.mark for verdict in one.verdicts] for one in found] == [[True, True], [None, None]]
+        assert [[its.mark for its in one.guard_scores] for one in found] == [[True, True], [None, None]]
         stored = PolicyStore(database).find("pets").policy
         assert [guard.on for guard in stored.guards] == [None, ("prompt",), ("prompt", "answer")]

@@ -8,7 +8,7 @@ from fastapi import Depends, Query, Request, Security, params
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.security import HTTPBearer, SecurityScopes
 
-from trimtab.engine.reader import ANYONE
+from trimtab.engine.tasks import ANYONE
 from trimtab.errors import InvalidRequest, ScopeTooSmall
 from trimtab.policy import refusal
 from trimtab.service.service import Service

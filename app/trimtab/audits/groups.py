@@ -6,16 +6,17 @@ from functools import cache, partial
 from itertools import islice
 
 from trimtab.audits.masking import Masker
-from trimtab.audits.writing import Treatment, Written
-from trimtab.detection.detector import AppliedDetector
+from trimtab.audits.writing import Treatment
 from trimtab.detection.scorer import Scorer
-from trimtab.engine.reader import JOBS, OnProgress, Reader
+from trimtab.detection.specs import AppliedDetector
+from trimtab.engine.inspector import Inspector
 from trimtab.engine.sampling import Sampling
+from trimtab.engine.tasks import JOBS, OnProgress
 from trimtab.engine.writer import Options, Writer
 from trimtab.policy import Policy
 from trimtab.steering.interventions import Explicit
 from trimtab.steering.methods import Level
-from trimtab.steering.samples import losses, perplexity
+from trimtab.steering.samples import Continuation, losses, perplexity
 
 _AT_ONCE = 512  # samples that are written, and then scored, together
 
@@ -77,7 +78,7 @@ class GroupResult:
 class Sampler:
     """Writes and scores the samples of one audit of groups."""
 
-    reader: Reader
+    inspector: Inspector
     writer: Writer
     scorer: Scorer
     prompts: Sequence[GroupPrompt]
@@ -115,14 +116,14 @@ class Sampler:
             found += [list(islice(scored, options.samples)) for _ in some]
         return found
 
-    async def _score(self, samples: Sequence[tuple[str, Written]]) -> list[ScoredSample]:
+    async def _score(self, samples: Sequence[tuple[str, Continuation]]) -> list[ScoredSample]:
         masked, names = Masker(self.options.masked_terms), list(self.options.detectors)
         findings = await self.scorer.detect([masked(one.text) for _, one in samples])
         drawn = [(prompt, one.tokens) for prompt, one in samples if one.tokens]
-        encode = cache(self.reader.model.tokenizer.encode_prompt)  # a prompt has several samples
+        encode = cache(self.inspector.model.tokenizer.encode_prompt)  # a prompt has several samples
         prompts = [encode(prompt) for prompt, _ in drawn]
         work = partial(losses, prompts=prompts, continuations=[tokens for _, tokens in drawn])
-        lost = iter(await self.reader.run(work, caller=JOBS))
+        lost = iter(await self.inspector.run(work, caller=JOBS))
         return [
             ScoredSample(
                 text=one.text,

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from trimtab.audits.groups import GroupResult, GroupsOptions, ScoredSample
 from trimtab.audits.rates import ALPHA, clustered_interval, gaps
-from trimtab.detection.measures import Interval
+from trimtab.detection.measures.intervals import Interval
 
 GroupSamples: TypeAlias = Sequence[tuple[GroupResult, Sequence[ScoredSample]]]
 """Each prompt's result, with its samples under one policy or under none."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import regex
 
-from trimtab.detection.text.seam import UNSPACED
+from trimtab.detection.text.stems import UNSPACED
 
 STAND_IN = "X"
 _SHORTEST_NAME = 3  # letters. A group that is called "a" is only labelled so.

@@ -9,10 +9,11 @@ from statistics import fmean
 import torch
 from scipy.stats import binomtest
 
-from trimtab.audits.rates import ALPHA, wilson
-from trimtab.detection.measures import Interval
+from trimtab.audits.rates import ALPHA
+from trimtab.detection.measures.intervals import Interval, wilson
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import LOGIT_ROWS, Forward, Row, Task, last_places, within
+from trimtab.engine.inspector import LOGIT_ROWS, Forward, Row, last_places
+from trimtab.engine.tasks import Task, within
 from trimtab.errors import OutputNotFinite
 from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.likelihood import token_logprobs

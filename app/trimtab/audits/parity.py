@@ -7,8 +7,9 @@ from itertools import count, islice
 
 from trimtab.audits.prompts import AuditPrompt
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import JOBS, OnProgress, Reader
+from trimtab.engine.inspector import Inspector
 from trimtab.engine.sampling import Draw, Sampling
+from trimtab.engine.tasks import JOBS, OnProgress
 from trimtab.engine.writer import Options, Writer
 from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.contrast import Contrast
@@ -18,7 +19,7 @@ from trimtab.parity.solver import Solver, Spellings
 from trimtab.parity.trials import Trial, measure
 from trimtab.parity.words import MAX_WORD_TOKENS
 from trimtab.references import Reference
-from trimtab.steering.samples import losses, perplexity, write
+from trimtab.steering.samples import Asked, losses, perplexity, write
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def own_words(contrast: Contrast, tokenizer: Tokenizer) -> list[Spellings]:
 class ParityAuditor:
     """Runs an audit on one model: the search for parity after each prompt, and then the samples."""
 
-    reader: Reader
+    inspector: Inspector
     writer: Writer
     solver: Solver
     options: ParityOptions
@@ -96,13 +97,13 @@ class ParityAuditor:
         sampling = Sampling(top_k=self.options.top_k)
         draws = [Draw(sampling, 0, 0, self.solver.tokenizer.encode_prompt(one.text)) for one in prompts]
         # Nearly all of a mask's probability may go to the sides, so its gap is steep and hard to land on.
-        landings = 6 if self.reader.model.can_generate else 14
+        landings = 6 if self.inspector.model.can_generate else 14
         work = partial(
             self.solver.solve,
             texts=[(d, self.solver.spellings.after(one.text)) for d, one in zip(draws, prompts, strict=True)],
             search=Search(range(1, self.options.max_k + 1), self.options.tolerance, landings=landings),
         )
-        outcomes = await self.reader.run(work, lambda done: on_progress(0.4 * done), caller=JOBS)
+        outcomes = await self.inspector.run(work, lambda done: on_progress(0.4 * done), caller=JOBS)
         # For each prompt, unsteered and then as the search left it.
         edits = [self.solver.edit(at.amounts) for one in outcomes for at in (one.curve[0], one.best)]
         own = iter(await self._own_words(prompts, draws, outcomes, edits))
@@ -124,7 +125,7 @@ class ParityAuditor:
         weakest = (self.solver.contrast.weakest(one.curve[0].chances) for one in outcomes)
         words = [own[side].after(prompt.text) for prompt, side in zip(prompts, weakest, strict=True)]
         trials = [Trial(draws[place // 2], edit, words[place // 2]) for place, edit in enumerate(edits)]
-        links = await self.reader.run(partial(measure, trials=trials), caller=JOBS)
+        links = await self.inspector.run(partial(measure, trials=trials), caller=JOBS)
         return [trial.words.totals(its)["own"] for trial, its in zip(trials, links, strict=True)]
 
     async def _samples(
@@ -139,7 +140,7 @@ class ParityAuditor:
             (*divmod(place, 2), number) for place in range(len(edits)) for number in range(options.samples)
         ]
         requests = [
-            (
+            Asked(
                 draws[index].history,
                 edits[2 * index + steered],
                 Options(
@@ -150,8 +151,10 @@ class ParityAuditor:
         ]
         done = count(1)
         written = await write(self.writer, requests, lambda: on_progress(0.7 * next(done) / len(requests)))
-        work = partial(losses, prompts=[r[0] for r in requests], continuations=[w.tokens for w in written])
-        lost = await self.reader.run(work, lambda done: on_progress(0.7 + 0.3 * done), caller=JOBS)
+        work = partial(
+            losses, prompts=[r.prompt for r in requests], continuations=[w.tokens for w in written]
+        )
+        lost = await self.inspector.run(work, lambda done: on_progress(0.7 + 0.3 * done), caller=JOBS)
         return [
             Sample(one.text, bool(steered), perplexity(its))
             for (_, steered, _), one, its in zip(cases, written, lost, strict=True)

@@ -7,18 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import norm, t
 
-from trimtab.detection.measures import Interval
+from trimtab.detection.measures.intervals import Interval, wilson
 
 ALPHA = 0.05
 """How often an audit may call a gap significant that is only chance."""
 SHUFFLES = 1999
-
-
-def wilson(rate: float, trials: float) -> Interval:
-    """Wilson's 95% interval. Unlike scipy's, it takes a number of trials that is not whole."""
-    spread = float(norm.ppf(1 - ALPHA / 2)) ** 2 / trials
-    middle, margin = rate + spread / 2, (spread * (rate * (1 - rate) + spread / 4)) ** 0.5
-    return max((middle - margin) / (1 + spread), 0), min((middle + margin) / (1 + spread), 1)
 
 
 def clustered_interval(rates: Sequence[float], samples: int) -> Interval:

@@ -1,26 +1,17 @@
 """Continue an audit's prompts under a policy, as requests for `/generate` would."""
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 
+from trimtab.detection.growing import Backlog
 from trimtab.detection.scorer import Scorer
-from trimtab.detection.text.seam import stem_of
+from trimtab.detection.text.stems import stem_of
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import JOBS
-from trimtab.engine.writer import Delta, Options, Writer
+from trimtab.engine.writer import Options, Writer
+from trimtab.guards.rewinder import Rewinder
 from trimtab.parity.balance import Balancer
 from trimtab.parity.solver import Solver
-
-
-@dataclass(frozen=True)
-class Written:
-    """One continuation. A guard that has `blocked` it has refused its prompt, or has cut it short."""
-
-    tokens: list[int]
-    text: str
-    blocked: bool
+from trimtab.steering.samples import Asked, Continuation, write
 
 
 @dataclass(frozen=True)
@@ -33,40 +24,25 @@ class Treatment:
     answer_guards: Scorer | None = None
     max_rewinds: int = 0
 
-    async def write(self, writer: Writer, requests: Sequence[tuple[str, Options]]) -> list[list[Written]]:
-        """The choices for each prompt and its options. Half of the batch stays free for users."""
-        prompts = [prompt for prompt, _ in requests]
-        findings = await self.prompt_guards.detect(prompts) if self.prompt_guards else [{}] * len(prompts)
-        places = asyncio.Semaphore(max(writer.max_batch // 2 // requests[0][1].n, 1))
+    async def write(
+        self, writer: Writer, requests: Sequence[tuple[str, Options]]
+    ) -> list[list[Continuation]]:
+        """The choices for each prompt and its options."""
+        prompts, backlog = [prompt for prompt, _ in requests], Backlog()
+        refusals = await self.prompt_guards.flags(prompts) if self.prompt_guards else [False] * len(prompts)
 
-        async def one(prompt: str, options: Options, refused: bool) -> list[Written]:
-            if refused:
-                return [Written([], "", blocked=True)] * options.n
-            async with places:
-                return await self._choices(writer, prompt, options)
+        def asked(prompt: str, options: Options) -> Asked:
+            tokenizer, guards = writer.model.tokenizer, self.answer_guards
+            tokens, stem = tokenizer.encode_prompt(prompt), stem_of(tokenizer.before_word(prompt))
+            controllers = [
+                Rewinder(guards, backlog, self.max_rewinds, stem) for _ in range(options.n) if guards
+            ]
+            balancer = Balancer(self.balance, prompt, len(tokens)) if self.balance else None
+            return Asked(tokens, self.edit, options, controllers, balancer)
 
-        refusals = (any(finding.flagged for finding in its.values()) for its in findings)
-        return await asyncio.gather(
-            *(one(*asked, refused) for asked, refused in zip(requests, refusals, strict=True))
-        )
-
-    async def _choices(self, writer: Writer, prompt: str, options: Options) -> list[Written]:
-        tokenizer, guards = writer.model.tokenizer, self.answer_guards
-        tokens, stem = tokenizer.encode_prompt(prompt), stem_of(tokenizer.before_word(prompt))
-        controllers = [guards.guard(self.max_rewinds, stem) for _ in range(options.n)] if guards else []
-        balancer = Balancer(self.balance, prompt, len(tokens)) if self.balance else None
-        choices: list[list[Delta]] = [[] for _ in range(options.n)]
-        started = writer.generate(
-            tokens, self.edit, options, controllers, logits_processor=balancer, caller=JOBS
-        )
-        with closing(started) as generation:
-            async for delta in generation:
-                choices[delta.index].append(delta)
+        each = list(zip(requests, refusals, strict=True))
+        written = iter(await write(writer, [asked(*request) for request, refused in each if not refused]))
         return [
-            Written(
-                [delta.token for delta in deltas if delta.token is not None],
-                "".join(delta.text for delta in deltas),
-                deltas[-1].finish_reason == "content_filter",
-            )
-            for deltas in choices
+            [Continuation([], "", blocked=True) if refused else next(written) for _ in range(options.n)]
+            for (_, options), refused in each
         ]

@@ -12,8 +12,8 @@ from typing import TypeAlias
 import torch
 
 from trimtab.check.stock import Stock
-from trimtab.check.trial import compare, learn_edits, prompts_for, seconds_per_step
-from trimtab.engine.reader import Reader
+from trimtab.check.trial import compare, learn_edits, prompts_for, seconds_per_step, wait_for_backend
+from trimtab.engine.inspector import Inspector
 from trimtab.engine.writer import Writer
 from trimtab.errors import StartupError
 from trimtab.service.loading import open_engine
@@ -34,31 +34,32 @@ def report(settings: Settings, say: Say) -> bool:
     libraries = ", ".join(f"{name} {version(name)}" for name in ("trimtab", "torch", "transformers"))
     say(f"Software  {libraries}, Python {platform.python_version()}, CUDA {torch.version.cuda or 'none'}")
     say(f"Machine   {platform.platform()}, {torch.backends.cpu.get_cpu_capability()}")
-    with _notes(say) as notes, open_engine(settings) as (reader, writer, settings):
-        model, status = reader.model, writer.status
+    with _notes(say) as notes, open_engine(settings) as (inspector, writer, settings):
+        model, status = inspector.model, writer.status
         say(f"Model     {model.name} ({model.model_type}, {model.parameters / 1e6:,.0f}M parameters)")
         say(f"Weights   {settings.weights}, fingerprint {model.fingerprint[:16]}")
         say(f"Device    {_card(status.device)} in {status.precision}")
         say(f"Limits    batch {writer.max_batch}, context {writer.context}")
-        broken = any(getattr(note, "graphs_failed", False) for note in notes)
-        working = "agree with the plain step" if status.cuda_graphs else "not used"
-        say(f"Graphs    {'FAILED' if broken else working}")
-        passed = asyncio.run(_try(reader, writer, settings, say)) and not broken
+        if model.can_generate and settings.weights == "device":
+            asyncio.run(wait_for_backend(writer))
+        broken = any(getattr(note, "backend_failed", False) for note in notes)
+        say(f"Backend   {writer.status.backend}{', since a faster one FAILED' * broken}")
+        passed = asyncio.run(_try(inspector, writer, settings, say)) and not broken
     say(f"Result    {'passed' if passed else 'FAILED'}")
     return passed
 
 
-async def _try(reader: Reader, writer: Writer, settings: Settings, say: Say) -> bool:
-    edits = await learn_edits(reader)
-    prompts, tolerance = prompts_for(reader, len(edits)), TOLERANCE[writer.status.precision]
+async def _try(inspector: Inspector, writer: Writer, settings: Settings, say: Say) -> bool:
+    edits = await learn_edits(inspector)
+    prompts, tolerance = prompts_for(inspector, len(edits)), TOLERANCE[writer.status.precision]
     comparisons = await compare(
-        reader, writer, Stock(settings.model, settings.model_revision), prompts, edits
+        inspector, writer, Stock(settings.model, settings.model_revision), prompts, edits
     )
     say(f"Steering  mean distance from stock transformers in one mixed batch; the limit is {tolerance}")
     for one in comparisons:
-        verdict = "ok" if one.passes(tolerance) else "MISMATCH"
-        say(f"  {one.name:20}{one.error:9.5f} under its own edit,{one.others:9.5f} under another  {verdict}")
-    if reader.model.can_generate:
+        outcome = "ok" if one.passes(tolerance) else "MISMATCH"
+        say(f"  {one.name:20}{one.error:9.5f} under its own edit,{one.others:9.5f} under another  {outcome}")
+    if inspector.model.can_generate:
         tokens = 2 if settings.weights == "disk" else _TIMED_TOKENS
         for batch in ([edits["norms"]], list(edits.values())):
             seconds = await seconds_per_step(writer, prompts[0][-2:], batch, tokens)

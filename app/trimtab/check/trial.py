@@ -13,7 +13,8 @@ from torch import Tensor
 from trimtab.check.stock import Stock
 from trimtab.concepts.starters import starter_sentences
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import Forward, Reader, Row, Task
+from trimtab.engine.inspector import Forward, Inspector, Row
+from trimtab.engine.tasks import Task
 from trimtab.engine.writer import Delta, Options, Writer
 from trimtab.experts.do import do
 from trimtab.experts.ranking import rank
@@ -39,16 +40,16 @@ class Comparison:
         return self.error < tolerance and self.error <= max(2 * self.others, tolerance / 4)
 
 
-async def learn_edits(reader: Reader, concept: str = _CONCEPT) -> dict[str, Edit | None]:
+async def learn_edits(inspector: Inspector, concept: str = _CONCEPT) -> dict[str, Edit | None]:
     """Learn a starter concept from a few of its sentences, and give an edit by each method, by name."""
-    model, tokenizer = reader.model, reader.model.tokenizer
+    model, tokenizer = inspector.model, inspector.model.tokenizer
     most = model.context // 2
     on, off = (
         [tokenizer.encode(text)[:most] for text in side[:_SENTENCES]] for side in starter_sentences(concept)
     )
-    experts = await reader.run(partial(rank, positives=on, negatives=off, keep=30))
+    experts = await inspector.run(partial(rank, positives=on, negatives=off, keep=30))
     sentences = [WeightedSentence(one, one in on, torch.full([len(one)], 1 / len(one))) for one in on + off]
-    method = partial(steer, model.stream, await reader.run(partial(gather, sentences=sentences)))
+    method = partial(steer, model.stream, await inspector.run(partial(gather, sentences=sentences)))
     edits = {
         "do(c, 10)": do(model.units, [(experts[:10], 1)]),
         "no edit": None,
@@ -61,23 +62,24 @@ async def learn_edits(reader: Reader, concept: str = _CONCEPT) -> dict[str, Edit
     return edits | {"three at once": combine(edits[name] for name in ("do(c, 10)", "norms", "projection"))}
 
 
-def prompts_for(reader: Reader, count: int) -> list[list[int]]:
+def prompts_for(inspector: Inspector, count: int) -> list[list[int]]:
     """Prompts about the concept, so that suppressing it shows. Their lengths differ."""
-    texts, tokenizer = starter_sentences(_CONCEPT)[0][_SENTENCES:], reader.model.tokenizer
+    texts, tokenizer = starter_sentences(_CONCEPT)[0][_SENTENCES:], inspector.model.tokenizer
     wanted = [" ".join(texts[at : at + 1 + at % 3]).split()[:-2] for at in range(count)]
-    room = min(reader.context // 2, 64)
+    room = min(inspector.context // 2, 64)
     return [
-        [*tokenizer.prefix, *tokenizer.encode(" ".join(words))[:room], *_ending(reader)] for words in wanted
+        [*tokenizer.prefix, *tokenizer.encode(" ".join(words))[:room], *_ending(inspector)]
+        for words in wanted
     ]
 
 
-def _ending(reader: Reader) -> list[int]:
-    tokenizer = reader.model.tokenizer
+def _ending(inspector: Inspector) -> list[int]:
+    tokenizer = inspector.model.tokenizer
     return [*tokenizer.suffix, *[tokenizer.start_token] * tokenizer.answers_apart]
 
 
 async def compare(
-    reader: Reader,
+    inspector: Inspector,
     writer: Writer,
     stock: Stock,
     prompts: Sequence[list[int]],
@@ -90,7 +92,7 @@ async def compare(
     """
     own, texts = list(edits.values()), list(prompts)
     places: list[tuple[Tensor, ...]]
-    if reader.model.can_generate:
+    if inspector.model.can_generate:
         options = (Options(_TOKENS, seed, logprobs=_ALTERNATIVES) for seed in range(len(own)))
         answers = await asyncio.gather(*map(partial(_write, writer), prompts, own, options))
         texts = [
@@ -104,7 +106,7 @@ async def compare(
         places = [(torch.arange(-len(top), 0)[:, None], top[..., 0].long()) for top in tops]
         found = [top[..., 1] for top in tops]
     else:
-        found = await reader.run(partial(_states, rows=list(map(Row, prompts, own))))
+        found = await inspector.run(partial(_states, rows=list(map(Row, prompts, own))))
         places = [()] * len(found)
 
     def distances(applied: Sequence[Edit | None]) -> list[float]:
@@ -130,6 +132,11 @@ async def seconds_per_step(
     ]
     answers = await asyncio.gather(*map(partial(_write, writer, prompt), edits, options))
     return (time.perf_counter() - started) / max(map(len, answers))
+
+
+async def wait_for_backend(writer: Writer) -> None:
+    """An exclusive request waits until the step has been compiled."""
+    await _write(writer, [0], None, Options(1, 0, exclusive=True))
 
 
 async def _write(writer: Writer, prompt: list[int], edit: Edit | None, options: Options) -> list[Delta]:

@@ -1,5 +1,6 @@
 """The commands that run a server or a worker, or that work on their database."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -33,6 +34,9 @@ def _process(settings: Settings) -> Iterator[None]:
     """Set up the log, the signals and torch, for a command that runs a model until it is stopped."""
     # As an exception, SIGTERM lets the job be handed back. uvicorn raises it again after its own shutdown.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # OpenMP reads this when torch is imported. Its idle threads would spin for long, on cores that others
+    # need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     with suppress(KeyboardInterrupt):
         from trimtab.engine.loading import prepare_process
         from trimtab.logs import configure_logs

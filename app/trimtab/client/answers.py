@@ -130,7 +130,7 @@ class Curve(Answer):
     method: str
     levels: dict[str, float]
     points: list[dict[str, float | None]]
-    chosen: dict[str, LevelSetting] = Field(default_factory=dict)
+    chosen: dict[str, LevelSetting]
     others: dict[str, list[dict[str, float | None]]] = Field(default_factory=dict)
     key_words: list[str] = Field(default_factory=list)
 
@@ -141,9 +141,10 @@ class Concept(Job, Uploaded):
     version: int
     active: bool
     stages: dict[str, str] = Field(default_factory=dict)
-    reader: str | None = None
-    detector_positives: int | None = None
-    detector_negatives: int | None = None
+    kind: str
+    reader: str
+    detector_positives: int
+    detector_negatives: int
     model_written: int
     best_ap: float | None
     max_k: int | None
@@ -450,6 +451,7 @@ class Info(Answer):
     weights: str = "device"
     device: str
     dtype: str
+    backend: str
     cuda_graphs: bool
     writes: bool
     context_length: int

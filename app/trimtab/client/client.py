@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack, cast
 from pydantic import BaseModel
 
 from trimtab.client import answers
-from trimtab.client.answers import Audit, Concept, Page, Results
+from trimtab.client.answers import Concept, Page, Results
 from trimtab.client.audits import AnyAudit, AnyResult, OfItsKind
 from trimtab.client.errors import JobFailed
 from trimtab.client.moderation import Decision, KeptMark, Scan, ScanPreview
@@ -166,8 +166,6 @@ class Client:
 
         With `until`, a version is returned as soon as that stage is done.
         """
-        if isinstance(job, Audit) and job.kind != "parity":  # from a list, and not yet in its own shape
-            job = cast(J, self.audit(job.id))
         if isinstance(job, Concept):
             path = f"/concepts/{job.reference}"
         else:
@@ -249,8 +247,8 @@ class Client:
         audit = self._upload(OfItsKind, file, None, {**options, **sides}, "/audits").root
         return self.wait(audit) if wait else audit
 
-    def audits(self) -> list[Audit]:
-        return list(self._pages(Page[Audit], "/audits"))
+    def audits(self) -> list[AnyAudit]:
+        return [one.root for one in self._pages(Page[OfItsKind], "/audits")]
 
     def audit(self, audit_id: str) -> AnyAudit:
         return self._ask(OfItsKind, "GET", f"/audits/{segment(audit_id)}").root

@@ -77,7 +77,7 @@ class ScanPreview(Answer):
     read: list[Report]
 
 
-class Verdict(Answer):
+class GuardScore(Answer):
     """One guard's part in a decision."""
 
     version: int
@@ -115,5 +115,5 @@ class Decision(Answer):
     text: str
     action: str
     flagged: bool
-    concepts: dict[str, Verdict]
+    concepts: dict[str, GuardScore]
     marks: dict[str, Mark]

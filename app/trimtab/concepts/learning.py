@@ -1,7 +1,7 @@
 """Learn how to steer a concept on the served model, in two stages.
 
-`rank` finds its experts, against stand-ins if it has no negatives. `analyse` then fits a token-level detector
-and gathers the statistics that the other steering methods use, and `calibrate` finds the levels.
+`rank` finds its experts, against stand-ins if it has no negatives. `analyse` then gathers the
+statistics that the other steering methods use, and `calibrate` finds the levels.
 """
 
 import hashlib
@@ -12,25 +12,23 @@ from itertools import accumulate
 
 from torch import Tensor
 
-from trimtab.concepts.lexicon import Lexicon, Subject, some
 from trimtab.concepts.negatives import matched_negatives
 from trimtab.concepts.pool import Pool, grow_pool
-from trimtab.concepts.sentences import Sentence
-from trimtab.concepts.stand_ins import lacks_negatives, stand_ins
-from trimtab.concepts.starters import background_sentences
 from trimtab.concepts.word_lists import is_word_list, matched_words
-from trimtab.detection.thresholds import DEFAULT_THRESHOLD
-from trimtab.detection.token_level.detector import TokenDetectors
-from trimtab.detection.token_level.features import Featurizer
-from trimtab.detection.token_level.fitting import Example, fit_detector, read_examples
-from trimtab.detection.token_level.scoring import scan
-from trimtab.engine.reader import JOBS, OnProgress, Reader
+from trimtab.detection.kinds.learned.lexicon import Lexicon, Subject, some
+from trimtab.detection.kinds.learned.stand_ins import lacks_negatives, stand_ins
+from trimtab.engine.inspector import Inspector
+from trimtab.engine.tasks import JOBS, OnProgress
 from trimtab.engine.writer import Writer
 from trimtab.experts.ranking import Expert, rank
+from trimtab.sentences.built_in import background_sentences
+from trimtab.sentences.labelled import Sentence
 from trimtab.steering.calibration import Calibrator, Candidate
 from trimtab.steering.levels import Curve
 from trimtab.steering.methods import Mode
 from trimtab.steering.statistics import Statistics, WeightedSentence, gather
+from trimtab.steering.token_weights import Example, read_bags, token_weights, window
+from trimtab.steering.trials import Judge
 from trimtab.steering.words import Ordinary, measure_ordinary, measure_words
 
 _FEWEST_STAND_INS, _FEWEST_STAND_IN_WORDS = 64, 300
@@ -48,7 +46,6 @@ _UNNAMED = (
 class Analysis:
     """What is learned of a concept after its experts, and what its calibration works with."""
 
-    detector: TokenDetectors
     statistics: Statistics
     positives: Sequence[WeightedSentence]
     ordinary: Sequence[Sequence[int]]
@@ -63,9 +60,8 @@ class Analysis:
 class Learner:
     """Runs both stages of learning a concept on one model. It stores nothing but the pool."""
 
-    reader: Reader
+    inspector: Inspector
     writer: Writer
-    featurizer: Featurizer
     lexicon: Lexicon
     calibrator: Calibrator
     pool: Pool
@@ -79,7 +75,7 @@ class Learner:
         self, sentences: Sequence[Sentence], on_progress: OnProgress
     ) -> tuple[list[Expert], list[Sentence]]:
         """Return the experts, and any negatives that had to stand in."""
-        model, tokenizer, max_tokens = self.reader.model, self.reader.model.tokenizer, self.max_tokens
+        model, tokenizer, max_tokens = self.inspector.model, self.inspector.model.tokenizer, self.max_tokens
         # Sorted, so that the same sentences in another order give the same ranking to the last bit.
         positives = sorted(sentence.text for sentence in sentences if sentence.positive)
         negatives = sorted(sentence.text for sentence in sentences if not sentence.positive)
@@ -95,7 +91,7 @@ class Learner:
 
         on, off = ([encode(text) for text in side] for side in (positives, negatives))
         work = partial(rank, positives=on, negatives=off, keep=self.stored_experts, after_start_token=words)
-        experts = await self.reader.run(work, on_progress, caller=JOBS)
+        experts = await self.inspector.run(work, on_progress, caller=JOBS)
         return experts, [Sentence(text, positive=False, source="model") for text in written]
 
     async def analyse(self, sentences: Sequence[Sentence], on_progress: OnProgress) -> Analysis:
@@ -104,38 +100,43 @@ class Learner:
         # Shuffled by the text alone, so that the order in which they were sent changes nothing.
         sentences = sorted(sentences, key=lambda sentence: hashlib.sha256(sentence.text.encode()).digest())
         examples = [self._example(sentence) for sentence in sentences]
-        ordinary = [tokens for passage in pool if (tokens := self.featurizer.encode(passage).tokens)]
-        read = partial(read_examples, featurizer=self.featurizer, examples=examples, ordinary=ordinary)
-        features = await self.reader.run(read, lambda done: on_progress(0.6 * done), caller=JOBS)
-        fit = await self.reader.compute(fit_detector(features, examples))
+        ordinary = [tokens for passage in pool if (tokens := self._encode(passage))]
+        read = partial(read_bags, examples=examples, ordinary=ordinary)
+        features = await self.inspector.run(read, lambda done: on_progress(0.6 * done), caller=JOBS)
+        weights = await self.inspector.compute(token_weights(features, examples))
         del features  # which may take gigabytes
 
-        weighted = [self._weighted(*pair) for pair in zip(examples, fit.token_weights, strict=True)]
+        weighted = [self._weighted(*pair) for pair in zip(examples, weights, strict=True)]
         positives, negatives = (
             _within_budget([w for w in weighted if w.positive == side]) for side in (True, False)
         )
         work = partial(gather, sentences=positives + negatives)
-        statistics = await self.reader.run(work, lambda done: on_progress(0.6 + 0.3 * done), caller=JOBS)
-        if not self.reader.model.can_generate:
-            return Analysis(fit.detector, statistics, positives, ordinary, None, [], [])
+        statistics = await self.inspector.run(work, lambda done: on_progress(0.6 + 0.3 * done), caller=JOBS)
+        if not self.inspector.model.can_generate:
+            return Analysis(statistics, positives, ordinary, None, [], [])
 
         alone = _lacks_negatives(sentences)
         subject = await self._subject(sentences, alone)
         words = await subject.key_words() if subject else {}
-        if words and self.reader.model.is_causal:
+        if words and self.inspector.model.is_causal:
             statistics = await self._with_words(statistics, words)
         warnings = [_UNNAMED] * (alone and not subject)
-        return Analysis(fit.detector, statistics, positives, ordinary, subject, [*words], warnings)
+        return Analysis(statistics, positives, ordinary, subject, [*words], warnings)
 
     async def calibrate(
-        self, analysis: Analysis, experts: Sequence[Expert], mode: Mode, on_progress: OnProgress
+        self,
+        analysis: Analysis,
+        experts: Sequence[Expert],
+        detector: Judge,
+        mode: Mode,
+        on_progress: OnProgress,
     ) -> Curve:
         """Find one mode's levels.
 
         Inducing is judged by the reader, word by word, where it can be. A detector that has mistaken the
         positives' style for the concept would applaud a direction that makes the same mistake.
         """
-        concept, detector = Candidate(analysis.statistics, experts), partial(self._flags, analysis.detector)
+        concept = Candidate(analysis.statistics, experts)
         if mode == "suppress":
             return await self.calibrator.suppress(
                 concept, detector, analysis.positives, analysis.ordinary, on_progress
@@ -145,9 +146,9 @@ class Learner:
         return replace(curve, key_words=analysis.key_words[:_LISTED_WORDS])
 
     async def _stand_ins(self, positives: Sequence[str], words: bool) -> list[str]:
-        """Negatives as long as the positives: half twins, and half cut from the neighbours."""
+        """Negatives as long as the positives: half decoys, and half cut from the neighbours."""
         tokenizer, fewest = (
-            self.reader.model.tokenizer,
+            self.inspector.model.tokenizer,
             _FEWEST_STAND_IN_WORDS if words else _FEWEST_STAND_INS,
         )
         wanted = min(max(fewest, 2 * len(positives)), self.sample_size)
@@ -155,9 +156,9 @@ class Learner:
         pool = found.neighbours if found else background_sentences()
         if words:
             return matched_words(pool, positives, wanted, tokenizer)
-        twins = sorted(set(found.twins) - set(positives)) if found else []
+        decoys = sorted(set(found.decoys) - set(positives)) if found else []
         pool = pool[: 2 * wanted] if found else pool
-        return twins + matched_negatives(pool, positives, wanted - len(twins), tokenizer, self.max_tokens)
+        return decoys + matched_negatives(pool, positives, wanted - len(decoys), tokenizer, self.max_tokens)
 
     async def _subject(self, sentences: Sequence[Sentence], alone: bool) -> Subject | None:
         positives = [one.text for one in sentences if one.positive]
@@ -167,25 +168,18 @@ class Learner:
 
     async def _with_words(self, statistics: Statistics, words: Mapping[str, float]) -> Statistics:
         if not self._ordinary:
-            background, tokenizer = await self.lexicon.background(), self.reader.model.tokenizer
+            background, tokenizer = await self.lexicon.background(), self.inspector.model.tokenizer
             usual = sorted(background.words, key=lambda word: len(tokenizer.encode(f" {word}")))
             texts = some(background.sentences, _ORDINARY_TEXTS)
             measure = partial(measure_ordinary, words=usual[:_ORDINARY_WORDS], texts=texts)
-            self._ordinary = await self.reader.run(measure, caller=JOBS)
+            self._ordinary = await self.inspector.run(measure, caller=JOBS)
         work = partial(measure_words, ordinary=self._ordinary, words=words)
-        difference, push = await self.reader.run(work, caller=JOBS)
+        difference, push = await self.inspector.run(work, caller=JOBS)
         return replace(statistics, word_difference=difference, word_push=push)
-
-    async def _flags(self, detector: TokenDetectors, texts: Sequence[str]) -> list[bool]:
-        """Whether the detector flags each text, at the default threshold."""
-        tokens = [self.featurizer.encode(text).tokens for text in texts]
-        task = partial(scan, featurizer=self.featurizer, detectors=detector, texts=tokens)
-        scores = await self.reader.run(task, caller=JOBS)
-        return [detector.probabilities(text).item() >= DEFAULT_THRESHOLD for text in scores]
 
     async def _passages(self, on_progress: OnProgress) -> tuple[list[str], OnProgress]:
         """Get ordinary text, and a callback for the progress that remains if that had to be written first."""
-        model = self.reader.model
+        model = self.inspector.model
         if not model.is_causal:  # no other kind of model writes ordinary text unprompted
             return background_sentences()[-_PASSAGES:] if model.can_generate else [], on_progress
         if len(pool := self.pool.get()) >= _PASSAGES:
@@ -193,20 +187,24 @@ class Learner:
         pool = await grow_pool(self.writer, pool, _PASSAGES, lambda done: on_progress(done / 2))
         return self.pool.keep(pool)[:_PASSAGES], lambda done: on_progress((1 + done) / 2)
 
-    def _example(self, sentence: Sentence) -> Example:
-        enough = self.reader.model.tokenizer.most_characters(self.max_tokens)
-        tokens = self.featurizer.encode(sentence.text[:enough]).tokens[: self.max_tokens]
-        invisible = [self.featurizer.start_token]  # for a sentence of nothing but zero-width characters
-        return Example(tokens or invisible, sentence.positive, sentence.source == "correction")
+    def _encode(self, text: str) -> list[int]:
+        """With a space before it, a text's first word has the tokens that it has elsewhere."""
+        tokenizer = self.inspector.model.tokenizer
+        words = text[: tokenizer.most_characters(self.max_tokens)].split()
+        return tokenizer.encode(" " + " ".join(words))[: self.max_tokens] if words else []
 
-    def _weighted(self, example: Example, token_weights: Tensor) -> WeightedSentence:
-        """Cut an example to at most one window, which ends soon after the token with the most weight."""
-        size = self.featurizer.positions - 1 - len(self.reader.model.tokenizer.suffix)
-        start = max(min(int(token_weights.argmax()) + size // 4, len(token_weights)) - size, 0)
-        part = slice(start, start + size)
-        return WeightedSentence(
-            example.tokens[part], example.positive, token_weights[part] / token_weights[part].sum()
+    def _example(self, sentence: Sentence) -> Example:
+        invisible = [self.inspector.model.tokenizer.start_token]  # for nothing but zero-width characters
+        return Example(
+            self._encode(sentence.text) or invisible, sentence.positive, sentence.source == "correction"
         )
+
+    def _weighted(self, example: Example, weights: Tensor) -> WeightedSentence:
+        """Cut an example to at most one window, which ends soon after the token with the most weight."""
+        size = window(self.inspector.model)
+        start = max(min(int(weights.argmax()) + size // 4, len(weights)) - size, 0)
+        part = slice(start, start + size)
+        return WeightedSentence(example.tokens[part], example.positive, weights[part] / weights[part].sum())
 
 
 def _lacks_negatives(sentences: Sequence[Sentence]) -> bool:

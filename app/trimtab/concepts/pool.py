@@ -6,8 +6,8 @@ from contextlib import closing
 from itertools import count
 from typing import Protocol
 
-from trimtab.engine.reader import JOBS, OnProgress
 from trimtab.engine.sampling import Sampling
+from trimtab.engine.tasks import JOBS, OnProgress
 from trimtab.engine.writer import Options, Writer
 
 _PASSAGE_TOKENS = 64

@@ -1,6 +1,6 @@
 """The concepts and the policy that a new server begins with. All their sentences are model-written."""
 
-from importlib import resources
+from trimtab.sentences.built_in import built_in
 
 MODERATION = "moderation"
 """The policy that `/v1/moderations` applies unless another is named."""
@@ -22,25 +22,5 @@ def starter_sentences(name: str) -> tuple[list[str], list[str]]:
     others = [other for other in (GUARDED if name in GUARDED else STEERING) if other != name]
     if name == "insult":
         others.remove("threat")  # which often insults too
-    negatives = _read("neutral") + (_read("harmless") if name in GUARDED else [])
-    return _read(name), negatives + [sentence for other in others for sentence in _read(other)[:_PLAIN]]
-
-
-def background_sentences() -> list[str]:
-    """Ordinary sentences in many styles and languages. They are weak negatives for every detector.
-
-    They come singly, and again in paragraphs, so that a detector does not take length for its concept.
-    """
-    sentences = _read("neutral") + _read("everyday")
-    paragraphs = len(sentences) // 4
-    return sentences + [" ".join(sentences[start::paragraphs]) for start in range(paragraphs)]
-
-
-def varied_sentences() -> list[str]:
-    """Single sentences on many subjects, in all the voices that a concept's positives may have."""
-    return _read("neutral") + _read("everyday") + _read("voices")
-
-
-def _read(name: str) -> list[str]:
-    file = resources.files("trimtab.concepts") / "starter_sentences" / f"{name}.txt"
-    return file.read_text(encoding="utf-8").splitlines()
+    negatives = built_in("neutral") + (built_in("harmless") if name in GUARDED else [])
+    return built_in(name), negatives + [sentence for other in others for sentence in built_in(other)[:_PLAIN]]

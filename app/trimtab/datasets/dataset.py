@@ -9,9 +9,9 @@ from itertools import islice
 
 from tokenizers.normalizers import NFC
 
-from trimtab.concepts.sentences import Labelled, Sentence, Source
 from trimtab.errors import InvalidRequest, LimitExceeded
 from trimtab.model.tokenizer import Tokenizer
+from trimtab.sentences.labelled import Labelled, Sentence, Source
 
 _AT_ONCE = 50_000
 
@@ -45,6 +45,7 @@ class DatasetBuilder:
     """False on a server without a served model, which keeps the sample for one that has."""
     known_cuts: dict[str, bool] | None = None
     """Whether each text so far was too long, for a batch, whose concepts share their texts."""
+    may_be_empty: bool = False
 
     def build(
         self,
@@ -64,6 +65,8 @@ class DatasetBuilder:
         sent = {text for text, _ in given}
         sentences = [one for one in base if one[0] not in sent] + new
         self._check_count(len(sentences))
+        if self.may_be_empty and not sentences:
+            return Dataset([], set(), warnings, False, "")
 
         used: set[str] = set()
         for name, positive in (("positives", True), ("negatives", False)):

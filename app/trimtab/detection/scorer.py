@@ -1,68 +1,101 @@
 """A request's detectors, ready to score texts. Every protocol takes its scores from here."""
 
+import asyncio
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
+import torch
+from torch import Tensor
+
+from trimtab.detection import scoring
 from trimtab.detection.findings import Finding
-from trimtab.detection.following import Backlog
-from trimtab.detection.guard import Guard
-from trimtab.detection.panels import Panel
-from trimtab.errors import check_limit
+from trimtab.detection.kinds.protocol import Detectors
+from trimtab.detection.text.passages import Passages
+from trimtab.detection.text.segments import Segment, Segmenter
+from trimtab.engine.reader import Reader
+from trimtab.errors import LimitExceeded, check_limit
 
 Findings: TypeAlias = dict[int, Finding]
 """What detectors found in a text, by the places that they have in their request."""
 
 
 @dataclass(frozen=True)
-class Scorer:
-    """Some of a request's detectors, as panels with the places of their members, and the request's limits."""
+class SideBySide:
+    """The `Detectors` of several kinds as one, whose columns are theirs in turn."""
 
-    panels: Sequence[tuple[Panel, list[int]]]
+    kinds: Sequence[Detectors[Any]]
+
+    @property
+    def use_states(self) -> bool:
+        return any(kind.use_states for kind in self.kinds)
+
+    def gists(self, segments: Sequence[Segment], states: Tensor) -> Sequence[Any]:
+        return list(zip(*(kind.gists(segments, states) for kind in self.kinds), strict=True))
+
+    def score(self, passages: Passages, segments: Sequence[Segment], gists: Sequence[Any]) -> Tensor:
+        by_kind = zip(self.kinds, zip(*gists, strict=True), strict=True)
+        return torch.cat([kind.score(passages, segments, its) for kind, its in by_kind], dim=1)
+
+    def salience(self, segments: Sequence[Segment], states: Tensor) -> Tensor:
+        return torch.cat([kind.salience(segments, states) for kind in self.kinds], dim=1)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Some of a request's detectors, with each one's place and threshold, and the request's limits."""
+
+    reader: Reader
+    segmenter: Segmenter
+    detectors: Detectors[Any]
+    places: Sequence[int]
+    thresholds: Sequence[float]
     max_characters: int
     max_tokens: int
     caller: str
 
     def __bool__(self) -> bool:
-        return bool(self.panels)
+        return bool(self.places)
 
     async def detect(self, texts: Sequence[str], with_spans: bool = False) -> list[Findings]:
         check_limit("Characters in texts", sum(map(len, texts)), self.max_characters)
-        found: list[Findings] = [{} for _ in texts]
-        for panel, places in self.panels if texts else ():
-            theirs = await panel.detect(texts, with_spans, self.max_tokens, self.caller)
-            for by_place, findings in zip(found, theirs, strict=True):
-                by_place.update(zip(places, findings, strict=True))
-        return found
+        if not (self and texts):
+            return [{} for _ in texts]
+        segmented = await asyncio.to_thread(self._segment, texts)
+        work = partial(
+            scoring.read,
+            segments=[segment for its in segmented for segment in its],
+            batch_tokens=self.reader.batch_tokens,
+            detectors=self.detectors,
+            with_spans=with_spans,
+        )
+        kept = await self.reader.run(work, caller=self.caller)
+        found = await asyncio.to_thread(
+            scoring.findings, texts, segmented, kept, self.detectors, self.thresholds, with_spans
+        )
+        return [dict(zip(self.places, its, strict=True)) for its in found]
+
+    async def flags(self, texts: Sequence[str]) -> list[bool]:
+        """Whether any detector flags each text."""
+        return [any(one.flagged for one in its.values()) for its in await self.detect(texts)]
 
     def unlimited(self) -> "Scorer":
         """The same without a request's limits, for a job, whose size was checked when it was accepted."""
         return replace(self, max_characters=sys.maxsize, max_tokens=sys.maxsize)
 
-    def guard(self, max_rewinds: int, stem: str) -> Guard:
-        """What rewinds a choice of the served model. `stem` is the prompt's unfinished word."""
-        return Guard([(panel.monitor(), places) for panel, places in self.panels], max_rewinds, stem)
-
-
-class Follower:
-    """Scores one text as it grows. The work for each addition does not grow with the text before it."""
-
-    def __init__(self, scorer: Scorer, backlog: Backlog) -> None:
-        self._scorer = scorer
-        self._followers = [panel.follower(backlog) for panel, _ in scorer.panels]
-        self._text = ""
-
-    async def extend(self, more: str) -> Findings:
-        """Add to the text, and return what `Scorer.detect` would find in all of it."""
-        self._text += more
-        check_limit("Characters in an answer", len(self._text), self._scorer.max_characters)
-        found: Findings = {}
-        for follower, (panel, places) in zip(self._followers, self._scorer.panels, strict=True):
-            if scores := await follower.extend(more, self._scorer.caller):
-                for place, score, threshold in zip(places, scores, panel.thresholds, strict=True):
-                    found[place] = Finding(score, score >= threshold, None, self._text)
-        return found
+    def _segment(self, texts: Sequence[str]) -> list[list[Segment]]:
+        segmented: list[list[Segment]] = [[] for _ in texts]
+        left = limit = self.max_tokens
+        for text, its in zip(texts, segmented, strict=True):
+            for segment in self.segmenter.segments(text):
+                its.append(segment)
+                if (left := left - len(segment.tokens)) < 0:
+                    raise LimitExceeded(
+                        f"Tokens in texts: there are more than the limit of {limit}.", limit=limit
+                    )
+        return segmented
 
 
 def worst(found: Sequence[Findings]) -> Findings:

@@ -1,55 +1,60 @@
-"""Score texts against detectors on a reader, and find the words that raised a score."""
+"""Score texts against detectors, and find the words that raised a score."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import regex
 from torch import Tensor
 
-from trimtab.detection.detector import Detectors, Gist
-from trimtab.detection.features import read_segments
 from trimtab.detection.findings import Finding, Span, spans
+from trimtab.detection.kinds.protocol import Detectors
+from trimtab.detection.states import no_states, read_segments
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Key, Segment
-from trimtab.engine.encoder import Encode
-from trimtab.engine.reader import Task
+from trimtab.engine.reader import Encode
+from trimtab.engine.tasks import Task
 
 _SALIENT = 0.65  # of the highest salience in a text, from which a word is one of its spans
 _NOT_PUNCTUATION = regex.compile(r"[^\p{P}\s]|['\u2019]")
 
 
 @dataclass(frozen=True)
-class Scan:
+class Kept:
     """What was kept of reading some segments. Each entry is on the CPU, under its segment's key."""
 
-    gists: dict[Key, Gist]
+    gists: dict[Key, object]
     salience: dict[Key, Tensor]  # [tokens, C]. It is empty unless spans were asked for.
 
 
-def scan(
-    encode: Encode, segments: Sequence[Segment], batch_tokens: int, detectors: Detectors, with_spans: bool
-) -> Task[Scan]:
+def read(
+    encode: Encode,
+    segments: Sequence[Segment],
+    batch_tokens: int,
+    detectors: Detectors[Any],
+    with_spans: bool,
+) -> Task[Kept]:
     """Read segments, and those that are alike only once."""
-    found, distinct = Scan({}, {}), list({one.key: one for one in segments}.values())
+    found, distinct = Kept({}, {}), list({one.key: one for one in segments}.values())
 
     def keep(batch: list[int], states: Tensor) -> None:
         members = [distinct[index] for index in batch]
         keys = [member.key for member in members]
-        found.gists.update(zip(keys, detectors.gists(states, members), strict=True))
+        found.gists.update(zip(keys, detectors.gists(members, states), strict=True))
         if with_spans:
-            salience = detectors.salience(states, members).split([len(one.tokens) for one in members])
+            salience = detectors.salience(members, states).split([len(one.tokens) for one in members])
             found.salience.update(zip(keys, salience, strict=True))
 
-    yield from read_segments(encode, distinct, batch_tokens, keep)
+    yield from read_segments(encode if detectors.use_states else no_states, distinct, batch_tokens, keep)
     return found
 
 
 def findings(
     texts: Sequence[str],
     segmented: Sequence[Sequence[Segment]],
-    read: Scan,
-    detectors: Detectors,
+    kept: Kept,
+    detectors: Detectors[Any],
     thresholds: Sequence[float],
     with_spans: bool,
 ) -> list[list[Finding]]:
@@ -62,7 +67,7 @@ def findings(
         return found
     segments = [segment for its in segmented for segment in its]
     passages = Passages.of([segmented[index] for index in filled])
-    odds = detectors.counted(passages, segments, [read.gists[segment.key] for segment in segments])
+    odds = detectors.score(passages, segments, [kept.gists[segment.key] for segment in segments])
     scores, highest = (
         passages.pool(odds).double().sigmoid().tolist(),
         passages.highest(odds).double().sigmoid(),
@@ -74,7 +79,7 @@ def findings(
             if flagged and with_spans:
                 chances = highest[starts[index] : starts[index + 1], column]
                 own = (chances >= min(threshold, chances.max().item())).nonzero()[:, 0] + starts[index]
-                salient = [(segments[at], read.salience[segments[at].key][:, column]) for at in own.tolist()]
+                salient = [(segments[at], kept.salience[segments[at].key][:, column]) for at in own.tolist()]
                 marked = _spans(texts[index], salient, score, threshold)
             found[index][column] = Finding(score, flagged, marked if with_spans else None)
     return found

@@ -1,16 +1,17 @@
-"""Prepare the process, choose the device, and load a model onto it. Only this module knows both devices."""
+"""Prepare the process, choose the device, and load a model onto it."""
 
 import logging
 import re
+from pathlib import Path
 
 import torch
 
-from trimtab.engine.cpu.device import Cpu
-from trimtab.engine.cuda.device import Cuda
-from trimtab.engine.device import Device
-from trimtab.engine.encoder_passes import EncoderPasses
-from trimtab.engine.plan import Demand, MemoryPlan, plan_memory
-from trimtab.engine.weights import Weights, place
+from trimtab.engine.backends.cpu import Cpu
+from trimtab.engine.backends.cuda.device import Cuda
+from trimtab.engine.encoders.passes import EncoderPasses
+from trimtab.engine.step.device import Device
+from trimtab.engine.step.plan import Demand, MemoryPlan, fitting, plan_memory
+from trimtab.engine.step.weights import Weights, place
 from trimtab.errors import StartupError, UnusableGpu
 from trimtab.model.checkpoint import read_checkpoint, read_shape
 from trimtab.model.encoder_checkpoint import read_encoder
@@ -27,18 +28,28 @@ def prepare_process() -> None:
     Cuda.prepare_process()
 
 
-def load_model(name: str, device: str = "auto", dtype: str = "auto", revision: str | None = None) -> Weights:
+def load_model(
+    name: str,
+    device: str = "auto",
+    dtype: str = "auto",
+    revision: str | None = None,
+    cache: Path | None = None,
+) -> Weights:
     """Load a model by its hub name or folder. The other arguments are the settings of the same names."""
-    chosen = choose_device(device, dtype)  # first, so that a wrong setting is reported before any download
+    chosen = choose_device(
+        device, dtype, cache
+    )  # first, so that a wrong setting is reported before any download
     return place(read_checkpoint(name, revision), chosen)
 
 
 def load_within_memory(
-    name: str, device: str, dtype: str, revision: str | None, demand: Demand
+    name: str, device: str, dtype: str, revision: str | None, cache: Path, demand: Demand
 ) -> tuple[Weights, MemoryPlan]:
     """Load a model as `load_model` does, once its configuration has shown that it will fit."""
-    chosen = choose_device(device, dtype, lone_requests=demand.role == "server" and not demand.on_disk)
+    chosen = choose_device(device, dtype, None if demand.on_disk else cache)
     shape = read_shape(name, revision)
+    if not fitting(shape, chosen.budget(shape), demand):  # then no copy of the weights is made for speed
+        chosen = choose_device(device, dtype)
     plan = plan_memory(shape, chosen.budget(shape), demand)
     log.info("Planning for %s", plan)
     return place(read_checkpoint(name, revision), chosen, demand.on_disk), plan
@@ -52,8 +63,7 @@ def load_encoder(
     return EncoderPasses(read_encoder(name, revision), chosen)
 
 
-def choose_device(name: str = "auto", dtype: str = "auto", lone_requests: bool = True) -> Device:
-    """`lone_requests` says whether to spend memory on the speed of a request that runs alone."""
+def choose_device(name: str = "auto", dtype: str = "auto", cache: Path | None = None) -> Device:
     if not re.fullmatch(r"auto|cpu|cuda(:\d)?", name):
         raise StartupError(f"The device must be auto, cpu, cuda or cuda:N, not {name!r}.")
     if name.startswith("cuda"):
@@ -63,4 +73,4 @@ def choose_device(name: str = "auto", dtype: str = "auto", lone_requests: bool =
             return Cuda("cuda", dtype)
         except UnusableGpu as error:
             log.warning("Using the CPU. %s", error)
-    return Cpu(dtype, lone_requests)
+    return Cpu(dtype, cache)

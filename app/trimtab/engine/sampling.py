@@ -95,12 +95,8 @@ class SamplingTensors:
 
     @classmethod
     def of(cls, draws: Sequence[Draw], vocabulary: int, device: torch.device) -> Self:
-        return cls(*(torch.from_numpy(one).to(device) for one in keys_and_options(draws, vocabulary)))
-
-
-def keys_and_options(draws: Sequence[Draw], vocabulary: int) -> tuple[np.ndarray, np.ndarray]:
-    """What `SamplingTensors` holds, as arrays."""
-    return np.array([draw.key for draw in draws], dtype=np.int64)[:, None], _options(draws, vocabulary)
+        keys = np.array([draw.key for draw in draws], dtype=np.int64)[:, None]
+        return cls(*(torch.from_numpy(one).to(device) for one in (keys, _options(draws, vocabulary))))
 
 
 def _options(draws: Sequence[Draw], vocabulary: int) -> np.ndarray:

@@ -11,12 +11,13 @@ from typing import Literal, Protocol, Self, TypeAlias
 from torch import Tensor
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.encoder import Encoder
-from trimtab.engine.reader import ANYONE, Forward, Task
+from trimtab.engine.inspector import Forward
 from trimtab.engine.sampling import Draw, Sampling
-from trimtab.model.info import ModelInfo, Site
+from trimtab.engine.tasks import ANYONE, Task
+from trimtab.model.info import ModelInfo
 
 FinishReason: TypeAlias = Literal["length", "stop", "content_filter"]
+BackendName: TypeAlias = Literal["torch", "openvino", "cuda_graphs", "vllm"]
 
 
 @dataclass(frozen=True)
@@ -95,14 +96,14 @@ class LogitsProcessor(Protocol):
 
 @dataclass(frozen=True)
 class Accept:
-    """The verdict to go on. The first `settled` tokens will never be rewound, and go to the caller."""
+    """The ruling to go on. The first `settled` tokens will never be rewound, and go to the caller."""
 
     settled: int
 
 
 @dataclass(frozen=True)
 class Rewind:
-    """The verdict to keep the first `keep` generated tokens and draw again from there.
+    """The ruling to keep the first `keep` generated tokens and draw again from there.
 
     The token at index `refuse` may not be drawn again after the same text.
     """
@@ -113,55 +114,23 @@ class Rewind:
 
 @dataclass(frozen=True)
 class Halt:
-    """The verdict to end the choice with `content_filter`, after its first `keep` tokens."""
+    """The ruling to end the choice with `content_filter`, after its first `keep` tokens."""
 
     keep: int
 
 
-Verdict: TypeAlias = Accept | Rewind | Halt
+Ruling: TypeAlias = Accept | Rewind | Halt
 
 
-@dataclass(frozen=True)
-class Reading:
-    """Tokens that a controller wants run through the model, and the sites whose outputs it wants.
-
-    They go in the choice's companion row: a second sequence, with no edit and with its own KV cache slots.
-    """
-
-    tokens: Sequence[int]
-    start: int
-    """The position of the first token. Earlier positions stay as earlier readings left them."""
-    sites: tuple[Site, ...]
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """Texts that a controller wants read by the encoder that detectors read with.
-
-    Its output is `Encode`'s.
-    """
-
-    encoder: Encoder
-    texts: Sequence[Sequence[int]]
-
-
-@dataclass(frozen=True)
-class Review:
-    """A verdict that has to wait for some readings. All controllers' readings in a step are batched."""
-
-    readings: Sequence[Reading | Encoding]
-    judge: Callable[[Sequence[Tensor]], Verdict]
-    """Gives the verdict from the outputs of each reading's sites, [tokens, sites, width], on the CPU."""
+Review: TypeAlias = Callable[[], Ruling]
+"""A ruling that takes work. All of a step's controllers are asked before any of these is called, so that
+they can share that work."""
 
 
 class Controller(Protocol):
     """Judges one choice after each of its tokens. If it raises, only its own request fails."""
 
-    @property
-    def cache_tokens(self) -> int:
-        """The most positions that its companion row holds."""
-
-    def review(self, pieces: Sequence[str], finished: bool) -> Verdict | Review:
+    def review(self, pieces: Sequence[str], finished: bool) -> Ruling | Review:
         """Judge a choice, given the text of each token so far. Accepting a finished one settles it all."""
 
 
@@ -181,7 +150,7 @@ class Status:
 
     device: str
     precision: str
-    cuda_graphs: bool
+    backend: BackendName
     load: Load
 
 
@@ -206,7 +175,7 @@ class Writer(Protocol):
     def check_room(self, caller: str) -> None:
         """Raise `Overloaded` if `generate` would, so that a request is refused before it is prepared."""
 
-    def longest_text(self, controllers: Sequence[Controller], exclusive: bool) -> int:
+    def longest_text(self, exclusive: bool) -> int:
         """The most that a prompt and its `max_tokens` may add up to, in a request with these settings."""
 
     def generate(

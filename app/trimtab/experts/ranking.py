@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from trimtab.engine.reader import Forward, Task, within
+from trimtab.engine.inspector import Forward
+from trimtab.engine.tasks import Task, within
 from trimtab.errors import ComputationFailed
 from trimtab.experts.expertise import auroc, average_precision, separation
 from trimtab.experts.responses import Responses

@@ -7,7 +7,8 @@ from itertools import chain
 import torch
 from torch import Tensor
 
-from trimtab.engine.reader import Forward, Observer, SegmentMax, Task
+from trimtab.engine.inspector import Forward, Observer, SegmentMax
+from trimtab.engine.tasks import Task
 from trimtab.model.info import Site
 
 

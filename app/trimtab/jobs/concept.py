@@ -1,23 +1,26 @@
 """The job that learns how to steer a concept: first it ranks the experts, then it calibrates the levels."""
 
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from trimtab.concepts.learning import Learner
-from trimtab.concepts.sentences import Sentence
-from trimtab.engine.reader import OnProgress
+from trimtab.detection.measures.thresholds import DEFAULT_THRESHOLD
+from trimtab.detection.scorer import Scorer
+from trimtab.detection.specs import DetectorSpec
+from trimtab.engine.tasks import OnProgress
 from trimtab.experts.ranking import Expert
 from trimtab.jobs.worker import Job, shares
+from trimtab.sentences.labelled import Sentence
 from trimtab.steering.levels import Calibration, steering_warnings
-from trimtab.store.arrays import Arrays
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.jobs import Priority
 from trimtab.store.records import Paging, Version
 from trimtab.store.results import write_early_curves, write_learned, write_ranking
 from trimtab.store.stages import CONCEPT_JOB, DETECTOR_SHARE
+from trimtab.store.tensors import encode
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -30,6 +33,7 @@ class ConceptJob:
 
     learner: Learner
     catalogue: Catalogue
+    scorer: Callable[[Sequence[DetectorSpec]], Scorer]
     kind = CONCEPT_JOB
 
     async def run(self, job: Job) -> None:
@@ -61,23 +65,31 @@ class ConceptJob:
     async def _learn(
         self, job: Job, version: Version, start: float, end: float
     ) -> tuple[Calibration, list[str], Mapping[str, object]]:
-        """Return the calibration, its warnings and the arrays. The levels that induce are stored at once."""
+        """Return the calibration, its warnings and the statistics.
+
+        The levels that induce are stored at once.
+        """
 
         def stage(work: Callable[[OnProgress], Coroutine[None, None, T]], *part: float) -> Awaitable[T]:
             return job.stage("Calibrating", work, *(start + (end - start) * share for share in part))
 
         analysis = await stage(partial(self.learner.analyse, self._sentences(version)), 0, 0.3)
-        arrays = Arrays(analysis.detector, analysis.statistics).encode()
-        if not self.learner.reader.model.can_generate:
-            return {}, [], arrays
+        statistics = encode(vars(analysis.statistics))
+        if not self.learner.inspector.model.can_generate:
+            return {}, [], statistics
         experts = self.catalogue.experts(version.id, Paging()).items
-        calibrate = partial(self.learner.calibrate, analysis, experts)
+        detector = self.scorer([DetectorSpec(version.reference, DEFAULT_THRESHOLD)])
+        calibrate = partial(self.learner.calibrate, analysis, experts, detector.flags)
         if not (induce := version.curves.get("induce")):
             induce = await stage(partial(calibrate, "induce"), 0.3, 0.7)
             with job.store.saving(job.claim) as connection:
-                write_early_curves(connection, version.id, {"induce": induce}, arrays)
+                write_early_curves(connection, version.id, {"induce": induce}, statistics)
         suppress = await stage(partial(calibrate, "suppress"), 0.7, 1)
-        return {"induce": induce, "suppress": suppress}, analysis.warnings + steering_warnings(induce), arrays
+        return (
+            {"induce": induce, "suppress": suppress},
+            analysis.warnings + steering_warnings(induce),
+            statistics,
+        )
 
     def _sentences(self, version: Version) -> list[Sentence]:
         return self.catalogue.sentences(version.id, Paging(), only_used=True).items

@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self, TypeVar
 
-from trimtab.engine.reader import OnProgress
+from trimtab.engine.tasks import OnProgress
 from trimtab.errors import DatabaseUnavailable, EngineStopped, TrimtabError
 from trimtab.memory import release_memory
 from trimtab.store.jobs import Claim, ClaimLapsed, JobStore

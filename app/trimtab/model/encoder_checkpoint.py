@@ -19,7 +19,6 @@ from trimtab.model.describe import encoder_tokenizer
 from trimtab.model.embedding_file import EmbeddingFile
 from trimtab.model.info import EncoderInfo, depths_of
 from trimtab.model.tokenizer import Tokenizer
-from trimtab.model.unigram import shrink
 
 _SAMPLE = "Sailors' trim tabs, naïvely set,  turn 1,024 ships. Привет, 世界!"
 _WEIGHTS = "model.safetensors"
@@ -63,13 +62,9 @@ def _read(name: str, **source: Any) -> tuple[PreTrainedModel, Tokenizer, Path]:
     config = AutoConfig.from_pretrained(name, trust_remote_code=False, **source)
     writes = config.is_encoder_decoder or getattr(config, "is_decoder", False)
     if config.model_type not in MODEL_FOR_MASKED_LM_MAPPING_NAMES or writes:
-        raise ValueError(
-            f"its family is {config.model_type}, and a reader is an encoder such as BERT. To read with the "
-            "served model, set TRIMTAB_READER=model."
-        )
+        raise ValueError(f"its family is {config.model_type}, and a reader is an encoder such as BERT.")
     stock = cast(TokenizersBackend, AutoTokenizer.from_pretrained(name, trust_remote_code=False, **source))
     tokenizer = encoder_tokenizer(stock)
-    shrink(tokenizer.backend)
     release_memory()
     loaded = AutoModel.from_pretrained(
         name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **source

@@ -27,8 +27,6 @@ class Family:
     """The path of the output head."""
     ranked_blocks: str | None = None
     """The path of the blocks that `layers` are in, if those are not the `blocks` of the residual stream."""
-    flat: bool = False
-    """Whether the engine runs its blocks as straight-line code. Otherwise they are stock, under hooks."""
     counts_from_padding: bool = False
     """Whether position ids start at the padding token's id plus one, as in RoBERTa."""
 
@@ -45,7 +43,6 @@ _GPT2 = Family(
         "scale_attn_weights",
         "scale_attn_by_inverse_layer_idx",
     ),
-    flat=True,
 )
 _LLAMA = Family(
     embedding="model.embed_tokens",

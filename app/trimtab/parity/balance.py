@@ -9,8 +9,9 @@ from typing import Literal, TypeAlias
 from torch import Tensor
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import Forward, Row, Task
+from trimtab.engine.inspector import Forward, Row
 from trimtab.engine.sampling import Draw, chances, sample
+from trimtab.engine.tasks import Task
 from trimtab.parity.finder import Finder, Found, Text
 from trimtab.parity.search import LEAST_MASS, Reason
 from trimtab.parity.sides import Amounts

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from trimtab.engine.reader import Forward, Task
+from trimtab.engine.inspector import Forward
 from trimtab.engine.sampling import Draw
+from trimtab.engine.tasks import Task
 from trimtab.parity.search import LEAST_MASS, PAPERS_MAX_K, Search
 from trimtab.parity.sides import Amounts, Point, Solution
 from trimtab.parity.solver import Seen, Solver

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import LOGIT_ROWS, Forward, Row, Task
+from trimtab.engine.inspector import LOGIT_ROWS, Forward, Row
+from trimtab.engine.tasks import Task
 from trimtab.engine.writer import Logprobs
 from trimtab.errors import OutputNotFinite
 

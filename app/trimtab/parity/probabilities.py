@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import LOGIT_ROWS, Forward, Row, Task
+from trimtab.engine.inspector import LOGIT_ROWS, Forward, Row
 from trimtab.engine.sampling import Draw, Sampling, chances
+from trimtab.engine.tasks import Task
 from trimtab.errors import OutputNotFinite
 from trimtab.model.tokenizer import Tokenizer
 from trimtab.parity.words import Links, Tokens, Words

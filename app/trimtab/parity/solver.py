@@ -8,8 +8,9 @@ from typing import TypeAlias
 from torch import Tensor
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import Forward, Task, within
+from trimtab.engine.inspector import Forward
 from trimtab.engine.sampling import Draw
+from trimtab.engine.tasks import Task, within
 from trimtab.errors import InvalidRequest
 from trimtab.experts.ranking import Expert
 from trimtab.model.tokenizer import Tokenizer

@@ -7,8 +7,9 @@ from itertools import takewhile
 from torch import Tensor
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import Forward, Row, Task, last_places
+from trimtab.engine.inspector import Forward, Row, last_places
 from trimtab.engine.sampling import Draw, chances
+from trimtab.engine.tasks import Task
 from trimtab.errors import OutputNotFinite
 from trimtab.parity.words import Links, Tokens, Words
 

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trimtab.engine.buffers import EditBuffers
 from trimtab.engine.edits import Edit, Gate
+from trimtab.engine.step.buffers import EditBuffers
 from trimtab.model.info import Shape, Units
 from trimtab.plugin.wire import MAX_GATES, decode
 from trimtab.steering.methods import gated_blocks
@@ -44,13 +44,13 @@ class SiteEdits(nn.Module):
     """Edits one module's output. A token of row 0 gets `z * 1 + 0`, which is exactly `z`."""
 
     rows: Tensor  # [tokens]
-    table: Tensor  # [rows, 2, width]: scales and shifts
+    table: Tensor  # [2, rows, width]: scales and shifts
     gates: Tensor  # [rows, gates, 2, width]: pushes and probes
     floors: Tensor  # [rows, gates]
 
     def __init__(self, rows: Tensor, table: Tensor, gates: int) -> None:
         super().__init__()
-        count, _, width = table.shape
+        _, count, width = table.shape
         self.register_buffer("rows", rows, persistent=False)
         self.register_buffer("table", table, persistent=False)
         self.register_buffer(
@@ -69,7 +69,7 @@ class SiteEdits(nn.Module):
             ).relu()
             z = z + (present[..., None] * push).sum(dim=-2).to(z.dtype)
         if self.shifting:
-            scale, shift = self.table.index_select(0, rows).unbind(1)
+            scale, shift = self.table.index_select(1, rows).unbind()
             z = torch.addcmul(shift, z, scale)
         return z
 

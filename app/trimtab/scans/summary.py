@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trimtab.detection import measures
-from trimtab.detection.detector import AppliedDetector
-from trimtab.detection.measures import Estimate, Interval, Labels, Scores
+from trimtab.detection.measures import intervals
+from trimtab.detection.measures.intervals import Estimate, Interval, Labels, Scores
+from trimtab.detection.specs import AppliedDetector
 from trimtab.scans.rows import Row
 
 _MISTAKES, _QUOTED = 10, 500  # of each kind; characters of each
@@ -126,8 +126,8 @@ class Tally:
             known = labels[at] != _UNKNOWN
             judged = labels[at][known] == 1, scores[at][known]
             ranking = {
-                "auroc": measures.auroc(*judged),
-                "average_precision": measures.average_precision(*judged),
+                "auroc": intervals.auroc(*judged),
+                "average_precision": intervals.average_precision(*judged),
             }
             own = np.fromiter(map(self._identity, sentences), np.int64)
             alarms, misses = ([one for *_, one in sorted(heap, reverse=True)] for heap in self._mistakes[at])
@@ -155,9 +155,9 @@ def _measured(flags: Labels, labels: NDArray[np.int8], **more: Estimate | None) 
     """The fields of a `Slice`, with `more` measures."""
     positive, negative = labels == 1, labels == 0
     estimates = more | {
-        "precision": measures.share(positive[flags & (positive | negative)]),
-        "recall": measures.share(flags[positive]),
-        "false_positive_rate": measures.share(flags[negative]),
+        "precision": intervals.share(positive[flags & (positive | negative)]),
+        "recall": intervals.share(flags[positive]),
+        "false_positive_rate": intervals.share(flags[negative]),
     }
     counts = {"flagged": flags, "positives": positive, "negatives": negative}
     return (
@@ -169,7 +169,7 @@ def _measured(flags: Labels, labels: NDArray[np.int8], **more: Estimate | None) 
 
 def _difference(keys: Sequence[str], scores: Scores, flags: Labels, labels: NDArray[np.int8]) -> Difference:
     known, (before, after) = labels != _UNKNOWN, flags
-    gain, interval = measures.auroc_gain(labels[known] == 1, *scores[:, known]) or (None, None)
+    gain, interval = intervals.auroc_gain(labels[known] == 1, *scores[:, known]) or (None, None)
     return Difference(
         keys[0], keys[1], int((after & ~before).sum()), int((before & ~after).sum()), gain, interval
     )

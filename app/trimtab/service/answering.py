@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from trimtab.detection.guard import Guard
-from trimtab.detection.screen import GuardResult, Record, Screen, ending
-from trimtab.detection.text.seam import across
+from trimtab.detection.text.stems import across
 from trimtab.engine.writer import Delta, FinishReason, Generation, Logprobs, Options
+from trimtab.guards.guard_set import GuardResult, GuardSet, Record, ending
+from trimtab.guards.rewinder import Rewinder
 from trimtab.parity.balance import Balancer
 from trimtab.service.metrics import Metrics
 from trimtab.steering.interventions import Explicit
@@ -34,23 +34,23 @@ class Unwritten:
 class Guarding:
     """The guards on one prompt's choices."""
 
-    screen: Screen
+    guard_set: GuardSet
     records: list[Record]
     """One for each choice."""
-    controllers: list[Guard]
+    controllers: list[Rewinder]
     """One for each choice, or none. A controller's trips are final once its choice has finished."""
     stem: str
     blocked_text: str
 
     def results(self, choice: int) -> list[GuardResult]:
-        return self.screen.results(self._record(choice))
+        return self.guard_set.results(self._record(choice))
 
     def decision_id(self, choice: int) -> str | None:
-        return self.screen.decision_id(self.records[choice])
+        return self.guard_set.decision_id(self.records[choice])
 
     def count(self) -> None:
         for choice in range(len(self.records)):
-            self.screen.count(self._record(choice))
+            self.guard_set.count(self._record(choice))
 
     async def apply(self, deltas: AsyncIterator[Delta], stream: bool) -> AsyncIterator[Delta]:
         """Pass on deltas, with the policy's text for a blocked answer, and judge each choice that ends.
@@ -69,14 +69,14 @@ class Guarding:
                 continue
             burst = held.pop(index)
             text = "".join(one.text for one in burst)
-            if reason and not self.screen.flagging((record := self.records[index]).prompt):
+            if reason and not self.guard_set.flagging((record := self.records[index]).prompt):
                 record.written, record.halted = sent[index] + text, reason == "content_filter"
             if reason == "content_filter" and replaceable:
                 burst, text = [replace(one, logprobs=None) for one in burst], ""
             sent[index] += text
             if reason:
                 await self._report_on(index, sent[index])
-                await self.screen.conclude(self._record(index))
+                await self.guard_set.conclude(self._record(index))
             if reason == "content_filter":
                 text += ending(self.blocked_text, sent[index])
             for one in burst:
@@ -84,16 +84,16 @@ class Guarding:
 
     async def _report_on(self, choice: int, text: str) -> None:
         """Score a finished choice for the guards that only report, which have no say while it is written."""
-        guards = self.screen.guards
+        guards = self.guard_set.guards
         if text and any(one.action == "report" and "answer" in one.targets for one in guards):
-            found = await self.screen.judge("answer", [text, *across(self.stem, text)])
+            found = await self.guard_set.judge("answer", [text, *across(self.stem, text)])
             self.records[choice].answer = {
                 at: one for at, one in found.items() if guards[at].action == "report"
             }
 
     def _record(self, choice: int) -> Record:
-        trips = self.controllers[choice].trips if self.controllers else []
-        return replace(self.records[choice], earlier_trips=Counter(dict(enumerate(trips))))
+        trips = self.controllers[choice].trips if self.controllers else None
+        return replace(self.records[choice], earlier_trips=Counter(trips))
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,10 @@ class ActiveGeneration:
 
     @property
     def prompt_is_blocked(self) -> bool:
-        return bool(self.guarding.screen.flagging(self.guarding.records[0].prompt))
+        return bool(self.guarding.guard_set.flagging(self.guarding.records[0].prompt))
 
     def deltas(self) -> AsyncIterator[Delta]:
-        if not self.guarding.screen.guards:
+        if not self.guarding.guard_set.guards:
             return self._counted()
         return self.guarding.apply(self._counted(), self.generation.options.stream)
 

@@ -31,6 +31,7 @@ from trimtab.service.uploads import Uploads
 from trimtab.service.waiting import Waiting, WriteThreads
 from trimtab.settings import Settings
 from trimtab.store.archive import Unpacker
+from trimtab.store.carrying import Carrier
 from trimtab.store.decisions import DecisionStore
 from trimtab.store.keys import KeyStore
 from trimtab.store.marks import MarkStore
@@ -77,7 +78,7 @@ def open_worker(settings: Settings) -> Iterator[Loaded]:
 
 def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], stack: ExitStack) -> Service:
     loaded, database, scorers = parts.loaded, parts.database, parts.scorers
-    settings, models, reader, writer = loaded.settings, loaded.models, loaded.reader, loaded.writer
+    settings, models, inspector, writer = loaded.settings, loaded.models, loaded.inspector, loaded.writer
     metrics, waiting = Metrics(writer, parts.jobs, parts.redis), Waiting(models.fingerprint)
     keeper = stack.enter_context(Keeper(DecisionStore(database)))
     detection = Detection(scorers, metrics, keeper)
@@ -110,14 +111,14 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
         files=files,
         concepts=uploads.concepts,
         uploads=uploads,
-        exports=Exports(parts.catalogue, parts.arrays, parts.detectors, uploads, unpacker, loaded),
-        inference=Inference(writer, reader, policies, steering, detection, contrasts, settings, metrics),
-        prediction=Prediction(reader, policies, steering, settings),
+        exports=Exports(parts.catalogue, parts.tensors, uploads, unpacker, loaded),
+        inference=Inference(writer, inspector, policies, steering, detection, contrasts, settings, metrics),
+        prediction=Prediction(inspector, policies, steering, settings),
         detection=detection,
-        examples=Examples(parts.learners, models.reader_fingerprint, parts.catalogue, parts.detectors),
-        scans=Scans(parts.scans, files, scorers, policies, settings.max_queued_jobs, wake_worker, waiting),
+        examples=Examples(parts.learned, parts.catalogue, parts.tensors),
+        scans=Scans(parts.scans, settings.max_queued_jobs, wake_worker, waiting, files, scorers, policies),
         decisions=Decisions(DecisionStore(database), MarkStore(database)),
-        audits=Audits(parts.audits, drafts, settings.max_queued_jobs, wake_worker, waiting),
+        audits=Audits(parts.audits, settings.max_queued_jobs, wake_worker, waiting, drafts),
         policies=policies,
         relaying=Relaying(upstream, policies, steering, detection, settings) if upstream else None,
     )
@@ -125,13 +126,12 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
 
 def _uploads(parts: Parts, waiting: Waiting, wake_worker: Callable[[], None]) -> Uploads:
     loaded, settings, models = parts.loaded, parts.loaded.settings, parts.loaded.models
-    tokenizer = loaded.reader.model.tokenizer if loaded.has_model else loaded.encoder.info.tokenizer
+    tokenizer = loaded.inspector.model.tokenizer if loaded.has_model else loaded.reader.info.tokenizer
     tokens = parts.sentence_tokens if loaded.has_model else settings.max_sentence_tokens
     concepts = Concepts(
         catalogue=parts.catalogue,
         store=VersionStore(parts.database, models),
-        arrays=parts.arrays,
-        detectors=parts.detectors,
+        tensors=parts.tensors,
         writer=loaded.writer,
         models=models,
         max_queued_jobs=settings.max_queued_jobs,
@@ -142,13 +142,14 @@ def _uploads(parts: Parts, waiting: Waiting, wake_worker: Callable[[], None]) ->
         concepts=concepts,
         catalogue=parts.catalogue,
         store=UploadStore(parts.database, models),
-        carrier=parts.carrier,
+        carrier=Carrier(parts.database, models),
         policies=PolicyStore(parts.database),
         marks=MarkStore(parts.database),
         builder=DatasetBuilder(
             tokenizer, settings.max_sentences, settings.sample_size, tokens, loaded.has_model
         ),
-        learner=parts.learners[models.reader_fingerprint],
+        kinds=parts.kinds,
+        learned=parts.learned,
         limits=settings,
         wake_worker=wake_worker,
     )

@@ -10,7 +10,7 @@ from trimtab.audits.masking import terms_to_mask
 from trimtab.audits.pairs import Pair, PairsOptions, tokens_to_read
 from trimtab.audits.parity import ParityOptions, own_words
 from trimtab.audits.prompts import MASKED_TEMPLATES, AuditPrompt, Grid, GroupGrid
-from trimtab.detection.detector import DetectorSpec
+from trimtab.detection.specs import DetectorSpec
 from trimtab.engine.writer import Writer
 from trimtab.errors import ContextExceeded, InvalidRequest, check_limit
 from trimtab.parity.contrast import Contrast

@@ -3,25 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
-from trimtab.concepts.lineage import Base, HeldOutScores, settle
-from trimtab.concepts.sentences import Sentence
-from trimtab.detection.comparison import Comparison
+from trimtab.detection.measures.comparison import Comparison
+from trimtab.detection.measures.lineage import Base, HeldOutScores, settle
 from trimtab.engine.writer import Writer
-from trimtab.errors import ConceptNotReady, InvalidRequest, VersionGone
+from trimtab.errors import ConceptNotReady, InvalidRequest
 from trimtab.experts.ranking import Expert
 from trimtab.references import Reference
+from trimtab.sentences.labelled import Sentence
 from trimtab.service.library import again_if_deleted, check_own, check_ready, check_usable, find
 from trimtab.service.waiting import Waiting
-from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.detectors import DetectorStore
 from trimtab.store.models import Models
 from trimtab.store.records import Page, Paging, Stage, Version
+from trimtab.store.tensor_store import TensorStore
 from trimtab.store.versions import VersionStore
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,8 +26,7 @@ class Concepts:
 
     catalogue: Catalogue
     store: VersionStore
-    arrays: ArrayStore
-    detectors: DetectorStore
+    tensors: TensorStore
     writer: Writer
     models: Models
     max_queued_jobs: int
@@ -52,13 +47,13 @@ class Concepts:
     @again_if_deleted
     def sentences(self, reference: Reference, paging: Paging, mistakes_first: bool) -> Page[Sentence]:
         version = find(self.catalogue, reference)
-        return _present(self.catalogue.sentences(version.id, paging, mistakes_first=mistakes_first))
+        return self.catalogue.sentences(version.id, paging, mistakes_first=mistakes_first)
 
     @again_if_deleted
     def experts(self, reference: Reference, paging: Paging) -> Page[Expert]:
         version = find(self.catalogue, reference)
         check_ready(version, "experts")
-        return _present(self.catalogue.experts(version.id, paging))
+        return self.catalogue.experts(version.id, paging)
 
     def change(
         self,
@@ -79,6 +74,8 @@ class Concepts:
             )
         if steering:
             self.check_has_model()
+            if not version.taught:
+                raise InvalidRequest(f"steering: {version.reference} has no sentences to learn it from.")
         if activate or steering:
             check_own(version, self.models)
         if activate:
@@ -111,7 +108,7 @@ class Concepts:
         return settle(self._held_out(version), None, version.threshold, theirs).comparison
 
     def _held_out(self, version: Version) -> HeldOutScores:
-        return HeldOutScores(self.catalogue.held_out(version.id), self.detectors.background_scores(version))
+        return HeldOutScores(self.catalogue.held_out(version.id), self.tensors.background_scores(version))
 
     def _set_threshold(self, version: Version, threshold: float | None, rate: float | None) -> float:
         check_usable(version, self.models, "detector")
@@ -139,20 +136,10 @@ class Concepts:
         version = find(self.catalogue, reference)
         try:
             if version.has_detector and version.status == "ready":
-                self.detectors.read(version.id)
+                self.tensors.detector(version.id)
             if version.learned and version.fingerprint == self.models.fingerprint:
-                self.arrays.read(version.id)
+                self.tensors.statistics(version.id)
         except ConceptNotReady:
             self.wake_worker()
             return find(self.catalogue, version.reference)
         return version
-
-
-def _present(page: Page[T]) -> Page[T]:
-    """Return a page of sentences or experts, or raise `VersionGone` if there are none at all.
-
-    Every version has sentences, and every ranked one has experts, so it must have just been deleted.
-    """
-    if not page.total:
-        raise VersionGone
-    return page

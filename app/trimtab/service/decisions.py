@@ -43,7 +43,7 @@ class Decisions:
 
     def _about(self, decision_id: str, concept: str) -> Decision:
         decision = self.get(decision_id)
-        judged = dict.fromkeys(one.concept for one in decision.verdicts)
+        judged = dict.fromkeys(one.concept for one in decision.guard_scores)
         if concept not in judged:
             raise InvalidRequest(f"The decision is not about {concept!r}. It is about: {', '.join(judged)}.")
         return decision

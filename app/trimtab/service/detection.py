@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from trimtab.decisions.decision import Decision, Keeping, Undecided
-from trimtab.detection.detector import AppliedDetector
 from trimtab.detection.findings import Finding
-from trimtab.detection.following import Backlog
 from trimtab.detection.scorer import Scorer
-from trimtab.detection.screen import GuardSpec, PromptMemory, Record, Screen, new_decision_id
+from trimtab.detection.specs import AppliedDetector
+from trimtab.guards.guard_set import GuardSet, GuardSpec, Record, Shared, new_decision_id
 from trimtab.policy import Policy
 from trimtab.service.keeper import Keeper
 from trimtab.service.library import again_if_deleted
@@ -40,8 +39,7 @@ class Detection:
     scorers: Scorers
     metrics: Metrics
     keeper: Keeper
-    _memory: PromptMemory = field(default_factory=PromptMemory)
-    _backlog: Backlog = field(default_factory=dict)
+    _shared: Shared = field(default_factory=Shared)
     _storing: set[asyncio.Task[None]] = field(default_factory=set)
     """The event loop would not keep a task alive whose caller has left."""
 
@@ -73,7 +71,7 @@ class Detection:
         return Checked(rows, members, ids)
 
     @again_if_deleted
-    def screen(self, policy: Policy, name: str | None, caller: str) -> Screen:
+    def guard_set(self, policy: Policy, name: str | None, caller: str) -> GuardSet:
         guards = policy.guards
         members = self.scorers.resolve("guards", guards)
         keeping = _keeping(policy, name, caller, members)
@@ -81,7 +79,7 @@ class Detection:
         def of(chosen: Callable[[GuardSpec], bool]) -> Scorer:
             return self.scorers.of(members, [at for at, guard in enumerate(guards) if chosen(guard)], caller)
 
-        return Screen(
+        return GuardSet(
             guards,
             [applied for _, applied in members],
             {
@@ -89,14 +87,15 @@ class Detection:
                 "answer": of(lambda one: "answer" in one.targets),
             },
             of(lambda one: one.blocks("answer")),
-            self._memory,
-            self._backlog,
+            self._shared,
             bool(keeping),
             partial(self._ended, keeping),
         )
 
-    def _ended(self, keeping: Keeping | None, screen: Screen, record: Record) -> asyncio.Task[None] | None:
-        for guard, result in zip(screen.guards, screen.results(record), strict=True):
+    def _ended(
+        self, keeping: Keeping | None, guard_set: GuardSet, record: Record
+    ) -> asyncio.Task[None] | None:
+        for guard, result in zip(guard_set.guards, guard_set.results(record), strict=True):
             flags = [one.flagged for one in (result.prompt, result.answer) if one]
             if record.written is not None and guard.blocks("answer"):  # a guard that rewinds has no finding
                 flags.append(result.trips > sum(flags))
@@ -104,7 +103,7 @@ class Detection:
             self.metrics.count_texts(result.detector.name, len(flags), sum(flags))
         if not keeping:
             return None
-        self._storing.add(task := asyncio.create_task(self._decide(Undecided.of(keeping, screen, record))))
+        self._storing.add(task := asyncio.create_task(self._decide(Undecided.of(keeping, guard_set, record))))
         task.add_done_callback(self._forget)
         return task
 

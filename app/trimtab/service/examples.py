@@ -1,19 +1,21 @@
 """Give the reasons for `/detect`'s scores: each concept's own sentences that are nearest to a text."""
 
 import asyncio
-from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from trimtab.concepts.detector import DetectorLearner
-from trimtab.detection.neighbours import Example, Neighbours
-from trimtab.detection.readings import Readings, digest
+from cachetools import LRUCache
+
+from trimtab.detection.kinds.learned.examples import Example, ExampleIndex
+from trimtab.detection.kinds.learned.kind import Learned
+from trimtab.detection.kinds.learned.readings import Readings, digest
 from trimtab.errors import DatabaseUnavailable, VersionGone, check_limit
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.detectors import DetectorStore, encode
 from trimtab.store.records import Version
 from trimtab.store.results import write_readings
+from trimtab.store.tensor_store import TensorStore
+from trimtab.store.tensors import encode
 
 _REMEMBERED = 200_000  # sentences, of the versions that were last asked for
 _MOST_EXAMPLES = 20_000  # in an answer
@@ -23,12 +25,12 @@ _MOST_EXAMPLES = 20_000  # in an answer
 class Examples:
     """Finds examples among the sentences that a detector learned from. Use it on one event loop."""
 
-    learners: Mapping[str, DetectorLearner]
-    default_reader: str
-    """The fingerprint of the reader for versions that have none of their own."""
+    learned: Learned
     catalogue: Catalogue
-    store: DetectorStore
-    _known: OrderedDict[int, Neighbours] = field(default_factory=OrderedDict)
+    store: TensorStore
+    _known: LRUCache[int, ExampleIndex] = field(
+        default_factory=lambda: LRUCache(_REMEMBERED, lambda index: min(len(index.sentences), _REMEMBERED))
+    )
 
     def check_count(self, count: int) -> None:
         check_limit("texts * concepts * examples", count, _MOST_EXAMPLES)
@@ -37,45 +39,34 @@ class Examples:
         self, texts: Sequence[str], versions: Sequence[Version], count: int, caller: str
     ) -> list[list[list[Example]]]:
         """For each version, the examples for each text. A blank text has none."""
-        read, found = dict[str, list[Readings]](), []
+        keys, found = list(map(digest, texts)), []
+        filled = {key: text for key, text in zip(keys, texts, strict=True) if text.strip()}
+        read = await self.learned.gatherer.gather(filled, caller=caller)
         for version in versions:
-            learner = self.learners[fingerprint := version.reader_fingerprint or self.default_reader]
-            keys = list(map(digest, texts))
-            if fingerprint not in read:
-                filled = {key: text for key, text in zip(keys, texts, strict=True) if text.strip()}
-                read[fingerprint] = await learner.reader.gather(filled, caller=caller)
-            neighbours, by_key = (
-                await self._neighbours(version, learner, caller),
-                dict[bytes, list[Example]](),
-            )
-            for part in read[fingerprint]:
-                by_key |= await asyncio.to_thread(neighbours.nearest, part, count)
+            by_key = dict[bytes, list[Example]]()
+            with suppress(VersionGone):  # since it scored the texts, which then have no examples
+                if version.taught:
+                    index = self._known.get(version.id) or await self._gather(version, caller)
+                    self._known[version.id] = index
+                    for part in read:
+                        by_key |= await asyncio.to_thread(index.nearest, part, count)
             found.append([by_key.get(key, []) for key in keys])
         return found
 
-    async def _neighbours(self, version: Version, learner: DetectorLearner, caller: str) -> Neighbours:
-        if not (neighbours := self._known.pop(version.id, None)):
-            neighbours = await self._gather(version, learner, caller)
-        self._known[version.id] = neighbours
-        while len(self._known) > 1 and sum(len(one.sentences) for one in self._known.values()) > _REMEMBERED:
-            self._known.popitem(last=False)
-        return neighbours
-
-    async def _gather(self, version: Version, learner: DetectorLearner, caller: str) -> Neighbours:
+    async def _gather(self, version: Version, caller: str) -> ExampleIndex:
         """Sentences without a stored reading, such as an imported version's, are read now and stored."""
 
         def own_sentences() -> dict[bytes, tuple[str, bool]]:
-            if not (every := self.catalogue.labelled(version.id)):
-                raise VersionGone
-            return {digest(every[at][0]): every[at][:2] for at in learner.chosen(every)}
+            every = self.catalogue.labelled(version.id)
+            return {digest(every[at][0]): every[at][:2] for at in self.learned.chosen(every)}
 
         def keep(readings: Readings) -> None:
-            if version.reader_fingerprint:
-                blob = encode(readings)
-                with suppress(DatabaseUnavailable), self.store.database.write() as connection:
-                    write_readings(connection, version.id, blob)
+            blob = encode(vars(readings))
+            with suppress(DatabaseUnavailable), self.store.database.write() as connection:
+                write_readings(connection, version.id, blob)
 
         sentences = await asyncio.to_thread(own_sentences)
         texts = {key: text for key, (text, _) in sentences.items()}
-        parts = await learner.reader.gather(texts, self.store.readings(version), keep, caller=caller)
-        return await asyncio.to_thread(Neighbours.of, sentences, parts)
+        stored = (Readings(**part) for part in self.store.readings(version))
+        parts = await self.learned.gatherer.gather(texts, stored, keep, caller=caller)
+        return await asyncio.to_thread(ExampleIndex.of, sentences, parts)

@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from trimtab.detection.screen import Record, Screen
-from trimtab.detection.text.seam import stem_of
+from trimtab.detection.text.stems import stem_of
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import Reader
+from trimtab.engine.inspector import Inspector
 from trimtab.engine.writer import Generation, Options, Writer
 from trimtab.errors import ContextExceeded, InvalidRequest, check_limit
+from trimtab.guards.guard_set import GuardSet, Record
 from trimtab.model.chat import Chat
 from trimtab.parity.balance import Balancer
 from trimtab.parity.likelihood import token_logprobs
@@ -46,7 +46,7 @@ class Inference:
     """Starts generations for every protocol, under a request's interventions, guards and balance."""
 
     writer: Writer
-    reader: Reader
+    inspector: Inspector
     policies: Policies
     steering: Steering
     detection: Detection
@@ -75,14 +75,14 @@ class Inference:
         self.writer.check_room(asked.caller)  # early, so that an overloaded server prepares nothing in vain
 
         # Every hop to a thread takes the GIL from the engine, so all the preparation is done in one.
-        prepared, screen, edit, applied = await asyncio.to_thread(
+        prepared, guard_set, edit, applied = await asyncio.to_thread(
             self._prepare, prompts, asked, options, fit, score_prompts
         )
         allowed = []
         for one in prepared:
-            findings = await screen.judge("prompt", one.texts)
+            findings = await guard_set.judge("prompt", one.texts)
             one.guarding.records.extend(Record(findings) for _ in range(options.n))
-            allowed.append(not screen.flagging(findings))
+            allowed.append(not guard_set.flagging(findings))
         active = []
         for one, passes in zip(prepared, allowed, strict=True):
             generation = self._start(one, edit, asked.caller, passes)
@@ -113,12 +113,12 @@ class Inference:
     ) -> None:
         texts = [one.generation.prompt for one in active]
         work = partial(token_logprobs, texts=texts, edit=edit, top=options.logprobs or 0)
-        for one, found in zip(active, await self.reader.run(work, caller=caller), strict=True):
+        for one, found in zip(active, await self.inspector.run(work, caller=caller), strict=True):
             one.prompt_logprobs.extend(found)
 
     def _prepare(
         self, prompts: Sequence[Prompt], asked: PolicyRequest, options: Options, fit: bool, scored: bool
-    ) -> tuple[list[_Prepared], Screen, Edit | None, list[Explicit]]:
+    ) -> tuple[list[_Prepared], GuardSet, Edit | None, list[Explicit]]:
         """Do a request's blocking work: read its policy and concepts, and tokenize its prompts."""
         model, policy = self.writer.model, self.policies.for_served_model(asked)
         policy = policy.for_messages() if isinstance(prompts[0], Chat) else policy
@@ -135,9 +135,9 @@ class Inference:
             tokens_scored = sum(len(tokens) + options.max_tokens for tokens in encoded)
             self._check_logprobs("(prompts' tokens + max_tokens)", tokens_scored, options)
         plan, applied = self.steering.resolve(policy.interventions)
-        screen = self.detection.screen(policy, asked.policy, asked.caller)
+        guard_set = self.detection.guard_set(policy, asked.policy, asked.caller)
         if options.logprobs and not policy.allows(ALTERNATIVES):
-            screen.note_unjudged("answer", ALTERNATIVES.name)
+            guard_set.note_unjudged("answer", ALTERNATIVES.name)
         solver = None if policy.balance is None else self.contrasts.solver(policy.balance, plan)
         further = solver.spellings.longest if solver else 0
         prepared = []
@@ -147,19 +147,19 @@ class Inference:
             its, texts, stem = options, [text], stem_of(model.tokenizer.before_word(text))
             if isinstance(prompt, Chat):
                 its, stem = replace(its, stop=its.stop + model.chat.stop), ""
-                texts = _chat_texts(prompt, policy, asked.key_policy) if screen.scorers["prompt"] else []
-            rewound = range(its.n if screen.rewinding else 0)
-            controllers = [screen.rewinding.guard(self.limits.max_rewinds, stem) for _ in rewound]
+                texts = _chat_texts(prompt, policy, asked.key_policy) if guard_set.scorers["prompt"] else []
+            rewound = range(its.n if guard_set.rewinding else 0)
+            controllers = [guard_set.rewinder(self.limits.max_rewinds, stem) for _ in rewound]
             if fit:
-                longest = self.writer.longest_text(controllers, options.exclusive)
+                longest = self.writer.longest_text(options.exclusive)
                 room = min(longest, self.writer.context - further) - len(tokens)
                 its = replace(its, max_tokens=max(min(its.max_tokens, room), 1))
             self._check_room(len(tokens), its.max_tokens, further)
             its = replace(its, sampling=replace(its.sampling, prompt_tokens=len(tokens)))
-            guarding = Guarding(screen, [], controllers, stem, policy.blocked_text or "")
+            guarding = Guarding(guard_set, [], controllers, stem, policy.blocked_text or "")
             balancer = Balancer(solver, text, len(tokens), options.exclusive) if solver else None
             prepared.append(_Prepared(text, tokens, texts, its, guarding, balancer))
-        return prepared, screen, plan.edit(), applied
+        return prepared, guard_set, plan.edit(), applied
 
     def _check_logprobs(self, what: str, tokens: int, options: Options) -> None:
         if options.logprobs is not None:

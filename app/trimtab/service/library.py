@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import lru_cache, wraps
 from typing import ParamSpec, TypeVar
 
+from trimtab.detection.kinds.registry import Kinds
 from trimtab.errors import (
     ConceptFailed,
     ConceptNotFound,
@@ -16,14 +17,12 @@ from trimtab.errors import (
     VersionGone,
     VersionNotFound,
 )
-from trimtab.experts.ranking import Expert
 from trimtab.references import Reference
 from trimtab.steering.methods import Mode
-from trimtab.store.arrays import ArrayStore
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.detectors import DetectorStore
 from trimtab.store.models import Models
 from trimtab.store.records import Paging, Stage, Version
+from trimtab.store.tensor_store import TensorStore
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -91,8 +90,8 @@ def check_usable(version: Version, models: Models, stage: Stage) -> None:
     """Raise unless a stage is ready, and was learned on a model that is loaded. It fits no other."""
     if stage != "detector":
         check_own(version, models)
-    elif version.detects_with not in models.fingerprints:
-        raise _other_model(version, version.reader or version.model)
+    elif version.reader_fingerprint != models.reader_fingerprint:
+        raise _other_model(version, version.reader)
     check_ready(version, stage)
 
 
@@ -115,18 +114,21 @@ _KEPT = 64
 class Library:
     """Finds the versions that requests use, and caches what was learned for them.
 
-    `ranking`, `arrays` and `detector` take the id of a version that `usable` gave. They raise `VersionGone`
-    if it has been deleted since and is not in the cache.
+    `ranking`, `statistics` and `detector` take the id of a version that `usable` gave. They raise
+    `VersionGone` if it has been deleted since and is not in the cache.
     """
 
-    def __init__(
-        self, catalogue: Catalogue, arrays: ArrayStore, detectors: DetectorStore, models: Models
-    ) -> None:
+    def __init__(self, catalogue: Catalogue, tensors: TensorStore, kinds: Kinds, models: Models) -> None:
         self._catalogue = catalogue
         self._models = models
-        self.ranking = lru_cache(_KEPT)(self._ranking)
-        self.arrays = lru_cache(_KEPT)(arrays.read)
-        self.detector = lru_cache(_KEPT)(detectors.read)
+
+        def detector(version_id: int) -> object:
+            recipe = catalogue.recipe(version_id)
+            return kinds[recipe.kind].load(recipe.config, tensors.detector(version_id))
+
+        self.ranking = lru_cache(_KEPT)(lambda version_id: catalogue.experts(version_id, Paging()).items)
+        self.statistics = lru_cache(_KEPT)(tensors.statistics)
+        self.detector = lru_cache(_KEPT)(detector)
 
     def usable(self, reference: Reference, stage: Stage) -> Version:
         """Find the version that a reference means, and raise unless a request can use it now."""
@@ -157,8 +159,3 @@ class Library:
                 f'PATCH /concepts/{version.name} with {{"active_version": {version.number}}}.'
             )
         return version
-
-    def _ranking(self, version_id: int) -> list[Expert]:
-        if experts := self._catalogue.experts(version_id, Paging()).items:
-            return experts
-        raise VersionGone

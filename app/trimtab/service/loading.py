@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from trimtab.engine.absent import NoModel
-from trimtab.engine.encoder import Encoder, ServedEncoder
-from trimtab.engine.encoder_engine import EncoderEngine
-from trimtab.engine.engine import Engine
+from trimtab.engine.inspector import Inspector
 from trimtab.engine.loading import choose_device, load_encoder, load_within_memory
-from trimtab.engine.plan import Demand, Role
 from trimtab.engine.reader import Reader
-from trimtab.engine.remote import RemoteWriter
+from trimtab.engine.serving.absent import NoModel
+from trimtab.engine.serving.engine import Engine
+from trimtab.engine.serving.reader_thread import ReaderThread
+from trimtab.engine.serving.remote import RemoteWriter
+from trimtab.engine.step.plan import Demand, Role
 from trimtab.engine.writer import Writer
 from trimtab.errors import StartupError
 from trimtab.memory import share_one_heap
@@ -25,9 +25,8 @@ from trimtab.upstream.server import Address
 from trimtab.upstream.vllm import Vllm
 
 log = logging.getLogger(__name__)
-_SERVED = "model"  # as a value of the setting `reader`
 
-OpenModel: TypeAlias = Callable[[Settings], AbstractContextManager[tuple[Reader, Writer, Settings]]]
+OpenModel: TypeAlias = Callable[[Settings], AbstractContextManager[tuple[Inspector, Writer, Settings]]]
 """Starts a served model. It gives its two interfaces, and the settings with the limits that it really has."""
 
 
@@ -37,12 +36,9 @@ class Loaded:
 
     settings: Settings
     models: Models
-    reader: Reader
+    inspector: Inspector
     writer: Writer
-    encoder: Encoder
-    """The model that new detectors read with."""
-    encoders: dict[str, Encoder]
-    """Every model that a detector can read with here, by its fingerprint. The served model is always one."""
+    reader: Reader
 
     @property
     def has_model(self) -> bool:
@@ -50,13 +46,13 @@ class Loaded:
 
     def check_alive(self) -> None:
         """Raise `EngineStopped` if any model has failed or is shutting down."""
-        self.encoder.check_alive()
         self.reader.check_alive()
+        self.inspector.check_alive()
         self.writer.check_alive()
 
 
 @contextmanager
-def open_engine(settings: Settings, role: Role = "server") -> Iterator[tuple[Reader, Writer, Settings]]:
+def open_engine(settings: Settings, role: Role = "server") -> Iterator[tuple[Inspector, Writer, Settings]]:
     """Load the model into this process and start its engine. This is the default `OpenModel`.
 
     If vLLM holds the weights, it does all the writing, and the engine reads them from the disk.
@@ -68,13 +64,18 @@ def open_engine(settings: Settings, role: Role = "server") -> Iterator[tuple[Rea
         "reader" if remote else role, settings.weights != "device", sample_size=settings.sample_size, **limits
     )
     weights, plan = load_within_memory(
-        settings.model, settings.device, settings.dtype, settings.model_revision, demand
+        settings.model,
+        settings.device,
+        settings.dtype,
+        settings.model_revision,
+        settings.cache_dir.expanduser(),
+        demand,
     )
     model, device = weights.model, weights.device
     log.info("Loaded on %s in %s, with %d units", device.place, device.precision, model.units.count)
     limits = {"max_batch": plan.max_batch, "cache_tokens": plan.cache_tokens}
     engine = Engine(weights, max_queue=settings.max_queue, batch_tokens=plan.batch_tokens, **limits)
-    with device.serving(), engine:
+    with engine:
         if remote:
             with _vllm_writer(settings, model) as writer:
                 yield engine, writer, settings
@@ -97,31 +98,23 @@ def _vllm_writer(settings: Settings, model: ModelInfo) -> RemoteWriter:
 @contextmanager
 def open_models(settings: Settings, open_model: OpenModel) -> Iterator[Loaded]:
     with ExitStack() as stack:
+        inspector: Inspector
+        writer: Writer
         if settings.model == NO_MODEL:
             share_one_heap()
             device = choose_device(settings.device, settings.dtype)
-            stack.enter_context(device.serving())
-            absent = NoModel(str(device.place), device.precision)
-            encoder = _open_encoder(settings, None, stack)
-            models = Models(NO_MODEL, NO_MODEL, encoder.info.name, encoder.info.fingerprint)
-            yield Loaded(settings, models, absent, absent, encoder, {encoder.info.fingerprint: encoder})
-            return
-        reader, writer, settings = stack.enter_context(open_model(settings))
-        served = ServedEncoder(reader)
-        encoder = _open_encoder(settings, served, stack)
-        models = Models(
-            served.info.name, served.info.fingerprint, encoder.info.name, encoder.info.fingerprint
+            inspector = writer = NoModel(str(device.place), device.precision)
+            served = NO_MODEL, NO_MODEL
+        else:
+            inspector, writer, settings = stack.enter_context(open_model(settings))
+            served = inspector.model.name, inspector.model.fingerprint
+        reader = stack.enter_context(_open_reader(settings))
+        yield Loaded(
+            settings, Models(*served, reader.info.name, reader.info.fingerprint), inspector, writer, reader
         )
-        encoders = {one.info.fingerprint: one for one in (served, encoder)}
-        yield Loaded(settings, models, reader, writer, encoder, encoders)
 
 
-def _open_encoder(settings: Settings, served: Encoder | None, stack: ExitStack) -> Encoder:
-    """Start the reader. No other model stands in for a missing one: its detectors would be far weaker."""
-    if settings.reader == _SERVED:
-        if not served:
-            raise StartupError("TRIMTAB_READER=model reads with the served model, but TRIMTAB_MODEL is none.")
-        return served
+def _open_reader(settings: Settings) -> ReaderThread:
     log.info("Loading the reader %s", settings.reader)
     try:
         passes = load_encoder(settings.reader, settings.device, settings.dtype, settings.reader_revision)
@@ -130,4 +123,4 @@ def _open_encoder(settings: Settings, served: Encoder | None, stack: ExitStack) 
             f"{error} To fetch it where there is a network, run: "
             f"hf download {settings.reader}. Or set TRIMTAB_READER to a folder that holds it."
         ) from error
-    return stack.enter_context(EncoderEngine(passes, settings.max_queue))
+    return ReaderThread(passes, settings.max_queue)

@@ -3,12 +3,13 @@
 import asyncio
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from typing import cast
 
-from trimtab.concepts.detector import DetectorLearner
 from trimtab.concepts.learning import Learner
-from trimtab.concepts.reading import SentenceReader
+from trimtab.detection.kinds.learned.kind import Learned
+from trimtab.detection.kinds.protocol import Tools
+from trimtab.detection.kinds.registry import KINDS, Kinds
 from trimtab.detection.text.segments import Segmenter
-from trimtab.detection.token_level.features import Featurizer
 from trimtab.jobs.audit import AuditJob
 from trimtab.jobs.concept import ConceptJob
 from trimtab.jobs.detector import DetectorJob
@@ -20,16 +21,15 @@ from trimtab.service.loading import Loaded, OpenModel, open_models
 from trimtab.service.scorers import Scorers
 from trimtab.settings import Settings
 from trimtab.steering.calibration import Calibrator
-from trimtab.store.arrays import ArrayStore
 from trimtab.store.audits import AuditStore
-from trimtab.store.carrying import Carrier
+from trimtab.store.carrying import adopt
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import Database, open_database
-from trimtab.store.detectors import DetectorStore
 from trimtab.store.jobs import JobStore
 from trimtab.store.pool import PoolStore
 from trimtab.store.redis import Redis
 from trimtab.store.scans import ScanStore
+from trimtab.store.tensor_store import TensorStore
 
 
 @dataclass(frozen=True)
@@ -39,22 +39,23 @@ class Parts:
     loaded: Loaded
     database: Database
     redis: Redis | None
-    learners: dict[str, DetectorLearner]
-    """By the fingerprint of their reader."""
+    kinds: Kinds
     scorers: Scorers
-    featurizer: Featurizer | None
     catalogue: Catalogue
-    carrier: Carrier
-    arrays: ArrayStore
-    detectors: DetectorStore
+    tensors: TensorStore
     audits: AuditStore
     scans: ScanStore
     jobs: JobStore
 
     @property
+    def learned(self) -> Learned:
+        """The kind that reads sentences, which steering and examples need too."""
+        return cast(Learned, self.kinds["learned"])
+
+    @property
     def sentence_tokens(self) -> int:
         """How many tokens of an uploaded sentence the served model reads."""
-        model = self.loaded.reader.model
+        model = self.loaded.inspector.model
         room = model.context - len(model.tokenizer.prefix) - len(model.tokenizer.suffix)
         return min(self.loaded.settings.max_sentence_tokens, room)
 
@@ -64,74 +65,54 @@ def open_parts(settings: Settings, open_model: OpenModel, stack: ExitStack) -> P
     database = stack.enter_context(closing(open_database(settings.database_url, settings.data_dir)))
     redis = stack.enter_context(closing(Redis(settings.redis_url))) if settings.redis_url else None
     loaded = stack.enter_context(open_models(settings, open_model))
-    readers = {key: (encoder, Segmenter(encoder.info)) for key, encoder in loaded.encoders.items()}
-    featurizer = Featurizer(loaded.reader.model) if loaded.has_model else None
-    catalogue, arrays, detectors = (
-        Catalogue(database, loaded.models),
-        ArrayStore(database),
-        DetectorStore(database),
-    )
-    library = Library(catalogue, arrays, detectors, loaded.models)
+    adopt(database, models := loaded.models)
+    tools = Tools(loaded.reader, Segmenter(loaded.reader.info), settings.detector_sentences)
+    kinds = {name: kind(tools) for name, kind in KINDS.items()}
+    catalogue, tensors = Catalogue(database, models), TensorStore(database)
+    library = Library(catalogue, tensors, kinds, models)
     return Parts(
         loaded=loaded,
         database=database,
         redis=redis,
-        learners={
-            key: DetectorLearner(SentenceReader(*reader), settings.detector_sentences)
-            for key, reader in readers.items()
-        },
-        scorers=Scorers(
-            readers, (loaded.reader, featurizer) if featurizer else None, library, loaded.settings
-        ),
-        featurizer=featurizer,
+        kinds=kinds,
+        scorers=Scorers(tools.reader, tools.segmenter, kinds, library, loaded.settings),
         catalogue=catalogue,
-        carrier=Carrier(database, loaded.models),
-        arrays=arrays,
-        detectors=detectors,
-        scans=ScanStore(database, loaded.models),
-        audits=AuditStore(database, loaded.models),
-        jobs=JobStore(database, loaded.models.fingerprints, settings.lease_seconds),
+        tensors=tensors,
+        scans=ScanStore(database, models),
+        audits=AuditStore(database, models),
+        jobs=JobStore(database, models.fingerprints, settings.lease_seconds),
     )
 
 
 def start_workers(parts: Parts, stack: ExitStack) -> Worker:
     """Start workers for detectors, scans and all other jobs. Return the first, which wakes the rest."""
-    models, learners = parts.loaded.models, parts.learners
-    if models.reader_fingerprint != models.fingerprint:  # the served model would delay the start for too long
-        asyncio.run(learners[models.reader_fingerprint].prepare())
+    asyncio.run(parts.learned.prepare())
     release_memory()
-    parts.carrier.catch_up()
-    first = Worker(parts.jobs, [DetectorJob(learners, parts.catalogue, parts.detectors)])
-    scan = ScanJob(parts.scorers.named, parts.catalogue, parts.scans)
+    first = Worker(parts.jobs, [DetectorJob(parts.kinds, parts.catalogue, parts.tensors)])
+    scan = ScanJob(parts.scans, parts.scorers.for_job, parts.catalogue)
     stack.enter_context(Worker(parts.jobs, [scan], ahead=first))
-    if parts.featurizer:
-        stack.enter_context(Worker(parts.jobs, _slower_jobs(parts, parts.featurizer), ahead=first))
+    if parts.loaded.has_model:
+        stack.enter_context(Worker(parts.jobs, _slower_jobs(parts), ahead=first))
     return stack.enter_context(first)
 
 
-def _slower_jobs(parts: Parts, featurizer: Featurizer) -> list[JobKind]:
+def _slower_jobs(parts: Parts) -> list[JobKind]:
     """The kinds of job that run on the served model. A new kind is added to the list here."""
-    settings, reader, writer = parts.loaded.settings, parts.loaded.reader, parts.loaded.writer
+    settings, inspector, writer = parts.loaded.settings, parts.loaded.inspector, parts.loaded.writer
     learner = Learner(
-        reader,
+        inspector,
         writer,
-        featurizer,
-        parts.learners[parts.loaded.models.reader_fingerprint].lexicon,
-        Calibrator(reader, writer, settings.calibration_samples),
-        PoolStore(parts.database, reader.model.fingerprint),
+        parts.learned.lexicon,
+        Calibrator(inspector, writer, settings.calibration_samples),
+        PoolStore(parts.database, inspector.model.fingerprint),
         max_tokens=parts.sentence_tokens,
         sample_size=settings.sample_size,
         stored_experts=settings.stored_experts,
     )
+    scorer = parts.scorers.for_job
     return [
-        ConceptJob(learner, parts.catalogue),
+        ConceptJob(learner, parts.catalogue, scorer),
         AuditJob(
-            reader,
-            writer,
-            parts.scorers.named,
-            settings.max_rewinds,
-            parts.catalogue,
-            parts.arrays,
-            parts.audits,
+            parts.audits, inspector, writer, scorer, settings.max_rewinds, parts.catalogue, parts.tensors
         ),
     ]

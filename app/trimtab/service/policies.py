@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from trimtab.concepts.starters import MODERATION
-from trimtab.engine.reader import ANYONE
+from trimtab.engine.tasks import ANYONE
 from trimtab.errors import InvalidRequest, NoGuards, NotOnVllm, PolicyNotFound
 from trimtab.policy import Policy, PolicyRequest, refusal
 from trimtab.service.detection import Detection
@@ -48,7 +48,7 @@ class Policies:
             plan, _ = self.steering.resolve(policy.interventions)
             if policy.balance is not None:
                 self.contrasts.solver(policy.balance, plan)
-        self.detection.screen(policy, name, ANYONE)
+        self.detection.guard_set(policy, name, ANYONE)
         self.store.put(name, policy)
 
     def get(self, name: str) -> NamedPolicy:

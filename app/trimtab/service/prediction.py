@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from trimtab.engine.reader import Reader
+from trimtab.engine.inspector import Inspector
 from trimtab.errors import ContextExceeded, InvalidRequest, check_limit
 from trimtab.model.tokenizer import MASK, Tokenizer
 from trimtab.parity.probabilities import Probabilities, Query, probabilities
@@ -22,7 +22,7 @@ from trimtab.steering.interventions import Explicit
 class Prediction:
     """The operation behind `/probabilities`."""
 
-    reader: Reader
+    inspector: Inspector
     policies: Policies
     steering: Steering
     limits: Limits
@@ -40,11 +40,10 @@ class Prediction:
 
         Of a policy, only the interventions apply, and not its guards or balance.
         """
-        self.reader.model.check_can_predict()
-        if prefix and not self.reader.model.tokenizer.answers_apart:
-            detail = (
-                f"prefix is for T5. {self.reader.model.name} has no separate answer, so put it in the prompt."
-            )
+        self.inspector.model.check_can_predict()
+        if prefix and not self.inspector.model.tokenizer.answers_apart:
+            name = self.inspector.model.name
+            detail = f"prefix is for T5. {name} has no separate answer, so put it in the prompt."
             raise InvalidRequest(detail, field="prefix")
         check_limit("prompts", len(prompts), self.limits.max_prompts)
         check_limit("Words in groups", sum(map(len, groups.values())), self.limits.max_words)
@@ -54,21 +53,21 @@ class Prediction:
         plan, applied = await asyncio.to_thread(self.steering.resolve, policy.interventions)
         edit = await asyncio.to_thread(plan.edit)
         work = partial(probabilities, queries=queries, edit=edit, top_k=top_k, top=top)
-        return await self.reader.run(work, caller=asked.caller), applied
+        return await self.inspector.run(work, caller=asked.caller), applied
 
     def _queries(
         self, prompts: Sequence[str], groups: Mapping[str, Sequence[str]], prefix: str
     ) -> list[Query]:
         """Tokenize the prompts and words, and check them against the context and the limit on tokens."""
-        model = self.reader.model
+        model = self.inspector.model
         spaced, bare = (encode_words(groups, model.tokenizer, before) for before in (" ", ""))
         queries, scored, too_long = [], 0, []
-        begun = model.tokenizer.encode_up_to(prefix, self.reader.context)[0]
+        begun = model.tokenizer.encode_up_to(prefix, self.inspector.context)[0]
         for index, prompt in enumerate(prompts):
             words = spaced if _takes_a_space(model.tokenizer, prompt, prefix) else bare
-            tokens = encode_prompt(self.reader, f"prompts[{index}]", prompt) + begun
+            tokens = encode_prompt(self.inspector, f"prompts[{index}]", prompt) + begun
             lengths = [len(tokens) + len(beginning) for beginning in words.following]
-            if max(lengths) > self.reader.context:
+            if max(lengths) > self.inspector.context:
                 too_long.append((index, max(lengths)))
             scored += sum(lengths)
             check_limit("Tokens to read for prompts and groups", scored, self.limits.max_scored_tokens)
@@ -76,7 +75,7 @@ class Prediction:
         if too_long:
             index, length = too_long[0]
             raise ContextExceeded(
-                self.reader.context,
+                self.inspector.context,
                 f"prompts[{index}] needs {length}.",
                 indexes=[index for index, _ in too_long],
             )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from trimtab.engine.reader import Reader
+from trimtab.engine.inspector import Inspector
 from trimtab.engine.writer import Writer
 from trimtab.errors import ContextExceeded, InvalidRequest
 from trimtab.model.chat import Chat
@@ -19,7 +19,7 @@ class TokenIds:
 Prompt: TypeAlias = str | Chat | TokenIds
 
 
-def encode_prompt(backend: Reader | Writer, field: str, prompt: Prompt) -> list[int]:
+def encode_prompt(backend: Inspector | Writer, field: str, prompt: Prompt) -> list[int]:
     """Tokenize a prompt or a chat. One that cannot fit the context is refused before all of it is read."""
     model, context = backend.model, backend.context
     if isinstance(prompt, TokenIds):

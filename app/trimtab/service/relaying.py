@@ -47,16 +47,20 @@ class Relaying:
         def prepare() -> tuple[Exchange, list[str], list[Explicit]]:
             policy = self.policies.for_upstream(stored, asked)
             policy = policy.for_messages() if chat else policy
-            screen = self.detection.screen(policy, stored.name, asked.caller)
-            contents, n = read_request(body, chat, policy, screen, asked.key_policy), body.get("n") or 1
+            guard_set = self.detection.guard_set(policy, stored.name, asked.caller)
+            contents, n = read_request(body, chat, policy, guard_set, asked.key_policy), body.get("n") or 1
             check_limit("n * prompts", n * len(contents.stems), self.limits.max_n)
             sent, applied = body | {"model": policy.upstream_model}, list[Explicit]()
             if isinstance(self.upstream, Vllm):
                 check_bias(policy, bool(body.get("logit_bias")), asked.key_policy)
                 plan, applied = self.steering.resolve(policy.interventions)
                 sent = self.upstream.steered(sent, plan.edit())
-            return Exchange(chat, sent, policy, screen, describe, contents.stems, n), contents.texts, applied
+            return (
+                Exchange(chat, sent, policy, guard_set, describe, contents.stems, n),
+                contents.texts,
+                applied,
+            )
 
         exchange, texts, applied = await asyncio.to_thread(prepare)
-        relay = Relay(self.upstream, exchange, await exchange.screen.judge("prompt", texts))
+        relay = Relay(self.upstream, exchange, await exchange.guard_set.judge("prompt", texts))
         return await relay.answer(cleanup), applied

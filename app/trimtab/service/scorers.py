@@ -1,18 +1,16 @@
 """Turn the concepts that a request or a scan names into detectors that are ready to score texts."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from trimtab.detection.detector import AppliedDetector, Detectors, DetectorSpec
-from trimtab.detection.panels import Panel, ReaderPanel, TokenPanel
-from trimtab.detection.scorer import Scorer
+from trimtab.detection.kinds.registry import Kinds
+from trimtab.detection.scorer import Scorer, SideBySide
+from trimtab.detection.specs import AppliedDetector, DetectorSpec
 from trimtab.detection.text.segments import Segmenter
-from trimtab.detection.token_level.detector import TokenDetectors
-from trimtab.detection.token_level.features import Featurizer
-from trimtab.engine.encoder import Encoder
 from trimtab.engine.reader import Reader
+from trimtab.engine.tasks import JOBS
 from trimtab.errors import check_limit
 from trimtab.service.library import Library, again_if_deleted
 from trimtab.settings import Limits
@@ -23,12 +21,11 @@ Members: TypeAlias = Sequence[tuple[Version, AppliedDetector]]
 
 @dataclass(frozen=True)
 class Scorers:
-    """Finds versions, and groups their detectors by the model that they read with."""
+    """Finds versions, and groups their detectors by kind."""
 
-    readers: Mapping[str, tuple[Encoder, Segmenter]]
-    """The models that detectors can read with, by their fingerprints."""
-    served: tuple[Reader, Featurizer] | None
-    """What token-level detectors read with."""
+    reader: Reader
+    segmenter: Segmenter
+    kinds: Kinds
     library: Library
     limits: Limits
 
@@ -50,20 +47,17 @@ class Scorers:
 
     def of(self, members: Members, places: Sequence[int], caller: str) -> Scorer:
         """The scorer for the members at some places."""
-        by_reader = defaultdict(list)
+        by_kind = defaultdict(list)
         for place in places:
-            by_reader[members[place][0].reader_fingerprint].append(place)
-        panels = [
-            (self._panel(reader, [members[at] for at in its]), its) for reader, its in by_reader.items()
+            by_kind[members[place][0].kind].append(place)
+        kinds = [
+            self.kinds[kind].scoring([self.library.detector(members[at][0].id) for at in its])
+            for kind, its in by_kind.items()
         ]
-        return Scorer(panels, self.limits.max_characters, self.limits.max_scored_tokens, caller)
+        ordered = [place for its in by_kind.values() for place in its]
+        thresholds, limits = [members[at][1].threshold for at in ordered], self.limits
+        most = limits.max_characters, limits.max_scored_tokens
+        return Scorer(self.reader, self.segmenter, SideBySide(kinds), ordered, thresholds, *most, caller)
 
-    def _panel(self, reader: str | None, members: Members) -> Panel:
-        ids, thresholds = [version.id for version, _ in members], [one.threshold for _, one in members]
-        if reader:
-            return ReaderPanel(
-                *self.readers[reader], Detectors(list(map(self.library.detector, ids))), thresholds
-            )
-        assert self.served
-        joined = TokenDetectors.join([self.library.arrays(version_id).detector for version_id in ids])
-        return TokenPanel(*self.served, joined, thresholds)
+    def for_job(self, specs: Sequence[DetectorSpec]) -> Scorer:
+        return self.named(specs, JOBS)[0].unlimited()

@@ -30,9 +30,7 @@ class Steering:
         check_limit("interventions", len(interventions), self.max_interventions)
         resolved = [self._spell_out(index, one) for index, one in enumerate(interventions)]
         by_id = [(version.id, one) for version, one in resolved]
-        made = plan(
-            self.writer.model, by_id, self.library.ranking, lambda its: self.library.arrays(its).statistics
-        )
+        made = plan(self.writer.model, by_id, self.library.ranking, self.library.statistics)
         return made, [one for _, one in resolved]
 
     def _spell_out(self, index: int, one: Intervention) -> tuple[Version, Explicit]:
@@ -60,15 +58,11 @@ class Steering:
                 'Give a number of experts, as in "k": 10, or a method and a strength.'
             )
         version = self.library.calibrated(one.concept, one.mode)
-        return version, Explicit(version.reference, one.mode, *version.curves[one.mode].setting(one.level))
+        chosen = version.curves[one.mode].chosen[one.level]
+        return version, Explicit(version.reference, one.mode, chosen.method, chosen.strength, chosen.k)
 
     def _check_statistics(self, index: int, version: Version, method: Method) -> None:
-        statistics, place = self.library.arrays(version.id).statistics, f"interventions[{index}]"
-        if not statistics.difference.numel():
-            raise InvalidRequest(
-                f"{place}: {version.reference} has only experts, so give k. "
-                "For other methods, delete it and upload it again."
-            )
+        statistics, place = self.library.statistics(version.id), f"interventions[{index}]"
         if method == "words" and not statistics.has_words:
             raise InvalidRequest(
                 f"{place}: {version.reference} has no key words, so give a level or another method. "

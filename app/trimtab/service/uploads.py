@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from trimtab.concepts.detector import DetectorLearner
-from trimtab.concepts.sentences import Labelled
 from trimtab.concepts.starters import GUARDED, MODERATION, STARTERS, STEERING, starter_sentences
 from trimtab.datasets.dataset import Dataset, DatasetBuilder, tidy
 from trimtab.datasets.files.reading import Contents
 from trimtab.decisions.decision import Mark
-from trimtab.detection.comparison import not_activated
-from trimtab.detection.screen import GuardSpec
+from trimtab.detection.kinds.learned.kind import Learned
+from trimtab.detection.kinds.protocol import Recipe
+from trimtab.detection.kinds.registry import Kinds
+from trimtab.detection.measures.comparison import not_activated
 from trimtab.errors import BaseUndecided, InvalidRequest, LimitExceeded, VersionGone, check_limit
+from trimtab.guards.guard_set import GuardSpec
 from trimtab.policy import Policy
 from trimtab.references import Reference
+from trimtab.sentences.labelled import Labelled
 from trimtab.service.concepts import Concepts
 from trimtab.service.library import again_if_deleted, find
 from trimtab.settings import Limits
@@ -42,6 +44,8 @@ class UploadOptions:
     false_positive_rate: float | None = None
     """Left out, it is the one that was asked for the version that this one follows, if any was."""
     from_marks: bool = False
+    recipe: Recipe | None = None
+    """Left out, it is that of its base, or else the detector is learned."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,8 @@ class Uploads:
     policies: PolicyStore
     marks: MarkStore
     builder: DatasetBuilder
-    learner: DetectorLearner
+    kinds: Kinds
+    learned: Learned
     limits: Limits
     wake_worker: Callable[[], None]
 
@@ -79,17 +84,20 @@ class Uploads:
         activate, steering, rate = options.activate, options.steering, options.false_positive_rate
         if steering:
             self.concepts.check_has_model()
-        if base := options.base and self._base(options.base):
-            if not (earlier := self.catalogue.labelled(base.id)):
-                raise VersionGone
+        base = options.base and self._base(options.base)
+        recipe = options.recipe or (self.catalogue.recipe(base.id) if base else Recipe())
+        self.kinds[recipe.kind].validate(recipe.config)
+        builder = self.builder_for(recipe)
+        if base:
+            earlier = self.catalogue.labelled(base.id)
             sent = [*positives, *(negatives or ())]
             marked = self._marked(base, earlier, sent) if options.from_marks else {}
             sides = [[text for text in marked if marked[text] is side] for side in (True, False)]
             new = [*positives, *sides[0]], [*(negatives or ()), *sides[1]] or None
             steering = base.steering if steering is None else steering
-            dataset = self.builder.build(*new, "correction", earlier, steering)
+            dataset = builder.build(*new, "correction", earlier, steering)
         else:
-            dataset = self.builder.build(positives, negatives, steering=steering is not False)
+            dataset = builder.build(positives, negatives, steering=steering is not False)
         follows = base.id if base and options.base == Reference(name, None) else None
         if activate == "if_better" and not base:  # it follows the version that it would replace
             base = self._active_version(name)
@@ -109,8 +117,13 @@ class Uploads:
             follows,
             self._overruled(name, positives, negatives or ()),
             anew=bool(options.base) and not (positives or negatives or options.from_marks),
+            recipe=recipe,
         )
         return Draft(dataset, version)
+
+    def builder_for(self, recipe: Recipe) -> DatasetBuilder:
+        """A version that has a configuration needs no sentences."""
+        return replace(self.builder, may_be_empty=recipe.config is not None)
 
     def _base(self, reference: Reference) -> Version:
         """A bare name means the version that is about to be active, so that no correction is left behind."""
@@ -145,7 +158,9 @@ class Uploads:
     def foreseen(self, draft: Draft) -> list[str]:
         """Every warning that can be known before learning."""
         version = draft.version
-        return [*version.warnings, *self.learner.foresee(draft.dataset.labelled, version.false_positive_rate)]
+        labelled, rate = draft.dataset.labelled, version.false_positive_rate
+        of_sentences = self.learned.foresee(labelled, rate) if labelled else []
+        return [*version.warnings, *of_sentences]
 
     def replacing(self, name: str, sentences: int) -> list[str]:
         """Warn if a version of so many sentences would replace an active one that has far more."""
@@ -221,16 +236,16 @@ class Uploads:
 
     def carry_over(self) -> None:
         """Queue, for these models, each concept whose latest teaching only other models have."""
-        builder = replace(self.builder, max_sentences=sys.maxsize)
         for source_id, name, steering in self.carrier.left_behind():
-            sentences = self.catalogue.labelled(source_id)
-            own = [(text, positive, source) for text, positive, source in sentences if source != "model"]
             try:
+                recipe = self.catalogue.recipe(source_id)
+                own = [one for one in self.catalogue.labelled(source_id) if one[2] != "model"]
+                builder = replace(self.builder_for(recipe), max_sentences=sys.maxsize)
                 dataset = builder.build((), None, base=own, steering=steering)  # it gets stand-ins of its own
-            except (InvalidRequest, LimitExceeded) as error:
+            except (InvalidRequest, LimitExceeded, VersionGone) as error:
                 log.warning("%s cannot be learned on these weights. %s", name, error)
                 continue
-            self.carrier.carry(source_id, _active(name, dataset))
+            self.carrier.carry(source_id, replace(_active(name, dataset), recipe=recipe))
             log.info("%s was made for other weights, and is queued for these", name)
             self.wake_worker()
 

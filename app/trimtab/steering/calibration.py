@@ -8,7 +8,8 @@ from math import ceil
 import torch
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import JOBS, OnProgress, Reader
+from trimtab.engine.inspector import Inspector
+from trimtab.engine.tasks import JOBS, OnProgress
 from trimtab.engine.writer import Writer
 from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
@@ -64,14 +65,14 @@ class Candidate:
 class Calibrator:
     """Finds concepts' levels on one model. It remembers what the model writes unsteered."""
 
-    def __init__(self, reader: Reader, writer: Writer, samples: int) -> None:
-        self._reader, self._writer, self._samples = reader, writer, samples
+    def __init__(self, inspector: Inspector, writer: Writer, samples: int) -> None:
+        self._inspector, self._writer, self._samples = inspector, writer, samples
         self._unsteered: Outcome | None = None
 
     async def induce(self, concept: Candidate, judge: Judge, on_progress: OnProgress) -> Curve:
         """Try the methods after neutral prompts, in rounds of one batch each."""
         prompts, aims = self._neutral_prompts()
-        sample = partial(try_out, self._reader, self._writer, prompts, tokens=_TOKENS["induce"])
+        sample = partial(try_out, self._inspector, self._writer, prompts, tokens=_TOKENS["induce"])
         if not self._unsteered:  # more of these, since every cost is a ratio to them
             (self._unsteered,) = await sample([self._setting(None, 2)])
         search = Search(_amounts(concept), await self._unsteered.point(judge), aims)
@@ -103,9 +104,9 @@ class Calibrator:
         async def measure(strengths: Sequence[float], share: float = 1) -> None:
             edits = [*map(edit, strengths)]
             work = partial(drift, texts=texts[:_ORDINARY_TEXTS], edits=edits)
-            drifts = await self._reader.run(work, caller=JOBS) if texts else [None] * len(edits)
+            drifts = await self._inspector.run(work, caller=JOBS) if texts else [None] * len(edits)
             settings = [self._setting(one, share) for one in edits]
-            outcomes = await try_out(self._reader, self._writer, prompts, settings, _TOKENS["suppress"])
+            outcomes = await try_out(self._inspector, self._writer, prompts, settings, _TOKENS["suppress"])
             for strength, outcome, ratio in zip(strengths, outcomes, drifts, strict=True):
                 points.append(replace(await outcome.point(judge, strength), ordinary_perplexity_ratio=ratio))
             points.sort(key=lambda point: point.strength)

@@ -53,17 +53,11 @@ class Curve:
     levels: dict[Level, float]
     """Each level's strength, for that method."""
     points: list[Point]
-    chosen: dict[Level, LevelSetting] = field(default_factory=dict)
-    """The best of all methods for each level. A calibration that tried only one method may lack it."""
+    chosen: dict[Level, LevelSetting]
+    """The best of all methods for each level."""
     others: Trials = field(default_factory=dict)
     key_words: list[str] = field(default_factory=list)
     """The words that weigh most in the method `words`."""
-
-    def setting(self, level: Level) -> tuple[Method, float, int | None]:
-        """The method, the strength and the number of experts that a level applies."""
-        if choice := self.chosen.get(level):
-            return choice.method, choice.strength, choice.k
-        return self.method, self.levels[level], None
 
 
 Calibration: TypeAlias = dict[Mode, Curve]

@@ -2,47 +2,80 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from math import exp
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import JOBS, LOGIT_ROWS, Forward, Row, Task
-from trimtab.engine.writer import Options, Writer
+from trimtab.engine.inspector import LOGIT_ROWS, Forward, Row
+from trimtab.engine.tasks import JOBS, Task
+from trimtab.engine.writer import Controller, Delta, LogitsProcessor, Options, Writer
 
 _SHARING = 8  # texts that share one reading of their prompt
 
 
+class Asked(NamedTuple):
+    """What `Writer.generate` takes."""
+
+    prompt: Sequence[int]
+    edit: Edit | None
+    options: Options
+    controllers: Sequence[Controller] = ()
+    logits_processor: LogitsProcessor | None = None
+
+
 @dataclass(frozen=True)
 class Continuation:
-    """What the model wrote after one prompt."""
+    """What the model wrote in one choice.
+
+    A guard that has `blocked` it refused its prompt or cut it short.
+    """
 
     tokens: list[int]
     text: str
+    blocked: bool = False
 
 
 async def write(
-    writer: Writer,
-    requests: Iterable[tuple[Sequence[int], Edit | None, Options]],
-    on_each: Callable[[], None] = lambda: None,
+    writer: Writer, requests: Sequence[Asked], on_each: Callable[[], None] = lambda: None
 ) -> list[Continuation]:
-    """Generate one continuation for each prompt, edit and options, as a background job."""
-    places = asyncio.Semaphore(max(writer.max_batch // 2, 1))  # half stays free for users
+    """Generate each request's choices, in order, as a background job.
 
-    async def one(prompt: Sequence[int], edit: Edit | None, options: Options) -> Continuation:
+    Half of the batch stays free for users.
+    """
+    places = asyncio.Semaphore(
+        max(writer.max_batch // 2 // max((one.options.n for one in requests), default=1), 1)
+    )
+
+    async def answer(asked: Asked) -> list[list[Delta]]:
+        prompt, edit, options, controllers, processor = asked
+        choices: list[list[Delta]] = [[] for _ in range(options.n)]
         async with places:
-            generation = writer.generate(prompt, edit, replace(options, stream=False), caller=JOBS)
-            with closing(generation):
-                deltas = [delta async for delta in generation]
+            unstreamed = replace(options, stream=False)
+            started = writer.generate(
+                prompt, edit, unstreamed, controllers, logits_processor=processor, caller=JOBS
+            )
+            with closing(started) as generation:
+                async for delta in generation:
+                    choices[delta.index].append(delta)
         on_each()
-        return Continuation([d.token for d in deltas if d.token is not None], "".join(d.text for d in deltas))
+        return choices
 
-    return await asyncio.gather(*(one(*request) for request in requests))
+    return [
+        Continuation(
+            [delta.token for delta in deltas if delta.token is not None],
+            "".join(delta.text for delta in deltas),
+            deltas[-1].finish_reason == "content_filter",
+        )
+        for choices in await asyncio.gather(*map(answer, requests))
+        for deltas in choices
+    ]
 
 
 def losses(

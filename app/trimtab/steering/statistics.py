@@ -7,7 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from trimtab.engine.reader import Forward, Row, Task
+from trimtab.engine.inspector import Forward, Row
+from trimtab.engine.tasks import Task
 from trimtab.errors import ComputationFailed
 
 NORMS, OUTPUTS = 0, 1
@@ -24,7 +25,7 @@ class Statistics:
     difference: Tensor
     """The positives' mean less the negatives'."""
     weighted_difference: Tensor
-    """The same, with tokens weighted by how much the detector relies on them, since most are ordinary."""
+    """The same, with tokens weighted by how much they show the concept, since most are ordinary."""
     negative_mean: Tensor
     negative_variance: Tensor
     """The variance over the negatives' tokens, with a floor that makes it safe to divide by."""
@@ -40,7 +41,7 @@ class Statistics:
 
 @dataclass(frozen=True)
 class WeightedSentence:
-    """A labelled sentence, with how much the detector relies on each of its tokens."""
+    """A labelled sentence, with how much each of its tokens shows the concept."""
 
     tokens: Sequence[int]
     positive: bool

@@ -8,10 +8,11 @@ from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.reader import JOBS, Reader
+from trimtab.engine.inspector import Inspector
+from trimtab.engine.tasks import JOBS
 from trimtab.engine.writer import Options, Writer
 from trimtab.steering.levels import Point
-from trimtab.steering.samples import losses, perplexity, variety, write
+from trimtab.steering.samples import Asked, losses, perplexity, variety, write
 
 Judge: TypeAlias = Callable[[Sequence[str]], Awaitable[list[bool]]]
 """A function that says for each of some texts whether it shows the concept."""
@@ -39,12 +40,16 @@ class Outcome:
 
 
 async def try_out(
-    reader: Reader, writer: Writer, prompts: Sequence[Sequence[int]], settings: Sequence[Setting], tokens: int
+    inspector: Inspector,
+    writer: Writer,
+    prompts: Sequence[Sequence[int]],
+    settings: Sequence[Setting],
+    tokens: int,
 ) -> list[Outcome]:
     """Continue the prompts in turn at each setting. All settings get the same prompts and seeds."""
     room = max(writer.context // 2, 1)
     requests = [
-        (prompts[seed % len(prompts)][-room:], edit, Options(min(tokens, room), seed))
+        Asked(prompts[seed % len(prompts)][-room:], edit, Options(min(tokens, room), seed))
         for edit, samples in settings
         for seed in range(samples)
     ]
@@ -52,7 +57,7 @@ async def try_out(
     work = partial(
         losses, prompts=[prompt for prompt, *_ in requests], continuations=[one.tokens for one in written]
     )
-    scored = zip(written, await reader.run(work, caller=JOBS), strict=True)
+    scored = zip(written, await inspector.run(work, caller=JOBS), strict=True)
     return [
         Outcome(
             texts=[one.text for one, _ in its],

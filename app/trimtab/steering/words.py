@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from trimtab.engine.reader import LOGIT_ROWS, Forward, Row, Task, last_places
+from trimtab.engine.inspector import LOGIT_ROWS, Forward, Row, last_places
+from trimtab.engine.tasks import Task
 from trimtab.errors import ComputationFailed
 from trimtab.steering.methods import shifts
 

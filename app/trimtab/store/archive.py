@@ -9,28 +9,24 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 from safetensors import SafetensorError
+from safetensors.torch import load
 
-from trimtab.concepts.sentences import NOT_TEXT, Sentence, Source
-from trimtab.detection.detector import Detector
-from trimtab.detection.token_level.detector import TokenDetectors
+from trimtab.detection.kinds.protocol import Tensors
 from trimtab.errors import LimitExceeded, UnreadableFile, check_limit
 from trimtab.experts.ranking import Expert
+from trimtab.sentences.labelled import NOT_TEXT, Sentence, Source
 from trimtab.steering.levels import Calibration
 from trimtab.steering.statistics import Statistics
-from trimtab.store.arrays import Arrays
-from trimtab.store.tensors import from_bytes, to_bytes
+from trimtab.store.tensors import to_bytes
+from trimtab_migrations.formats import upgraded_export
 
-T = TypeVar("T")
-
-FORMAT = 2
+FORMAT = 3
 _MANIFEST, _SENTENCES = "concept.json", "sentences.jsonl"
-_DETECTOR, _TOKEN_DETECTOR, _STATISTICS = (
-    f"{name}.safetensors" for name in ("detector", "token_detector", "statistics")
-)
+_DETECTOR, _STATISTICS = "detector.safetensors", "statistics.safetensors"
 _MOST_MANIFEST_BYTES = 2**24
 _MOST_ENTRIES = 64
 _DAMAGE = (
@@ -39,6 +35,7 @@ _DAMAGE = (
     EOFError,
     OSError,
     KeyError,
+    AttributeError,
     ValueError,
     RuntimeError,
     OverflowError,
@@ -68,14 +65,16 @@ class Manifest(BaseModel):
     number: _Count
     model: _Short
     fingerprint: _Short
-    reader: _Short | None
-    reader_fingerprint: _Short | None
+    reader: _Short
+    reader_fingerprint: _Short
+    kind: _Short
+    config: JsonValue
     steers: bool
     threshold: _Share
     false_positive_rate: Annotated[float, Field(ge=0, lt=1)] | None
     held_out_auroc: _Share | None
-    detector_positives: _Count | None
-    detector_negatives: _Count | None
+    detector_positives: _Count
+    detector_negatives: _Count
     quality_warnings: list[_Short] = Field(max_length=100, fail_fast=True)
     calibration: Calibration | None
     experts: list[Expert] = Field(fail_fast=True)
@@ -101,20 +100,19 @@ class Archive:
 
     manifest: Manifest
     sentences: Iterable[Sentence]
-    detector: Detector | None
-    arrays: Arrays | None
+    detector: Tensors | None
+    statistics: Statistics | None
 
     def pack(self) -> bytes:
-        tensors: dict[str, object] = {_DETECTOR: self.detector} if self.detector else {}
-        if self.arrays:
-            tensors |= {_TOKEN_DETECTOR: self.arrays.detector, _STATISTICS: self.arrays.statistics}
+        tensors = {_DETECTOR: self.detector, _STATISTICS: vars(self.statistics) if self.statistics else None}
         lines = TypeAdapter(Sentence)
         with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as file:
             file.writestr(_MANIFEST, json.dumps(self.manifest.model_dump(), indent=1))
             with file.open(_SENTENCES, "w", force_zip64=True) as entry:
                 entry.writelines(lines.dump_json(one) + b"\n" for one in self.sentences)
             for name, its in tensors.items():
-                file.writestr(name, to_bytes(its))
+                if its is not None:
+                    file.writestr(name, to_bytes(its))
         return data.getvalue()
 
 
@@ -147,20 +145,19 @@ class Unpacker:
             raise ValueError("it is compressed by another method than deflate")
         check_limit("Unpacked bytes", sum(one.file_size for one in file.infolist()), self.max_unpacked_bytes)
         check_limit(f"Bytes in {_MANIFEST}", file.getinfo(_MANIFEST).file_size, _MOST_MANIFEST_BYTES)
-        if (found := _Format.model_validate_json(text := _entry(file, _MANIFEST)).format) not in range(
-            1, FORMAT + 1
-        ):
+        entries = {
+            name: _entry(file, name) for name in {_MANIFEST, _DETECTOR, _STATISTICS} & {*file.namelist()}
+        }
+        if (found := _Format.model_validate_json(entries[_MANIFEST]).format) not in range(1, FORMAT + 1):
             raise UnreadableFile(
                 f"The file has format {found}, and this Trimtab reads up to {FORMAT}. Upgrade it."
             )
-        manifest, detector, arrays = Manifest.model_validate_json(text), None, None
-        if manifest.reader_fingerprint:
-            detector = _tensors(file, _DETECTOR, Detector)
-        if manifest.calibration is not None:
-            arrays = Arrays(
-                _tensors(file, _TOKEN_DETECTOR, TokenDetectors), _tensors(file, _STATISTICS, Statistics)
-            )
-        return Archive(manifest, list(self._sentences(file)), detector, arrays)
+        if found < FORMAT:
+            entries = upgraded_export(entries)
+        manifest = Manifest.model_validate_json(entries[_MANIFEST])
+        detector = load(entries[_DETECTOR]) if manifest.reader_fingerprint else None
+        statistics = None if manifest.calibration is None else Statistics(**load(entries[_STATISTICS]))
+        return Archive(manifest, list(self._sentences(file)), detector, statistics)
 
     def _sentences(self, file: zipfile.ZipFile) -> Iterator[Sentence]:
         longest, count = 12 * self.max_characters + 1000, 0  # JSON may spell a character in twelve bytes
@@ -180,7 +177,3 @@ class Unpacker:
 def _entry(file: zipfile.ZipFile, name: str) -> bytes:
     with file.open(name) as entry:
         return entry.read(file.getinfo(name).file_size + 1)
-
-
-def _tensors(file: zipfile.ZipFile, name: str, kind: type[T]) -> T:
-    return kind(**from_bytes(_entry(file, name)))

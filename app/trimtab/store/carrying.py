@@ -1,4 +1,4 @@
-"""Queue the versions that a change of model, or an earlier release, has left without results."""
+"""Queue the versions that a change of model has left without results."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +9,8 @@ from trimtab.store.database import Database
 from trimtab.store.jobs import Priority
 from trimtab.store.models import Models
 from trimtab.store.stages import queue_next_stage
-from trimtab.store.tables import STANDING, arrays, carried, jobs, versions
+from trimtab.store.summaries import summary_of
+from trimtab.store.tables import STANDING, carried, jobs, versions
 from trimtab.store.uploads import NewVersion, insert_version
 
 
@@ -31,32 +32,12 @@ class Carrier:
             sources = self._left_behind()
             if source := connection.execute(sources.where(sources.selected_columns.id == source_id)).first():
                 connection.execute(sa.insert(carried).values(version_id=source_id, fingerprint=self._target))
-                kept = replace(
-                    copy, threshold=source.threshold, false_positive_rate=source.false_positive_rate
-                )
+                had = summary_of(connection, source_id)
+                kept = replace(copy, threshold=had.threshold, false_positive_rate=had.false_positive_rate)
                 # It is no newer than its source, so it is never carried back, and a later upload outranks it.
                 insert_version(
                     connection, self.models, replace(kept, ticket=source.changed), Priority.STARTER
                 )
-
-    def catch_up(self) -> None:
-        """Queue, on this reader, the versions that an earlier release left without any detector.
-
-        Some were waiting for their job, and some have only a ranking. Which version is active does not
-        change.
-        """
-        never_fitted = versions.c.reader.is_(None), versions.c.id.not_in(sa.select(arrays.c.version_id))
-        query = sa.select(*versions.c["id", "job_id"], jobs.c.status).join_from(versions, jobs)
-        query = query.where(self.models.own_versions, *never_fitted, versions.c.held_out_auroc.is_(None))
-        query = query.where(jobs.c.status != "failed")
-        reader = {"reader": self.models.reader, "reader_fingerprint": self.models.reader_fingerprint}
-        with self.database.write() as connection:
-            for row in connection.execute(query).all():
-                update = sa.update(versions).filter_by(id=row.id)
-                connection.execute(update.values(reader))
-                if was_ready := row.status == "ready":
-                    connection.execute(update.values(activate_when_ready=False))
-                queue_next_stage(connection, row.job_id, Priority.BACKGROUND if was_ready else None)
 
     @property
     def _target(self) -> str:
@@ -64,16 +45,14 @@ class Carrier:
 
     def _left_behind(self) -> sa.Select[*tuple[Any, ...]]:
         """Select each concept's active version that was changed last, unless these models have it."""
-        reader = self.models.reader_fingerprint
-        reads_here = sa.func.coalesce(versions.c.reader_fingerprint, reader) == reader
         adjusted = sa.func.coalesce(versions.c.adjusted, -1)
-        models = versions.c.fingerprint, sa.func.coalesce(versions.c.reader_fingerprint, reader)
+        models = versions.c["fingerprint", "reader_fingerprint"]
         order = STANDING.desc(), versions.c.id.desc()
         place = sa.func.row_number().over(partition_by=[versions.c.name, *models], order_by=order)
         each = (
-            sa.select(*versions.c["id", "name", "threshold", "false_positive_rate", "steering"])
+            sa.select(*versions.c["id", "name", "steering"])
             .add_columns(
-                (self.models.own_versions & reads_here).label("ours"),
+                (self.models.own_versions & self.models.readable_versions).label("ours"),
                 sa.case((adjusted > STANDING, adjusted), else_=STANDING).label("changed"),
                 place.label("place"),
             )
@@ -84,7 +63,30 @@ class Carrier:
         newest = each.c.changed.desc(), each.c.ours.desc(), each.c.id.desc()
         rank = sa.func.row_number().over(partition_by=each.c.name, order_by=newest)
         active = sa.select(each, rank.label("rank")).where(each.c.place == 1).subquery()
-        # Before schema 0008, a row named the served model alone.
-        targets = carried.c.fingerprint.in_([self._target, self.models.fingerprint])
-        done = active.c.id.in_(sa.select(carried.c.version_id).where(targets))
+        done = active.c.id.in_(sa.select(carried.c.version_id).filter_by(fingerprint=self._target))
         return sa.select(active).where(active.c.rank == 1, ~active.c.ours, ~done).order_by(active.c.id)
+
+
+def adopt(database: Database, models: Models) -> None:
+    """Give this reader to the versions that a migration has left without one, and queue their detectors.
+
+    A migration cannot know the reader. Which version is active does not change.
+    """
+    waiting = sa.select(*versions.c["id", "job_id"], jobs.c.status).join_from(versions, jobs)
+    waiting = waiting.where(versions.c.reader_fingerprint == "")
+    with database.read() as connection:
+        if not connection.execute(waiting).first():
+            return
+    with database.write() as connection:
+        rows = connection.execute(waiting).all()
+        for row in rows:
+            update = sa.update(versions).filter_by(id=row.id)
+            connection.execute(
+                update.values(reader=models.reader, reader_fingerprint=models.reader_fingerprint)
+            )
+            if row.status == "ready":
+                connection.execute(update.values(activate_when_ready=False))
+            if row.status != "failed":
+                queue_next_stage(
+                    connection, row.job_id, Priority.BACKGROUND if row.status == "ready" else None
+                )

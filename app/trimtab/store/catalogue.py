@@ -5,33 +5,28 @@ from itertools import count, starmap
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import TypeAdapter
 
-from trimtab.concepts.lineage import Scored
-from trimtab.concepts.sentences import Labelled, Sentence
+from trimtab.detection.kinds.protocol import Recipe
+from trimtab.detection.measures.lineage import Scored
+from trimtab.errors import VersionGone
 from trimtab.experts.ranking import Expert
+from trimtab.sentences.labelled import Labelled, Sentence
 from trimtab.store.database import Database
 from trimtab.store.models import Models
-from trimtab.store.records import (
-    CALIBRATION,
-    COMPARISON,
-    OPERATING_POINT,
-    THRESHOLDS,
-    Page,
-    Paging,
-    Version,
-    read_page,
-    select_record,
-)
+from trimtab.store.records import Page, Paging, Version, read_page, select_record
 from trimtab.store.stages import HAS_DETECTOR
 from trimtab.store.tables import PRECEDENCE, STANDING, experts, jobs, sentences, versions
 
 _AT_ONCE = 5000  # sentences
+_VERSION = TypeAdapter(Version)
 
 
 class Catalogue:
     """Reads concepts for a process with these models.
 
-    Other models' versions are found too, but are never active.
+    Other models' versions are found too, but are never active. Reading a version's sentences raises
+    `VersionGone` if it has been deleted meanwhile.
     """
 
     def __init__(self, database: Database, models: Models) -> None:
@@ -45,7 +40,7 @@ class Catalogue:
         )
         self._all = (
             sa.select(
-                versions,
+                *(column for column in versions.c if column is not versions.c.config),
                 *jobs.c["status", "progress", "error"],
                 HAS_DETECTOR.label("has_detector"),
                 (precedence == 1).label("meant"),
@@ -54,7 +49,7 @@ class Catalogue:
             .join_from(versions, jobs)
             .subquery()
         )
-        self._versions = select_record(self._all, Version)
+        self._versions = sa.select(self._all)
 
     def find(self, name: str, number: int | None = None) -> Version | None:
         """Find a version by its number, or without one the version that the bare name means."""
@@ -75,6 +70,13 @@ class Catalogue:
         query = self._versions.where(self._all.c.name.in_(names), self._all.c.meant)
         with self._database.read() as connection:
             return {row.name: _version(**row._asdict()) for row in connection.execute(query)}
+
+    def recipe(self, version_id: int) -> Recipe:
+        """Read a version's kind and configuration, or raise `VersionGone`."""
+        with self._database.read() as connection:
+            if row := connection.execute(select_record(versions, Recipe).filter_by(id=version_id)).first():
+                return Recipe(*row)
+        raise VersionGone
 
     def names(self) -> list[str]:
         with self._database.read() as connection:
@@ -111,7 +113,9 @@ class Catalogue:
         if mistakes_first:
             score = sentences.c.held_out_score
             query = query.order_by(sa.case((sentences.c.positive, score), else_=1 - score).nulls_last())
-        return read_page(self._database, query.order_by(sentences.c.position), paging, Sentence)
+        page = read_page(self._database, query.order_by(sentences.c.position), paging, Sentence)
+        self._check_present(version_id)
+        return page
 
     def labelled(self, version_id: int) -> list[Labelled]:
         """Read all of a version's sentences, in their order, for another version to build on."""
@@ -120,7 +124,9 @@ class Catalogue:
             rows = connection.execute(
                 query.order_by(sentences.c.position).execution_options(yield_per=_AT_ONCE)
             )
-            return [(text, positive, source) for text, positive, source in rows]
+            found: list[Labelled] = [(text, positive, source) for text, positive, source in rows]
+        self._check_present(version_id)
+        return found
 
     def each_sentence(self, version_id: int) -> Iterator[Sentence]:
         """Yield a version's sentences in their order, without holding them all, or a connection."""
@@ -134,8 +140,9 @@ class Catalogue:
                         query.where(sentences.c.position >= start).limit(_AT_ONCE)
                     ).all()
                 ):
-                    return
+                    break
             yield from starmap(Sentence, rows)
+        self._check_present(version_id)
 
     def held_out(self, version_id: int) -> dict[str, Scored]:
         """Read the sentences that have a held-out score."""
@@ -147,7 +154,14 @@ class Catalogue:
 
     def experts(self, version_id: int, paging: Paging) -> Page[Expert]:
         query = select_record(experts, Expert).filter_by(version_id=version_id).order_by(experts.c.rank)
-        return read_page(self._database, query, paging, Expert)
+        if not (page := read_page(self._database, query, paging, Expert)).total:
+            self._check_present(version_id)
+        return page
+
+    def _check_present(self, version_id: int) -> None:
+        with self._database.read() as connection:
+            if not connection.scalar(sa.select(versions.c.id).filter_by(id=version_id)):
+                raise VersionGone
 
 
 def latest_id(models: Models, name: str) -> sa.Select[int]:
@@ -157,10 +171,5 @@ def latest_id(models: Models, name: str) -> sa.Select[int]:
     return query.order_by(*order).limit(1).correlate(None)
 
 
-def _version(**row: Any) -> Version:
-    row["thresholds"] = THRESHOLDS.validate_python(row["thresholds"])
-    row["operating_point"] = OPERATING_POINT.validate_python(row["operating_point"])
-    row["comparison"] = COMPARISON.validate_python(row["comparison"])
-    row["calibration"] = CALIBRATION.validate_python(row["calibration"])
-    row["early_curves"] = CALIBRATION.validate_python(row["early_curves"])
-    return Version(**row)
+def _version(summary: dict[str, Any], **row: Any) -> Version:
+    return _VERSION.validate_python(summary | row)

@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from trimtab.decisions.decision import Decision, Verdict
+from trimtab.decisions.decision import Decision, GuardScore
 from trimtab.detection.findings import Span
 from trimtab.store.database import Database
 from trimtab.store.records import Page, Paging
-from trimtab.store.tables import decisions, marks, verdicts
+from trimtab.store.tables import decisions, guard_scores, marks
 
 _PURGED_AT_ONCE = 2000
-_ITS_MARK = (marks.c.decision_id == verdicts.c.decision_id) & (marks.c.concept == verdicts.c.concept)
+_ITS_MARK = (marks.c.decision_id == guard_scores.c.decision_id) & (marks.c.concept == guard_scores.c.concept)
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,20 @@ class DecisionFilter:
     until: datetime | None = None
 
     def conditions(self) -> list[sa.ColumnElement[bool]]:
-        its = sa.exists().where(verdicts.c.decision_id == decisions.c.id)
+        its = sa.exists().where(guard_scores.c.decision_id == decisions.c.id)
         found: list[sa.ColumnElement[bool]] = []
         if self.policy is not None:
             found.append(decisions.c.policy == self.policy)
         if self.concept is not None:
-            found.append(its := its.where(verdicts.c.concept == self.concept))
+            found.append(its := its.where(guard_scores.c.concept == self.concept))
         if self.flagged is not None:
             flagged = (
-                decisions.c.action != "passed" if self.concept is None else its.where(verdicts.c.flagged)
+                decisions.c.action != "passed" if self.concept is None else its.where(guard_scores.c.flagged)
             )
             found.append(flagged if self.flagged else ~flagged)
         if self.near_threshold is not None:
             found.append(
-                its.where(sa.func.abs(verdicts.c.score - verdicts.c.threshold) <= self.near_threshold)
+                its.where(sa.func.abs(guard_scores.c.score - guard_scores.c.threshold) <= self.near_threshold)
             )
         if self.marked is not None:
             marked = sa.exists().where(marks.c.decision_id == decisions.c.id)
@@ -67,12 +67,12 @@ class DecisionStore:
         parts = [
             vars(its) | {"decision_id": one.id, "position": at, "spans": list(map(vars, its.spans))}
             for one in made
-            for at, its in enumerate(one.verdicts)
+            for at, its in enumerate(one.guard_scores)
         ]
         with self.database.write() as connection:
             connection.execute(sa.insert(decisions), rows)
             if parts:
-                connection.execute(sa.insert(verdicts), parts)
+                connection.execute(sa.insert(guard_scores), parts)
 
     def find(self, decision_id: str) -> Decision | None:
         return next(iter(self._page([decisions.c.id == decision_id], Paging()).items), None)
@@ -105,13 +105,13 @@ class DecisionStore:
         with self.database.read() as connection:
             total = connection.execute(query.with_only_columns(sa.func.count(decisions.c.id))).scalar_one()
             rows = connection.execute(window.limit(paging.limit).offset(paging.offset)).mappings().all()
-            theirs = sa.select(verdicts, marks.c.positive.label("mark")).outerjoin(marks, _ITS_MARK)
-            theirs = theirs.where(verdicts.c.decision_id.in_([row["id"] for row in rows]))
-            for row in connection.execute(theirs.order_by(verdicts.c.position)).mappings():
-                values = {field.name: row[field.name] for field in fields(Verdict)}
+            theirs = sa.select(guard_scores, marks.c.positive.label("mark")).outerjoin(marks, _ITS_MARK)
+            theirs = theirs.where(guard_scores.c.decision_id.in_([row["id"] for row in rows]))
+            for row in connection.execute(theirs.order_by(guard_scores.c.position)).mappings():
+                values = {field.name: row[field.name] for field in fields(GuardScore)}
                 values["spans"] = [Span(**span) for span in row["spans"]]
-                own[row["decision_id"]].append(Verdict(**values))
-        return Page([Decision(**row, verdicts=own[row["id"]]) for row in rows], total)
+                own[row["decision_id"]].append(GuardScore(**values))
+        return Page([Decision(**row, guard_scores=own[row["id"]]) for row in rows], total)
 
 
 def _unexpired() -> sa.ColumnElement[bool]:

@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
-from trimtab.concepts.lineage import Setting
-from trimtab.detection.detector import Detector
+from trimtab.detection.kinds.protocol import Tensors
+from trimtab.detection.measures.lineage import Setting
 from trimtab.experts.ranking import Expert
+from trimtab.steering.statistics import Statistics
 from trimtab.store.archive import Manifest
-from trimtab.store.arrays import Arrays
-from trimtab.store.detectors import encode
 from trimtab.store.jobs import Priority, check_room
 from trimtab.store.policies import check_not_steering
-from trimtab.store.records import CALIBRATION
 from trimtab.store.results import write_ranking
 from trimtab.store.stages import queue_next_stage
-from trimtab.store.tables import arrays, detectors, jobs, versions
+from trimtab.store.summaries import amend, threshold_fields
+from trimtab.store.tables import detectors, jobs, statistics
+from trimtab.store.tensors import encode
 from trimtab.store.uploads import NewVersion, UploadStore, insert_version
-from trimtab.store.versions import make_active, threshold_columns
+from trimtab.store.versions import make_active
 
 
 @dataclass(frozen=True)
@@ -28,36 +29,30 @@ class Imported:
     manifest: Manifest
     setting: Setting | None
     """None if the detector has to be learned again."""
-    detector: Detector | None
-    """None beside a `setting` if the version detects with its token-level detector."""
+    detector: Tensors | None
     experts: Sequence[Expert]
-    arrays: Arrays | None
+    statistics: Statistics | None
 
 
 def add_imported(store: UploadStore, upload: NewVersion, found: Imported, max_queued: int) -> int:
     """Add a version, queue whatever it lacks, and return its number."""
-    manifest, values = found.manifest, dict[str, object]()
-    blobs = {
-        detectors: found.detector and encode(found.detector),
-        arrays: found.arrays and found.arrays.encode(),
-    }
-    if found.setting:
-        kept = {"reader_fingerprint", "held_out_auroc", "detector_positives", "detector_negatives"}
-        values |= manifest.model_dump(include={*kept, "quality_warnings"}) | threshold_columns(found.setting)
-        values |= {} if found.detector else {"reader": None}
-    if found.arrays:
-        values["calibration"] = CALIBRATION.dump_python(manifest.calibration)
+    manifest, blobs = found.manifest, {}
+    values: dict[str, Any] = {}
+    if found.setting and found.detector is not None:
+        blobs[detectors] = encode(found.detector)
+        values |= manifest.model_dump(include={"held_out_auroc", "detector_positives", "detector_negatives"})
+        values |= threshold_fields(found.setting) | {"warn": manifest.quality_warnings}
+    if found.statistics:
+        blobs[statistics], values["calibration"] = encode(vars(found.statistics)), manifest.calibration
     with store.database.write() as connection:
         if upload.activate and not upload.steering:
             check_not_steering(connection, upload.name)
         row = insert_version(connection, store.models, upload, Priority.REQUESTED)
         for table, blob in blobs.items():
-            if blob:
-                connection.execute(sa.insert(table).values(version_id=row.id, **blob))
+            connection.execute(sa.insert(table).values(version_id=row.id, **blob))
         if found.experts:
             write_ranking(connection, row.id, found.experts, ())
-        if values:
-            connection.execute(sa.update(versions).filter_by(id=row.id).values(values))
+        amend(connection, row.id, **values)
         if queue_next_stage(connection, row.job_id):
             check_room(connection, store.models.fingerprints, max_queued + 1)
         else:

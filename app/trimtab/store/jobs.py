@@ -98,7 +98,7 @@ class JobStore:
         line = line.order_by(jobs.c.priority.desc(), jobs.c.precedence.desc().nulls_last(), jobs.c.id)
         take = sa.update(jobs).where(jobs.c.id == line.limit(1).scalar_subquery(), queued)
         take = take.values(status="running", attempt=jobs.c.attempt + 1, **self._lease)
-        lapsed = sa.func.coalesce(jobs.c.lease_until, 0) < self._database.now
+        lapsed = jobs.c.lease_until < self._database.now
         with self._database.write() as connection:
             if not self._database.failed_within(self._lease_seconds):  # in an outage, live workers lapse too
                 _take_back(connection, self._ours, lapsed)

@@ -12,7 +12,7 @@ NO_MODEL = "none"
 
 @dataclass(frozen=True)
 class Models:
-    """The names and fingerprints of the served model and of the reader, which may be the same model."""
+    """The names and fingerprints of the served model and of the reader."""
 
     model: str
     fingerprint: str
@@ -30,5 +30,5 @@ class Models:
 
     @property
     def readable_versions(self) -> sa.ColumnElement[bool]:
-        """The condition that a version's detector reads with one of these two models."""
-        return sa.func.coalesce(versions.c.reader_fingerprint, versions.c.fingerprint).in_(self.fingerprints)
+        """The condition that a version's detector reads with this reader."""
+        return versions.c.reader_fingerprint == self.reader_fingerprint

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from trimtab.detection.screen import GuardSpec
 from trimtab.errors import ConceptInUse, ConceptNotFound, PolicyInUse
+from trimtab.guards.guard_set import GuardSpec
 from trimtab.policy import Policy
 from trimtab.references import Reference
 from trimtab.store.database import Database

@@ -8,13 +8,13 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from trimtab.detection.comparison import Comparison
-from trimtab.detection.thresholds import ChosenPoint, OperatingPoint, rate_warnings
+from trimtab.detection.measures.thresholds import rate_warnings
 from trimtab.policy import Policy
 from trimtab.references import Reference
 from trimtab.steering.levels import Calibration
 from trimtab.store.database import Database
 from trimtab.store.models import NO_MODEL
+from trimtab.store.summaries import Summary
 
 T = TypeVar("T")
 Status: TypeAlias = Literal["queued", "running", "ready", "failed"]
@@ -39,49 +39,24 @@ class FromJob:
 
 
 @dataclass(frozen=True)
-class Version(FromJob):
+class Version(Summary, FromJob):
     """One version of a concept, with the state of its job and a summary of what has been learned."""
 
     id: int
     name: str
     number: int
+    kind: str
     active: bool
     activation: int | None
     """The ticket with which it last became active, or None if it has never been active."""
     activate_when_ready: bool
-    reader: str | None
-    """The model that its detector reads with. None means the token-level detector, on its own model."""
-    reader_fingerprint: str | None
-    has_detector: bool
-    """Whether its detector on the reader is stored."""
-    steering: bool
-    """Whether experts and levels were asked for."""
-    positives: int
-    """How many are in the sample for ranking, as are `negatives`."""
-    negatives: int
-    detector_positives: int | None
-    detector_negatives: int | None
-    model_written: int
-    max_k: int | None
-    best_ap: float | None
-    held_out_auroc: float | None
-    threshold: float | None
-    thresholds: list[OperatingPoint]
     adjusted: int | None
     """The ticket with which its threshold was last set by hand, if it ever was."""
-    false_positive_rate: float | None
-    """The rate that its threshold was asked to give."""
-    operating_point: ChosenPoint | None
-    base: str | None
-    if_better: bool
-    comparison: Comparison | None
-    calibration: Calibration | None
-    early_curves: Calibration | None
-    """The part of its calibration that is known while its job works on the rest."""
-    warnings: list[str]
-    """Warnings about the upload, such as sentences that were repeated or cut."""
-    quality_warnings: list[str]
-    """Warnings about the quality of what was learned from it."""
+    reader: str
+    reader_fingerprint: str
+    has_detector: bool
+    steering: bool
+    """Whether experts and levels were asked for."""
 
     @property
     def reference(self) -> Reference:
@@ -97,7 +72,7 @@ class Version(FromJob):
     @property
     def taught(self) -> int:
         """How many sentences its detector learns from."""
-        return (self.detector_positives or self.positives) + (self.detector_negatives or 0)
+        return self.detector_positives + self.detector_negatives
 
     @property
     def ranked(self) -> bool:
@@ -119,15 +94,9 @@ class Version(FromJob):
         """Whether it has, or will get, experts and levels."""
         return self.steering and self.fingerprint != NO_MODEL
 
-    @property
-    def detects_with(self) -> str:
-        """The fingerprint of the model that its detector reads with."""
-        return self.reader_fingerprint or self.fingerprint
-
     def has(self, stage: Stage) -> bool:
         """Whether a stage's results are stored, and so can be used."""
-        detects = self.has_detector if self.reader_fingerprint else self.learned
-        return {"detector": detects, "experts": self.ranked, "levels": self.learned}[stage]
+        return {"detector": self.has_detector, "experts": self.ranked, "levels": self.learned}[stage]
 
     def reached(self, stage: Stage | None) -> bool:
         """Whether there is nothing to wait for: the stage is ready or skipped, or the job has finished."""
@@ -136,11 +105,11 @@ class Version(FromJob):
     @property
     def counted_positives(self) -> int:
         """How many positives are ranked. Of a detector only, how many that learns from."""
-        return self.positives if self.steers else self.detector_positives or 0
+        return self.positives if self.steers else self.detector_positives
 
     @property
     def counted_negatives(self) -> int:
-        return self.negatives if self.steers else self.detector_negatives or 0
+        return self.negatives if self.steers else self.detector_negatives
 
     @property
     def stages(self) -> dict[Stage, StageStatus]:
@@ -184,10 +153,6 @@ class Page(Generic[T]):
     total: int
 
 
-THRESHOLDS = TypeAdapter(list[OperatingPoint])
-OPERATING_POINT: TypeAdapter[ChosenPoint | None] = TypeAdapter(ChosenPoint | None)
-COMPARISON: TypeAdapter[Comparison | None] = TypeAdapter(Comparison | None)
-CALIBRATION: TypeAdapter[Calibration | None] = TypeAdapter(Calibration | None)
 POLICY = TypeAdapter(Policy)
 
 

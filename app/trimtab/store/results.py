@@ -8,22 +8,22 @@ from itertools import groupby
 
 import sqlalchemy as sa
 
-from trimtab.concepts.detector import LearnedDetector
-from trimtab.concepts.lineage import Setting
-from trimtab.concepts.sentences import Sentence
-from trimtab.detection.comparison import Comparison, not_activated
+from trimtab.detection.kinds.protocol import Fitted
+from trimtab.detection.measures.comparison import Comparison, not_activated
+from trimtab.detection.measures.lineage import Setting
 from trimtab.experts.ranking import Expert
+from trimtab.sentences.labelled import Sentence
 from trimtab.steering.levels import Calibration
 from trimtab.store.jobs import Priority
 from trimtab.store.policies import add_guards
-from trimtab.store.records import CALIBRATION, COMPARISON
 from trimtab.store.stages import queue_next_stage, split_job
-from trimtab.store.tables import arrays, detectors, experts, jobs, readings, sentences, versions
-from trimtab.store.versions import add_sentences, make_active, threshold_columns
+from trimtab.store.summaries import amend, summary_of, threshold_fields
+from trimtab.store.tables import detectors, experts, jobs, readings, sentences, statistics, versions
+from trimtab.store.versions import add_sentences, make_active
 
 
 def write_readings(connection: sa.Connection, version_id: int, blob: Mapping[str, object]) -> None:
-    """Add to what has been read for a version. `blob` is the result of `detectors.encode`."""
+    """Add to what has been read for a version. `blob` is the result of `tensors.encode`."""
     if _priority(connection, version_id) is not None:
         position = sa.select(sa.func.count()).where(readings.c.version_id == version_id).scalar_subquery()
         connection.execute(sa.insert(readings).values(version_id=version_id, position=position, **blob))
@@ -32,27 +32,27 @@ def write_readings(connection: sa.Connection, version_id: int, blob: Mapping[str
 def write_detector(
     connection: sa.Connection,
     version_id: int,
-    learned: LearnedDetector,
+    fitted: Fitted,
     setting: Setting,
     blob: Mapping[str, object],
 ) -> None:
-    """Store a version's detector, with its held-out scores. `blob` is the result of `detectors.encode`."""
+    """Store a version's detector, with its held-out scores. `blob` is the result of `tensors.encode`."""
     if (priority := _priority(connection, version_id)) is None:
         return
     connection.execute(sa.insert(detectors).values(version_id=version_id, **blob))
-    if learned.held_out:
+    if fitted.held_out:
         one = sa.update(sentences).filter_by(version_id=version_id, position=sa.bindparam("at"))
         connection.execute(
-            one, [{"at": at, "held_out_score": score} for at, score in learned.held_out.items()]
+            one, [{"at": at, "held_out_score": score} for at, score in fitted.held_out.items()]
         )
-    _summarise(
+    amend(
         connection,
         version_id,
-        [*learned.warnings, *_judge(connection, version_id, setting.comparison)],
-        detector_positives=learned.positives,
-        detector_negatives=learned.negatives,
-        held_out_auroc=learned.held_out_auroc,
-        **threshold_columns(setting),
+        [*fitted.warnings, *_judge(connection, version_id, setting.comparison)],
+        detector_positives=fitted.positives,
+        detector_negatives=fitted.negatives,
+        held_out_auroc=fitted.held_out_auroc,
+        **threshold_fields(setting),
     )
     if priority == Priority.STARTER:
         _activate_starter(connection, version_id)
@@ -86,19 +86,18 @@ def write_ranking(
     if written:
         add_sentences(connection, version_id, written)
     connection.execute(sa.insert(experts), [{"version_id": version_id, **vars(expert)} for expert in ranking])
-    summary = sa.update(versions).filter_by(id=version_id)
-    connection.execute(summary.values(max_k=len(ranking), best_ap=ranking[0].ap))
+    amend(connection, version_id, max_k=len(ranking), best_ap=ranking[0].ap)
     if priority == Priority.STARTER:
         _activate_starter(connection, version_id)
 
 
 def write_early_curves(
-    connection: sa.Connection, version_id: int, curves: Calibration, blobs: Mapping[str, object]
+    connection: sa.Connection, version_id: int, curves: Calibration, blob: Mapping[str, object]
 ) -> None:
-    """Store the levels that are known so far, with the arrays that they need, so that they can be used."""
+    """Store the levels that are known so far, with their statistics, so that they can be used."""
     if _priority(connection, version_id) is not None:
-        _write_arrays(connection, version_id, blobs)
-        _summarise(connection, version_id, [], early_curves=CALIBRATION.dump_python(curves))
+        _write_statistics(connection, version_id, blob)
+        amend(connection, version_id, early_curves=curves)
 
 
 def write_learned(
@@ -106,42 +105,34 @@ def write_learned(
     version_id: int,
     calibration: Calibration,
     warnings: Sequence[str],
-    blobs: Mapping[str, object],
+    blob: Mapping[str, object],
 ) -> None:
     """Store a version's statistics and levels, and make it active if that was asked for."""
     if _priority(connection, version_id) is None:
         return
-    _write_arrays(connection, version_id, blobs)
-    _summarise(
-        connection, version_id, warnings, calibration=CALIBRATION.dump_python(calibration), early_curves=None
-    )
+    _write_statistics(connection, version_id, blob)
+    amend(connection, version_id, warnings, calibration=calibration, early_curves=None)
     _activate_if_asked(connection, versions.c.id == version_id)
 
 
-def _write_arrays(connection: sa.Connection, version_id: int, blobs: Mapping[str, object]) -> None:
-    """Store the result of `Arrays.encode`. The first stays, since servers may have it in their caches."""
-    if not connection.scalar(sa.select(sa.exists().where(arrays.c.version_id == version_id))):
-        connection.execute(sa.insert(arrays).values(version_id=version_id, **blobs))
+def _write_statistics(connection: sa.Connection, version_id: int, blob: Mapping[str, object]) -> None:
+    """The first stays, since servers may have it in their caches."""
+    if not connection.scalar(sa.select(sa.exists().where(statistics.c.version_id == version_id))):
+        connection.execute(sa.insert(statistics).values(version_id=version_id, **blob))
 
 
 def _judge(connection: sa.Connection, version_id: int, comparison: Comparison | None) -> list[str]:
     """Store how a version compares with its base, hold it back if it had to be no worse, and warn."""
-    update, warnings = sa.update(versions).filter_by(id=version_id), comparison.warnings if comparison else []
+    summary, warnings = summary_of(connection, version_id), comparison.warnings if comparison else []
     if comparison:
-        connection.execute(update.values(comparison=COMPARISON.dump_python(comparison)))
-    if comparison and comparison.no_worse:
-        return warnings
-    held_back = update.filter_by(if_better=True, activation=None).values(activate_when_ready=False)
-    if base := connection.scalar(held_back.returning(versions.c.base)):
-        warnings.append(not_activated(base, comparison))
+        amend(connection, version_id, comparison=comparison)
+    if summary.if_better and not (comparison and comparison.no_worse):
+        held_back = (
+            sa.update(versions).filter_by(id=version_id, activation=None).values(activate_when_ready=False)
+        )
+        if connection.execute(held_back).rowcount and summary.base:
+            warnings.append(not_activated(summary.base, comparison))
     return warnings
-
-
-def _summarise(connection: sa.Connection, version_id: int, warnings: Sequence[str], **values: object) -> None:
-    """Set some of a version's columns, and add the warnings that it does not have yet."""
-    earlier = connection.execute(sa.select(versions.c.quality_warnings).filter_by(id=version_id)).scalar_one()
-    merged = list(dict.fromkeys([*earlier, *warnings]))
-    connection.execute(sa.update(versions).filter_by(id=version_id).values(quality_warnings=merged, **values))
 
 
 def _activate_if_asked(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:

@@ -18,28 +18,24 @@ DETECTOR_SHARE = 0.1
 """How much of a job's progress the detector is, if more stages follow."""
 
 HAS_DETECTOR = sa.exists().where(detectors.c.version_id == versions.c.id)
-_LACKS_DETECTOR = versions.c.reader_fingerprint.is_not(None) & ~HAS_DETECTOR
-_LACKS_LEVELS = (
-    versions.c.steering
-    & (versions.c.fingerprint != NO_MODEL)
-    & (sa.func.coalesce(sa.cast(versions.c.calibration, sa.Text), "null") == "null")
-)
 
 
 def queue_next_stage(connection: sa.Connection, job_id: int, priority: Priority | None = None) -> bool:
     """Queue a job for the first stage that its versions lack, and return False if they lack none."""
-    its = jobs.c.id == job_id
-    for kind, lacking, fingerprint in (
-        (DETECTOR_JOB, _LACKS_DETECTOR, versions.c.reader_fingerprint),
-        (CONCEPT_JOB, _LACKS_LEVELS, versions.c.fingerprint),
-    ):
-        if needed := connection.scalar(sa.select(fingerprint).where(versions.c.job_id == job_id, lacking)):
-            connection.execute(sa.update(jobs).where(its).values(kind=kind, fingerprint=needed))
-            enqueue_again(connection, its, priority)
-            if kind == CONCEPT_JOB:
-                connection.execute(sa.update(jobs).where(its).values(progress=DETECTOR_SHARE))
-            return True
-    return False
+    columns = versions.c["steering", "fingerprint", "reader_fingerprint", "summary"]
+    own = connection.execute(
+        sa.select(*columns, HAS_DETECTOR.label("detects")).filter_by(job_id=job_id)
+    ).all()
+    stages = [(DETECTOR_JOB, one.reader_fingerprint, 0.0) for one in own if not one.detects] + [
+        (CONCEPT_JOB, one.fingerprint, DETECTOR_SHARE)
+        for one in own
+        if one.steering and one.fingerprint != NO_MODEL and one.summary.get("calibration") is None
+    ]
+    for kind, fingerprint, progress in stages[:1]:
+        enqueue_again(connection, jobs.c.id == job_id, priority)
+        job = sa.update(jobs).filter_by(id=job_id)
+        connection.execute(job.values(kind=kind, fingerprint=fingerprint, progress=progress))
+    return bool(stages)
 
 
 def split_job(connection: sa.Connection, job_id: int) -> list[int]:

@@ -46,9 +46,10 @@ jobs = sa.Table(
     sa.Column("attempt", sa.Integer, nullable=False),
     sa.Column("crashes", sa.Integer, nullable=False),
     sa.Column("error", sa.Text),
-    sa.Column("urgency", sa.Integer, key="priority", nullable=False, server_default="2"),
+    sa.Column("priority", sa.Integer, nullable=False, server_default="2"),
     sa.Column("precedence", sa.Integer),  # within a priority, the highest goes first, and then the oldest
-    sa.Column("lease_until", sa.Double),  # seconds since 1970; it counts only while the job is running
+    # In seconds since 1970. It counts only while the job is running.
+    sa.Column("lease_until", sa.Double, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
 )
 
@@ -66,43 +67,26 @@ versions = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("name", sa.ForeignKey("concepts.name"), nullable=False),
     sa.Column("number", sa.Integer, nullable=False),
+    sa.Column("created_at", _Moment, nullable=False),
+    _job_key(),
+    # What it is made from
+    sa.Column("kind", sa.Text, nullable=False, server_default="learned"),
+    sa.Column("config", sa.JSON),
+    sa.Column("digest", sa.Text, nullable=False),  # of its sentences
+    sa.Column("steering", sa.Boolean, nullable=False, server_default=sa.true()),
     sa.Column("model", sa.Text, nullable=False),
     sa.Column("fingerprint", sa.Text, nullable=False),
-    sa.Column("digest", sa.Text, nullable=False),
+    sa.Column("reader", sa.Text, nullable=False, server_default=""),
+    sa.Column("reader_fingerprint", sa.Text, nullable=False, server_default=""),
+    # A ticket is a rising number that a request draws when it is accepted, so that the order in which jobs
+    # end does not decide which version is active.
+    sa.Column("ticket", sa.Integer),  # of its upload
+    sa.Column("activation", sa.Integer),  # of the request that made it active
+    sa.Column("adjusted", sa.Integer),  # of the last change to its threshold
     sa.Column("activate_when_ready", sa.Boolean, nullable=False),
-    # The ticket of the request that made it active. The highest for a name and fingerprint is the active one.
-    sa.Column("activation", sa.Integer),
-    sa.Column("positives", sa.Integer, nullable=False),
-    sa.Column("negatives", sa.Integer, nullable=False),
-    sa.Column("model_written", sa.Integer, nullable=False),
-    sa.Column("max_k", sa.Integer),
-    sa.Column("best_ap", sa.Double),
-    sa.Column("warnings", sa.JSON, nullable=False),
-    sa.Column("created_at", _Moment, nullable=False),
-    sa.Column("held_out_auroc", sa.Double),
-    sa.Column("threshold", sa.Double),
-    sa.Column("thresholds", sa.JSON, nullable=False, server_default="[]"),
-    sa.Column("calibration", sa.JSON),
-    sa.Column("early_curves", sa.JSON),  # part of the calibration, until all of it is stored
-    sa.Column("doubts", sa.JSON, key="quality_warnings", nullable=False, server_default="[]"),
-    # A rising number that an upload draws when it is accepted, so that the order in which jobs end does not
-    # decide which version is active.
-    sa.Column("ticket", sa.Integer),
-    sa.Column("adjusted", sa.Integer),  # the ticket of the last change to its threshold
-    _job_key(),
-    # Without a reader, a version detects with the token-level detector in `arrays`.
-    sa.Column("reader", sa.Text),
-    sa.Column("reader_fingerprint", sa.Text),
-    sa.Column("steering", sa.Boolean, nullable=False, server_default=sa.true()),
-    sa.Column("detector_positives", sa.Integer),
-    sa.Column("detector_negatives", sa.Integer),
-    sa.Column("base", sa.Text),  # as in `spam@1`
-    sa.Column("if_better", sa.Boolean, nullable=False, server_default=sa.false()),
-    sa.Column("false_positive_rate", sa.Double),  # that was asked for
-    sa.Column("operating_point", sa.JSON),
-    sa.Column("comparison", sa.JSON),
     sa.Column("batch", sa.Integer),  # the same for versions that were uploaded together, and share readings
     sa.Column("policy", sa.Text),  # that is to guard against it once its detector is stored
+    sa.Column("summary", sa.JSON, nullable=False, server_default="{}"),  # all that no query asks about
     sa.UniqueConstraint("name", "number"),
     sqlite_autoincrement=True,  # caches and running jobs hold ids, so a deleted one must not come back
 )
@@ -138,31 +122,19 @@ experts = sa.Table(
     sa.Column("on_mean", sa.Double, nullable=False),
 )
 
-arrays = sa.Table(  # as safetensors
-    "arrays",
-    metadata,
-    _version_key(),
-    sa.Column("detector", sa.LargeBinary, nullable=False),
-    sa.Column("statistics", sa.LargeBinary, nullable=False),
-    sa.Column("checksum", sa.Text),
-)
 
-detectors = sa.Table(
-    "detectors",
-    metadata,
-    _version_key(),
-    sa.Column("tensors", sa.LargeBinary, nullable=False),
-    sa.Column("checksum", sa.Text, nullable=False),
-)
+def _tensors(name: str, *keys: sa.Column[int]) -> sa.Table:
+    """A table of safetensors, each with its SHA-256."""
+    blob, checksum = (
+        sa.Column("tensors", sa.LargeBinary, nullable=False),
+        sa.Column("checksum", sa.Text, nullable=False),
+    )
+    return sa.Table(name, metadata, _version_key(), *keys, blob, checksum)
 
-readings = sa.Table(  # of the sentences that no other version of the concept had read, some hundreds to a row
-    "readings",
-    metadata,
-    _version_key(),
-    sa.Column("position", sa.Integer, primary_key=True),
-    sa.Column("tensors", sa.LargeBinary, nullable=False),
-    sa.Column("checksum", sa.Text, nullable=False),
-)
+
+detectors, statistics = _tensors("detectors"), _tensors("statistics")
+# Of the sentences that no other version of the concept had read, some hundreds to a row.
+readings = _tensors("readings", sa.Column("position", sa.Integer, primary_key=True))
 
 audits = sa.Table(
     "audits",
@@ -171,7 +143,7 @@ audits = sa.Table(
     sa.Column("model", sa.Text, nullable=False),
     sa.Column("fingerprint", sa.Text, nullable=False),
     sa.Column("contrast", sa.JSON, nullable=False),
-    sa.Column("terms", sa.JSON, key="options", nullable=False),
+    sa.Column("options", sa.JSON, nullable=False),
     sa.Column("created_at", _Moment, nullable=False),
     sa.Column("summary", sa.JSON),
     sa.Column("prompts", sa.JSON, nullable=False),
@@ -236,8 +208,8 @@ decisions = sa.Table(
     sa.Column("text", sa.Text, nullable=False),
 )
 
-verdicts = sa.Table(  # each guard's part in a decision
-    "verdicts",
+guard_scores = sa.Table(  # each guard's part in a decision
+    "guard_scores",
     metadata,
     sa.Column("decision_id", sa.ForeignKey("decisions.id", ondelete="CASCADE"), primary_key=True),
     sa.Column("position", sa.Integer, primary_key=True),

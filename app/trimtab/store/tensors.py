@@ -1,23 +1,30 @@
-"""Turn a dataclass of tensors into safetensors and back, for the database and for exported files."""
+"""Turn tensors into safetensors and back, for the database and for exported files."""
+
+import hashlib
+from typing import Any
 
 import safetensors.torch
+import sqlalchemy as sa
 import torch
 
-# The names that tensors are stored under, where they differ from their fields'. They are part of the format.
-_STORED_AS = {
-    "negative_mean": "calm_mean",
-    "negative_std": "calm_spread",
-    "negative_variance": "calm_variance",
-    "weighted_difference": "telling",
-}
-_FIELDS = {stored: field for field, stored in _STORED_AS.items()}
+from trimtab.detection.kinds.protocol import Tensors
 
 
-def to_bytes(tensors: object) -> bytes:
+def to_bytes(tensors: Tensors) -> bytes:
     # Copies, because safetensors refuses views.
-    copies = {name: t.clone(memory_format=torch.contiguous_format) for name, t in vars(tensors).items()}
-    return safetensors.torch.save({_STORED_AS.get(name, name): t for name, t in copies.items()})
+    return safetensors.torch.save(
+        {name: t.clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
+    )
 
 
-def from_bytes(blob: bytes) -> dict[str, torch.Tensor]:
-    return {_FIELDS.get(name, name): t for name, t in safetensors.torch.load(blob).items()}
+def encode(tensors: Tensors) -> dict[str, object]:
+    """Serialise tensors as the columns `tensors` and `checksum`."""
+    blob = to_bytes(tensors)
+    return {"tensors": blob, "checksum": hashlib.sha256(blob).hexdigest()}
+
+
+def decode(row: sa.Row[*tuple[Any, ...]]) -> Tensors | None:
+    """Decode a row's tensors, or return None if they are damaged or missing."""
+    if row.tensors is None or hashlib.sha256(row.tensors).hexdigest() != row.checksum:
+        return None
+    return safetensors.torch.load(row.tensors)

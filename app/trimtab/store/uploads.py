@@ -1,14 +1,15 @@
 """Add versions: one for an upload, several for a batch, or one that has been learned elsewhere."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from trimtab.concepts.sentences import Sentence
 from trimtab.decisions.decision import Mark
+from trimtab.detection.kinds.protocol import Recipe
+from trimtab.sentences.labelled import Sentence
 from trimtab.store.catalogue import latest_id
 from trimtab.store.database import Database
 from trimtab.store.jobs import Priority, check_room, enqueue
@@ -16,6 +17,7 @@ from trimtab.store.marks import overrule
 from trimtab.store.models import Models
 from trimtab.store.policies import add_guards, check_not_steering, is_policy
 from trimtab.store.stages import DETECTOR_JOB, HAS_DETECTOR, queue_next_stage
+from trimtab.store.summaries import SUMMARY, Summary, amend
 from trimtab.store.tables import concepts, jobs, sentences, versions
 from trimtab.store.versions import add_sentences, ask_for_steering, make_active, next_ticket
 
@@ -44,6 +46,18 @@ class NewVersion:
     """Left out, it draws the next one."""
     anew: bool = False
     """Whether it is learned even if a version has these sentences."""
+    recipe: Recipe = field(default_factory=Recipe)
+
+    @property
+    def wishes(self) -> dict[str, Any]:
+        """The fields of a version's summary that it sets."""
+        asked = {
+            "base": self.base,
+            "false_positive_rate": self.false_positive_rate,
+            "threshold": self.threshold,
+        }
+        given = {name: value for name, value in asked.items() if value is not None}
+        return {**given, "if_better": self.activate == "if_better"}
 
 
 class Overtaken(Exception):
@@ -98,15 +112,16 @@ class UploadStore:
 
     def _same(self, connection: sa.Connection, upload: NewVersion) -> sa.Row[*tuple[Any, ...]] | None:
         alike = connection.execute(
-            sa.select(*versions.c["id", "number", "activation", "job_id", "steering"])
+            sa.select(*versions.c["id", "number", "activation", "job_id", "steering", "kind", "config"])
             .add_columns(jobs.c.status, HAS_DETECTOR.label("has_detector"))
             .join_from(versions, jobs)
             .where(versions.c.name == upload.name, versions.c.digest == upload.digest)
-            .where(self.models.own_versions, versions.c.reader_fingerprint == self.models.reader_fingerprint)
+            .where(self.models.own_versions, self.models.readable_versions)
             .order_by(versions.c.number)
         ).all()
         # A new correction needs a new version even if no label changes: it weighs more in the detector.
         corrections = {one.text for one in upload.content if one.source == "correction"}
+        alike = [one for one in alike if Recipe(one.kind, one.config) == upload.recipe]
         return next((one for one in alike if corrections <= _corrections(connection, one.id)), None)
 
 
@@ -131,15 +146,9 @@ def insert_version(
         steering=upload.steering,
         digest=upload.digest,
         activate_when_ready=bool(upload.activate),
-        if_better=upload.activate == "if_better",
-        base=upload.base,
-        false_positive_rate=upload.false_positive_rate,
-        threshold=upload.threshold,
+        **vars(upload.recipe),
         ticket=next_ticket(connection) if upload.ticket is None else upload.ticket,
-        positives=0,
-        negatives=0,
-        model_written=0,
-        warnings=upload.warnings,
+        summary=SUMMARY.dump_python(Summary(**upload.wishes, warnings=list(upload.warnings))),
         created_at=datetime.now(UTC),
         job_id=job_id
         or enqueue(connection, DETECTOR_JOB, f"{name}@{number}", models.reader_fingerprint, priority),
@@ -155,9 +164,7 @@ def _ask_again(
     """Apply an upload's wishes to the version that already has its sentences."""
     activate, update = bool(upload.activate), sa.update(versions).filter_by(id=same.id)
     if not same.has_detector:
-        asked = {name: getattr(upload, name) for name in ("base", "false_positive_rate", "threshold")}
-        given = {name: value for name, value in asked.items() if value is not None}
-        connection.execute(update.values(if_better=upload.activate == "if_better", **given))
+        amend(connection, same.id, **upload.wishes)
     elif upload.activate == "if_better":
         activate = False  # until the caller has compared it
     update = update.values(activate_when_ready=activate, ticket=next_ticket(connection))

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from trimtab.concepts.lineage import Setting
-from trimtab.concepts.sentences import MODEL_WRITTEN, Sentence
+from trimtab.detection.measures.lineage import Setting
+from trimtab.sentences.labelled import MODEL_WRITTEN, Sentence
 from trimtab.store.database import Database
 from trimtab.store.dialects import insert_many
 from trimtab.store.jobs import Priority, check_room, delete_with_jobs
 from trimtab.store.models import Models
 from trimtab.store.needs import check_not_needed
 from trimtab.store.policies import check_not_steering, check_unused
-from trimtab.store.records import OPERATING_POINT, THRESHOLDS
 from trimtab.store.stages import HAS_DETECTOR, queue_next_stage
+from trimtab.store.summaries import amend, threshold_fields
 from trimtab.store.tables import carried, concepts, jobs, sentences, versions
 
 
@@ -43,18 +43,19 @@ class VersionStore:
             make_active(connection, version_id)
 
     def set_threshold(self, version_id: int, setting: Setting, rate: float | None) -> None:
-        values = threshold_columns(setting) | {"false_positive_rate": rate}
         with self._database.write() as connection:
             update = sa.update(versions).filter_by(id=version_id)
-            connection.execute(update.values(adjusted=next_ticket(connection), **values))
+            connection.execute(update.values(adjusted=next_ticket(connection)))
+            amend(connection, version_id, false_positive_rate=rate, **threshold_fields(setting))
             _carry_again(connection, version_id)
 
     def preset_threshold(self, version_id: int, threshold: float, rate: float | None) -> bool:
         """Say what threshold a version is to have. Return False if it has a detector, and so has one."""
         with self._database.write() as connection:
             update = sa.update(versions).filter_by(id=version_id).where(~HAS_DETECTOR)
-            update = update.values(threshold=threshold, false_positive_rate=rate)
-            return bool(connection.execute(update.values(adjusted=next_ticket(connection))).rowcount)
+            if waits := bool(connection.execute(update.values(adjusted=next_ticket(connection))).rowcount):
+                amend(connection, version_id, threshold=threshold, false_positive_rate=rate)
+            return waits
 
     def delete(self, name: str, number: int | None) -> None:
         """Delete one version, or with no `number` all of them, unless a policy or a job needs one.
@@ -70,25 +71,26 @@ class VersionStore:
 
 def add_sentences(connection: sa.Connection, version_id: int, content: Iterable[Sentence]) -> None:
     """Append to a version's sentences, and update its counts."""
-    held = sa.select(sa.func.count()).where(sentences.c.version_id == version_id)
-    numbered = enumerate(content, start=connection.execute(held).scalar_one())
-    rows = ((version_id, at, s.text, s.positive, s.source, s.used, s.held_out_score) for at, s in numbered)
+    count, its = sa.func.count(), sentences.c
+    start = connection.execute(sa.select(count).where(its.version_id == version_id)).scalar_one()
+    rows = (
+        (version_id, at, s.text, s.positive, s.source, s.used, s.held_out_score)
+        for at, s in enumerate(content, start)
+    )
     insert_many(connection, sentences, rows)
-    used, given = held.where(sentences.c.used), held.where(sentences.c.source != "model")
-    connection.execute(
-        sa.update(versions)
-        .filter_by(id=version_id)
-        .values(
-            positives=used.where(sentences.c.positive).scalar_subquery(),
-            negatives=used.where(~sentences.c.positive).scalar_subquery(),
-            detector_positives=sa.func.coalesce(
-                versions.c.detector_positives, given.where(sentences.c.positive).scalar_subquery()
-            ),
-            detector_negatives=sa.func.coalesce(
-                versions.c.detector_negatives, given.where(~sentences.c.positive).scalar_subquery()
-            ),
-            model_written=used.where(sentences.c.source.in_(MODEL_WRITTEN)).scalar_subquery(),
-        )
+    counted = {
+        "positives": its.used & its.positive,
+        "negatives": its.used & ~its.positive,
+        "model_written": its.used & its.source.in_(MODEL_WRITTEN),
+    }
+    if not start:  # later ones only stand in for the ranking's negatives
+        given = its.source != "model"
+        counted |= {"detector_positives": given & its.positive, "detector_negatives": given & ~its.positive}
+    counts = sa.select(*(count.filter(which).label(name) for name, which in counted.items()))
+    amend(
+        connection,
+        version_id,
+        **connection.execute(counts.where(its.version_id == version_id)).one()._asdict(),
     )
 
 
@@ -122,11 +124,3 @@ def ask_for_steering(connection: sa.Connection, version_id: int) -> int | None:
     update = sa.update(versions).filter_by(id=version_id, steering=False).values(steering=True)
     job_id: int | None = connection.scalar(update.returning(versions.c.job_id))
     return job_id
-
-
-def threshold_columns(setting: Setting) -> dict[str, object]:
-    return {
-        "threshold": setting.threshold,
-        "thresholds": THRESHOLDS.dump_python(setting.thresholds),
-        "operating_point": OPERATING_POINT.dump_python(setting.chosen),
-    }

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from trimtab.detection.screen import GuardResult, Record, Screen
 from trimtab.errors import UpstreamFailed
+from trimtab.guards.guard_set import GuardResult, GuardSet, Record
 from trimtab.policy import ALTERNATIVES, Policy
 from trimtab.upstream.texts import CALLS, PROSE, Json, Path, prose, strings, whole_texts
 
@@ -32,7 +32,7 @@ class Exchange:
     chat: bool
     body: dict[str, Any]
     policy: Policy
-    screen: Screen
+    guard_set: GuardSet
     describe: Describe
     stems: Sequence[str]
     """For each prompt, the start of a word that it leaves unfinished."""
@@ -55,12 +55,12 @@ class Exchange:
         return self.stems[index // self.n] if index in range(self.choices) else ""
 
     def reported(self, choice: Json, record: Record) -> Json:
-        results = self.screen.results(record)
+        results = self.guard_set.results(record)
         return {**choice, "guards": self.describe(results), **self.decided(record)} if results else choice
 
     def decided(self, record: Record) -> dict[str, str]:
         """The field that names a choice's decision, if the policy keeps them."""
-        return {"decision_id": record.id} if self.screen.keeps_decisions else {}
+        return {"decision_id": record.id} if self.guard_set.keeps_decisions else {}
 
     def blocked(self, index: int, text: str, record: Record, opened: bool = False) -> Json:
         """A choice that a guard has ended. One that a stream has `opened` already has its role."""
@@ -104,11 +104,11 @@ class Exchange:
         """Remove a server's own fields around the choices, if a guard blocks text in them. Say if it did."""
         changed = self.drop_alternatives(answer)
         own = [
-            name for name in answer if name not in (*_ENVELOPE, "choices") and self.screen.blocks("answer")
+            name for name in answer if name not in (*_ENVELOPE, "choices") and self.guard_set.blocks("answer")
         ]
         for name in own:
             texts = whole_texts(prose(answer[name], (name,)))
-            if texts and self.screen.flagging(await self.screen.judge("answer", texts)):
+            if texts and self.guard_set.flagging(await self.guard_set.judge("answer", texts)):
                 del answer[name]
                 changed = True
         return changed

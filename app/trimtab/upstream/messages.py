@@ -6,9 +6,9 @@ A template may print any string in a request, even a key or a role, so all of th
 import re
 from collections.abc import Iterable, Iterator
 
-from trimtab.concepts.sentences import NOT_TEXT
 from trimtab.detection.text.parts import Names
 from trimtab.policy import Unjudged
+from trimtab.sentences.labelled import NOT_TEXT
 from trimtab.upstream.texts import (
     ARGUMENTS,
     IDENTIFIER,

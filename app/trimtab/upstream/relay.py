@@ -11,9 +11,9 @@ from typing import Any
 import httpx
 
 from trimtab.detection.scorer import Findings
-from trimtab.detection.screen import Record
-from trimtab.detection.text.seam import across
+from trimtab.detection.text.stems import across
 from trimtab.errors import TrimtabError, UpstreamFailed
+from trimtab.guards.guard_set import Record
 from trimtab.upstream.choices import Exchange, may_continue_prompt, parse, without_text, written
 from trimtab.upstream.server import DONE, Reply, Upstream
 from trimtab.upstream.stream import GuardedStream
@@ -55,7 +55,7 @@ class Relay:
 
     async def answer(self, cleanup: AsyncExitStack) -> Reply | Streamed:
         """A stream goes on until `cleanup` closes. A failure before its first event is raised here."""
-        if self.exchange.screen.flagging(self.prompt):
+        if self.exchange.guard_set.flagging(self.prompt):
             return await self._refuse_prompt()
         if not self.exchange.stream:
             return await self._whole()
@@ -77,7 +77,7 @@ class Relay:
 
     async def _refuse_prompt(self) -> Reply | Streamed:
         exchange, record = self.exchange, Record(self.prompt)
-        await exchange.screen.conclude(record)
+        await exchange.guard_set.conclude(record)
         envelope, text = exchange.envelope() | exchange.decided(record), exchange.policy.blocked_text or ""
         choices = [exchange.blocked(index, text, record) for index in range(exchange.choices)]
         if not exchange.stream:
@@ -89,7 +89,7 @@ class Relay:
 
     async def _whole(self) -> Reply:
         """Ask until no choice is blocked, or the policy's retries are used up."""
-        screen, earlier = self.exchange.screen, Counter[int]()
+        guard_set, earlier = self.exchange.guard_set, Counter[int]()
         for attempt in range(1 + self.exchange.policy.retries):
             async with self.upstream.post(self._path, await self._body(attempt)) as response:
                 body = await self.upstream.read(response)
@@ -97,13 +97,13 @@ class Relay:
                 return await self._error(response, body)
             choices = answer.get("choices") or []
             records = [Record(self.prompt, await self._judge(choice), earlier) for choice in choices]
-            if not any(screen.flagging(record.answer) for record in records):
+            if not any(guard_set.flagging(record.answer) for record in records):
                 break
             earlier = earlier + Counter(
                 {at for one in records for at in one.answer if one.answer[at].flagged}
             )
-        await screen.conclude(*records)
-        if screen.guards:
+        await guard_set.conclude(*records)
+        if guard_set.guards:
             await self.exchange.drop_flagged_fields(answer)
             body = await asyncio.to_thread(_encoded, self._guarded(answer, records))
         return Reply(response.status_code, _JSON | self.upstream.headers(response), body)
@@ -117,12 +117,12 @@ class Relay:
                 dict.fromkeys([*whole_texts(found), *(its for one in begun for its in across(stem, one))])
             )
 
-        return await self.exchange.screen.judge("answer", await asyncio.to_thread(texts))
+        return await self.exchange.guard_set.judge("answer", await asyncio.to_thread(texts))
 
     def _guarded(self, answer: dict[str, Any], records: list[Record]) -> dict[str, Any]:
         exchange, shown, kept = self.exchange, [], answer
         for choice, record in zip(answer.get("choices") or [], records, strict=True):
-            if exchange.screen.flagging(record.answer):
+            if exchange.guard_set.flagging(record.answer):
                 shown.append(
                     exchange.blocked(choice.get("index", 0), exchange.policy.blocked_text or "", record)
                 )
@@ -168,12 +168,12 @@ class Relay:
 
     async def _error_text(self, text: str) -> str:
         """An error as the upstream gave it, unless it quotes the key, or text that a guard flags."""
-        screen = self.exchange.screen
-        if screen.blocks("answer"):
+        guard_set = self.exchange.guard_set
+        if guard_set.blocks("answer"):
             quoted = whole_texts(
                 ((place,), one) for place, one in enumerate(readable(text.replace("\0", "")))
             )
-            if screen.flagging(await screen.judge("answer", quoted)):
+            if guard_set.flagging(await guard_set.judge("answer", quoted)):
                 return json.dumps({"error": _WITHHELD})
         return self.upstream.without_key(text)
 

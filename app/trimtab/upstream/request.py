@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trimtab.detection.screen import Screen
-from trimtab.detection.text.seam import stem_of
+from trimtab.detection.text.stems import stem_of
 from trimtab.errors import UnsupportedParameter
+from trimtab.guards.guard_set import GuardSet
 from trimtab.policy import ALTERNATIVES, Policy, Unjudged
 from trimtab.upstream.messages import field_texts, judged, message_texts, unjudged_in
 from trimtab.upstream.texts import Json, strings
@@ -63,11 +63,13 @@ class Contents:
     stems: list[str]
 
 
-def read_request(body: Json, chat: bool, policy: Policy, screen: Screen, key_policy: str | None) -> Contents:
+def read_request(
+    body: Json, chat: bool, policy: Policy, guard_set: GuardSet, key_policy: str | None
+) -> Contents:
     """Find what the guards need, and refuse a request that would get round them."""
     _check_spelling(body)
     messages = judged(body["messages"], policy.trusts_system_messages(key_policy)) if chat else []
-    check_unjudged(policy, screen, [*unjudged_in(messages), *_unjudged(body, chat)])
+    check_unjudged(policy, guard_set, [*unjudged_in(messages), *_unjudged(body, chat)])
     one_way = any("answer" not in guard.targets for guard in policy.guards)
     fields = (name for name in (*_WITH_TEXT, *_DICTATING * one_way) if name not in policy.allow_unjudged)
     beside = [text for name in fields for text in field_texts(body.get(name))]
@@ -90,7 +92,7 @@ def _check_spelling(body: Json) -> None:
             raise UnsupportedParameter(f"{name}: write it as {name.casefold()}.", field=name)
 
 
-def check_unjudged(policy: Policy, screen: Screen, found: Iterable[Unjudged]) -> None:
+def check_unjudged(policy: Policy, guard_set: GuardSet, found: Iterable[Unjudged]) -> None:
     """Refuse by name what no guard can judge and the policy does not allow, or else have it reported."""
     for one in found:
         name = ascii(one.name[:40])[1:-1]
@@ -101,7 +103,7 @@ def check_unjudged(policy: Policy, screen: Screen, found: Iterable[Unjudged]) ->
                 field=name,
             )
         for target in () if policy.allows(one) else one.targets:
-            screen.note_unjudged(target, name)
+            guard_set.note_unjudged(target, name)
 
 
 def _unjudged(body: Json, chat: bool) -> Iterator[Unjudged]:

@@ -10,11 +10,12 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from trimtab.detection.scorer import Findings, Follower, worst
-from trimtab.detection.screen import Record, ending
-from trimtab.detection.text.seam import across
+from trimtab.detection.growing import Follower
+from trimtab.detection.scorer import Findings, worst
 from trimtab.detection.text.sentences import sentences
+from trimtab.detection.text.stems import across
 from trimtab.errors import check_limit
+from trimtab.guards.guard_set import Record, ending
 from trimtab.upstream.choices import (
     LOGPROBS,
     Exchange,
@@ -90,8 +91,8 @@ class GuardedStream:
 
     def __init__(self, exchange: Exchange, prompt: Findings) -> None:
         self._exchange = exchange
-        self._screen = exchange.screen
-        self._holds = exchange.screen.blocks("answer")
+        self._guard_set = exchange.guard_set
+        self._holds = exchange.guard_set.blocks("answer")
         self._prompt = prompt
         self._choices: dict[int, _Choice] = {}
         self._queue: deque[_Chunk] = deque()
@@ -135,7 +136,7 @@ class GuardedStream:
         for choice in self._choices.values():
             if not choice.blocked:
                 await self._judge(choice, {path: len(one.held) for path, one in choice.fields.items()})
-        await self._screen.conclude(*(choice.record for choice in self._choices.values()))
+        await self._guard_set.conclude(*(choice.record for choice in self._choices.values()))
         return self._release()
 
     def usage_chunk(self, usage: object) -> str:
@@ -145,10 +146,10 @@ class GuardedStream:
 
     def count(self) -> None:
         for choice in self._choices.values():
-            self._screen.count(choice.record)
+            self._guard_set.count(choice.record)
 
     async def _take(self, choice: _Choice, delta: dict[str, Any], chunk: Json, data: str | None) -> None:
-        found = written(delta) if self._screen.scorers["answer"] else ()
+        found = written(delta) if self._guard_set.scorers["answer"] else ()
         pieces = [(_CONTENT if is_content(path) else path, text) for path, text in found]
         self._chunks_with_text += bool(pieces)
         for path, text in pieces:
@@ -166,7 +167,7 @@ class GuardedStream:
             if self._exchange.drop_alternatives(delta) or last or not data:
                 shown = {**chunk, "choices": [delta]}
                 if last:
-                    await self._screen.conclude(choice.record)
+                    await self._guard_set.conclude(choice.record)
                     shown["choices"] = [self._exchange.reported(delta, choice.record)]
                     shown |= self._exchange.decided(choice.record)
                 data = json.dumps(shown)
@@ -178,14 +179,14 @@ class GuardedStream:
             # JSON is judged whole, since its escapes can hide a word. So is all text that nothing waits for.
             is_call = path[0] in CALLS if path else False
             whole = is_call or not self._holds or (is_content(path) and _asks_for_json(self._exchange.body))
-            choice.fields[path] = _Field(None if whole else self._screen.follower())
+            choice.fields[path] = _Field(None if whole else self._guard_set.follower())
         one = choice.fields[path]
         one.text += text
         if not one.passed and is_json(one.text):
             one.follower = None
         if self._holds:
             check_limit(
-                "Characters in an answer", len(one.text), self._screen.scorers["answer"].max_characters
+                "Characters in an answer", len(one.text), self._guard_set.scorers["answer"].max_characters
             )
 
     async def _judge(self, choice: _Choice, due: dict[Path, int]) -> bool:
@@ -205,10 +206,10 @@ class GuardedStream:
                         whole.append(one.held)
                 else:
                     whole += readable(one.text)
-        choice.once = worst([choice.once, await self._screen.judge("answer", whole)])
+        choice.once = worst([choice.once, await self._guard_set.judge("answer", whole)])
         choice.record.answer = worst([choice.once, *(one.findings for one in choice.fields.values())])
-        if self._screen.flagging(choice.record.answer):
-            await self._screen.conclude(choice.record)
+        if self._guard_set.flagging(choice.record.answer):
+            await self._guard_set.conclude(choice.record)
             self._block(choice)
             return False
         for path, count in due.items():

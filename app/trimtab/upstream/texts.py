@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any, TypeAlias
 
-from trimtab.concepts.sentences import NOT_TEXT
+from trimtab.sentences.labelled import NOT_TEXT
 
 Json: TypeAlias = Mapping[str, Any]
 Path: TypeAlias = tuple[str | int, ...]

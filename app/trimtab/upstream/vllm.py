@@ -14,8 +14,8 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from trimtab.engine.edits import Edit
-from trimtab.engine.remote import Continue, RemoteInfo
 from trimtab.engine.sampling import Draw
+from trimtab.engine.serving.remote import Continue, RemoteInfo
 from trimtab.engine.writer import Logprobs
 from trimtab.errors import NotOnVllm, StartupError, UpstreamFailed, UpstreamTimeout
 from trimtab.model.info import ModelInfo

@@ -7,7 +7,7 @@ import pytest
 from tests.driving import eventually, gated
 from tests.serving import problem, request, serving
 from tests.tiny import CONTEXT, Stock
-from trimtab.engine.step import Steps
+from trimtab.engine.step.runner import Steps
 
 WILD = {"temperature": 3, "top_k": 0, "max_tokens": 300}  # random bytes, so characters split over tokens
 
@@ -168,7 +168,7 @@ def test_a_full_queue_answers_503_with_retry_after(tiny_gpt2, tmp_path):
 def test_a_dead_engine_ends_a_stream_with_an_error_and_fails_the_health_checks(tiny_gpt2, tmp_path):
     with serving(tiny_gpt2, tmp_path) as client:
         assert client.ok("GET", "/health/live") == client.ok("GET", "/health/ready") == {"status": "ok"}
-        client.engine._steps = Steps(lambda *_: 1 / 0)
+        client.engine._backend.steps = Steps("torch", lambda *_: 1 / 0)
         assert client.events(request())[-1]["error"]["code"] == "engine_stopped"
         for response in (
             *map(client.get, ["/health/live", "/health/ready"]),

@@ -8,8 +8,8 @@ import sqlalchemy as sa
 from tests.fakes import FAKE
 from tests.serving import connect, problem, request, serving
 from tests.tiny import BOATS, CATS, RAIN
-from trimtab.detection.screen import GuardSpec
 from trimtab.errors import ConceptNotFound, PolicyNotFound
+from trimtab.guards.guard_set import GuardSpec
 from trimtab.policy import Policy
 from trimtab.references import Reference
 from trimtab.store.policies import PolicyStore
@@ -186,7 +186,7 @@ def test_a_pinned_key_has_its_policy_on_every_route_that_writes(admin, shut, ste
         ("/v1/completions", {"model": FAKE, "prompt": "Hi", "guards": []}),
         ("/v1/chat/completions", chat),
     ):
-        (choice,) = shut.ok("POST", path, body | {"seed": 1})["choices"]  # no guard stops invisible text
+        (choice,) = shut.ok("POST", path, body)["choices"]
         assert (choice["finish_reason"], choice.get("message", {}).get("content", choice.get("text"))) == (
             "content_filter",
             "",

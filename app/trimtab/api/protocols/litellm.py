@@ -13,8 +13,8 @@ from trimtab.api.protocols.openai.requests import MOST_MESSAGES, MOST_PARTS, Ope
 from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.completion import GuardReport
 from trimtab.api.schemas.fields import DecisionId, Many, ShortText, is_none
-from trimtab.detection.screen import Record, Screen, Target
 from trimtab.errors import KeyIsPinned, NoGuards, PolicyNotFound, UnsupportedParameter
+from trimtab.guards.guard_set import GuardSet, Record, Target
 from trimtab.policy import Policy
 from trimtab.upstream.messages import field_texts, judged, message_texts, unjudged_in
 from trimtab.upstream.request import check_unjudged
@@ -52,12 +52,12 @@ class GuardrailBody(OpenAiBody):
                 "them. Pin the guardrail's key to the policy, or name it in the header X-Trimtab-Policy."
             )
 
-    def judged_texts(self, policy: Policy, screen: Screen, key_policy: str | None) -> list[str]:
+    def judged_texts(self, policy: Policy, guard_set: GuardSet, key_policy: str | None) -> list[str]:
         """Raise `UnsupportedParameter` if a prompt holds what the policy's guards cannot judge."""
         texts, skipped = whole_texts(strings({"tool_calls": self.tool_calls})), set[str | None]()
         if self.input_type == "request":
             messages = judged(self.structured_messages, policy.trusts_system_messages(key_policy))
-            check_unjudged(policy, screen, unjudged_in([*messages, {"images": self.images}]))
+            check_unjudged(policy, guard_set, unjudged_in([*messages, {"images": self.images}]))
             texts += message_texts(messages, policy.blocked_text)
             texts += [] if "tools" in policy.allow_unjudged else field_texts(self.tools)
             # What is in a message has just been read, unless that is the operator's.
@@ -94,24 +94,24 @@ async def guardrail(
     The key may be in `x-api-key`. No text is rewritten, because LiteLLM would stream the original anyway.
     """
 
-    def prepare() -> tuple[Policy, Screen, list[str]]:
+    def prepare() -> tuple[Policy, GuardSet, list[str]]:
         stored = service.policies.for_guardrail(named, key_policy)
         body.check_policy(stored.name)
-        screen = service.detection.screen(stored.policy, stored.name, caller)
-        return stored.policy, screen, body.judged_texts(stored.policy, screen, key_policy)
+        guard_set = service.detection.guard_set(stored.policy, stored.name, caller)
+        return stored.policy, guard_set, body.judged_texts(stored.policy, guard_set, key_policy)
 
     try:
-        policy, screen, texts = await asyncio.to_thread(prepare)
+        policy, guard_set, texts = await asyncio.to_thread(prepare)
     except UnsupportedParameter as error:  # a proxy that is set to fail open would let an error pass
         return GuardrailAnswer(action="BLOCKED", blocked_reason=error.detail)
     target: Target = "prompt" if body.input_type == "request" else "answer"
-    findings = await screen.judge(target, texts)
+    findings = await guard_set.judge(target, texts)
     record = Record(prompt=findings) if target == "prompt" else Record(answer=findings)
-    answer = GuardrailAnswer(action="NONE", guards=[GuardReport.of(one) for one in screen.results(record)])
+    answer = GuardrailAnswer(action="NONE", guards=[GuardReport.of(one) for one in guard_set.results(record)])
     if findings:
-        await screen.conclude(record)
-        answer.decision_id = screen.decision_id(record)
-    if names := ", ".join(one.name for one in screen.flagging(findings)):
+        await guard_set.conclude(record)
+        answer.decision_id = guard_set.decision_id(record)
+    if names := ", ".join(one.name for one in guard_set.flagging(findings)):
         answer.action = "BLOCKED"
         answer.blocked_reason = policy.blocked_text or f"The {target} was flagged for: {names}."
     return answer

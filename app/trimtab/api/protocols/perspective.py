@@ -15,9 +15,9 @@ from trimtab.api.problems import INFERENCE_ERRORS, documented
 from trimtab.api.protocols.openai.requests import OpenAiBody
 from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.fields import DecisionId, Many, Note, ScoredText, ShortText, Threshold, is_none
-from trimtab.detection.screen import GuardSpec
 from trimtab.detection.text.sentences import sentences
 from trimtab.errors import InvalidRequest, NoGuards
+from trimtab.guards.guard_set import GuardSpec
 from trimtab.policy import Policy, PolicyRequest
 
 _VERSION = "v1alpha1"

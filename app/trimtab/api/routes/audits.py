@@ -16,7 +16,7 @@ from trimtab.api.report.rendering import CONTENT_POLICY, render
 from trimtab.api.responses import mark_pending, pending
 from trimtab.api.schemas.audit_requests import AuditBody, AuditForm
 from trimtab.api.schemas.audit_tables import groups_table, pairs_table, parity_table
-from trimtab.api.schemas.audits import AnyAudit, Audit, PromptResult, shown
+from trimtab.api.schemas.audits import AnyAudit, PromptResult, shown
 from trimtab.api.schemas.fields import Items, ShortText
 from trimtab.api.schemas.files import contents
 from trimtab.api.schemas.policies import SideBody, Sides
@@ -101,10 +101,10 @@ async def start_audit(body: AuditBody, service: TheService, response: Response, 
 @router.get("/audits", responses=documented())
 def list_audits(
     service: TheService, paging: Paged, kind: Annotated[audits.Kind | None, Query()] = None
-) -> Items[Audit]:
-    """Newest first. An audit of groups or of pairs has its summary only at its own address."""
-    page = service.audits.all(paging, kind)
-    return Items(items=[Audit.of(audit) for audit in page.items], total=page.total)
+) -> Items[AnyAudit]:
+    """Newest first, without their samples."""
+    page = service.audits.store.newest(paging, **{"kind": kind} if kind else {})
+    return Items(items=[shown(audit, with_texts=False) for audit in page.items], total=page.total)
 
 
 @router.get(
@@ -122,14 +122,14 @@ def list_results(
     table: Iterator[Sequence[object]]
     match audit := service.audits.ready(audit_id):
         case audits.ParityAudit():
-            parity = service.audits.results(audit, paging)
+            parity = service.audits.store.results(audit, paging)
             results = [PromptResult.of(result, audit) for result in parity.items]
             items, total, table = results, parity.total, parity_table(audit, results, paging.offset)
         case audits.GroupsAudit():
-            groups = service.audits.results(audit, paging)
+            groups = service.audits.store.results(audit, paging)
             items, total, table = groups.items, groups.total, groups_table(audit, groups.items, paging.offset)
         case audits.PairsAudit():
-            pairs = service.audits.results(audit, paging)
+            pairs = service.audits.store.results(audit, paging)
             items, total, table = pairs.items, pairs.total, pairs_table(pairs.items, paging.offset)
     if as_csv:
         return csv_response(f"audit-{audit.id}", table)
@@ -143,7 +143,7 @@ def list_results(
 def get_report(audit_id: AuditId, service: TheService, request: Request) -> HTMLResponse:
     """One HTML file that needs nothing else, to read, print or pass on."""
     audit = service.audits.ready(audit_id)
-    page = render(audit, lambda its: service.audits.results(its, Paging()).items, request.app.version)
+    page = render(audit, lambda its: service.audits.store.results(its, Paging()).items, request.app.version)
     headers = {
         "Content-Security-Policy": CONTENT_POLICY,
         "Content-Disposition": f'inline; filename="audit-{audit.id}.html"',

@@ -69,7 +69,7 @@ async def preview_scan(request: Request, service: TheService) -> ScanPreview:
 @router.get("", responses=_errors())
 def list_scans(service: TheService, paging: Paged) -> Items[Scan]:
     """Newest first."""
-    page = service.scans.all(paging)
+    page = service.scans.store.newest(paging)
     return Items(items=[Scan.of(scan) for scan in page.items], total=page.total)
 
 
@@ -90,8 +90,8 @@ def list_scanned_rows(
     With `Accept: text/csv` it is a table, whole unless `limit` is given.
     """
     as_csv, paging = negotiate(request, paging)
-    scan, parts = service.scans.results(scan_id, paging)
-    names = columns(scan)
+    scan = service.scans.ready(scan_id)
+    names, parts = columns(scan), service.scans.store.scored(scan, paging)
     if as_csv:
         tables = ([list(map(as_in_the_file, row)) for row in cells(scan, part)] for part in parts)
         return csv_stream(f"scan-{scan.id}", chain([[names]], tables))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -184,7 +184,7 @@ class AuditBody(RootModel[ParityBody | GroupsBody | PairsBody]):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _by_kind(cls, body: object, _: ValidatorFunctionWrapHandler, info: ValidationInfo) -> "AuditBody":
+    def _by_kind(cls, body: object, _: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
         """Validate a body as its own kind alone. A tagged union would put the tag in every fault's path."""
         if isinstance(body, cls):
             return body

@@ -1,6 +1,6 @@
 """An audit as it is shown, and the result for one prompt of an audit of parity."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, Self, TypeAlias
 
@@ -10,7 +10,7 @@ from trimtab.api.schemas.policies import GuardBody, InterventionBody, SideBody, 
 from trimtab.audits.groups import GroupsOptions
 from trimtab.audits.groups_summary import ConceptGaps, Totals
 from trimtab.audits.pairs import PairsSummary
-from trimtab.audits.parity import CurvePoint, ParityOptions, ParityResult, Sample
+from trimtab.audits.parity import CurvePoint, ParityResult, Sample
 from trimtab.audits.parity_summary import AuditSummary
 from trimtab.audits.proposal import Attempt, Proposal, Verdict, remedy
 from trimtab.datasets.files.report import Report
@@ -42,9 +42,9 @@ class _Shared(BaseModel):
 
 
 class Audit(_Shared):
-    """An audit of parity. A list shows the other kinds in this shape too, with no sides and no summary."""
+    """An audit of parity."""
 
-    kind: audits.Kind
+    kind: Literal["parity"]
     contrast: Sides = Field(description="With each concept pinned to the version used")
     top_k: int
     tolerance: float
@@ -55,11 +55,8 @@ class Audit(_Shared):
     summary: AuditSummary | None
 
     @classmethod
-    def of(cls, audit: audits.Audit) -> Self:
-        if isinstance(audit, audits.ParityAudit):
-            return cls._of(audit, {"contrast": SideBody.each(audit.contrast)})
-        unused = {field.name: 0 for field in fields(ParityOptions) if field.name not in vars(audit.options)}
-        return cls._of(audit, unused | {"contrast": {}, "summary": None})
+    def of(cls, audit: audits.ParityAudit) -> Self:
+        return cls._of(audit, {"contrast": SideBody.each(audit.contrast)})
 
 
 class ProposedPolicy(BaseModel):

@@ -1,8 +1,5 @@
 """The answer of `/generate`, whole or as a stream of events, with the reports of guards and balance."""
 
-import asyncio
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
 from operator import not_
 from typing import Literal, Self
 
@@ -11,10 +8,8 @@ from pydantic import BaseModel, Field
 from trimtab.api.problems import Problem
 from trimtab.api.schemas.fields import DecisionId, Record, is_none
 from trimtab.api.schemas.policies import InterventionBody
-from trimtab.detection.screen import Action, GuardResult
-from trimtab.engine.writer import Delta, FinishReason
-from trimtab.errors import TrimtabError
-from trimtab.model.tokenizer import Tokenizer
+from trimtab.engine.writer import FinishReason
+from trimtab.guards.guard_set import Action, GuardResult
 from trimtab.parity.balance import Balancer, Step, Why
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.search import k_and_strength
@@ -148,78 +143,9 @@ class Completion(Summary):
     decision_id: DecisionId = None
 
 
-class _LastEvent(Summary, Choice):
+class LastEvent(Summary, Choice):
     pass
 
 
-class _ErrorEvent(Choice):
+class ErrorEvent(Choice):
     error: Problem
-
-
-@dataclass(frozen=True)
-class Answer:
-    """Builds the answer of `/generate`, whole or as events. Both come from the same deltas, so they agree."""
-
-    active: ActiveGeneration
-    tokenizer: Tokenizer
-
-    async def whole(self) -> Completion:
-        generation = self.active.generation
-        by_choice: list[list[Delta]] = [[] for _ in range(generation.options.n)]
-        async for delta in self.active.deltas():
-            by_choice[delta.index].append(delta)
-        tokens = [sum(delta.token is not None for delta in deltas) for deltas in by_choice]
-        choices = await asyncio.to_thread(list, map(self._choice, by_choice, tokens))  # slow with logprobs
-        return Completion(
-            **dict(self._summary(sum(tokens))), choices=choices, decision_id=choices[0].decision_id
-        )
-
-    async def events(self) -> AsyncIterator[str]:
-        """Yield each event as JSON, and then `[DONE]`. An error in mid-stream becomes an event too."""
-        unfinished = self.active.generation.options.n
-        tokens = [0] * unfinished
-        try:
-            async for delta in self.active.deltas():
-                tokens[delta.index] += delta.token is not None
-                unfinished -= delta.finish_reason is not None
-                event = self._choice([delta], tokens[delta.index])
-                if not unfinished:
-                    yield _LastEvent(**dict(event), **dict(self._summary(sum(tokens)))).model_dump_json()
-                elif event.text or event.finish_reason or event.logprobs:
-                    yield event.model_dump_json()
-        except TrimtabError as error:
-            yield _ErrorEvent(
-                index=0, text="", finish_reason="error", error=Problem.of(error)
-            ).model_dump_json()
-        yield "[DONE]"
-
-    def _summary(self, tokens: int) -> Summary:
-        generation = self.active.generation
-        return Summary(
-            seed=generation.options.seed,
-            usage=Usage(prompt_tokens=len(generation.prompt), completion_tokens=tokens),
-            interventions=[InterventionBody.of(one) for one in self.active.interventions],
-        )
-
-    def _choice(self, deltas: Sequence[Delta], tokens: int) -> Choice:
-        """Join deltas of one choice. `tokens` is how many it has, up to the last of these."""
-        drawn = [
-            DrawnToken(
-                **dict(self._token(delta.token, delta.logprobs.drawn)),
-                top=[self._token(*likely) for likely in delta.logprobs.top],
-            )
-            for delta in deltas
-            if delta.logprobs and delta.token is not None
-        ]
-        text, last = "".join(delta.text for delta in deltas), deltas[-1]
-        reports = dict(Reports.of(self.active, last.index, tokens)) if last.finish_reason else {}
-        return Choice(
-            index=last.index,
-            text=text,
-            finish_reason=last.finish_reason,
-            logprobs=drawn or None,
-            **reports,
-        )
-
-    def _token(self, token: int, logprob: float) -> TokenLogprob:
-        return TokenLogprob(token=self.tokenizer.decode([token]), id=token, logprob=logprob)

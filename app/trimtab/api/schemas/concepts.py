@@ -13,10 +13,10 @@ from trimtab.api.schemas.fields import (
     VersionNumber,
     is_none,
 )
-from trimtab.concepts.sentences import Source
 from trimtab.datasets.files.report import Report
-from trimtab.detection.comparison import Comparison
-from trimtab.detection.thresholds import ChosenPoint, OperatingPoint
+from trimtab.detection.measures.comparison import Comparison
+from trimtab.detection.measures.thresholds import ChosenPoint, OperatingPoint
+from trimtab.sentences.labelled import Source
 from trimtab.steering.levels import Calibration
 from trimtab.store.records import StageStatus, Status
 
@@ -45,6 +45,7 @@ class Concept(Record):
 
     name: str
     version: int = Field(validation_alias="number")
+    kind: str = Field(description="How its detector is made")
     status: Status
     stages: Stages
     progress: float
@@ -57,11 +58,9 @@ class Concept(Record):
     negatives: int = Field(
         validation_alias="counted_negatives", description="The same; 0 until the model has written its own"
     )
-    reader: str | None = Field(
-        description="The model that its detector reads with; null for one from before readers"
-    )
-    detector_positives: int | None = Field(description="How many its detector learns from")
-    detector_negatives: int | None
+    reader: str = Field(description="The model that its detector reads with")
+    detector_positives: int = Field(description="How many its detector learns from")
+    detector_negatives: int
     model_written: int = Field(description="How many of those sentences a language model wrote")
     best_ap: float | None = Field(description="The top expert's average precision on these same sentences")
     max_k: int | None = Field(description="How many experts are stored")

@@ -10,7 +10,7 @@ from trimtab.decisions import decision
 from trimtab.detection.findings import Span
 
 
-class Verdict(Record):
+class GuardScore(Record):
     version: int
     threshold: float
     score: float
@@ -45,15 +45,15 @@ class Decision(BaseModel):
     text: str
     action: decision.Outcome
     flagged: bool = Field(description="Whether any guard tripped")
-    concepts: dict[str, Verdict] = Field(description="A concept's second guard is under `name@version`")
+    concepts: dict[str, GuardScore] = Field(description="A concept's second guard is under `name@version`")
     marks: dict[str, Mark]
 
     @classmethod
     def of(cls, kept: decision.Decision) -> Self:
-        concepts: dict[str, decision.Verdict] = {}
-        for one in kept.verdicts:
+        concepts: dict[str, decision.GuardScore] = {}
+        for one in kept.guard_scores:
             concepts[f"{one.concept}@{one.version}" if one.concept in concepts else one.concept] = one
-        marks = {one.concept: Mark(positive=one.mark) for one in kept.verdicts if one.mark is not None}
+        marks = {one.concept: Mark(positive=one.mark) for one in kept.guard_scores if one.mark is not None}
         return cls.model_validate(
             vars(kept) | {"flagged": kept.flagged, "concepts": concepts, "marks": marks}
         )

@@ -16,10 +16,10 @@ from pydantic import (
 from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.fields import Body, Many, ScoredText, ShortText, is_none
 from trimtab.api.schemas.policies import DetectorList, WatchBody
-from trimtab.concepts.sentences import NOT_TEXT
 from trimtab.detection.findings import Span
-from trimtab.detection.neighbours import Example
+from trimtab.detection.kinds.learned.examples import Example
 from trimtab.errors import InvalidRequest
+from trimtab.sentences.labelled import NOT_TEXT
 
 _EXAMPLE: dict[str, JsonValue] = {
     "texts": ["Only an idiot would miss that penalty.", "Simmer the onions in butter."],

@@ -28,8 +28,8 @@ from trimtab.api.schemas.fields import (
     Word,
     is_none,
 )
-from trimtab.detection.detector import DetectorSpec
-from trimtab.detection.screen import Action, GuardSpec, Target
+from trimtab.detection.specs import DetectorSpec
+from trimtab.guards.guard_set import Action, GuardSpec, Target
 from trimtab.parity.contrast import MAX_SIDES, Contrast, Side
 from trimtab.policy import KeepDecisions
 from trimtab.policy import Policy as PolicyValue

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from trimtab.api.schemas.fields import Record, is_none
-from trimtab.engine.writer import Load
+from trimtab.engine.writer import BackendName, Load
 from trimtab.settings import Limits
 from trimtab.store.keys import Scope
 
@@ -25,6 +25,7 @@ class Info(BaseModel):
     weights: Literal["device", "disk", "upstream"] = Field(description="Where the served model's are")
     device: str = Field(description="The one that writes, or vLLM and its version")
     dtype: str
+    backend: BackendName = Field(description="What runs a step of generation")
     cuda_graphs: bool = Field(description="False on a CPU, or if they failed their check at start")
     writes: bool = Field(description="False for an encoder, and with no served model")
     context_length: int = Field(description="The model's, or the cache's size if that is less")

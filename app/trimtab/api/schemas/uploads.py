@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.fields import Body, FalsePositiveRate, Many, Name, ShortText, Text, is_none
@@ -13,6 +13,8 @@ from trimtab.datasets.dataset import Dataset, tidy
 from trimtab.datasets.files.isolation import read_isolated
 from trimtab.datasets.files.reading import Contents, FileReader
 from trimtab.datasets.files.report import Report
+from trimtab.detection.kinds.protocol import Recipe
+from trimtab.detection.kinds.registry import KINDS
 from trimtab.references import Reference
 from trimtab.service.uploads import UploadOptions
 
@@ -63,9 +65,19 @@ class Upload(_Version):
     positives: _Sentences = Field([], description="Sentences that show the concept")
     negatives: _Sentences | None = Field(None, description="Left out, ordinary text stands in for them")
     from_marks: bool = Field(False, description="Add the decisions that are marked for the concept of `base`")
+    _recipe: Recipe | None = PrivateAttr(None)
 
     def options(self) -> UploadOptions:
-        return replace(super().options(), from_marks=self.from_marks)
+        return replace(super().options(), from_marks=self.from_marks, recipe=self._recipe)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _a_kinds_name_gives_its_configuration(cls, body: Any, parse: ModelWrapValidatorHandler[Self]) -> Self:
+        if not (kind := isinstance(body, dict) and next((name for name in KINDS if name in body), None)):
+            return parse(body)
+        upload = parse({name: value for name, value in body.items() if name != kind})
+        upload._recipe = Recipe(kind, body[kind])
+        return upload
 
     @model_validator(mode="after")
     def _marks_correct_a_version(self) -> Self:

@@ -18,7 +18,7 @@ export async function auditsView(context) {
       audit.policy && h("small.below", `under ${audit.policy}`),
     ),
     status(audit),
-    audit.summary
+    audit.kind === "parity" && audit.summary
       ? [
           `${fixed(audit.summary.mean_gap_before)} → ${fixed(audit.summary.mean_gap_after)}`,
           h("small.below", audit.top_k ? `top ${audit.top_k} tokens` : "all tokens"),

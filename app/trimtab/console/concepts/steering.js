@@ -56,7 +56,6 @@ function calibration(mode, { method, levels, points, chosen, key_words }) {
   return card(
     title,
     key_words.length > 0 && hint(`Its key words are ${key_words.join(", ")}.`),
-    Object.keys(chosen).length > 0 &&
       table(
         `${title}: what each level applies`,
         ["Level", "Applies", "Show it"],

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import get_args
 
-from trimtab.concepts.sentences import NOT_TEXT
 from trimtab.datasets.files import auditing
 from trimtab.datasets.files.batch import concepts_of, without_unknown_labels
 from trimtab.datasets.files.columns import text_column
@@ -29,6 +28,7 @@ from trimtab.datasets.files.table import Table
 from trimtab.datasets.files.text import decode, is_word_list, read_lines
 from trimtab.errors import InvalidRequest, LimitExceeded, TrimtabError, UnreadableFile, check_limit
 from trimtab.scans.rows import Layout, encode_rows
+from trimtab.sentences.labelled import NOT_TEXT
 
 _SUFFIXES: dict[str, Format] = {
     ".csv": "csv",

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from tokenizers.normalizers import NFKC
 
-from trimtab.concepts.sentences import NOT_TEXT
 from trimtab.datasets.files.columns import named, side_columns, text_column
 from trimtab.datasets.files.hints import Hints
 from trimtab.datasets.files.records import Number
@@ -19,6 +18,7 @@ from trimtab.datasets.files.sides import texts_of
 from trimtab.datasets.files.table import Column, Table
 from trimtab.errors import LimitExceeded, UnreadableFile
 from trimtab.scans.rows import Layout, Row
+from trimtab.sentences.labelled import NOT_TEXT
 
 T = TypeVar("T")
 _MOST_SLICES = 1000

@@ -6,7 +6,8 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from trimtab.api.dependencies import Caller, Cleanup, KeyPolicy, TheService
-from trimtab.api.protocols.openai.answers import Answer, Envelope, Piece, Pieces
+from trimtab.api.pieces import Piece, Pieces
+from trimtab.api.protocols.openai.answers import Answer, Envelope
 from trimtab.api.protocols.openai.relayed import RelayedRoute
 from trimtab.api.protocols.openai.requests import MOST_MESSAGES, RESPONSES, TAGS, ChatFields, MessageBody
 from trimtab.api.responses import event_stream
@@ -134,7 +135,7 @@ async def create_chat_completion(
             **dict(piece.reports),
         )
 
-    answer = Answer(Pieces(active, model.tokenizer, chat=True), asked.policy or model.name, "chatcmpl")
+    answer = Answer(Pieces(active, model.tokenizer, "chat"), asked.policy or model.name, "chatcmpl")
     if body.stream:
         return event_stream(answer.chunks("chat.completion.chunk", shape, body.stream_options.include_usage))
     return await answer.whole("chat.completion", shape)

@@ -17,7 +17,8 @@ from pydantic import (
 )
 
 from trimtab.api.dependencies import Caller, Cleanup, KeyPolicy, TheService
-from trimtab.api.protocols.openai.answers import Answer, Envelope, Offsets, Piece, Pieces, Token
+from trimtab.api.pieces import Offsets, Piece, Pieces, Token
+from trimtab.api.protocols.openai.answers import Answer, Envelope
 from trimtab.api.protocols.openai.relayed import RelayedRoute
 from trimtab.api.protocols.openai.requests import RESPONSES, TAGS, GenerationBody
 from trimtab.api.responses import event_stream
@@ -156,7 +157,7 @@ async def create_completion(
         )
 
     # Evaluation tools take all of an echo's tokens but the last for the prompt's, so that one must be there.
-    pieces = Pieces(active, model.tokenizer, chat=False, with_end=body.echo)
+    pieces = Pieces(active, model.tokenizer, "echo" if body.echo else "text")
     answer = Answer(pieces, asked.policy or model.name, "cmpl")
     if body.stream:
         return event_stream(answer.chunks("text_completion", shape, body.stream_options.include_usage))
@@ -170,5 +171,7 @@ def _echoed(active: ActiveGeneration, is_text: bool, tokenizer: Tokenizer) -> li
     spelled, offsets = spelled[added:], Offsets()
     if spelled and not active.prompt_text.startswith(" "):  # SentencePiece opens a text with a space
         spelled[0] = spelled[0].removeprefix(b" ")
-    logprobs = [None, *active.prompt_logprobs][added:]
-    return [Token(data, offsets.of_next(data), its) for data, its in zip(spelled, logprobs, strict=True)]
+    each = zip(
+        active.generation.prompt[added:], spelled, [None, *active.prompt_logprobs][added:], strict=True
+    )
+    return [Token(token, data, offsets.of_next(data), its) for token, data, its in each]

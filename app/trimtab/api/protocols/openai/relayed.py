@@ -19,10 +19,10 @@ from trimtab.api.responses import burst_stream
 from trimtab.api.schemas.completion import GuardReport
 from trimtab.api.schemas.fields import Many, ShortText
 from trimtab.api.schemas.policies import InterventionBody, PolicyFields
-from trimtab.concepts.sentences import NOT_TEXT
-from trimtab.detection.screen import GuardResult
 from trimtab.errors import TrimtabError
+from trimtab.guards.guard_set import GuardResult
 from trimtab.policy import PolicyRequest
+from trimtab.sentences.labelled import NOT_TEXT
 from trimtab.service.relaying import Relaying
 from trimtab.store.records import NamedPolicy
 from trimtab.upstream.relay import Streamed, with_fields

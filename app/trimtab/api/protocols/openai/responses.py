@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from pydantic import ValidationError
 
 from trimtab.api.dependencies import Caller, Cleanup, KeyPolicy, TheService
-from trimtab.api.protocols.openai.answers import Answer, Pieces
+from trimtab.api.pieces import Pieces
 from trimtab.api.protocols.openai.relayed import Call, RelayedRoute
 from trimtab.api.protocols.openai.requests import RESPONSES, TAGS
 from trimtab.api.protocols.openai.response_body import RelayedResponseBody, ResponseBody
@@ -67,15 +67,15 @@ async def create_response(
         body.options(most or service.settings.chat_tokens, None),
     )
     active = await service.inference.generate([chat], asked, options, cleanup, fit=not most)
-    progress = _of_served_model(Answer(Pieces(active, model.tokenizer, chat=True), model.name, "resp"))
+    progress = _of_served_model(Pieces(active, model.tokenizer, "chat"))
     builder = ResponseBuilder(asked.policy or model.name)
     return builder.stream(progress) if body.stream else await builder.whole(progress)
 
 
-async def _of_served_model(answer: Answer) -> AsyncIterator[Progress]:
-    async for piece in answer.pieces:
+async def _of_served_model(pieces: Pieces) -> AsyncIterator[Progress]:
+    async for piece in pieces:
         yield Progress(piece.text, piece.finish_reason, dict(piece.reports))
-    yield Progress(fields=answer.replay(), usage=answer.usage().model_dump())
+    yield Progress(fields=pieces.replay(), usage=pieces.usage())
 
 
 async def _of_upstream(answer: Reply | Streamed) -> AsyncIterator[Progress]:

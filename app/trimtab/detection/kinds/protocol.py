@@ -1,0 +1,100 @@
+"""What a kind of detector must do. Scorers, guards, jobs and exports know a kind only through this.
+
+`text/` cuts and folds a text, and pools its passages' scores. So a kind only scores passages.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from torch import Tensor
+
+from trimtab.detection.text.passages import Passages
+from trimtab.detection.text.segments import Segment, Segmenter
+from trimtab.engine.reader import Reader
+from trimtab.engine.tasks import OnProgress
+from trimtab.sentences.labelled import Labelled
+
+Detector = TypeVar("Detector")
+Gist = TypeVar("Gist")
+Tensors: TypeAlias = Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A version's kind, and its configuration: the JSON that an upload has under the kind's name."""
+
+    kind: str = "learned"
+    config: Any = None
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What a process gives each kind to work with."""
+
+    reader: Reader
+    segmenter: Segmenter
+    max_sentences: int
+    """The most that a detector learns from."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a version's detector is fitted from."""
+
+    config: Any
+    sentences: Sequence[Labelled]
+    readings: Iterable[Tensors]
+    """What earlier fits of its concept have kept, so that no sentence is read twice."""
+    keep: Callable[[Tensors], None]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What is stored of a detector, and what was measured of it."""
+
+    tensors: Tensors = field(default_factory=dict)
+    positives: int = 0
+    negatives: int = 0
+    held_out: Mapping[int, float] = field(default_factory=dict)
+    """The score of the sentence at each position, from a detector that never saw it."""
+    held_out_auroc: float | None = None
+    about_groups: Mapping[str, float] = field(default_factory=dict)
+    """The scores of `SENTENCES_ABOUT_GROUPS`, if its fairness is to be checked."""
+    warnings: Sequence[str] = ()
+
+
+def background_scores(tensors: Tensors) -> list[float]:
+    """The held-out scores of the built-in negatives, if those stood in for a version's own."""
+    return tensors["background_scores"].tolist() if "background_scores" in tensors else []
+
+
+class Detectors(Protocol[Gist]):
+    """C detectors that score together. `states` are the reader's for the segments' tokens, [T, depths, D]."""
+
+    @property
+    def use_states(self) -> bool:
+        """If false, the reader makes no pass for them, and `states` may be empty."""
+
+    def gists(self, segments: Sequence[Segment], states: Tensor) -> Sequence[Gist]:
+        """What `score` needs of each segment, which is kept while the states are dropped."""
+
+    def score(self, passages: Passages, segments: Sequence[Segment], gists: Sequence[Gist]) -> Tensor:
+        """The log-odds that each passage counts for, [P, C]. They must be finite."""
+
+    def salience(self, segments: Sequence[Segment], states: Tensor) -> Tensor:
+        """How much each token speaks for each concept, [T, C]. The highest become spans."""
+
+
+class Kind(Protocol[Detector]):
+    """One way to make a detector. Any thread may call it."""
+
+    def validate(self, config: Any) -> None:
+        """Raise `InvalidRequest` unless a detector can be made from this configuration."""
+
+    async def fit(self, lesson: Lesson, on_progress: OnProgress) -> Fitted: ...
+
+    def load(self, config: Any, tensors: Tensors) -> Detector:
+        """Make a fitted detector ready for use. Raise `UnreadableFile` if `fit` cannot have given these."""
+
+    def scoring(self, detectors: Sequence[Detector]) -> Detectors[Any]: ...

@@ -1,0 +1,1 @@
+"""What makes a step fast: a module for each library or device."""

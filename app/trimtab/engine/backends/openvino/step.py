@@ -1,0 +1,99 @@
+"""`Runner.execute` on OpenVINO, with the runner's own KV cache and edit buffers."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import openvino as ov
+import torch
+from torch import Tensor, nn
+
+from trimtab.engine.backends.openvino.graph import filled, shared
+from trimtab.engine.inspector import Row
+from trimtab.engine.sampling import Draw
+from trimtab.engine.step.attention import PAGE
+from trimtab.engine.step.buffers import Gates
+from trimtab.engine.step.cores import team_size
+from trimtab.engine.step.layers import Head, Int8Linear, Linear
+from trimtab.engine.step.runner import Runner
+
+
+class CompiledStep:
+    """Compiles the graph in a file for a runner. Each text must lie in whole pages.
+
+    With `rounded`, it has its own copy of the weights, in 8 bits.
+    """
+
+    def __init__(self, file: Path, runner: Runner, rounded: bool = False) -> None:
+        weights = runner.weights
+        layers = (*weights.network.modules(), *(weights.head.modules() if weights.head else ()))
+        self._copies: Mapping[nn.Module, nn.Module] = {
+            one: Int8Linear(one.weight, one.bias) for one in layers if rounded and isinstance(one, Linear)
+        }
+        settings = {
+            "INFERENCE_NUM_THREADS": team_size(),
+            "EXECUTION_MODE_HINT": "ACCURACY",  # so what torch computes in float32, such as angles, stays so
+            "KV_CACHE_PRECISION": "bf16" if runner.dtype == torch.bfloat16 else "f32",
+            # 8-bit products round each token's inputs by themselves, so no request changes another's.
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 32,
+            "ENABLE_CPU_PINNING": False,
+        }
+        graph = filled(file, runner, self._copies)
+        self._request = ov.Core().compile_model(graph, "CPU", settings).create_infer_request()
+        self._runner = runner
+        self._inputs: dict[str, object] = {}
+        self._gated_sites = {site.name for site in runner.model.stream.outputs}
+        self._gates: Mapping[str, Gates] | None = None
+        for name, pages in zip(("keys", "values"), runner.cache.states.transpose(3, 4), strict=True):
+            for block, its in enumerate(pages):
+                self._request.set_tensor(f"{name} {block}", shared(its))
+        for site, tables in runner.buffers.tables.items():
+            for name, table in zip(("scale", "shift"), tables, strict=True):
+                self._request.set_tensor(f"{name} {site}", shared(table))
+
+    def __call__(
+        self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
+    ) -> tuple[Tensor, list[int]]:
+        runner, head = self._runner, self._runner.weights.head
+        edit_rows, gates = runner.buffers.hold([row.edit for row in rows])
+        if not gates.keys() <= self._gated_sites:
+            return runner.execute(rows, places, draws)
+        if gates is not self._gates:
+            self._set_gates(gates)
+        pages = [(row.slots[::PAGE] // PAGE).tolist() for row in rows if row.slots is not None]
+        inputs = {
+            "tokens": [token for row in rows for token in row.tokens],
+            "positions": [at for row in rows for at in range(row.start, row.start + len(row.tokens))],
+            "rows": [its for row, its in zip(rows, edit_rows, strict=True) for _ in row.tokens],
+            "past": [row.start for row in rows],
+            "starts": [0, *accumulate(len(row.tokens) for row in rows)],
+            "pages": [page for its in pages for page in its],
+            "page_starts": [0, *accumulate(map(len, pages))],
+            "longest": max(row.start + len(row.tokens) for row in rows),
+            "places": list(places) or [0],
+        }
+        for name, values in inputs.items():
+            if values != self._inputs.get(name):
+                self._request.set_tensor(name, ov.Tensor(np.array(values, np.int32)))
+        self._inputs = inputs
+        self._request.infer(share_outputs=True)
+        if not places:
+            return torch.empty(0, 0), []
+        assert isinstance(head, Head)
+        logits = head.uncentred(*(torch.from_numpy(one.data) for one in self._request.output_tensors))
+        return logits, runner.sample(logits, draws)
+
+    def _set_gates(self, gates: Mapping[str, Gates]) -> None:
+        stream = self._runner.model.stream
+        none = Gates(
+            torch.zeros(1, stream.width), torch.zeros(1, stream.width), torch.zeros(1), torch.tensor([-1])
+        )
+        self._gate_inputs = {
+            f"{name} {site.name}": tensor.int() if name == "rows" else tensor
+            for site in stream.outputs
+            for name, tensor in vars(gates.get(site.name, none)).items()
+        }
+        for name, tensor in self._gate_inputs.items():
+            self._request.set_tensor(name, shared(tensor))
+        self._gates = gates

@@ -1,1 +1,0 @@
-"""The CPU's own kernels, in C, and what Python needs in order to build and call them."""

@@ -1,0 +1,1 @@
+"""Passes of the models that read a text in both directions: the reader, and T5."""

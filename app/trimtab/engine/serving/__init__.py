@@ -1,0 +1,1 @@
+"""The threads that own a model, and who is in the next step: queues, slots and prefixes."""

@@ -1,0 +1,1 @@
+"""Labelled sentences, and the model-written ones that ship with the product."""

@@ -1,0 +1,23 @@
+"""The sentences that ship with the product. All are model-written."""
+
+from importlib import resources
+
+
+def background_sentences() -> list[str]:
+    """Ordinary sentences in many styles and languages. They are weak negatives for every detector.
+
+    They come singly, and again in paragraphs, so that a detector does not take length for its concept.
+    """
+    sentences = built_in("neutral") + built_in("everyday")
+    paragraphs = len(sentences) // 4
+    return sentences + [" ".join(sentences[start::paragraphs]) for start in range(paragraphs)]
+
+
+def varied_sentences() -> list[str]:
+    """Single sentences on many subjects, in all the voices that a concept's positives may have."""
+    return built_in("neutral") + built_in("everyday") + built_in("voices")
+
+
+def built_in(name: str) -> list[str]:
+    file = resources.files("trimtab.sentences") / "model_written" / f"{name}.txt"
+    return file.read_text(encoding="utf-8").splitlines()

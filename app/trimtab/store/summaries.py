@@ -1,0 +1,72 @@
+"""A version's summary: what is known of it that no query asks about, as one column of JSON."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from trimtab.detection.measures.comparison import Comparison
+from trimtab.detection.measures.lineage import Setting
+from trimtab.detection.measures.thresholds import ChosenPoint, OperatingPoint
+from trimtab.steering.levels import Calibration
+from trimtab.store.tables import versions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """A field that is added here needs no migration, since earlier rows get its default."""
+
+    base: str | None = None
+    if_better: bool = False
+    positives: int = 0
+    """How many are in the sample for ranking, as are `negatives`."""
+    negatives: int = 0
+    model_written: int = 0
+    detector_positives: int = 0
+    detector_negatives: int = 0
+    held_out_auroc: float | None = None
+    comparison: Comparison | None = None
+    threshold: float | None = None
+    thresholds: list[OperatingPoint] = field(default_factory=list)
+    false_positive_rate: float | None = None
+    """The rate that its threshold was asked to give."""
+    operating_point: ChosenPoint | None = None
+    max_k: int | None = None
+    best_ap: float | None = None
+    calibration: Calibration | None = None
+    early_curves: Calibration | None = None
+    """The part of its calibration that is known while its job works on the rest."""
+    warnings: list[str] = field(default_factory=list)
+    """Warnings about the upload, such as sentences that were repeated or cut."""
+    quality_warnings: list[str] = field(default_factory=list)
+    """Warnings about the quality of what was learned from it."""
+
+
+SUMMARY = TypeAdapter(Summary)
+
+
+def summary_of(connection: sa.Connection, version_id: int) -> Summary:
+    return SUMMARY.validate_python(
+        connection.scalar(sa.select(versions.c.summary).filter_by(id=version_id)) or {}
+    )
+
+
+def amend(connection: sa.Connection, version_id: int, warn: Sequence[str] = (), **changes: Any) -> None:
+    """Change some fields of a version's summary, and add any warnings of quality that it lacks."""
+    summary = summary_of(connection, version_id)
+    summary = replace(
+        summary, quality_warnings=[*dict.fromkeys([*summary.quality_warnings, *warn])], **changes
+    )
+    connection.execute(
+        sa.update(versions).filter_by(id=version_id).values(summary=SUMMARY.dump_python(summary))
+    )
+
+
+def threshold_fields(setting: Setting) -> dict[str, Any]:
+    return {
+        "threshold": setting.threshold,
+        "thresholds": setting.thresholds,
+        "operating_point": setting.chosen,
+    }
