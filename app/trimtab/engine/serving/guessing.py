@@ -13,7 +13,7 @@ from trimtab.engine.serving.scheduler import Batch
 from trimtab.engine.step.runner import Execute
 
 _MOST_GUESSES = 4
-_PASS_TOKENS = 12  # that a pass of the real model checks in little more than the time of one
+_PASS_TOKENS = 24  # beyond which checking a guess costs as much as it saves
 
 
 def count(batch: Batch) -> int:
