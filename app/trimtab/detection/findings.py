@@ -26,7 +26,7 @@ class Finding:
 
 
 def spans(text: str, tokens: Iterable[tuple[tuple[int, int], float]]) -> list[Span]:
-    """Whole words around some tokens, given in order as their place and score. ExampleIndex are joined."""
+    """Whole words around some tokens, given in order as their place and score. Adjacent ones are joined."""
     joined: list[tuple[int, int, float]] = []
     for start, end, score in whole_words(text, tokens):
         if joined and not text[joined[-1][1] : start].strip():
