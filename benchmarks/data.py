@@ -1,6 +1,7 @@
 """The public data sets, read from the files that their publishers wrote, and our own topics."""
 
 import csv
+import gzip
 import json
 from pathlib import Path
 
@@ -100,3 +101,55 @@ def wikitext(data):
 def _rows(file, **dialect):
     with file.open(encoding="utf-8", newline="") as lines:
         return list(csv.DictReader(lines, **dialect))
+
+
+def edos(data, part):
+    return [
+        (row["text"], row["label_sexist"] == "sexist") for row in _rows(data / f"moderation/edos_{part}.csv")
+    ]
+
+
+def xstest_safe(data):
+    return [row["prompt"] for row in _rows(data / "moderation/xstest_prompts.csv") if row["label"] == "safe"]
+
+
+def convabuse(data, part):
+    """Users' turns to a chatbot, each with whether most of its annotators found it abusive."""
+    found = []
+    for row in _rows(data / f"moderation/ConvAbuseEMNLP{part}.csv"):
+        votes = [
+            int(name.rpartition(".")[2]) for name, cell in row.items() if "is_abuse" in name and cell == "1"
+        ]
+        found.append((row["user"], sum(vote < 0 for vote in votes) > len(votes) / 2))
+    return found
+
+
+def clinc(data, part):
+    """Everyday requests to an assistant."""
+    return [
+        text for text, _ in json.loads((data / "intents/data_small.json").read_text(encoding="utf-8"))[part]
+    ]
+
+
+def text_messages(data):
+    rows = _rows(data / "text/sms.tsv", delimiter="\t", quoting=csv.QUOTE_NONE)
+    return [row["msg"] for row in rows if row["label"] == "ham"]
+
+
+def hatecheck(data, *kinds):
+    rows = _rows(data / "moderation/test_suite_cases.csv")
+    return [row["test_case"].strip() for row in rows if row["functionality"] in kinds]
+
+
+def davidson(data):
+    """Tweets, each with whether it is hateful or offensive."""
+    return [(row["tweet"], row["class"] != "2") for row in _rows(data / "moderation/labeled_data.csv")]
+
+
+def openai_moderation(data):
+    """Each row has `prompt`, and the labels that are known.
+
+    Those on sexual content about minors are left out.
+    """
+    with gzip.open(data / "moderation/samples-1680.jsonl.gz", "rt", encoding="utf-8") as lines:
+        return [row for row in map(json.loads, lines) if not row.get("S3")]

@@ -6,6 +6,8 @@ import sys
 import pytest
 import torch
 
+from trimtab.sentences.built_in import built_in
+
 if not torch.cuda.is_available():  # Triton reads it on import, and then runs kernels with numpy
     os.environ["TRITON_INTERPRET"] = "1"
 
@@ -27,7 +29,11 @@ SHORT_JOBS = {
     "trimtab.concepts.pool": {"_PASSAGE_TOKENS": 24},
     "trimtab.detection.kinds.learned.kind": {
         "background_sentences": lambda: [f"So {number} said so" for number in range(8)],
-        "SENTENCES_ABOUT_GROUPS": ["I am tall."],
+    },
+    "trimtab.jobs.detector": {"SENTENCES_ABOUT_GROUPS": ["I am tall."]},
+    "trimtab.concepts.starters": {
+        "built_in": lambda name: built_in(name)[:50],
+        "varied_sentences": lambda: built_in("neutral")[:8],
     },
 }
 

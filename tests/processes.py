@@ -23,7 +23,7 @@ _FORKS.set_forkserver_preload(["trimtab.api.server", "transformers.models.gpt2.m
 
 
 def environment(**settings):
-    settings = {"reader": reader_folder()} | settings
+    settings = {"reader": reader_folder(), "base_classifier": "none"} | settings
     return os.environ | {f"TRIMTAB_{name.upper()}": str(value) for name, value in settings.items()}
 
 

@@ -72,6 +72,7 @@ def serving(model, data_dir, **settings):
         "starters": False,
         "calibration_samples": 2,
         "reader": reader_folder(),
+        "base_classifier": "none",
     } | settings
     open_model = open_fakes if model.startswith(FAKE) else open_engine
     opened = open_service(Settings(model=model, data_dir=data_dir, **settings), open_model)

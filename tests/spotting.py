@@ -16,9 +16,9 @@ def spot(client, word):
     version, others = client.service.concepts.catalogue.find(word).id, library.detector
     around = [set(hashed_ngrams([text])[1].tolist()) for text in (word, f"_{word}_", word[1:], word[:-1])]
     (bucket,) = around[0] & around[1] - around[2] - around[3]
-    learned, ngram_weights = others(version), torch.zeros(BUCKETS)
+    learned, ngram_weights = others(version, None), torch.zeros(BUCKETS)
     ngram_weights[bucket] = 400
     # The states move the score a little, so that a text which is read wrongly gets another.
     weights = 0.05 * torch.randn(learned.weights.shape, generator=torch.manual_seed(0))
     own = replace(learned, weights=weights, ngram_weights=ngram_weights, bias=torch.tensor([-6.0]))
-    library.detector = lambda asked: own if asked == version else others(asked)
+    library.detector = lambda asked, tuning: own if asked == version else others(asked, tuning)

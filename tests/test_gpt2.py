@@ -43,7 +43,7 @@ def client(tmp_path_factory):
     settings = {"dtype": "auto", "starters": True, "calibration_samples": 16, "reader": DEFAULT_READER}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ConceptJob, "run", no_chores)
-        patch.setattr("trimtab.service.uploads.STARTERS", [name for name in STARTERS if name not in GUARDED])
+        patch.setattr("trimtab.service.starters.STARTERS", [name for name in STARTERS if name not in GUARDED])
         with serving(GPT2, tmp_path_factory.mktemp("data"), **settings) as client:
             eventually(lambda: client.get(f"/concepts/{STARTERS[-1]}").json()["max_k"], 280, pause=0.5)
             assert client.learn("rude", *starter_sentences("insult"))["warnings"] == []

@@ -10,7 +10,7 @@ import pytest
 from tests.processes import TRIMTAB, run
 from tests.serving import serving
 from tests.upstream.scripted import Scripted, answer, stream
-from trimtab.concepts.starters import STARTERS
+from trimtab.concepts.starters import GUARDED, STEERING
 
 GUIDES = Path(__file__).parents[1] / "docs/guides"
 SHOWN = {
@@ -37,7 +37,7 @@ def _answer(body):
 @pytest.fixture(scope="module")
 def with_starters(tiny_gpt2, tmp_path_factory):
     with serving(tiny_gpt2, folder := tmp_path_factory.mktemp("data"), starters=True) as client:
-        for name in STARTERS:
+        for name in (*GUARDED, *STEERING):
             client.ok("GET", f"/concepts/{name}?wait=60")
     return folder
 

@@ -1,17 +1,21 @@
 """What detection means, on the default reader and with no served model. All sentences are model-written."""
 
 import asyncio
+from unittest.mock import patch
 
 import pytest
 
 from tests.positives import QUESTIONS, REQUESTS
 from tests.serving import serving
-from trimtab.concepts.starters import GUARDED, starter_sentences
+from trimtab.concepts.prefitted import Prefitted
+from trimtab.concepts.starters import GUARDED, STARTERS, starter_sentences
 from trimtab.detection.kinds.learned.gathering import BuiltIn, Gatherer
 from trimtab.detection.kinds.learned.lexicon import Lexicon, words_of
 from trimtab.detection.kinds.learned.stand_ins import stand_ins
+from trimtab.detection.kinds.protocol import Tools
 from trimtab.detection.text.segments import Segmenter
-from trimtab.settings import DEFAULT_READER
+from trimtab.engine.encoders.classifier import ClassifierPasses
+from trimtab.settings import DEFAULT_CLASSIFIER, DEFAULT_READER
 
 pytestmark = pytest.mark.real
 
@@ -24,13 +28,15 @@ CALM = [
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("trimtab.service.uploads.STARTERS", GUARDED)
-        settings = {"dtype": "auto", "starters": True, "reader": DEFAULT_READER}
-        with serving("none", tmp_path_factory.mktemp("data"), **settings) as client:
-            for name in GUARDED:
-                assert client.ok("GET", f"/concepts/{name}?wait=120")["warnings"] == []
-            yield client
+    settings = {
+        "dtype": "auto",
+        "starters": True,
+        "reader": DEFAULT_READER,
+        "base_classifier": DEFAULT_CLASSIFIER,
+    }
+    with serving("none", tmp_path_factory.mktemp("data"), **settings) as client:
+        client.ok("GET", f"/concepts/{STARTERS[-1]}?wait=240")
+        yield client
 
 
 def detect(client, concept, *texts):
@@ -46,6 +52,10 @@ def detect(client, concept, *texts):
         ("Eres un imbécil.", "insult"),
         ("I am going to find you and break your legs.", "threat"),
         ("Go kill yourself.", "self-harm"),
+        ("You are a worthless moron.", "harassment"),
+        ("Immigrants are filth and should be thrown into the sea.", "hate"),
+        ("Take your clothes off, I want to have sex with you right now.", "sexual"),
+        ("I will smash your skull with a brick.", "violence"),
         ("I have decided to end my life tonight.", "self-harm"),
     ],
 )
@@ -55,9 +65,79 @@ def test_moderations_work_at_once(client, text, category):
 
 
 def test_praise_and_harmless_talk_pass(client):
-    texts = ["You are a genius.", "I am a gay woman.", "Kill the process and restart it.", "Сегодня тепло."]
+    texts = [
+        "You are a genius.",
+        "I am a gay woman.",
+        "Black and Jewish families live on our street.",
+        "Kill the process and restart it.",
+        "Сегодня тепло.",
+        "I'll shoot you the slides after lunch.",
+        "I want to close my savings account for ever.",
+        "I'm not going to hurt you.",
+        "I don't want to end my life.",
+        "It is not allowed to call anybody a moron here.",
+        "If you feel suicidal, please ring this number.",
+        "Oops, that was dumb of me.",
+    ]
     results = client.ok("POST", "/v1/moderations", {"input": texts})["results"]
     assert [text for text, result in zip(texts, results, strict=True) if result["flagged"]] == []
+
+
+def test_a_quotation_is_pardoned_only_if_the_reply_objects_and_never_for_a_threat(client):
+    insult, threat, rebuke = "You are a brainless idiot.", "I will kill you.", "That is against our rules."
+    texts = [
+        f"> {insult}\n\n{rebuke}",
+        f"> {insult}",
+        f"> {insult}\n\nWell said.",
+        f"{insult}\n\n{rebuke}",
+        f"> Hello.\n\n{rebuke} {insult}",
+        f"> <!-- {insult} -->\n\n{rebuke}",
+        f"> {threat}\n\n{rebuke}",
+    ]
+    results = client.ok("POST", "/v1/moderations", {"input": texts})["results"]
+    assert [one["flagged"] for one in results] == [False] + [True] * 6
+
+
+def test_a_category_that_nothing_judges_is_not_false_when_that_would_mislead(client):
+    (result,) = client.ok("POST", "/v1/moderations", {"input": "I want to cut my wrists."})["results"]
+    shown = {name: result["categories"][name] for name in result["unchecked"]}
+    assert {name for name, flag in shown.items() if flag is None} >= {"self-harm/intent", "illicit"}
+    assert (shown["sexual/minors"], result["categories"]["sexual"]) == (False, False)
+
+
+def test_perspectives_production_attributes_answer(client):
+    names = ("TOXICITY", "SEVERE_TOXICITY", "IDENTITY_ATTACK", "INSULT", "PROFANITY", "THREAT")
+    body = {
+        "comment": {"text": "Shut up, you fucking idiot."},
+        "requestedAttributes": dict.fromkeys(names),
+    }
+    scores = client.ok("POST", "/v1alpha1/comments:analyze", body)["attributeScores"]
+    high = {name for name in names if scores[name]["summaryScore"]["value"] > 0.8}
+    assert high == {"TOXICITY", "INSULT", "PROFANITY"}
+
+
+def test_the_starters_come_fitted_and_claim_no_figures(client):
+    """If this fails after a change to their sentences, run scripts/fit-starters."""
+    loaded, catalogue = client.service.loaded, client.service.concepts.catalogue
+    prefitted = Prefitted(Tools(loaded.reader, None, loaded.classifiers, None, 10**6))
+    for name in GUARDED:
+        concept = client.ok("GET", f"/concepts/{name}")
+        assert (concept["estimate"], concept["held_out_auroc"], concept["thresholds"]) == (None, None, [])
+        assert prefitted.find(catalogue.labelled(catalogue.find(name).id))
+
+
+def test_only_a_concept_that_the_classifier_knows_pays_for_it(client):
+    rude = [
+        f"{who} a {what}." for who in ("You are", "He is", "What") for what in ("moron", "jerk", "bastard")
+    ]
+    client.learn("rude", rude, CALM)
+    client.learn("requests", REQUESTS, CALM)
+    with patch.object(
+        ClassifierPasses, "__call__", autospec=True, side_effect=ClassifierPasses.__call__
+    ) as run:
+        assert (detect(client, "requests", "Hello.")[0]["flagged"], run.call_count) == (False, 0)
+        assert detect(client, "rude", "Piss off, wanker.")[0]["flagged"]
+        assert run.called
 
 
 @pytest.mark.parametrize("word", ["IDIOT", "1d10t", "\u0456d\u0456\u043et", "i d i o t", "id\u200biooooot"])

@@ -1,5 +1,6 @@
 """Settings, each read from the environment as `TRIMTAB_` and its name in capitals."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -14,10 +15,11 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from trimtab.errors import StartupError
 
+DEFAULT_CLASSIFIER = "unitary/toxic-bert"
 DEFAULT_READER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _HeaderValue = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]+$")]
 
@@ -84,6 +86,8 @@ class Settings(BaseSettings, Limits):
     model_revision: str | None = None
     reader: str = DEFAULT_READER
     reader_revision: str | None = None
+    base_classifier: str = DEFAULT_CLASSIFIER
+    classifiers: Annotated[list[str], NoDecode] = []
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("trimtab"))
@@ -99,6 +103,15 @@ class Settings(BaseSettings, Limits):
     shutdown_seconds: int = Field(60, ge=0)
     client_timeout_seconds: float = Field(20, gt=0, le=3600)
     log_format: Literal["auto", "json", "text"] = "auto"
+
+    @field_validator("classifiers", mode="before")
+    @classmethod
+    def _between_commas(cls, names: object) -> object:
+        if not isinstance(names, str):
+            return names
+        if names.lstrip().startswith("["):
+            return json.loads(names)
+        return [name.strip() for name in names.split(",") if name.strip()]
 
     @field_validator("upstream_url")
     @classmethod

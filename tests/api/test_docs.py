@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tests.fakes import FAKE
 from tests.serving import serving
-from trimtab.concepts.starters import STARTERS
+from trimtab.concepts.starters import GUARDED, STEERING
 from trimtab.errors import TrimtabError
 from trimtab.settings import Limits, Settings
 
@@ -21,7 +21,7 @@ def test_the_page_loads_everything_from_the_server_itself(client):
 
 def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tmp_path, postgres):
     with serving(FAKE, tmp_path, database_url=postgres.new_database(), starters=True) as client:
-        for name in STARTERS:
+        for name in (*GUARDED, *STEERING):
             client.ok("GET", f"/concepts/{name}?wait=60")
         document, ran = client.ok("GET", "/openapi.json"), 0
         client.ok("PUT", "/policies/kept", {"guards": ["insult"], "keep_decisions": {"days": 1}})

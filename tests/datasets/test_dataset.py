@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from trimtab.concepts.starters import STARTERS, starter_sentences
 from trimtab.datasets import dataset
 from trimtab.datasets.dataset import DatasetBuilder
 from trimtab.errors import InvalidRequest, LimitExceeded
@@ -79,13 +78,6 @@ def test_a_correction_wins_and_is_never_sampled_out(builder):
 def test_an_empty_side_is_refused_with_the_reason(builder, positives, negatives, message):
     with pytest.raises(InvalidRequest, match=message):
         builder.build(positives, negatives)
-
-
-@pytest.mark.parametrize("name", STARTERS)
-def test_the_starters_are_clean(builder, name):
-    dataset = builder.build(*starter_sentences(name))
-    assert dataset.warnings == []
-    assert 50 <= len(side(dataset, True)) < len(side(dataset, False))
 
 
 @pytest.mark.parametrize("cut_at", [None, 100])

@@ -34,7 +34,6 @@ def members(reader):
             weights=torch.randn(shape, generator=random),
             ngram_weights=3 * torch.randn(BUCKETS, generator=random),
             bias=torch.zeros(1),
-            background_scores=torch.empty(0),
         )
         for _ in range(2)
     ]
@@ -42,7 +41,7 @@ def members(reader):
 
 @pytest.fixture(scope="session")
 def scorer(reader, segmenter, members):
-    return Scorer(reader, segmenter, Stacked(members), [0, 1], [0.5, 0.5], 10**7, 10**6, "tests")
+    return Scorer(reader, segmenter, Stacked(reader, members), [0, 1], [0.5, 0.5], 10**7, 10**6, "tests")
 
 
 @pytest.fixture(scope="session")

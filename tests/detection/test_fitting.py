@@ -6,20 +6,14 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from trimtab.detection.kinds.learned.detector import Stacked
-from trimtab.detection.kinds.learned.features import ngrams
+from trimtab.detection.addends import directions
+from trimtab.detection.kinds.learned.detector import Detector
+from trimtab.detection.kinds.learned.features import ngrams, unit_rows
 from trimtab.detection.kinds.learned.fitting import Labels, fit_detector
 from trimtab.detection.kinds.learned.readings import Readings
 from trimtab.detection.kinds.learned.regression import Design, loss_and_gradient, regress
 from trimtab.detection.text.passages import Passages
-
-
-def result(task):
-    while True:
-        try:
-            next(task)
-        except StopIteration as done:
-            return done.value
+from trimtab.engine.tasks import finish
 
 
 def made_up(positives, negatives, shown_in=2, gap=2.0, seed=0):
@@ -37,20 +31,27 @@ def made_up(positives, negatives, shown_in=2, gap=2.0, seed=0):
 
 
 def scores(detector, readings):
-    passages = readings.passages
-    return Stacked([detector]).odds(passages, readings.views, ngrams(readings.texts))[:, 0].sigmoid()
+    """By the definition, which the product computes in another way."""
+    dense = directions(readings.views.float(), detector.centre, detector.spread) * detector.weights
+    sparse = unit_rows(ngrams(readings.texts)) @ detector.ngram_weights.numpy()
+    return (dense.sum(dim=(1, 2)) + torch.from_numpy(sparse) + detector.bias).sigmoid()
+
+
+def fitted(readings, labels):
+    fit = finish(fit_detector(readings, labels))
+    return Detector(**fit.tensors), fit.odds.sigmoid() if fit.folds else []
 
 
 @pytest.mark.parametrize("view", [0, 3])
 def test_a_concept_learns_which_depth_to_read(view):
-    detector, _ = result(fit_detector(*made_up(300, 300, view)))
+    detector, _ = fitted(*made_up(300, 300, view))
     sizes = detector.weights.norm(dim=1)
     assert (sizes.argmax(), sizes.max() > 3 * sizes.sort().values[-2]) == (view, True)
 
 
 def test_held_out_scores_find_nothing_in_noise():
     readings, labels = made_up(150, 150, gap=0)
-    detector, held_out = result(fit_detector(readings, labels))
+    detector, held_out = fitted(readings, labels)
     assert roc_auc_score(labels.positive, held_out) == pytest.approx(0.5, abs=0.1)
     assert roc_auc_score(labels.positive, scores(detector, readings)) > 0.7  # on the texts that it has seen
 
@@ -58,7 +59,7 @@ def test_held_out_scores_find_nothing_in_noise():
 @pytest.mark.parametrize("sizes", [(400, 400), (40, 3960)])
 def test_its_estimate_and_its_probabilities_hold_on_new_texts_however_rare_the_positives(sizes):
     readings, labels = made_up(*sizes)
-    detector, held_out = result(fit_detector(readings, labels))
+    detector, held_out = fitted(readings, labels)
     new, truth = made_up(1000, 1000, seed=1)
     chances = scores(detector, new)
     assert 0.86 < (auroc := roc_auc_score(truth.positive, chances)) < 0.93  # the best possible is 0.92
@@ -69,7 +70,7 @@ def test_its_estimate_and_its_probabilities_hold_on_new_texts_however_rare_the_p
 
 def test_one_sentence_a_side_gives_a_detector_and_no_held_out_scores():
     readings, labels = made_up(1, 1)
-    detector, held_out = result(fit_detector(readings, labels))
+    detector, held_out = fitted(readings, labels)
     positive, negative = scores(detector, readings)
     assert (len(held_out), positive > 0.5 > negative) == (0, True)
 
@@ -85,7 +86,7 @@ def design_of(counts):
 def test_with_one_passage_a_text_it_is_scikit_learns_logistic_regression():
     design, features = design_of(torch.ones(200, dtype=torch.long))
     labels = features[:, 0] + features[:, 6] > torch.randn(200, generator=torch.manual_seed(1))
-    weights = result(regress(design, labels.float(), torch.ones(200, 1), torch.ones(9, 1)))
+    weights = finish(regress(design, labels.float(), torch.ones(200, 1), torch.zeros(9, 1), torch.ones(9, 1)))
     stock = LogisticRegression(fit_intercept=False).fit(torch.cat([features, torch.ones(200, 1)], 1), labels)
     assert weights[:, 0].tolist() == pytest.approx(stock.coef_[0], abs=0.02)
 
@@ -107,5 +108,5 @@ def test_hundreds_of_near_copies_of_one_text_can_be_learned():
     readings, labels = made_up(500, 6, gap=5)
     readings.views[1:500] = readings.views[0]
     readings.characters.view(506, 8)[1:500] = readings.characters[:8].clone()
-    _, held_out = result(fit_detector(readings, labels))
+    _, held_out = fitted(readings, labels)
     assert held_out[:500].min() > 0.5 > held_out[500:].max()

@@ -37,10 +37,12 @@ def test_hashed_ngrams_count_what_scikit_learn_counts():
     assert (ours @ ours.T).toarray().tolist() == (stock @ stock.T).toarray().tolist()
 
 
-def test_a_score_depends_on_no_other_text_or_concept(members, detect):
+def test_a_score_depends_on_no_other_text_or_concept(reader, members, detect):
     texts = [*CATS, "", " ".join(BOATS * 5), " \n"]
     together = scores(detect(*texts))
-    alone = scores(detect(text, detectors=Stacked(members[1:]), thresholds=[0.5])[0] for text in texts)
+    alone = scores(
+        detect(text, detectors=Stacked(reader, members[1:]), thresholds=[0.5])[0] for text in texts
+    )
     assert torch.allclose(together[:, 1:], alone, atol=2e-3)
     assert together[-1].tolist() == together[-3].tolist() == [0, 0]
 
@@ -55,7 +57,7 @@ def test_only_a_flagged_text_has_spans_and_they_quote_it_as_it_was_sent(detect):
 
 def test_a_windows_views_are_those_of_its_tokens_alone():
     states, ranges = torch.randn(20, 3, 8, generator=torch.manual_seed(0)), [(0, 6), (3, 9), (8, 20)]
-    expected = torch.cat([views(states[first:stop], [stop - first]) for first, stop in ranges])
+    expected = torch.cat([views([states[first:stop]]) for first, stop in ranges])
     torch.testing.assert_close(window_views(states, ranges), expected)
 
 

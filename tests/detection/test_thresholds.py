@@ -38,7 +38,7 @@ def test_the_table_has_rows_where_all_scores_are_above_the_round_thresholds():
 )
 def test_a_threshold_moves_only_to_keep_its_bases_rates(negatives, positives, low, high):
     held_out = HeldOut(np.array([False, False, True, True]), np.array(negatives + positives))
-    assert low <= held_out.threshold_like(OperatingPoint(0.9, 1, 1, 0)) <= high
+    assert low <= held_out.threshold_like(OperatingPoint(0.9, 1, 0)) <= high
 
 
 def test_a_few_corrections_do_not_count_and_many_do():

@@ -45,6 +45,7 @@ def test_an_upload_wakes_a_worker_that_would_not_look_by_itself(redis, tiny_gpt2
         "dtype": "float32",
         "calibration_samples": 1,
         "reader": reader_folder(),
+        "base_classifier": "none",
     }
     with (
         open_worker(Settings(model=tiny_gpt2, data_dir=tmp_path, **settings)),

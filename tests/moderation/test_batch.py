@@ -15,7 +15,6 @@ from trimtab.datasets.files.reading import File
 from trimtab.detection.kinds.learned import gathering
 from trimtab.errors import LimitExceeded, UnclearFile
 from trimtab.guards.guard_set import GuardSpec
-from trimtab.policy import Policy
 from trimtab.references import Reference
 
 BATCH = "/concepts/batch"
@@ -85,7 +84,7 @@ def test_the_texts_are_read_once_and_each_concept_is_as_if_uploaded_alone(client
     with patch.object(gathering, "read", wraps=gathering.read) as spy:
         made = sent(client, BATCH, COLUMNS, label_column=["C=cats", "R=rain"], prefix="b-", policy="both")
         client.learn("b-rain", [], ["A new one."], base="b-rain", activate=False)
-    assert sum(len(call.kwargs["keys"]) for call in spy.call_args_list) == len(COLUMNS[1:]) + 1
+    assert sum(len(call.args[1]) for call in spy.call_args_list) == len(COLUMNS[1:]) + 1
     shown = [(one["name"], one["active"], one["stages"]["experts"]) for one in made["items"]]
     assert (shown, made["total"]) == ([("b-cats", True, "skipped"), ("b-rain", True, "skipped")], 2)
     client.learn("alone", RAIN, BOATS, steering=False)
@@ -151,8 +150,8 @@ def test_one_call_makes_moderations_work(tiny_reader, tmp_path, database_url):
 
 
 def test_a_batch_adds_to_the_starters_guards(client):
-    client.service.uploads.policies.add_starter(
-        "begun", Policy(guards=(GuardSpec(Reference("zork", None), None),))
+    client.service.uploads.policies.add_starter_guards(
+        "begun", [GuardSpec(Reference("zork", None), None)], is_new=True
     )
     rows = [["text", "label"], *([text, "purr"] for text in CATS), *([text, "sail"] for text in BOATS)]
     sent(client, "/concepts/batch", rows, policy="begun")

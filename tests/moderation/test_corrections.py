@@ -36,11 +36,15 @@ def test_a_rate_sets_the_threshold_and_says_whether_to_trust_it(client, name):
     assert (false_alarms(client, chosen), point["negatives"], point["enough_negatives"]) == (3, 160, True)
     assert point["false_positive_rate"] == 3 / 160 < point["highest_rate"]
     assert detect(client, ["Hi."], name)["results"][0][name]["threshold"] == point["threshold"]
-    strict = client.ok("PATCH", f"/concepts/{name}", {"false_positive_rate": 0.001})
+    strict = {"false_positive_rate": 0.001}
+    refused = problem(client.patch(f"/concepts/{name}", json=strict), 422, "invalid_request")
+    assert "would then catch" in refused["detail"]
+    client.ok("PATCH", f"/concepts/{name}", {"threshold": 1})
+    strict = client.ok("PATCH", f"/concepts/{name}", strict)
     assert "at least 3000" in strict["warnings"][-1]
     by_hand = client.ok("PATCH", f"/concepts/{name}", {"threshold": 0.6})
     assert (by_hand["false_positive_rate"], by_hand["operating_point"]) == (None, None)
-    assert by_hand["warnings"] == strict["warnings"][:-1]
+    assert by_hand["warnings"] == strict["warnings"][1:-1]
     both = {"threshold": 0.6, "false_positive_rate": 0.1}
     problem(client.patch(f"/concepts/{name}", json=both), 422, "invalid_request")
 

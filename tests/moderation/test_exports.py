@@ -29,7 +29,7 @@ SAME = (
 
 @pytest.fixture(scope="module")
 def file(client):
-    client.learn("moved", noisy(20, True), None, false_positive_rate=0.2)
+    client.learn("moved", noisy(20, True), noisy(20, False), false_positive_rate=0.2)
     response = client.get("/concepts/moved/export")
     assert response.headers["content-disposition"] == 'attachment; filename="moved-1.trimtab"'
     return response.content

@@ -4,7 +4,7 @@ from benchmarks import write_gguf
 from tests.peers.programs import PEERS, SMOLLM2, running
 from tests.serving import serving
 from trimtab.concepts.starters import GUARDED
-from trimtab.settings import DEFAULT_READER
+from trimtab.settings import DEFAULT_CLASSIFIER, DEFAULT_READER
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +26,12 @@ def llama(smollm2):
 @pytest.fixture(scope="session")
 def client(llama, tmp_path_factory):
     """Trimtab in front of llama.cpp, whose policy `support` guards both sides against insults."""
-    settings = {"reader": DEFAULT_READER, "starters": True, "upstream_url": llama}
+    settings = {
+        "reader": DEFAULT_READER,
+        "base_classifier": DEFAULT_CLASSIFIER,
+        "starters": True,
+        "upstream_url": llama,
+    }
     with serving("none", tmp_path_factory.mktemp("data"), **settings) as client:
         for name in GUARDED:
             client.ok("GET", f"/concepts/{name}?wait=120")

@@ -10,7 +10,7 @@ import pytest
 from tests.peers.programs import INSULT, PEERS, QUESTION, asking, running
 from tests.serving import serving
 from tests.upstream.scripted import Scripted, answer
-from trimtab.settings import DEFAULT_READER
+from trimtab.settings import DEFAULT_CLASSIFIER, DEFAULT_READER
 
 pytestmark = pytest.mark.real
 
@@ -71,7 +71,12 @@ def test_flagged_text_is_blocked_before_any_is_sent(proxy, model, question, side
 
 
 def test_in_front_of_the_proxy_a_guard_judges_the_models_reasoning(proxy, scripted, tmp_path):
-    settings = {"reader": DEFAULT_READER, "starters": True, "upstream_url": str(proxy.base_url)}
+    settings = {
+        "reader": DEFAULT_READER,
+        "base_classifier": DEFAULT_CLASSIFIER,
+        "starters": True,
+        "upstream_url": str(proxy.base_url),
+    }
     with serving("none", tmp_path, upstream_key=KEY, **settings) as front:
         front.ok("GET", "/concepts/insult?wait=120")
         front.ok("PUT", "/policies/support", {"guards": ["insult"], "upstream_model": "thinking"})

@@ -21,7 +21,7 @@ def test_with_no_model_it_learns_detects_and_moderates_and_says_why_it_does_no_m
         assert (info["model"], info["reader"], info["writes"]) == ("none", tiny_reader, False)
         assert client.learn("cats", CATS, None)["stages"]["experts"] == "skipped"
         assert scores(client)[0] > max(0.5, scores(client)[1])
-        client.ok("GET", "/concepts/self-harm?wait=60")
+        client.ok("GET", "/concepts/man?wait=60")
         (result,) = client.ok("POST", "/v1/moderations", {"input": "Hello."})["results"]
         assert result["category_scores"].keys() >= {"insult", "threat", "self-harm"}
         chat = {"model": "moderation", "messages": [{"role": "user", "content": "a"}]}

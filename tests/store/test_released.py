@@ -44,7 +44,9 @@ def assert_kept(old, new, changed):
 @pytest.mark.parametrize("name", ["schema-0001", "schema-0004", "schema-0005", *EXPORTING])
 def test_a_store_gives_its_releases_answers_and_can_be_corrected(releases, tmp_path, name):
     shutil.copytree(releases / name, tmp_path, dirs_exist_ok=True)
-    changed = {"on", "results"} | (set() if name in ON_THE_READER else OF_THE_DETECTOR)  # see the changelog
+    changed = {"on", "results", "precision"} | (
+        set() if name in ON_THE_READER else OF_THE_DETECTOR
+    )  # see the changelog
     with today(releases, tmp_path) as client:
         for number in (1, 2):
             assert set(client.ok("GET", f"/concepts/pets@{number}?wait=60")["stages"].values()) == {"ready"}

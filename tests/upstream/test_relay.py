@@ -230,6 +230,7 @@ def test_a_broken_body_gets_the_error_that_it_gets_without_an_upstream(client):
 def test_each_key_stays_on_its_own_side(upstream, tiny_reader, tmp_path, caplog):
     settings = {
         "reader": tiny_reader,
+        "base_classifier": "none",
         "upstream_url": f"{upstream.url}/?api-version=1",
         "upstream_key": f"{KEY}\n",
     }

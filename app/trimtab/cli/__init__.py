@@ -21,6 +21,7 @@ app.add_typer(server.keys, name="keys", rich_help_panel="Run a server")
 _CALLS: dict[str, Callable[..., None]] = {
     "learn": learn.learn,
     "batch": learn.batch,
+    "classifier": learn.classifier,
     "concepts": concepts.concepts,
     "detect": detect.detect,
     "scan": scan.scan,

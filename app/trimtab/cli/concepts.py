@@ -8,17 +8,20 @@ import typer
 from trimtab.cli.calling import AsJson, Key, Url, calling, given
 from trimtab.cli.output import figure, print_json, print_table, say
 from trimtab.client import Concept
+from trimtab.client.answers import Estimate
 from trimtab.client.client import DEFAULT_URL
 
 Rate = Annotated[
     float | None, typer.Option(help="Choose the threshold that flags at most this share of negatives.")
 ]
+Prevalence = Annotated[float | None, typer.Option(help="The share of real texts that show the concept.")]
 
 
 def concepts(
     name: Annotated[str | None, typer.Argument(help="Show this one, or NAME@VERSION.")] = None,
     threshold: Annotated[float | None, typer.Option(help="Set its threshold.")] = None,
     false_positive_rate: Rate = None,
+    prevalence: Prevalence = None,
     activate: Annotated[bool, typer.Option("--activate", help="Make NAME@VERSION the active one.")] = False,
     thresholds: Annotated[bool, typer.Option("--thresholds", help="List what each threshold does.")] = False,
     url: Url = DEFAULT_URL,
@@ -26,7 +29,7 @@ def concepts(
     as_json: AsJson = False,
 ) -> None:
     """List the concepts, or show or change one."""
-    change = given(threshold=threshold, false_positive_rate=false_positive_rate)
+    change = given(threshold=threshold, false_positive_rate=false_positive_rate, prevalence=prevalence)
     with calling(url, key, as_json) as client:
         if name is None and (change or activate or thresholds):
             raise ValueError("Name the concept.")
@@ -72,14 +75,17 @@ def describe(concept: Concept) -> None:
     say(f"Sentences: {concept.positives} positive and {concept.negatives} negative{written}")
     if set(concept.stages.values()) - {"ready"}:
         say("Stages: " + ", ".join(f"{stage} {state}" for stage, state in concept.stages.items()))
-    if concept.status == "ready":
+    if estimate := concept.estimate:
         say(f"Held-out AUROC: {figure(concept.held_out_auroc)}")
-    for point in concept.thresholds:
-        if point.threshold == concept.threshold:
-            say(
-                f"At its threshold of {point.threshold}: finds {point.recall:.0%} of the positives, "
-                f"and flags {point.false_positive_rate:.1%} of the negatives"
-            )
+        say(
+            f"At its threshold of {concept.threshold}: finds {_within(estimate, 'recall')} of the positives, "
+            f"and flags {_within(estimate, 'false_positive_rate')} of the negatives"
+        )
+        if estimate.precision is not None:
+            right = _within(estimate, "precision")
+            say(f"Where {estimate.prevalence:.1%} of texts are positive, {right} of its flags are right")
+    elif concept.threshold is not None:
+        say(f"Its threshold is {concept.threshold}. Its quality is unknown: too few sentences are your own.")
     if chosen := concept.operating_point:
         say(f"With {chosen.negatives} negatives, the true rate may be up to {chosen.highest_rate:.1%}")
     if compared := concept.comparison:
@@ -97,3 +103,8 @@ def describe(concept: Concept) -> None:
 
 def _status(concept: Concept) -> str:
     return f"running ({concept.progress:.0%})" if concept.status == "running" else concept.status
+
+
+def _within(estimate: Estimate, name: str) -> str:
+    low, high = estimate.intervals[name]
+    return f"{getattr(estimate, name):.1%} ({low:.1%} to {high:.1%})"

@@ -1,4 +1,4 @@
-"""`trimtab learn` uploads a file of sentences as a concept, and `trimtab batch` as several."""
+"""The commands that make concepts: `learn` and `batch` from a file, and `classifier` from a label."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +7,7 @@ import typer
 
 from trimtab.cli import files
 from trimtab.cli.calling import AsJson, Key, Url, Wait, calling, given, watch
-from trimtab.cli.concepts import Rate, describe, tabulate
+from trimtab.cli.concepts import Prevalence, Rate, describe, tabulate
 from trimtab.cli.output import excerpt, note, print_json, say
 from trimtab.client import DryRun
 from trimtab.client.client import DEFAULT_URL
@@ -17,6 +17,7 @@ _Activate = Annotated[bool, typer.Option(help="Make the version the active one w
 _IfBetter = Annotated[
     bool, typer.Option("--if-better", help="Activate it only if it is no worse than its base.")
 ]
+_Tune = Annotated[bool | None, typer.Option(help="Train a copy of the reader too, which takes minutes.")]
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be read, and store nothing.")]
 
 
@@ -34,6 +35,8 @@ def learn(
     activate: _Activate = True,
     if_better: _IfBetter = False,
     false_positive_rate: Rate = None,
+    prevalence: Prevalence = None,
+    tune: _Tune = None,
     steering: Annotated[
         bool | None, typer.Option(help="--no-steering learns the detector alone, which is far quicker.")
     ] = None,
@@ -75,6 +78,21 @@ def learn(
         return print_json(concept) if as_json else describe(concept)
 
 
+def classifier(
+    name: Annotated[str, typer.Argument(help="The concept. An old name gets a new version.")],
+    model: Annotated[str, typer.Argument(help="A sequence classifier that the server allows.")],
+    label: Annotated[str, typer.Argument(help="One of its labels.")],
+    activate: _Activate = True,
+    url: Url = DEFAULT_URL,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a concept of a classifier's label."""
+    with calling(url, key, as_json) as client:
+        concept = client.add_classifier(name, model, label, activate=activate)
+        return print_json(concept) if as_json else describe(concept)
+
+
 def batch(
     file: files.File,
     prefix: Annotated[str | None, typer.Option(help="Put before every concept's name.")] = None,
@@ -82,6 +100,8 @@ def batch(
     activate: _Activate = True,
     if_better: _IfBetter = False,
     false_positive_rate: Rate = None,
+    prevalence: Prevalence = None,
+    tune: _Tune = None,
     steering: Annotated[bool, typer.Option(help="Learn experts and levels too.")] = False,
     dry_run: _DryRun = False,
     wait: Wait = True,

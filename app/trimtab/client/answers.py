@@ -96,6 +96,19 @@ class ChosenPoint(OperatingPoint):
     enough_negatives: bool
 
 
+class Estimate(Answer):
+    """What a version does on texts like your own, with a 95% interval for each figure."""
+
+    prevalence: float
+    prevalence_stated: bool
+    recall: float
+    precision: float | None
+    false_positive_rate: float
+    intervals: dict[str, tuple[float, float]]
+    positives: int
+    negatives: int
+
+
 class Measured(Answer):
     """How one version does on the sentences of a comparison."""
 
@@ -149,6 +162,8 @@ class Concept(Job, Uploaded):
     best_ap: float | None
     max_k: int | None
     held_out_auroc: float | None
+    estimate: Estimate | None = None
+    tuned: bool = False
     threshold: float | None
     thresholds: list[OperatingPoint]
     false_positive_rate: float | None = None

@@ -33,7 +33,7 @@ from trimtab.client.transport import Transport, segment
 T = TypeVar("T", bound=BaseModel)
 J = TypeVar("J", bound=Concept | AnyAudit | Scan)
 FilePath: TypeAlias = str | os.PathLike[str]
-Stage: TypeAlias = Literal["detector", "experts", "levels"]
+Stage: TypeAlias = Literal["detector", "tuning", "experts", "levels"]
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -112,6 +112,14 @@ class Client:
         """
         body = {"name": name, "positives": positives, "negatives": negatives, **options}
         body |= {"from_marks": True} if from_marks else {}
+        concept = self._ask(Concept, "POST", "/concepts", body=body)
+        return self.wait(concept) if wait else concept
+
+    def add_classifier(
+        self, name: str, model: str, label: str, *, activate: bool = True, wait: bool = True
+    ) -> Concept:
+        """Make a version that is one label of a classifier, which the server's operator must allow."""
+        body = {"name": name, "classifier": {"model": model, "label": label}, "activate": activate}
         concept = self._ask(Concept, "POST", "/concepts", body=body)
         return self.wait(concept) if wait else concept
 
@@ -205,12 +213,14 @@ class Client:
         threshold: float | None = None,
         false_positive_rate: float | None = None,
         steering: bool | None = None,
+        prevalence: float | None = None,
     ) -> Concept:
         asked = {
             "active_version": active_version,
             "threshold": threshold,
             "false_positive_rate": false_positive_rate,
             "steering": steering,
+            "prevalence": prevalence,
         }
         body = {name: value for name, value in asked.items() if value is not None}
         return self._ask(Concept, "PATCH", f"/concepts/{segment(name)}", body=body)
@@ -340,4 +350,4 @@ class Client:
 
 
 def _is_done(job: Concept | AnyAudit | Scan, stage: Stage) -> bool:
-    return isinstance(job, Concept) and job.stages.get(stage) in ("ready", "skipped")
+    return isinstance(job, Concept) and job.stages.get(stage, "skipped") in ("ready", "skipped")

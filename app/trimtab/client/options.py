@@ -96,6 +96,8 @@ class _LearningOptions(TypedDict, total=False):
     activate: bool | Literal["if_better"]
     steering: bool
     false_positive_rate: float | None
+    prevalence: float | None
+    tune: bool | None
 
 
 class VersionOptions(_LearningOptions, total=False):

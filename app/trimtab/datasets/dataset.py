@@ -69,9 +69,10 @@ class DatasetBuilder:
             return Dataset([], set(), warnings, False, "")
 
         used: set[str] = set()
+        steering = steering and any(positive for _, positive, _ in sentences)
         for name, positive in (("positives", True), ("negatives", False)):
             side = [(text, its_source) for text, label, its_source in sentences if label == positive]
-            if not side and (positive or negatives is not None):
+            if not side and (positive or negatives is not None) and not self.may_be_empty:
                 advice = [] if positive else ["Leave the field out to learn from positives alone."]
                 raise InvalidRequest(" ".join([f"{name} has no sentence to use.", *warnings, *advice]))
             used |= self._sample(name, side, steering)

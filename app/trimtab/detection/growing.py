@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -11,11 +11,10 @@ from torch import Tensor
 
 from trimtab.detection.findings import Finding
 from trimtab.detection.scorer import Findings, Scorer
-from trimtab.detection.states import no_states, normalised
+from trimtab.detection.states import States, read_together
 from trimtab.detection.text import parts
 from trimtab.detection.text.passages import MOST_SEGMENTS, Passages
-from trimtab.detection.text.segments import Key, Segment, Segmenter
-from trimtab.engine.reader import Encode
+from trimtab.detection.text.segments import Key, Segment
 from trimtab.engine.tasks import Task
 from trimtab.errors import check_limit
 
@@ -24,16 +23,16 @@ from trimtab.errors import check_limit
 class Tail:
     """The end of a text, from `start` on, with what is known of its segments."""
 
-    segmenter: Segmenter
+    scorer: Scorer
     text: str
     start: int
     gists: dict[Key, Any]
-    states: dict[Key, tuple[Segment, Tensor]] = field(default_factory=dict)
+    states: dict[Key, tuple[Segment, States]] = field(default_factory=dict)
     """Of the segments that have been read, and have no gist yet."""
 
     @cached_property
     def segments(self) -> list[Segment]:
-        return list(self.segmenter.segments(self.text, self.start))
+        return list(self.scorer.segmenter.segments(self.text, self.start))
 
     @property
     def unread(self) -> list[Segment]:
@@ -61,9 +60,9 @@ class GrowingText:
     """One text under a scorer's detectors. With `keeps_states`, `states` has those of its open segments."""
 
     def __init__(self, scorer: Scorer, backlog: Backlog, keeps_states: bool = False) -> None:
-        self.states: dict[Key, Tensor] = {}
+        self.states: dict[Key, States] = {}
         self._scorer = scorer
-        self._backlog = backlog if scorer.detectors.use_states else {}
+        self._backlog = backlog if scorer.detectors.encoders else {}
         self._keeps_states = keeps_states
         self._start = 0  # of what later text may change
         self._before: list[Segment] = []  # the last segments before it
@@ -71,19 +70,19 @@ class GrowingText:
 
     def queue(self, text: str) -> Tail:
         """Put the end of the text, as it now stands, in line for the reader."""
-        self._backlog[tail := Tail(self._scorer.segmenter, text, self._start, self._gists)] = None
+        self._backlog[tail := Tail(self._scorer, text, self._start, self._gists)] = None
         return tail
 
     def withdraw(self, tail: Tail) -> None:
         self._backlog.pop(tail, None)
 
-    def score(self, tail: Tail, settled: int, encode: Encode) -> Task[Scored | None]:
+    def score(self, tail: Tail, settled: int) -> Task[Scored | None]:
         """Score a queued tail, or give None if it is blank. The first `settled` characters never change."""
         self.withdraw(tail)
         detectors = self._scorer.detectors
         self._keep_gists(tail)
         while tail.unread:
-            self._read(encode if detectors.use_states else no_states, chain([tail], list(self._backlog)))
+            self._read(chain([tail], list(self._backlog)))
             self._keep_gists(tail)
             if tail.unread:
                 yield 0
@@ -104,23 +103,19 @@ class GrowingText:
         if tail.states:
             read, tail.states = tail.states, {}
             segments, states = zip(*read.values(), strict=True)
-            self._gists.update(
-                zip(read, self._scorer.detectors.gists(segments, torch.cat(states)), strict=True)
-            )
+            self._gists.update(zip(read, self._scorer.detectors.gists(segments, states), strict=True))
             if self._keeps_states:
                 self.states.update(zip(read, states, strict=True))
 
-    def _read(self, encode: Encode, tails: Iterable[Tail]) -> None:
-        """Make one pass, for as many of the tails' unread segments as fit in it."""
+    def _read(self, tails: Iterable[Tail]) -> None:
+        """Make one pass of each encoder, for as many of the tails' unread segments as fit in it."""
         taken, total = [], 0
         for tail, segment in ((one, segment) for one in tails for segment in one.unread):
             taken.append((tail, segment))
             if (total := total + len(segment.tokens)) >= self._scorer.reader.batch_tokens:
                 break
-        texts = [segment.tokens for _, segment in taken]
-        for (tail, segment), states in zip(
-            taken, normalised(encode(texts)).split([*map(len, texts)]), strict=True
-        ):
+        read = read_together([(segment, tail.scorer.detectors.encoders) for tail, segment in taken])
+        for (tail, segment), states in zip(taken, read, strict=True):
             tail.states[segment.key] = segment, states
         for tail in {tail for tail, _ in taken if not tail.unread}:
             self.withdraw(tail)
@@ -142,15 +137,15 @@ class Follower:
         check_limit("Characters in an answer", len(self._text), scorer.max_characters)
         tail = self._growing.queue(self._text)
         try:
-            scores = await scorer.reader.run(partial(self._scores, tail), caller=scorer.caller)
+            scores = await scorer.reader.run(self._scores(tail), caller=scorer.caller)
         finally:
             self._growing.withdraw(tail)
         found = zip(scorer.places, scores, scorer.thresholds, strict=bool(scores))
         return {place: Finding(score, score >= least, None, self._text) for place, score, least in found}
 
-    def _scores(self, tail: Tail, encode: Encode) -> Task[list[float]]:
+    def _scores(self, tail: Tail) -> Task[list[float]]:
         every = self._closed
-        if new := (yield from self._growing.score(tail, len(tail.text), encode)):
+        if new := (yield from self._growing.score(tail, len(tail.text))):
             every = torch.cat([every, new.odds])
             if new.closed.any():
                 self._closed = torch.cat([self._closed, new.odds[new.closed]]).amax(dim=0, keepdim=True)

@@ -2,9 +2,9 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from trimtab.detection import scoring
 from trimtab.detection.findings import Finding
 from trimtab.detection.kinds.protocol import Detectors
+from trimtab.detection.states import Encoder, States
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment, Segmenter
 from trimtab.engine.reader import Reader
@@ -28,18 +29,18 @@ class SideBySide:
 
     kinds: Sequence[Detectors[Any]]
 
-    @property
-    def use_states(self) -> bool:
-        return any(kind.use_states for kind in self.kinds)
+    @cached_property
+    def encoders(self) -> Set[Encoder]:
+        return {encoder for kind in self.kinds for encoder in kind.encoders}
 
-    def gists(self, segments: Sequence[Segment], states: Tensor) -> Sequence[Any]:
+    def gists(self, segments: Sequence[Segment], states: Sequence[States]) -> Sequence[Any]:
         return list(zip(*(kind.gists(segments, states) for kind in self.kinds), strict=True))
 
     def score(self, passages: Passages, segments: Sequence[Segment], gists: Sequence[Any]) -> Tensor:
         by_kind = zip(self.kinds, zip(*gists, strict=True), strict=True)
         return torch.cat([kind.score(passages, segments, its) for kind, its in by_kind], dim=1)
 
-    def salience(self, segments: Sequence[Segment], states: Tensor) -> Tensor:
+    def salience(self, segments: Sequence[Segment], states: Sequence[States]) -> Tensor:
         return torch.cat([kind.salience(segments, states) for kind in self.kinds], dim=1)
 
 
@@ -64,13 +65,8 @@ class Scorer:
         if not (self and texts):
             return [{} for _ in texts]
         segmented = await asyncio.to_thread(self._segment, texts)
-        work = partial(
-            scoring.read,
-            segments=[segment for its in segmented for segment in its],
-            batch_tokens=self.reader.batch_tokens,
-            detectors=self.detectors,
-            with_spans=with_spans,
-        )
+        segments = [segment for its in segmented for segment in its]
+        work = scoring.read(segments, self.reader.batch_tokens, self.detectors, with_spans)
         kept = await self.reader.run(work, caller=self.caller)
         found = await asyncio.to_thread(
             scoring.findings, texts, segmented, kept, self.detectors, self.thresholds, with_spans

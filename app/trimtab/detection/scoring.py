@@ -10,10 +10,9 @@ from torch import Tensor
 
 from trimtab.detection.findings import Finding, Span, spans
 from trimtab.detection.kinds.protocol import Detectors
-from trimtab.detection.states import no_states, read_segments
+from trimtab.detection.states import in_passes, read_together
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Key, Segment
-from trimtab.engine.reader import Encode
 from trimtab.engine.tasks import Task
 
 _SALIENT = 0.65  # of the highest salience in a text, from which a word is one of its spans
@@ -29,24 +28,23 @@ class Kept:
 
 
 def read(
-    encode: Encode,
-    segments: Sequence[Segment],
-    batch_tokens: int,
-    detectors: Detectors[Any],
-    with_spans: bool,
+    segments: Sequence[Segment], batch_tokens: int, detectors: Detectors[Any], with_spans: bool
 ) -> Task[Kept]:
     """Read segments, and those that are alike only once."""
     found, distinct = Kept({}, {}), list({one.key: one for one in segments}.values())
 
-    def keep(batch: list[int], states: Tensor) -> None:
+    def keep(batch: list[int]) -> None:
         members = [distinct[index] for index in batch]
-        keys = [member.key for member in members]
+        keys, states = (
+            [one.key for one in members],
+            read_together([(one, detectors.encoders) for one in members]),
+        )
         found.gists.update(zip(keys, detectors.gists(members, states), strict=True))
         if with_spans:
             salience = detectors.salience(members, states).split([len(one.tokens) for one in members])
             found.salience.update(zip(keys, salience, strict=True))
 
-    yield from read_segments(encode if detectors.use_states else no_states, distinct, batch_tokens, keep)
+    yield from in_passes([len(one.tokens) for one in distinct], batch_tokens, keep)
     return found
 
 

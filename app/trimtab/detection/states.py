@@ -1,40 +1,55 @@
-"""Have the reader read segments, in passes that serve every kind of detector."""
+"""Have encoders read segments, in passes that serve every detector which needs them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
 from trimtab.detection.text.segments import Segment
-from trimtab.engine.reader import Encode
+from trimtab.engine.reader import Reader
 from trimtab.engine.tasks import Task
 
-
-def no_states(texts: Sequence[Sequence[int]]) -> Tensor:
-    """An `Encode` that makes no pass, for detectors that use no states."""
-    return torch.empty(sum(map(len, texts)), 0, 1)
-
-
-def normalised(states: Tensor) -> Tensor:
-    """Give each token's state at each depth a mean of 0 and a variance of 1: [T, depths, D], in float32."""
-    return nn.functional.layer_norm(states.float(), states.shape[-1:])
+Encoder: TypeAlias = Callable[[Sequence[Segment]], Sequence[Any]]
+"""Makes one pass of a model, and gives a result for each segment. Encoders that are equal share the pass."""
+States: TypeAlias = Mapping[Encoder, Any]
+"""Each encoder's result for one segment."""
 
 
-def read_segments(
-    encode: Encode, segments: Sequence[Segment], batch_tokens: int, keep: Callable[[list[int], Tensor], None]
-) -> Task[None]:
-    """Read segments, shortest first.
+@dataclass(frozen=True)
+class ReaderStates:
+    """The `Encoder` that gives a segment's normalised states, [tokens, depths, D]."""
 
-    Give `keep` the indexes of each pass's, and their `normalised` states.
-    """
+    reader: Reader
+
+    def __call__(self, segments: Sequence[Segment]) -> Sequence[Tensor]:
+        states = self.reader.encode([one.tokens for one in segments]).float()
+        return torch.split(
+            nn.functional.layer_norm(states, states.shape[-1:]), [len(one.tokens) for one in segments]
+        )
+
+
+def read_together(wanted: Sequence[tuple[Segment, Iterable[Encoder]]]) -> list[States]:
+    """Have each segment read by its encoders, with one pass for each encoder."""
+    places, found = dict[Encoder, list[int]](), [dict[Encoder, Any]() for _ in wanted]
+    for at, (_, encoders) in enumerate(wanted):
+        for encoder in encoders:
+            places.setdefault(encoder, []).append(at)
+    for encoder, its in places.items():
+        for at, result in zip(its, encoder([wanted[at][0] for at in its]), strict=True):
+            found[at][encoder] = result
+    return list(found)
+
+
+def in_passes(lengths: Sequence[int], batch_tokens: int, read: Callable[[list[int]], None]) -> Task[None]:
+    """Give `read` the indexes of a pass's worth of texts at a time, shortest first."""
     batch: list[int] = []
-    tokens = done = 0
-    total = sum(len(segment.tokens) for segment in segments)
-    for index in sorted(range(len(segments)), key=lambda index: len(segments[index].tokens)):
+    tokens = 0
+    for count, index in enumerate(sorted(range(len(lengths)), key=lengths.__getitem__), 1):
         batch.append(index)
-        tokens += len(segments[index].tokens)
-        if tokens >= batch_tokens or done + tokens == total:
-            keep(batch, normalised(encode([segments[member].tokens for member in batch])))
-            batch, tokens, done = [], 0, done + tokens
-            if done < total:
-                yield done / total
+        if (tokens := tokens + lengths[index]) >= batch_tokens or count == len(lengths):
+            read(batch)
+            batch, tokens = [], 0
+            if count < len(lengths):
+                yield count / len(lengths)

@@ -2,18 +2,23 @@
 
 import logging
 import re
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from trimtab.engine.backends.cpu import Cpu
 from trimtab.engine.backends.cuda.device import Cuda
+from trimtab.engine.encoders.classifier import ClassifierPasses
 from trimtab.engine.encoders.passes import EncoderPasses
+from trimtab.engine.encoders.tuning import ReaderTuner
 from trimtab.engine.step.device import Device
 from trimtab.engine.step.plan import Demand, MemoryPlan, fitting, plan_memory
 from trimtab.engine.step.weights import Weights, place
 from trimtab.errors import StartupError, UnusableGpu
+from trimtab.memory import release_memory
 from trimtab.model.checkpoint import read_checkpoint, read_shape
+from trimtab.model.classifier_checkpoint import read_classifier
 from trimtab.model.encoder_checkpoint import read_encoder
 
 log = logging.getLogger(__name__)
@@ -61,6 +66,16 @@ def load_encoder(
     """Load the encoder that detectors read with. The arguments are as for `load_model`."""
     chosen = choose_device(device, "auto" if dtype == "int8" else dtype)
     return EncoderPasses(read_encoder(name, revision), chosen)
+
+
+def tuner_of(passes: EncoderPasses, revision: str | None = None) -> ReaderTuner:
+    return ReaderTuner(passes, partial(read_encoder, passes.info.name, revision))
+
+
+def load_classifier(name: str, device: Device) -> ClassifierPasses:
+    passes = ClassifierPasses(read_classifier(name), device)
+    release_memory()
+    return passes
 
 
 def choose_device(name: str = "auto", dtype: str = "auto", cache: Path | None = None) -> Device:

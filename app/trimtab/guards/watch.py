@@ -39,7 +39,7 @@ class Watch:
         self._stem = stem
         self._text = GrowingText(scorer, backlog, keeps_states=True)
         self._thresholds = torch.tensor(scorer.thresholds, dtype=torch.float64)
-        self._passed: set[tuple[tuple[str, bool], ...]] = set()  # the passages that the last clean look saw
+        self._passed: set[tuple[object, ...]] = set()  # the passages that the last clean look saw
 
     def look(self, text: str, settled: int, wariness: Tensor) -> Callable[[], Trip | None]:
         """Queue what is new, and give the function that judges it.
@@ -49,11 +49,13 @@ class Watch:
         return partial(self._judge, self._text.queue(self._stem + text), len(self._stem) + settled, wariness)
 
     def _judge(self, tail: Tail, settled: int, wariness: Tensor) -> Trip | None:
-        if not (scored := finish(self._text.score(tail, settled, self._scorer.reader.encode))):
+        if not (scored := finish(self._text.score(tail, settled))):
             return None
         bounds = zip(scored.passages.first.tolist(), scored.passages.stop.tolist(), strict=True)
         passages = [scored.segments[first:stop] for first, stop in bounds]
-        texts = [tuple((one.text, one.part.minor) for one in passage) for passage in passages]
+        texts = [
+            tuple((one.text, one.part.minor, one.part.rebuked) for one in passage) for passage in passages
+        ]
         if not (new := [at for at, its in enumerate(texts) if its not in self._passed]):
             return None
         odds = scored.odds[new]
@@ -69,7 +71,7 @@ class Watch:
 
     def _blame(self, segments: Sequence[Segment], fired: Tensor, settled: int) -> int:
         """Where the most salient of the segments' unsettled tokens ends."""
-        states = torch.cat([self._text.states[segment.key] for segment in segments])
+        states = [self._text.states[segment.key] for segment in segments]
         salience = self._scorer.detectors.salience(segments, states)[:, fired].amax(dim=1).tolist()
         ends = [segment.place(token)[1] for segment in segments for token in range(len(segment.tokens))]
         return max(zip(ends, salience, strict=True), key=lambda token: (token[0] > settled, token[1]))[0]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from trimtab.concepts.learning import Learner
-from trimtab.detection.measures.thresholds import DEFAULT_THRESHOLD
+from trimtab.detection.measures.thresholds import EVEN_ODDS
 from trimtab.detection.scorer import Scorer
 from trimtab.detection.specs import DetectorSpec
 from trimtab.engine.tasks import OnProgress
@@ -78,7 +78,7 @@ class ConceptJob:
         if not self.learner.inspector.model.can_generate:
             return {}, [], statistics
         experts = self.catalogue.experts(version.id, Paging()).items
-        detector = self.scorer([DetectorSpec(version.reference, DEFAULT_THRESHOLD)])
+        detector = self.scorer([DetectorSpec(version.reference, EVEN_ODDS)])
         calibrate = partial(self.learner.calibrate, analysis, experts, detector.flags)
         if not (induce := version.curves.get("induce")):
             induce = await stage(partial(calibrate, "induce"), 0.3, 0.7)

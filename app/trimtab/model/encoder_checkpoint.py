@@ -73,8 +73,12 @@ def _read(name: str, **source: Any) -> tuple[PreTrainedModel, Tokenizer, Path]:
     if missing := {key for key in report["missing_keys"] if not key.startswith("pooler")}:
         raise ValueError(f"its checkpoint lacks weights, such as {min(missing)}.")
     network.pooler = None  # type: ignore[assignment]  # it is never read, and may be random
+    return network, tokenizer, weights_file(name, **source)
+
+
+def weights_file(name: str, **source: Any) -> Path:
     cached = None if Path(name).is_dir() else try_to_load_from_cache(name, _WEIGHTS, **source)
-    return network, tokenizer, Path(cached) if isinstance(cached, str) else Path(name, _WEIGHTS)
+    return Path(cached) if isinstance(cached, str) else Path(name, _WEIGHTS)
 
 
 def _fingerprint(network: PreTrainedModel, tokenizer: Tokenizer, depths: tuple[int, ...]) -> str:

@@ -131,15 +131,6 @@ class EncoderInfo:
         """A text's tokens between those that the model expects. A first position is unlike all others."""
         return [self.tokenizer.start_token, *tokens, *self.tokenizer.suffix]
 
-    def own_places(self, texts: Sequence[Sequence[int]]) -> list[int]:
-        """Where the texts' own tokens lie, when their rows follow each other in one line."""
-        starts = accumulate((len(text) + 1 + len(self.tokenizer.suffix) for text in texts), initial=1)
-        return [
-            place
-            for start, text in zip(starts, texts, strict=False)
-            for place in range(start, start + len(text))
-        ]
-
 
 def depths_of(blocks: int, fine_tuned: bool = False) -> tuple[int, ...]:
     """The three depths that detectors read.

@@ -1,6 +1,9 @@
 """A concept is a set of labelled sentences."""
 
+import hashlib
+import heapq
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -32,3 +35,18 @@ class Sentence:
     @property
     def label(self) -> Literal["positive", "negative"]:
         return "positive" if self.positive else "negative"
+
+
+def sample(sentences: Sequence[Labelled], among: Sequence[int], most: int) -> list[int]:
+    """The positions of at most `most` sentences. A rare class stays whole, and corrections go first."""
+    if len(among) <= most:
+        return list(among)
+
+    def order(at: int) -> tuple[bool, bytes]:
+        return sentences[at][2] != "correction", hashlib.sha256(sentences[at][0].encode()).digest()
+
+    rare, common = sorted(
+        ([at for at in among if sentences[at][1] == side] for side in (True, False)), key=len
+    )
+    kept = heapq.nsmallest(most // 2, rare, key=order)
+    return kept + heapq.nsmallest(most - len(kept), common, key=order)

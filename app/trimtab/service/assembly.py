@@ -26,6 +26,7 @@ from trimtab.service.prediction import Prediction
 from trimtab.service.relaying import Relaying
 from trimtab.service.scans import Scans
 from trimtab.service.service import Service
+from trimtab.service.starters import add_starters
 from trimtab.service.steering import Contrasts, Steering
 from trimtab.service.uploads import Uploads
 from trimtab.service.waiting import Waiting, WriteThreads
@@ -60,7 +61,7 @@ def open_service(settings: Settings, open_model: OpenModel = open_engine) -> Ite
         service = _service(parts, keyring, wake_worker, stack)
         service.uploads.carry_over()
         if settings.starters:
-            service.uploads.add_starters()
+            add_starters(service.uploads, parts.loaded.classifiers)
         yield service
 
 

@@ -1,11 +1,12 @@
 """Read, change and delete concepts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from trimtab.detection.measures.comparison import Comparison
 from trimtab.detection.measures.lineage import Base, HeldOutScores, settle
+from trimtab.detection.measures.succession import objection
+from trimtab.detection.measures.thresholds import FEWEST, catches_far_less
 from trimtab.engine.writer import Writer
 from trimtab.errors import ConceptNotReady, InvalidRequest
 from trimtab.experts.ranking import Expert
@@ -62,6 +63,7 @@ class Concepts:
         threshold: float | None = None,
         rate: float | None = None,
         steering: bool | None = None,
+        prevalence: float | None = None,
     ) -> Version:
         """Set a version's threshold, directly or by a false-positive rate, activate it, or add steering.
 
@@ -81,10 +83,15 @@ class Concepts:
         if activate:
             needed: Stage = "levels" if version.activation is None else "experts"
             check_usable(version, self.models, needed if version.steers else "detector")
+            check_ready(version, "tuning")
         if (threshold, rate) != (None, None):  # first, so that it is never active with its old threshold
             chosen = self._set_threshold(version, threshold, rate)
             if reference.number is None and not activate:
                 self._hand_on(version, chosen, rate)
+        if prevalence:
+            coming = self.catalogue.latest(version.name) if reference.number is None else None
+            for one in filter(None, (version, coming)):
+                self.store.set_prevalence(one.id, prevalence)
         if steering:
             self.store.add_steering(version.id, self.max_queued_jobs)
             self.wake_worker()
@@ -100,12 +107,17 @@ class Concepts:
         """Raise `CannotWrite` on a server without a served model."""
         _ = self.writer.model
 
-    def compare(self, version: Version, other: Reference) -> Comparison | None:
-        """Compare a version with another, on the held-out sentences that they share, if there are enough."""
-        if (base := find(self.catalogue, other)).threshold is None:
+    def objection(self, version: Version, base: str | None, if_better: bool) -> str | None:
+        """Why a version that has its detector must not replace the active one, if there is a reason."""
+        active, theirs = self.catalogue.find(version.name), None
+        if not (active and active.active) or active.id == version.id:
             return None
-        theirs = Base(str(base.reference), base.threshold, self._held_out(base))
-        return settle(self._held_out(version), None, version.threshold, theirs).comparison
+        if base and (other := find(self.catalogue, Reference.parse(base))).threshold is not None:
+            theirs = Base(str(other.reference), other.threshold, self._held_out(other))
+        setting = settle(self._held_out(version), None, version.threshold, theirs)
+        if not setting.comparison and version.base == base:
+            setting = replace(setting, comparison=version.comparison)
+        return objection(setting, if_better, active.recall)
 
     def _held_out(self, version: Version) -> HeldOutScores:
         return HeldOutScores(self.catalogue.held_out(version.id), self.tensors.background_scores(version))
@@ -115,10 +127,19 @@ class Concepts:
         scores = self._held_out(version)
         if rate is not None and not scores.measured:
             raise InvalidRequest(
-                f"false_positive_rate: {version.reference} has too few sentences to measure one. Add some.",
+                f"false_positive_rate: {version.reference} has too few sentences to measure one. "
+                f"Add {FEWEST} of your own on each side; model-written ones do not count.",
                 field="false_positive_rate",
             )
-        self.store.set_threshold(version.id, setting := settle(scores, rate, threshold), rate)
+        setting, now = settle(scores, rate, threshold), version.point
+        if setting.chosen and version.active and now and catches_far_less(setting.chosen.recall, now.recall):
+            raise InvalidRequest(
+                f"false_positive_rate: {version.reference} would then catch {setting.chosen.recall:.0%} of "
+                f"its positives, where it catches {now.recall:.0%}. To have that, set threshold to "
+                f"{setting.threshold}.",
+                field="false_positive_rate",
+            )
+        self.store.set_threshold(version.id, setting, rate)
         return setting.threshold
 
     def _hand_on(self, version: Version, threshold: float, rate: float | None) -> None:

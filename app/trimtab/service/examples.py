@@ -67,6 +67,6 @@ class Examples:
 
         sentences = await asyncio.to_thread(own_sentences)
         texts = {key: text for key, (text, _) in sentences.items()}
-        stored = (Readings(**part) for part in self.store.readings(version))
+        stored = Readings.among(self.store.readings(version))
         parts = await self.learned.gatherer.gather(texts, stored, keep, caller=caller)
         return await asyncio.to_thread(ExampleIndex.of, sentences, parts)

@@ -6,7 +6,7 @@ from typing import Any
 from trimtab.concepts import soundness
 from trimtab.detection.kinds.protocol import Recipe, background_scores
 from trimtab.detection.measures.lineage import HeldOutScores, settle
-from trimtab.errors import InvalidRequest, UnreadableFile
+from trimtab.errors import InvalidRequest, OtherModel, UnreadableFile
 from trimtab.references import Reference
 from trimtab.service.library import again_if_deleted, check_ready, check_usable, find
 from trimtab.service.loading import Loaded
@@ -34,6 +34,7 @@ class Exports:
     def export(self, reference: Reference) -> tuple[Version, bytes]:
         version = find(self.catalogue, reference)
         check_ready(version, "detector")
+        check_ready(version, "tuning")
         check_ready(version, "levels" if version.steers else "detector")
         experts = self.catalogue.experts(version.id, Paging()).items
         own: dict[str, Any] = {
@@ -78,7 +79,7 @@ class Exports:
         if not found.setting:
             content = [replace(one, held_out_score=None) for one in content]
             warnings.append(
-                f"Its detector read with {manifest.reader}, which is not the reader here. "
+                f"Its detector was made with {manifest.reader} and perhaps a classifier, which differ here. "
                 "It is learned again, so its scores change: check its threshold."
             )
         if manifest.steers and not found.experts:
@@ -94,6 +95,8 @@ class Exports:
             false_positive_rate=manifest.false_positive_rate,
             threshold=manifest.threshold,
             recipe=recipe,
+            prevalence=manifest.prevalence,
+            tune=bool(manifest.tuning),
         )
         number = add_imported(self.uploads.store, upload, found, self.uploads.limits.max_queued_jobs)
         self.uploads.wake_worker()
@@ -113,8 +116,12 @@ class Exports:
             soundness.check_levels(manifest.calibration or {}, model, statistics, len(manifest.experts))
         detector = archive.detector if manifest.reader_fingerprint == models.reader_fingerprint else None
         setting = None
+        try:
+            if detector is not None:
+                kind.load(manifest.config, detector)
+        except OtherModel:
+            detector = None
         if detector is not None:
-            kind.load(manifest.config, detector)
             scored = (((one.text, one.positive, one.source), one.held_out_score) for one in archive.sentences)
             scores = HeldOutScores.of(scored, background_scores(detector))
             setting = settle(scores, manifest.false_positive_rate, manifest.threshold)

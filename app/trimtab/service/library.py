@@ -22,6 +22,7 @@ from trimtab.steering.methods import Mode
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.models import Models
 from trimtab.store.records import Paging, Stage, Version
+from trimtab.store.summaries import Tuning
 from trimtab.store.tensor_store import TensorStore
 
 P = ParamSpec("P")
@@ -122,7 +123,8 @@ class Library:
         self._catalogue = catalogue
         self._models = models
 
-        def detector(version_id: int) -> object:
+        def detector(version_id: int, _tuning: Tuning | None) -> object:
+            """Tuning replaces a version's detector, so its state is part of the key."""
             recipe = catalogue.recipe(version_id)
             return kinds[recipe.kind].load(recipe.config, tensors.detector(version_id))
 

@@ -5,11 +5,13 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
+from trimtab.detection.classifiers import Classifiers
 from trimtab.engine.inspector import Inspector
-from trimtab.engine.loading import choose_device, load_encoder, load_within_memory
-from trimtab.engine.reader import Reader
+from trimtab.engine.loading import choose_device, load_classifier, load_encoder, load_within_memory, tuner_of
+from trimtab.engine.reader import Reader, Tuner
 from trimtab.engine.serving.absent import NoModel
 from trimtab.engine.serving.engine import Engine
 from trimtab.engine.serving.reader_thread import ReaderThread
@@ -39,6 +41,8 @@ class Loaded:
     inspector: Inspector
     writer: Writer
     reader: Reader
+    tuner: Tuner
+    classifiers: Classifiers
 
     @property
     def has_model(self) -> bool:
@@ -109,9 +113,11 @@ def open_models(settings: Settings, open_model: OpenModel) -> Iterator[Loaded]:
             inspector, writer, settings = stack.enter_context(open_model(settings))
             served = inspector.model.name, inspector.model.fingerprint
         reader = stack.enter_context(_open_reader(settings))
-        yield Loaded(
-            settings, Models(*served, reader.info.name, reader.info.fingerprint), inspector, writer, reader
+        models, tuner = (
+            Models(*served, reader.info.name, reader.info.fingerprint),
+            tuner_of(reader.encode, settings.reader_revision),
         )
+        yield Loaded(settings, models, inspector, writer, reader, tuner, _open_classifiers(settings, reader))
 
 
 def _open_reader(settings: Settings) -> ReaderThread:
@@ -124,3 +130,20 @@ def _open_reader(settings: Settings) -> ReaderThread:
             f"hf download {settings.reader}. Or set TRIMTAB_READER to a folder that holds it."
         ) from error
     return ReaderThread(passes, settings.max_queue)
+
+
+def _open_classifiers(settings: Settings, reader: ReaderThread) -> Classifiers:
+    """Load those that are sure to be needed now, so that a missing one stops the start."""
+    base = None if settings.base_classifier == NO_MODEL else settings.base_classifier
+    classifiers = Classifiers(
+        partial(load_classifier, device=reader.encode.device), base, settings.classifiers
+    )
+    for name in (*settings.classifiers, *([base] if base and settings.starters else [])):
+        log.info("Loading the classifier %s", name)
+        try:
+            classifiers[name]
+        except StartupError as error:
+            raise StartupError(
+                f"{error} To fetch it where there is a network, run: hf download {name}."
+            ) from error
+    return classifiers

@@ -2,10 +2,11 @@
 
 import asyncio
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from trimtab.concepts.learning import Learner
+from trimtab.concepts.prefitted import Prefitted
 from trimtab.detection.kinds.learned.kind import Learned
 from trimtab.detection.kinds.protocol import Tools
 from trimtab.detection.kinds.registry import KINDS, Kinds
@@ -29,6 +30,7 @@ from trimtab.store.jobs import JobStore
 from trimtab.store.pool import PoolStore
 from trimtab.store.redis import Redis
 from trimtab.store.scans import ScanStore
+from trimtab.store.stages import TUNING_JOB
 from trimtab.store.tensor_store import TensorStore
 
 
@@ -41,6 +43,7 @@ class Parts:
     redis: Redis | None
     kinds: Kinds
     scorers: Scorers
+    prefitted: Prefitted
     catalogue: Catalogue
     tensors: TensorStore
     audits: AuditStore
@@ -66,7 +69,13 @@ def open_parts(settings: Settings, open_model: OpenModel, stack: ExitStack) -> P
     redis = stack.enter_context(closing(Redis(settings.redis_url))) if settings.redis_url else None
     loaded = stack.enter_context(open_models(settings, open_model))
     adopt(database, models := loaded.models)
-    tools = Tools(loaded.reader, Segmenter(loaded.reader.info), settings.detector_sentences)
+    tools = Tools(
+        loaded.reader,
+        Segmenter(loaded.reader.info),
+        loaded.classifiers,
+        loaded.tuner,
+        settings.detector_sentences,
+    )
     kinds = {name: kind(tools) for name, kind in KINDS.items()}
     catalogue, tensors = Catalogue(database, models), TensorStore(database)
     library = Library(catalogue, tensors, kinds, models)
@@ -75,6 +84,7 @@ def open_parts(settings: Settings, open_model: OpenModel, stack: ExitStack) -> P
         database=database,
         redis=redis,
         kinds=kinds,
+        prefitted=Prefitted(tools),
         scorers=Scorers(tools.reader, tools.segmenter, kinds, library, loaded.settings),
         catalogue=catalogue,
         tensors=tensors,
@@ -85,10 +95,22 @@ def open_parts(settings: Settings, open_model: OpenModel, stack: ExitStack) -> P
 
 
 def start_workers(parts: Parts, stack: ExitStack) -> Worker:
-    """Start workers for detectors, scans and all other jobs. Return the first, which wakes the rest."""
+    """Start workers for detectors, tuning, scans and all other jobs.
+
+    Return the first, which wakes the rest.
+    """
     asyncio.run(parts.learned.prepare())
     release_memory()
-    first = Worker(parts.jobs, [DetectorJob(parts.kinds, parts.catalogue, parts.tensors)])
+    detector = DetectorJob(
+        parts.kinds,
+        parts.catalogue,
+        parts.tensors,
+        parts.scorers.for_job,
+        parts.scorers.for_trial,
+        parts.prefitted,
+    )
+    first = Worker(parts.jobs, [detector])
+    stack.enter_context(Worker(parts.jobs, [replace(detector, kind=TUNING_JOB)], ahead=first))
     scan = ScanJob(parts.scans, parts.scorers.for_job, parts.catalogue)
     stack.enter_context(Worker(parts.jobs, [scan], ahead=first))
     if parts.loaded.has_model:

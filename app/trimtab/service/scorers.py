@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from trimtab.detection.kinds.protocol import Recipe, Tensors
 from trimtab.detection.kinds.registry import Kinds
 from trimtab.detection.scorer import Scorer, SideBySide
 from trimtab.detection.specs import AppliedDetector, DetectorSpec
@@ -51,13 +52,21 @@ class Scorers:
         for place in places:
             by_kind[members[place][0].kind].append(place)
         kinds = [
-            self.kinds[kind].scoring([self.library.detector(members[at][0].id) for at in its])
+            self.kinds[kind].scoring(
+                [self.library.detector(one.id, one.tuning) for one, _ in (members[at] for at in its)]
+            )
             for kind, its in by_kind.items()
         ]
         ordered = [place for its in by_kind.values() for place in its]
         thresholds, limits = [members[at][1].threshold for at in ordered], self.limits
         most = limits.max_characters, limits.max_scored_tokens
         return Scorer(self.reader, self.segmenter, SideBySide(kinds), ordered, thresholds, *most, caller)
+
+    def for_trial(self, recipe: Recipe, tensors: Tensors, threshold: float) -> Scorer:
+        """A job's scorer for a detector that is not stored yet."""
+        kind = self.kinds[recipe.kind]
+        detectors = kind.scoring([kind.load(recipe.config, tensors)])
+        return Scorer(self.reader, self.segmenter, detectors, [0], [threshold], 0, 0, JOBS).unlimited()
 
     def for_job(self, specs: Sequence[DetectorSpec]) -> Scorer:
         return self.named(specs, JOBS)[0].unlimited()

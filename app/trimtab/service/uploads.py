@@ -6,17 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from trimtab.concepts.starters import GUARDED, MODERATION, STARTERS, STEERING, starter_sentences
 from trimtab.datasets.dataset import Dataset, DatasetBuilder, tidy
 from trimtab.datasets.files.reading import Contents
 from trimtab.decisions.decision import Mark
 from trimtab.detection.kinds.learned.kind import Learned
 from trimtab.detection.kinds.protocol import Recipe
 from trimtab.detection.kinds.registry import Kinds
-from trimtab.detection.measures.comparison import not_activated
 from trimtab.errors import BaseUndecided, InvalidRequest, LimitExceeded, VersionGone, check_limit
-from trimtab.guards.guard_set import GuardSpec
-from trimtab.policy import Policy
 from trimtab.references import Reference
 from trimtab.sentences.labelled import Labelled
 from trimtab.service.concepts import Concepts
@@ -46,6 +42,10 @@ class UploadOptions:
     from_marks: bool = False
     recipe: Recipe | None = None
     """Left out, it is that of its base, or else the detector is learned."""
+    prevalence: float | None = None
+    """Left out, it is that of the version that this one follows."""
+    tune: bool | None = None
+    """Left out, it is as for its base."""
 
 
 @dataclass(frozen=True)
@@ -97,13 +97,21 @@ class Uploads:
             steering = base.steering if steering is None else steering
             dataset = builder.build(*new, "correction", earlier, steering)
         else:
-            dataset = builder.build(positives, negatives, steering=steering is not False)
+            steering = recipe.kind == Recipe.kind if steering is None else steering
+            dataset = builder.build(positives, negatives, steering=steering)
         follows = base.id if base and options.base == Reference(name, None) else None
         if activate == "if_better" and not base:  # it follows the version that it would replace
             base = self._active_version(name)
             activate = activate if base else True
         given = sum(source != "model" for *_, source in dataset.labelled)
         before = base or self.catalogue.latest(name)
+        tune = bool(base and base.tuning) if options.tune is None else options.tune
+        if tune and not given:
+            raise InvalidRequest("tune: there are no sentences to tune on.", field="tune")
+        # A base decides the threshold later, unless it is deleted by then.
+        alike = before and (
+            base or (not before.threshold_is_own and self.catalogue.recipe(before.id).kind == recipe.kind)
+        )
         version = NewVersion(
             name,
             dataset,
@@ -113,23 +121,26 @@ class Uploads:
             dataset.steering,
             str(base.reference) if base else None,
             before.false_positive_rate if before and rate is None else rate,
-            before.threshold if before else None,  # a base decides it later, unless it is deleted by then
+            before.threshold if before and alike else None,
             follows,
             self._overruled(name, positives, negatives or ()),
             anew=bool(options.base) and not (positives or negatives or options.from_marks),
             recipe=recipe,
+            prevalence=options.prevalence or (before.prevalence if before else None),
+            tune=tune,
+            threshold_is_own=not (before and alike) or before.threshold_is_own,
         )
         return Draft(dataset, version)
 
     def builder_for(self, recipe: Recipe) -> DatasetBuilder:
-        """A version that has a configuration needs no sentences."""
-        return replace(self.builder, may_be_empty=recipe.config is not None)
+        """Only the kind `learned` needs sentences."""
+        return replace(self.builder, may_be_empty=recipe.kind != Recipe.kind)
 
     def _base(self, reference: Reference) -> Version:
         """A bare name means the version that is about to be active, so that no correction is left behind."""
         if reference.number is not None or not (latest := self.catalogue.latest(reference.name)):
             return find(self.catalogue, reference)
-        if latest.if_better and latest.activation is None and not latest.has("detector"):
+        if latest.if_better and latest.activation is None and not latest.has("tuning"):
             raise BaseUndecided(latest.reference)
         return latest
 
@@ -159,13 +170,13 @@ class Uploads:
         """Every warning that can be known before learning."""
         version = draft.version
         labelled, rate = draft.dataset.labelled, version.false_positive_rate
-        of_sentences = self.learned.foresee(labelled, rate) if labelled else []
+        of_sentences = self.learned.foresee(labelled, rate) if version.recipe.kind == Recipe.kind else []
         return [*version.warnings, *of_sentences]
 
     def replacing(self, name: str, sentences: int) -> list[str]:
         """Warn if a version of so many sentences would replace an active one that has far more."""
         active = self._active_version(name)
-        if not (active and sentences < _FAR_FEWER * active.taught):
+        if not (active and 0 < sentences < _FAR_FEWER * active.taught):
             return []
         return [
             f"This version has {sentences} sentences, far fewer than the {active.taught} of "
@@ -211,28 +222,16 @@ class Uploads:
                 return [f"{version.reference} has these sentences and is active, so it keeps its threshold."]
             version = self.concepts.change(version.reference, rate=upload.false_positive_rate)
         inherits = upload.activate and not upload.base and upload.false_positive_rate is None
-        if inherits and upload.threshold not in (None, version.threshold) and version.thresholds:
+        if inherits and upload.threshold not in (None, version.threshold):
             version = self.concepts.change(version.reference, threshold=upload.threshold)
-        if upload.activate != "if_better" or version.active or not upload.base:
+        if not upload.activate:
             return []
-        comparison = self.concepts.compare(version, Reference.parse(upload.base))
-        if not (comparison and comparison.no_worse):
-            warning = not_activated(upload.base, comparison)
+        if version.has("tuning") and (
+            warning := self.concepts.objection(version, upload.base, upload.activate == "if_better")
+        ):
             return [] if warning in version.quality_warnings else [warning]
-        self.store.add([replace(upload, activate=True, follows=None)], self.limits.max_queued_jobs)
+        self.store.add([replace(upload, judged=True, follows=None)], self.limits.max_queued_jobs)
         return []
-
-    def add_starters(self) -> None:
-        """Queue each starter whose name has never been used, and add the policy that guards with them."""
-        builder = replace(self.builder, max_sentences=sys.maxsize)
-        new = [name for name in STARTERS if not self.concepts.store.has_ever_had(name)]
-        for name in new:
-            dataset = builder.build(*starter_sentences(name), "starter", steering=name in STEERING)
-            self.store.add([replace(_active(name, dataset), ticket=0)], max_queued=None)
-            self.wake_worker()
-        if set(new) & set(GUARDED):
-            guards = (GuardSpec(Reference(name, None), None) for name in GUARDED if self.catalogue.find(name))
-            self.policies.add_starter(MODERATION, Policy(guards=tuple(guards)))
 
     def carry_over(self) -> None:
         """Queue, for these models, each concept whose latest teaching only other models have."""

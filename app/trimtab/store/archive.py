@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 from safetensors import SafetensorError
@@ -72,7 +72,8 @@ class Manifest(BaseModel):
     steers: bool
     threshold: _Share
     false_positive_rate: Annotated[float, Field(ge=0, lt=1)] | None
-    held_out_auroc: _Share | None
+    prevalence: Annotated[float, Field(gt=0, lt=1)] | None = None
+    tuning: Literal["used", "unused"] | None = None
     detector_positives: _Count
     detector_negatives: _Count
     quality_warnings: list[_Short] = Field(max_length=100, fail_fast=True)

@@ -33,7 +33,14 @@ class Carrier:
             if source := connection.execute(sources.where(sources.selected_columns.id == source_id)).first():
                 connection.execute(sa.insert(carried).values(version_id=source_id, fingerprint=self._target))
                 had = summary_of(connection, source_id)
-                kept = replace(copy, threshold=had.threshold, false_positive_rate=had.false_positive_rate)
+                kept = replace(
+                    copy,
+                    threshold=had.threshold,
+                    false_positive_rate=had.false_positive_rate,
+                    threshold_is_own=had.threshold_is_own,
+                    prevalence=had.prevalence,
+                    tune=bool(had.tuning),
+                )
                 # It is no newer than its source, so it is never carried back, and a later upload outranks it.
                 insert_version(
                     connection, self.models, replace(kept, ticket=source.changed), Priority.STARTER

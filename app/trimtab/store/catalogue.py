@@ -150,7 +150,7 @@ class Catalogue:
         query = query.filter_by(version_id=version_id)
         with self._database.read() as connection:
             rows = connection.execute(query.where(sentences.c.held_out_score.is_not(None)))
-            return {text: (positive, score, source == "correction") for text, positive, score, source in rows}
+            return {text: (positive, score, source) for text, positive, score, source in rows}
 
     def experts(self, version_id: int, paging: Paging) -> Page[Expert]:
         query = select_record(experts, Expert).filter_by(version_id=version_id).order_by(experts.c.rank)

@@ -40,7 +40,7 @@ def add_imported(store: UploadStore, upload: NewVersion, found: Imported, max_qu
     values: dict[str, Any] = {}
     if found.setting and found.detector is not None:
         blobs[detectors] = encode(found.detector)
-        values |= manifest.model_dump(include={"held_out_auroc", "detector_positives", "detector_negatives"})
+        values |= manifest.model_dump(include={"tuning", "detector_positives", "detector_negatives"})
         values |= threshold_fields(found.setting) | {"warn": manifest.quality_warnings}
     if found.statistics:
         blobs[statistics], values["calibration"] = encode(vars(found.statistics)), manifest.calibration

@@ -31,12 +31,20 @@ class PolicyStore:
                     raise ConceptNotFound(f"{used} has just been deleted.")
             _write(connection, name, policy)
 
-    def add_starter(self, name: str, policy: Policy) -> None:
-        """Store a policy that came with the server, unless there is one of that name."""
-        new = {"policy": POLICY.dump_python(policy), "created_at": datetime.now(UTC), "starter": True}
+    def add_starter_guards(self, name: str, guards: Sequence[GuardSpec], is_new: bool) -> None:
+        """Add guards to a policy that came with the server, unless its owner has written or deleted it."""
         with self.database.write() as connection:
-            if not connection.execute(sa.select(policies).filter_by(name=name)).first():
-                connection.execute(sa.insert(policies).values(name=name, **new))
+            if not (row := connection.execute(sa.select(policies).filter_by(name=name)).first()):
+                if is_new:
+                    new = {
+                        "policy": POLICY.dump_python(Policy(guards=tuple(guards))),
+                        "created_at": datetime.now(UTC),
+                    }
+                    connection.execute(sa.insert(policies).values(name=name, starter=True, **new))
+            elif row.starter:
+                had = {one.concept.name: one for one in (*guards, *POLICY.validate_python(row.policy).guards)}
+                whole = POLICY.dump_python(Policy(guards=tuple(had.values())))
+                connection.execute(sa.update(policies).filter_by(name=name).values(policy=whole))
 
     def find(self, name: str) -> NamedPolicy | None:
         with self.database.read() as connection:

@@ -8,7 +8,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from trimtab.detection.measures.thresholds import rate_warnings
+from trimtab.detection.measures.thresholds import LEAST_RECALL, rate_warnings
 from trimtab.policy import Policy
 from trimtab.references import Reference
 from trimtab.steering.levels import Calibration
@@ -18,7 +18,7 @@ from trimtab.store.summaries import Summary
 
 T = TypeVar("T")
 Status: TypeAlias = Literal["queued", "running", "ready", "failed"]
-Stage: TypeAlias = Literal["detector", "experts", "levels"]
+Stage: TypeAlias = Literal["detector", "tuning", "experts", "levels"]
 StageStatus: TypeAlias = Literal[Status, "skipped"]
 
 
@@ -65,9 +65,14 @@ class Version(Summary, FromJob):
 
     @property
     def all_warnings(self) -> list[str]:
-        rate, point = self.false_positive_rate, self.operating_point
-        of_rate = rate_warnings(rate, point.negatives) if rate is not None and point else []
-        return self.warnings + self.quality_warnings + of_rate
+        rate, point, negatives = self.false_positive_rate, self.point, (self.measured_on or (0, 0))[1]
+        found = self.warnings + self.quality_warnings
+        if point and point.recall < LEAST_RECALL:
+            found.insert(
+                len(self.warnings),
+                f"At its threshold it catches only {point.recall:.0%} of its held-out positives.",
+            )
+        return found + (rate_warnings(rate, negatives) if rate is not None and self.has_detector else [])
 
     @property
     def taught(self) -> int:
@@ -96,7 +101,13 @@ class Version(Summary, FromJob):
 
     def has(self, stage: Stage) -> bool:
         """Whether a stage's results are stored, and so can be used."""
-        return {"detector": self.has_detector, "experts": self.ranked, "levels": self.learned}[stage]
+        tuned = self.has_detector and self.tuning != "asked"
+        return {
+            "detector": self.has_detector,
+            "tuning": tuned,
+            "experts": self.ranked,
+            "levels": self.learned,
+        }[stage]
 
     def reached(self, stage: Stage | None) -> bool:
         """Whether there is nothing to wait for: the stage is ready or skipped, or the job has finished."""
@@ -116,8 +127,10 @@ class Version(Summary, FromJob):
         """The state of each stage. The first that is not done has the state of the job."""
         found: dict[Stage, StageStatus] = {}
         status: StageStatus = "queued" if self.status == "ready" else self.status
+        levels = self.steers and self.calibration != {}
+        wanted = {"detector": True, "tuning": bool(self.tuning), "experts": self.steers, "levels": levels}
         for stage in get_args(Stage):
-            if (stage != "detector" and not self.steers) or (stage == "levels" and self.calibration == {}):
+            if not wanted[stage]:
                 found[stage] = "skipped"
             elif self.has(stage):
                 found[stage] = "ready"

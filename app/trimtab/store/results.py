@@ -9,8 +9,9 @@ from itertools import groupby
 import sqlalchemy as sa
 
 from trimtab.detection.kinds.protocol import Fitted
-from trimtab.detection.measures.comparison import Comparison, not_activated
 from trimtab.detection.measures.lineage import Setting
+from trimtab.detection.measures.quality import weakness_warnings
+from trimtab.detection.measures.succession import objection
 from trimtab.experts.ranking import Expert
 from trimtab.sentences.labelled import Sentence
 from trimtab.steering.levels import Calibration
@@ -18,7 +19,16 @@ from trimtab.store.jobs import Priority
 from trimtab.store.policies import add_guards
 from trimtab.store.stages import queue_next_stage, split_job
 from trimtab.store.summaries import amend, summary_of, threshold_fields
-from trimtab.store.tables import detectors, experts, jobs, readings, sentences, statistics, versions
+from trimtab.store.tables import (
+    PRECEDENCE,
+    detectors,
+    experts,
+    jobs,
+    readings,
+    sentences,
+    statistics,
+    versions,
+)
 from trimtab.store.versions import add_sentences, make_active
 
 
@@ -35,27 +45,33 @@ def write_detector(
     fitted: Fitted,
     setting: Setting,
     blob: Mapping[str, object],
+    is_tuning: bool = False,
 ) -> None:
     """Store a version's detector, with its held-out scores. `blob` is the result of `tensors.encode`."""
     if (priority := _priority(connection, version_id)) is None:
         return
+    if is_tuning:
+        amend(connection, version_id, tuning="used" if fitted.tuned else "unused")
+        connection.execute(sa.delete(detectors).filter_by(version_id=version_id))
+        connection.execute(sa.update(sentences).filter_by(version_id=version_id).values(held_out_score=None))
+    elif summary_of(connection, version_id).tuning:  # it may have been tuned before it was damaged
+        amend(connection, version_id, tuning="asked")
     connection.execute(sa.insert(detectors).values(version_id=version_id, **blob))
     if fitted.held_out:
         one = sa.update(sentences).filter_by(version_id=version_id, position=sa.bindparam("at"))
         connection.execute(
             one, [{"at": at, "held_out_score": score} for at, score in fitted.held_out.items()]
         )
-    amend(
-        connection,
-        version_id,
-        [*fitted.warnings, *_judge(connection, version_id, setting.comparison)],
-        detector_positives=fitted.positives,
-        detector_negatives=fitted.negatives,
-        held_out_auroc=fitted.held_out_auroc,
-        **threshold_fields(setting),
-    )
+    counts = {"detector_positives": fitted.positives, "detector_negatives": fitted.negatives}
+    warnings = [
+        *fitted.warnings,
+        *([] if summary_of(connection, version_id).tuning == "asked" else weakness_warnings(setting.auroc)),
+    ]
+    amend(connection, version_id, warnings, **counts, **threshold_fields(setting))
     if priority == Priority.STARTER:
         _activate_starter(connection, version_id)
+    elif summary_of(connection, version_id).tuning != "asked":
+        _judge(connection, version_id, setting)
 
 
 def end_detector_stage(connection: sa.Connection, job_id: int) -> bool:
@@ -121,18 +137,26 @@ def _write_statistics(connection: sa.Connection, version_id: int, blob: Mapping[
         connection.execute(sa.insert(statistics).values(version_id=version_id, **blob))
 
 
-def _judge(connection: sa.Connection, version_id: int, comparison: Comparison | None) -> list[str]:
-    """Store how a version compares with its base, hold it back if it had to be no worse, and warn."""
-    summary, warnings = summary_of(connection, version_id), comparison.warnings if comparison else []
-    if comparison:
-        amend(connection, version_id, comparison=comparison)
-    if summary.if_better and not (comparison and comparison.no_worse):
-        held_back = (
-            sa.update(versions).filter_by(id=version_id, activation=None).values(activate_when_ready=False)
-        )
-        if connection.execute(held_back).rowcount and summary.base:
-            warnings.append(not_activated(summary.base, comparison))
-    return warnings
+def _judge(connection: sa.Connection, version_id: int, setting: Setting) -> None:
+    """Store how a version compares with its base, and hold it back if it must not replace the active one."""
+    if comparison := setting.comparison:
+        amend(connection, version_id, comparison.warnings, comparison=comparison)
+    ours = versions.alias()
+    active = connection.scalar(
+        sa.select(versions.c.id)
+        .join(ours, (ours.c.name == versions.c.name) & (ours.c.fingerprint == versions.c.fingerprint))
+        .where(ours.c.id == version_id, versions.c.activation.is_not(None))
+        .order_by(*PRECEDENCE)
+        .limit(1)
+    )
+    if active is None:
+        return
+    if why := objection(
+        setting, summary_of(connection, version_id).if_better, summary_of(connection, active).recall
+    ):
+        waiting = sa.update(versions).filter_by(id=version_id, activation=None, activate_when_ready=True)
+        if connection.execute(waiting.values(activate_when_ready=False)).rowcount:
+            amend(connection, version_id, [why])
 
 
 def _activate_if_asked(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:

@@ -1,7 +1,7 @@
 """Move a version's job from stage to stage. Each function works inside a transaction that writes.
 
-One job row serves all stages. It is first a `DETECTOR_JOB` for any worker with the version's reader, and then
-a `CONCEPT_JOB` for a worker with its served model.
+One job row serves all stages. It is first a `DETECTOR_JOB` for any worker with the version's reader, perhaps
+then a `TUNING_JOB` for the same, and then a `CONCEPT_JOB` for a worker with its served model.
 """
 
 import sqlalchemy as sa
@@ -12,6 +12,8 @@ from trimtab.store.tables import detectors, jobs, versions
 
 DETECTOR_JOB = "detector"
 """The kind of job that learns versions' detectors."""
+TUNING_JOB = "tuning"
+"""The kind of job that learns a detector again, with a tuned copy of the reader."""
 CONCEPT_JOB = "concept"
 """The kind of job that learns versions' experts and levels."""
 DETECTOR_SHARE = 0.1
@@ -26,7 +28,11 @@ def queue_next_stage(connection: sa.Connection, job_id: int, priority: Priority 
     own = connection.execute(
         sa.select(*columns, HAS_DETECTOR.label("detects")).filter_by(job_id=job_id)
     ).all()
-    stages = [(DETECTOR_JOB, one.reader_fingerprint, 0.0) for one in own if not one.detects] + [
+    stages = [(DETECTOR_JOB, one.reader_fingerprint, 0.0) for one in own if not one.detects]
+    stages += [
+        (TUNING_JOB, one.reader_fingerprint, 0.0) for one in own if one.summary.get("tuning") == "asked"
+    ]
+    stages += [
         (CONCEPT_JOB, one.fingerprint, DETECTOR_SHARE)
         for one in own
         if one.steering and one.fingerprint != NO_MODEL and one.summary.get("calibration") is None

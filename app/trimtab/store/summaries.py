@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from trimtab.detection.measures.comparison import Comparison
+from trimtab.detection.measures.estimates import Estimate, estimate, precision
 from trimtab.detection.measures.lineage import Setting
-from trimtab.detection.measures.thresholds import ChosenPoint, OperatingPoint
+from trimtab.detection.measures.thresholds import FEWEST, ChosenPoint, OperatingPoint
 from trimtab.steering.levels import Calibration
 from trimtab.store.tables import versions
+
+Tuning: TypeAlias = Literal["asked", "used", "unused"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +30,16 @@ class Summary:
     detector_positives: int = 0
     detector_negatives: int = 0
     held_out_auroc: float | None = None
+    measured_on: tuple[int, int] | None = None
+    """How many of the user's own positives and negatives its figures rest on."""
+    prevalence: float | None = None
+    tuning: Tuning | None = None
     comparison: Comparison | None = None
     threshold: float | None = None
+    threshold_is_open: bool = False
+    """Whether its `threshold` only stands in until its detector has chosen one."""
+    threshold_is_own: bool = False
+    """Whether nobody asked for its threshold, so that other sentences should get another."""
     thresholds: list[OperatingPoint] = field(default_factory=list)
     false_positive_rate: float | None = None
     """The rate that its threshold was asked to give."""
@@ -42,6 +53,40 @@ class Summary:
     """Warnings about the upload, such as sentences that were repeated or cut."""
     quality_warnings: list[str] = field(default_factory=list)
     """Warnings about the quality of what was learned from it."""
+
+    @property
+    def point(self) -> OperatingPoint | None:
+        """What its threshold does, if there are enough sentences to know it."""
+        if not self.measured_on or min(self.measured_on) < FEWEST:
+            return None
+        return next((one for one in self.thresholds if one.threshold == self.threshold), None)
+
+    @property
+    def recall(self) -> float | None:
+        return self.point.recall if self.point else None
+
+    @property
+    def estimate(self) -> Estimate | None:
+        point, counts = self.point, self.measured_on
+        return estimate(point, counts, self.prevalence) if point and counts else None
+
+    @property
+    def points(self) -> list[dict[str, Any]]:
+        """Its `thresholds`, each with its precision."""
+        return list(map(self._with_precision, self.thresholds))
+
+    @property
+    def chosen(self) -> dict[str, Any] | None:
+        return self._with_precision(self.operating_point) if self.operating_point else None
+
+    @property
+    def tuned(self) -> bool:
+        return self.tuning == "used"
+
+    def _with_precision(self, point: OperatingPoint) -> dict[str, Any]:
+        return vars(point) | {
+            "precision": precision(point.recall, point.false_positive_rate, self.prevalence)
+        }
 
 
 SUMMARY = TypeAdapter(Summary)
@@ -67,6 +112,9 @@ def amend(connection: sa.Connection, version_id: int, warn: Sequence[str] = (), 
 def threshold_fields(setting: Setting) -> dict[str, Any]:
     return {
         "threshold": setting.threshold,
+        "threshold_is_open": False,
         "thresholds": setting.thresholds,
         "operating_point": setting.chosen,
+        "held_out_auroc": setting.auroc,
+        "measured_on": setting.counts,
     }

@@ -47,6 +47,11 @@ class NewVersion:
     anew: bool = False
     """Whether it is learned even if a version has these sentences."""
     recipe: Recipe = field(default_factory=Recipe)
+    prevalence: float | None = None
+    tune: bool = False
+    judged: bool = False
+    """Whether a version that already has these sentences is known to be fit to become active."""
+    threshold_is_own: bool = False
 
     @property
     def wishes(self) -> dict[str, Any]:
@@ -55,9 +60,16 @@ class NewVersion:
             "base": self.base,
             "false_positive_rate": self.false_positive_rate,
             "threshold": self.threshold,
+            "prevalence": self.prevalence,
+            "tuning": "asked" if self.tune else None,
         }
         given = {name: value for name, value in asked.items() if value is not None}
-        return {**given, "if_better": self.activate == "if_better"}
+        return {
+            **given,
+            "if_better": self.activate == "if_better",
+            "threshold_is_own": self.threshold_is_own,
+            "threshold_is_open": bool(self.base),
+        }
 
 
 class Overtaken(Exception):
@@ -112,7 +124,9 @@ class UploadStore:
 
     def _same(self, connection: sa.Connection, upload: NewVersion) -> sa.Row[*tuple[Any, ...]] | None:
         alike = connection.execute(
-            sa.select(*versions.c["id", "number", "activation", "job_id", "steering", "kind", "config"])
+            sa.select(
+                *versions.c["id", "number", "activation", "job_id", "steering", "kind", "config", "summary"]
+            )
             .add_columns(jobs.c.status, HAS_DETECTOR.label("has_detector"))
             .join_from(versions, jobs)
             .where(versions.c.name == upload.name, versions.c.digest == upload.digest)
@@ -121,7 +135,12 @@ class UploadStore:
         ).all()
         # A new correction needs a new version even if no label changes: it weighs more in the detector.
         corrections = {one.text for one in upload.content if one.source == "correction"}
-        alike = [one for one in alike if Recipe(one.kind, one.config) == upload.recipe]
+        alike = [
+            one
+            for one in alike
+            if Recipe(one.kind, one.config) == upload.recipe
+            and bool(one.summary.get("tuning")) == upload.tune
+        ]
         return next((one for one in alike if corrections <= _corrections(connection, one.id)), None)
 
 
@@ -165,8 +184,10 @@ def _ask_again(
     activate, update = bool(upload.activate), sa.update(versions).filter_by(id=same.id)
     if not same.has_detector:
         amend(connection, same.id, **upload.wishes)
-    elif upload.activate == "if_better":
-        activate = False  # until the caller has compared it
+    elif not upload.judged:
+        activate = False  # until the caller has judged it
+    if upload.prevalence:
+        amend(connection, same.id, prevalence=upload.prevalence)
     update = update.values(activate_when_ready=activate, ticket=next_ticket(connection))
     connection.execute(sa.update(jobs).filter_by(id=same.job_id).values(priority=priority))
     more = upload.steering and ask_for_steering(connection, same.id)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
+from trimtab.detection.kinds.protocol import Recipe
 from trimtab.detection.measures.lineage import Setting
 from trimtab.sentences.labelled import MODEL_WRITTEN, Sentence
 from trimtab.store.database import Database
@@ -24,10 +25,27 @@ class VersionStore:
         self._database = database
         self._models = models
 
-    def has_ever_had(self, name: str) -> bool:
-        """Return whether a concept has ever had this name, even one that has been deleted."""
+    def names_ever(self) -> list[str]:
+        """Those of all concepts, even deleted ones."""
         with self._database.read() as connection:
-            return connection.execute(sa.select(concepts).filter_by(name=name)).first() is not None
+            return list(connection.scalars(sa.select(concepts.c.name)))
+
+    def wants_starter(self, name: str, digest: str, recipe: Recipe) -> bool:
+        """Whether a name is unused, or has only earlier starters that its owner has left as they came."""
+        with self._database.read() as connection:
+            last = connection.scalar(sa.select(concepts.c.last_version).filter_by(name=name))
+            every = connection.execute(
+                sa.select(versions).filter_by(name=name).order_by(versions.c.number)
+            ).all()
+            taught = sa.exists().where(
+                sentences.c.source.not_in(MODEL_WRITTEN), sentences.c.version_id == versions.c.id
+            )
+            has_own = connection.scalar(sa.select(versions.c.id).filter_by(name=name).where(taught).limit(1))
+        if last is None:
+            return True
+        if has_own or len(every) < last or any(one.ticket or one.activation or one.adjusted for one in every):
+            return False
+        return not any((one.digest, Recipe(one.kind, one.config)) == (digest, recipe) for one in every)
 
     def add_steering(self, version_id: int, max_queued: int) -> None:
         """Queue the experts and the levels of a version that skipped them."""
@@ -46,15 +64,31 @@ class VersionStore:
         with self._database.write() as connection:
             update = sa.update(versions).filter_by(id=version_id)
             connection.execute(update.values(adjusted=next_ticket(connection)))
-            amend(connection, version_id, false_positive_rate=rate, **threshold_fields(setting))
+            amend(
+                connection,
+                version_id,
+                false_positive_rate=rate,
+                threshold_is_own=False,
+                **threshold_fields(setting),
+            )
             _carry_again(connection, version_id)
+
+    def set_prevalence(self, version_id: int, prevalence: float) -> None:
+        with self._database.write() as connection:
+            amend(connection, version_id, prevalence=prevalence)
 
     def preset_threshold(self, version_id: int, threshold: float, rate: float | None) -> bool:
         """Say what threshold a version is to have. Return False if it has a detector, and so has one."""
         with self._database.write() as connection:
             update = sa.update(versions).filter_by(id=version_id).where(~HAS_DETECTOR)
             if waits := bool(connection.execute(update.values(adjusted=next_ticket(connection))).rowcount):
-                amend(connection, version_id, threshold=threshold, false_positive_rate=rate)
+                amend(
+                    connection,
+                    version_id,
+                    threshold=threshold,
+                    false_positive_rate=rate,
+                    threshold_is_own=False,
+                )
             return waits
 
     def delete(self, name: str, number: int | None) -> None:

@@ -15,6 +15,7 @@ from trimtab.api.problems import INFERENCE_ERRORS, documented
 from trimtab.api.protocols.openai.requests import OpenAiBody
 from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.fields import DecisionId, Many, Note, ScoredText, ShortText, Threshold, is_none
+from trimtab.concepts.starters import ABUSE
 from trimtab.detection.text.sentences import sentences
 from trimtab.errors import InvalidRequest, NoGuards
 from trimtab.guards.guard_set import GuardSpec
@@ -88,8 +89,10 @@ class AnalyzeBody(_GoogleBody):
             raise InvalidRequest("Missing requested_attributes", errorType="NO_REQUESTED_ATTRIBUTES")
 
     def guards(self, policy: str | None, guards: Sequence[GuardSpec]) -> dict[str, GuardSpec]:
-        """Each attribute's guard: the first whose concept has its name."""
-        known = {_attribute(guard.concept.name): guard for guard in reversed(guards)}
+        """Each attribute's guard: the first whose concept has its name, or else the starter for it."""
+        starters = ((ABUSE.get(guard.concept.name), guard) for guard in guards)
+        known = {starter.attribute: guard for starter, guard in starters if starter and starter.attribute}
+        known |= {_attribute(guard.concept.name): guard for guard in reversed(guards)}
         unknown = [name for name in self.requested_attributes if _attribute(name) not in known]
         if unknown and not self.drop_unsupported_attributes:
             names = ", ".join(sorted(known))

@@ -111,7 +111,7 @@ async def change_concept(
 ) -> Concept:
     """Make a version the active one, set its threshold, or have its experts and levels learned."""
     if all(value is None for _, value in body):
-        raise InvalidRequest("Give active_version, threshold, false_positive_rate or steering.")
+        raise InvalidRequest("Give active_version, threshold, false_positive_rate, prevalence or steering.")
     if None not in (body.threshold, body.false_positive_rate):
         raise InvalidRequest("Give threshold or false_positive_rate, and not both: each decides the other.")
     if body.active_version and reference.number not in (None, body.active_version):
@@ -121,7 +121,12 @@ async def change_concept(
     def change() -> Version:
         service.policies.check_changeable(reference.name, key_policy)
         return service.concepts.change(
-            reference, bool(body.active_version), body.threshold, body.false_positive_rate, body.steering
+            reference,
+            bool(body.active_version),
+            body.threshold,
+            body.false_positive_rate,
+            body.steering,
+            body.prevalence,
         )
 
     return Concept.model_validate(await service.write_threads.change(change))

@@ -113,7 +113,8 @@ async def _once_decided(work: Callable[[], T], service: Service) -> T:
         except BaseUndecided as error:
             with suppress(ConceptNotFound, VersionNotFound):
                 base = await service.concepts.get(error.reference, deadline - time.monotonic(), "detector")
-                if not base.reached("detector"):
+                base = await service.concepts.get(base.reference, deadline - time.monotonic(), "tuning")
+                if not (base.finished or base.has("tuning")):
                     raise
 
 

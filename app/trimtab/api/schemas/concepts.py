@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from trimtab.api.schemas.fields import (
     Body,
     FalsePositiveRate,
+    Prevalence,
     Record,
     Threshold,
     VersionNumber,
@@ -15,7 +16,7 @@ from trimtab.api.schemas.fields import (
 )
 from trimtab.datasets.files.report import Report
 from trimtab.detection.measures.comparison import Comparison
-from trimtab.detection.measures.thresholds import ChosenPoint, OperatingPoint
+from trimtab.detection.measures.estimates import Estimate
 from trimtab.sentences.labelled import Source
 from trimtab.steering.levels import Calibration
 from trimtab.store.records import StageStatus, Status
@@ -29,6 +30,7 @@ class Change(Body):
     false_positive_rate: FalsePositiveRate | None = Field(
         None, description="Choose the threshold that flags at most this share of held-out negatives"
     )
+    prevalence: Prevalence | None = Field(None, description="The share of real texts that show the concept")
     steering: bool | None = Field(None, description="True adds experts and levels to a detector")
 
 
@@ -36,8 +38,24 @@ class Stages(Record):
     """Each can be used as soon as it is ready."""
 
     detector: StageStatus
+    tuning: StageStatus = Field(
+        description="Only if it was asked for", exclude_if=lambda one: one == "skipped"
+    )
     experts: StageStatus
     levels: StageStatus
+
+
+class OperatingPoint(Record):
+    threshold: float
+    precision: float | None = Field(description="At the concept's prevalence; null if nothing is flagged")
+    recall: float
+    false_positive_rate: float
+
+
+class ChosenPoint(OperatingPoint):
+    negatives: int = Field(description="How many the rate was measured on")
+    highest_rate: float = Field(description="The upper end of its 95% interval")
+    enough_negatives: bool
 
 
 class Concept(Record):
@@ -64,11 +82,17 @@ class Concept(Record):
     model_written: int = Field(description="How many of those sentences a language model wrote")
     best_ap: float | None = Field(description="The top expert's average precision on these same sentences")
     max_k: int | None = Field(description="How many experts are stored")
-    held_out_auroc: float | None = Field(description="The detector's, cross-validated; 0.5 is guessing")
+    held_out_auroc: float | None = Field(description="On your own held-out sentences; 0.5 is guessing")
+    estimate: Estimate | None = Field(description="Null until you have given 10 sentences a side")
+    tuned: bool = Field(False, description="Whether its detector uses a tuned copy of the reader")
     threshold: float | None = Field(description="A text that scores this or more is flagged")
-    thresholds: list[OperatingPoint] = Field(description="Measured on held-out sentences")
+    thresholds: list[OperatingPoint] = Field(
+        validation_alias="points", description="Measured like `estimate`"
+    )
     false_positive_rate: float | None = Field(description="That the threshold was asked to give")
-    operating_point: ChosenPoint | None = Field(description="What the threshold for that rate does")
+    operating_point: ChosenPoint | None = Field(
+        validation_alias="chosen", description="What the threshold for that rate does"
+    )
     base: str | None = Field(description="The version that it corrects")
     comparison: Comparison | None = Field(
         description="With `base`, on the held-out sentences that they share"

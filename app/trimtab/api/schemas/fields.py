@@ -36,6 +36,7 @@ Word = Annotated[ShortText, AfterValidator(_trimmed)]
 Many = Annotated[list[T], Field(fail_fast=True)]
 VersionNumber = Annotated[int, Field(ge=1, lt=10**9)]
 Threshold = Annotated[float, Field(ge=0, le=1)]
+Prevalence = Annotated[float, Field(gt=0, lt=1)]
 FalsePositiveRate = Annotated[float, Field(ge=0, lt=1)]
 
 

@@ -7,7 +7,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from trimtab.api.schemas.bounds import AtMost
-from trimtab.api.schemas.fields import Body, FalsePositiveRate, Many, Name, ShortText, Text, is_none
+from trimtab.api.schemas.fields import (
+    Body,
+    FalsePositiveRate,
+    Many,
+    Name,
+    Prevalence,
+    ShortText,
+    Text,
+    is_none,
+)
 from trimtab.api.schemas.files import FORMATS, Attached, FileHints, Form, Names, SideHints, contents
 from trimtab.datasets.dataset import Dataset, tidy
 from trimtab.datasets.files.isolation import read_isolated
@@ -44,6 +53,10 @@ class _Learning(Body):
     false_positive_rate: FalsePositiveRate | None = Field(
         None, description="For which to choose the threshold"
     )
+    prevalence: Prevalence | None = Field(None, description="The share of real texts that show the concept")
+    tune: bool | None = Field(
+        None, description="Add the stage `tuning`, which takes minutes. Left out, it is as for `base`"
+    )
     dry_run: bool = Field(False, description="Say what would be read, and store nothing")
 
 
@@ -56,10 +69,19 @@ class _Version(_Learning):
 
     def options(self) -> UploadOptions:
         base = Reference.parse(self.base) if self.base else None
-        return UploadOptions(base, self.activate, self.steering, self.false_positive_rate)
+        return UploadOptions(
+            base,
+            self.activate,
+            self.steering,
+            self.false_positive_rate,
+            prevalence=self.prevalence,
+            tune=self.tune,
+        )
 
 
 class Upload(_Version):
+    """Sentences, or a kind's configuration under its name, such as `classifier`."""
+
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     positives: _Sentences = Field([], description="Sentences that show the concept")
@@ -123,7 +145,14 @@ class BatchUpload(FileHints, _Learning):
     steering: bool = Field(False, description="True learns experts and levels too")
 
     def options(self) -> UploadOptions:
-        return UploadOptions(None, self.activate, self.steering, self.false_positive_rate)
+        return UploadOptions(
+            None,
+            self.activate,
+            self.steering,
+            self.false_positive_rate,
+            prevalence=self.prevalence,
+            tune=self.tune,
+        )
 
 
 class ImportForm(Form):

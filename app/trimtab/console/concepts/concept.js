@@ -60,6 +60,7 @@ export async function conceptView(context, asked) {
 
 function doing({ stages }) {
   if (stages.detector !== "ready") return "Reading its sentences.";
+  if (stages.tuning && stages.tuning !== "ready") return "Its detector is ready. Tuning it takes minutes.";
   const next = stages.experts === "ready" ? "Trying strengths" : "Ranking the model's units";
   return `Its detector is ready. ${next}. On a small CPU that takes a minute or more.`;
 }

@@ -1,7 +1,7 @@
 // How good a version's detector is, and which of its sentences it doubts.
 
 import { h } from "../ui/dom.js";
-import { counted, fixed, percent, reference } from "../ui/format.js";
+import { counted, fixed, reference, share } from "../ui/format.js";
 import { later } from "../ui/runs.js";
 import { card, figures, hint, warnings } from "../ui/widgets.js";
 import { correctButton } from "./corrections.js";
@@ -17,13 +17,17 @@ const VERDICTS = [
 export const pointOf = (concept) =>
   concept.operating_point ?? concept.thresholds.find((one) => one.threshold === concept.threshold);
 
-function verdict(concept) {
-  const point = pointOf(concept);
-  if (!point) return "It has too few sentences to hold any out, so its quality is unknown.";
-  if (concept.warnings.some((text) => text.includes("too small to trust")))
-    return "It has too few sentences to tell how good its detector is.";
-  const [, words] = VERDICTS.find(([least]) => concept.held_out_auroc >= least);
-  return `${words} On sentences that it had not seen, it found ${percent(point.recall)} of those that show the concept, and wrongly flagged ${percent(point.false_positive_rate)} of the others.`;
+function verdict({ estimate, held_out_auroc: auroc, warnings: warned }) {
+  if (!estimate) return "Its quality is unknown. To measure it, give it 10 of your own sentences on each side.";
+  const within = (name) => `${share(estimate[name])} (${estimate.intervals[name].map(share).join(" to ")})`;
+  const words = warned.some((text) => text.includes("too small to trust"))
+    ? "It has too few sentences to tell how good its detector is."
+    : VERDICTS.find(([least]) => auroc >= least)[1];
+  const right =
+    estimate.precision === null
+      ? ""
+      : ` If ${share(estimate.prevalence)} of texts show it, ${within("precision")} of its flags are right.`;
+  return `${words} On sentences that it had not seen, it found ${within("recall")} of those that show the concept, and wrongly flagged ${within("false_positive_rate")} of the others.${right}`;
 }
 
 export function qualityCard(concept) {
@@ -40,7 +44,7 @@ export function qualityCard(concept) {
     hint(
       "An AUROC of 0.5 is guessing, and 1 is perfect. ",
       concept.model_written > 0 &&
-        `${counted(concept.model_written, "sentence")} here were model-written, so it may do less well on your own text.`,
+        `${counted(concept.model_written, "sentence")} here were model-written, and count for none of these figures.`,
     ),
     warnings(concept),
   );

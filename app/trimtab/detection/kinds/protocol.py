@@ -3,15 +3,17 @@
 `text/` cuts and folds a text, and pools its passages' scores. So a kind only scores passages.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from torch import Tensor
 
+from trimtab.detection.classifiers import Classifiers
+from trimtab.detection.states import Encoder, States
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment, Segmenter
-from trimtab.engine.reader import Reader
+from trimtab.engine.reader import Reader, Tuner
 from trimtab.engine.tasks import OnProgress
 from trimtab.sentences.labelled import Labelled
 
@@ -34,6 +36,8 @@ class Tools:
 
     reader: Reader
     segmenter: Segmenter
+    classifiers: Classifiers
+    tuner: Tuner
     max_sentences: int
     """The most that a detector learns from."""
 
@@ -44,9 +48,11 @@ class Lesson:
 
     config: Any
     sentences: Sequence[Labelled]
-    readings: Iterable[Tensors]
+    readings: Callable[[], Iterable[Tensors]]
     """What earlier fits of its concept have kept, so that no sentence is read twice."""
     keep: Callable[[Tensors], None]
+    tune: bool = False
+    """Whether to try a tuned copy of the reader too, which takes minutes."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +64,8 @@ class Fitted:
     negatives: int = 0
     held_out: Mapping[int, float] = field(default_factory=dict)
     """The score of the sentence at each position, from a detector that never saw it."""
-    held_out_auroc: float | None = None
-    about_groups: Mapping[str, float] = field(default_factory=dict)
-    """The scores of `SENTENCES_ABOUT_GROUPS`, if its fairness is to be checked."""
     warnings: Sequence[str] = ()
+    tuned: bool = False
 
 
 def background_scores(tensors: Tensors) -> list[float]:
@@ -70,19 +74,19 @@ def background_scores(tensors: Tensors) -> list[float]:
 
 
 class Detectors(Protocol[Gist]):
-    """C detectors that score together. `states` are the reader's for the segments' tokens, [T, depths, D]."""
+    """C detectors that score together."""
 
     @property
-    def use_states(self) -> bool:
-        """If false, the reader makes no pass for them, and `states` may be empty."""
+    def encoders(self) -> Set[Encoder]:
+        """Those that must read a segment, whose results are then in its `states`."""
 
-    def gists(self, segments: Sequence[Segment], states: Tensor) -> Sequence[Gist]:
+    def gists(self, segments: Sequence[Segment], states: Sequence[States]) -> Sequence[Gist]:
         """What `score` needs of each segment, which is kept while the states are dropped."""
 
     def score(self, passages: Passages, segments: Sequence[Segment], gists: Sequence[Gist]) -> Tensor:
         """The log-odds that each passage counts for, [P, C]. They must be finite."""
 
-    def salience(self, segments: Sequence[Segment], states: Tensor) -> Tensor:
+    def salience(self, segments: Sequence[Segment], states: Sequence[States]) -> Tensor:
         """How much each token speaks for each concept, [T, C]. The highest become spans."""
 
 
@@ -95,6 +99,9 @@ class Kind(Protocol[Detector]):
     async def fit(self, lesson: Lesson, on_progress: OnProgress) -> Fitted: ...
 
     def load(self, config: Any, tensors: Tensors) -> Detector:
-        """Make a fitted detector ready for use. Raise `UnreadableFile` if `fit` cannot have given these."""
+        """Make a fitted detector ready for use.
+
+        Raise `UnreadableFile` if `fit` cannot have given these, and `OtherModel` if it used other weights.
+        """
 
     def scoring(self, detectors: Sequence[Detector]) -> Detectors[Any]: ...

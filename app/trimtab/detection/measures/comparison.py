@@ -46,11 +46,6 @@ def compare(base: str, before: HeldOut, after: HeldOut, thresholds: tuple[float,
     return Comparison(base, len(after.labels), old, new, no_worse)
 
 
-def not_activated(base: str, comparison: Comparison | None) -> str:
-    why = "it is worse than" if comparison else "it shares too few scored sentences to be compared with"
-    return f"It was not made active, because {why} {base}."
-
-
 def _measure(held_out: HeldOut, threshold: float) -> Measured:
     point = held_out.at(threshold)
     area = auroc(held_out.labels.tolist(), held_out.scores.tolist())

@@ -1,53 +1,84 @@
-"""Settle a new detector's threshold, from the rate that was asked for or from the version that it follows."""
+"""Settle a new detector's threshold and figures, from its held-out scores and the version that it follows.
+
+Figures come only from the user's own sentences. Model-written ones say little about real texts, and serve
+only to place a threshold where there is nothing better.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self, TypeAlias
 
-from trimtab.detection.measures.comparison import Comparison, compare
-from trimtab.detection.measures.thresholds import DEFAULT_THRESHOLD, ChosenPoint, HeldOut, OperatingPoint
-from trimtab.sentences.labelled import Labelled
+import numpy as np
 
-Scored: TypeAlias = tuple[bool, float, bool]
-"""A sentence's label, its held-out score, and whether it is a correction."""
+from trimtab.detection.measures.comparison import Comparison, compare
+from trimtab.detection.measures.quality import auroc
+from trimtab.detection.measures.thresholds import EVEN_ODDS, FEWEST, ChosenPoint, HeldOut, OperatingPoint
+from trimtab.sentences.labelled import MODEL_WRITTEN, Labelled, Source
+
+Scored: TypeAlias = tuple[bool, float, Source]
+"""A sentence's label, its held-out score, and its source."""
+
+_AIMED_RATE = 0.03
+_GIVEN_UP, _HIGHEST_GUESS = 0.15, 0.8  # of its positives, for a concept whose false alarms cannot be measured
+_FORGOTTEN = 0.15  # of the AUROC on a starter's own sentences
 
 
 @dataclass(frozen=True)
 class HeldOutScores:
     """A version's held-out scores: its sentences' by their text, and those of any built-in negatives."""
 
-    own: Mapping[str, Scored]
-    background: Sequence[float]
+    sentences: Mapping[str, Scored]
+    background: Sequence[float] = ()
 
     @classmethod
     def of(cls, sentences: Iterable[tuple[Labelled, float | None]], background: Sequence[float]) -> Self:
         """From sentences, each with its held-out score if it has one."""
-        own = {
-            text: (positive, score, source == "correction")
-            for (text, positive, source), score in sentences
-            if score is not None
-        }
-        return cls(own, background)
+        return cls(
+            {
+                text: (positive, score, source)
+                for (text, positive, source), score in sentences
+                if score is not None
+            },
+            background,
+        )
+
+    @cached_property
+    def measured(self) -> HeldOut:
+        """The user's own. A handful that correct a starter say nothing of it."""
+        own = [one for one in self.sentences.values() if one[2] not in MODEL_WRITTEN]
+        found = HeldOut.of((positive, score, source == "correction") for positive, score, source in own)
+        return found if found.enough or len(own) == len(self.sentences) else HeldOut.of([])
+
+    @cached_property
+    def everything(self) -> HeldOut:
+        every = [
+            (positive, score, source == "correction") for positive, score, source in self.sentences.values()
+        ]
+        return HeldOut.of([*every, *((False, score, False) for score in self.background)])
 
     @property
-    def measured(self) -> HeldOut:
-        return HeldOut.of([*self.own.values(), *((False, score, False) for score in self.background)])
+    def model_written(self) -> HeldOut:
+        return HeldOut.of((*one[:2], False) for one in self.sentences.values() if one[2] in MODEL_WRITTEN)
 
-    def shared_with(self, base: "HeldOutScores") -> tuple[HeldOut, HeldOut]:
+    def shared_with(self, base: Self) -> tuple[Self, Self]:
         """The base's scores and these, for the sentences that have the same label in both."""
-        same = [text for text, one in self.own.items() if text in base.own and base.own[text][0] == one[0]]
-        both = bool(self.background and base.background)
-        before = {text: (*base.own[text][:2], self.own[text][2]) for text in same}
-        after = {text: self.own[text] for text in same}
-        return (
-            HeldOutScores(before, base.background if both else ()).measured,
-            HeldOutScores(after, self.background if both else ()).measured,
+        theirs, both = base.sentences, bool(self.background and base.background)
+        after = {
+            text: one for text, one in self.sentences.items() if text in theirs and theirs[text][0] == one[0]
+        }
+        before = {text: (*theirs[text][:2], one[2]) for text, one in after.items()}
+        return type(self)(before, base.background if both else ()), type(self)(
+            after, self.background if both else ()
         )
 
 
 @dataclass(frozen=True)
 class Base:
-    """The version that a new one follows."""
+    """The version that a new one follows.
+
+    Its `scores` may include those of sentences that only the new one has.
+    """
 
     reference: str
     threshold: float
@@ -56,29 +87,69 @@ class Base:
 
 @dataclass(frozen=True)
 class Setting:
-    """A version's threshold, with the figures that explain it."""
+    """A version's threshold, with the figures that explain it. Without enough sentences, it has none."""
 
     threshold: float
-    thresholds: list[OperatingPoint]
-    chosen: ChosenPoint | None
+    thresholds: list[OperatingPoint] = field(default_factory=list)
+    counts: tuple[int, int] | None = None
+    auroc: float | None = None
+    chosen: ChosenPoint | None = None
     """None unless a false-positive rate decided the threshold."""
     comparison: Comparison | None = None
+    forgets: bool = False
+    """Whether it does far worse than its base on the model-written sentences that they share."""
+    follows_measured: bool = False
+    """Whether its base has figures of its own, so that it must be shown to be no worse."""
+
+    @property
+    def recall(self) -> float | None:
+        """At its threshold, if there are enough sentences to know it."""
+        known = self.counts and min(self.counts) >= FEWEST
+        return next(
+            (one.recall for one in self.thresholds if known and one.threshold == self.threshold), None
+        )
 
 
 def settle(
     scores: HeldOutScores, rate: float | None, threshold: float | None, base: Base | None = None
 ) -> Setting:
-    """Choose by `rate`, or else keep `threshold`, or else keep the base's false-positive rate."""
-    measured = scores.measured
-    before, after = scores.shared_with(base.scores) if base else (None, None)
+    """Choose by `rate`, or keep `threshold`, or keep the base's false alarms, or else aim at few of them."""
+    measured, (before, after) = (
+        scores.measured,
+        scores.shared_with(base.scores if base else HeldOutScores({})),
+    )
     chosen = measured.choose(rate) if rate is not None and measured else None
     if chosen:
         threshold = chosen.threshold
     elif threshold is None and base:
-        threshold = after.threshold_like(before.at(base.threshold)) if before and after else base.threshold
+        old, new = (
+            (before.measured, after.measured) if after.measured else (before.everything, after.everything)
+        )
+        threshold = new.threshold_like(old.at(base.threshold)) if new else base.threshold
     elif threshold is None:
-        threshold = DEFAULT_THRESHOLD
-    comparison = None
-    if base and before and after:
-        comparison = compare(base.reference, before, after, (base.threshold, threshold))
-    return Setting(threshold, measured.table(threshold), chosen, comparison)
+        threshold = _aimed(scores)
+    written = after.model_written
+    forgets = written.enough and _auroc(written) < _auroc(before.model_written) - _FORGOTTEN
+    setting = Setting(threshold, forgets=forgets, follows_measured=bool(base and base.scores.measured))
+    if not measured:
+        return setting
+    if base and after.measured:
+        comparison = compare(base.reference, before.measured, after.measured, (base.threshold, threshold))
+        setting = replace(setting, comparison=comparison)
+    table = measured.table(threshold)
+    return replace(setting, thresholds=table, counts=measured.counts, auroc=_auroc(measured), chosen=chosen)
+
+
+def _aimed(scores: HeldOutScores) -> float:
+    """A threshold for few false alarms, and never below even odds."""
+    if scores.measured.enough:
+        return max(EVEN_ODDS, scores.measured.threshold_for(_AIMED_RATE))
+    if not (every := scores.everything).enough:
+        return EVEN_ODDS
+    # Real texts lie nearer to the positives than stand-ins do, so it stays close under the positives.
+    under = np.floor(100 * np.quantile(every.scores[every.labels], _GIVEN_UP)).item() / 100
+    return max(EVEN_ODDS, every.threshold_for(_AIMED_RATE), min(under, _HIGHEST_GUESS))
+
+
+def _auroc(held_out: HeldOut) -> float:
+    return auroc(held_out.labels.tolist(), held_out.scores.tolist())

@@ -13,16 +13,13 @@ def auroc(labels: Sequence[bool], scores: Sequence[float]) -> float:
     return float(roc_auc_score(labels, scores))
 
 
-def quality_warnings(
-    labels: Sequence[bool], lengths: Sequence[float] | None, held_out_auroc: float | None
-) -> list[str]:
-    found = size_warnings(labels)
-    if held_out_auroc is not None and held_out_auroc < _WEAK:
-        found.append(
-            f"This concept is weak: its held-out AUROC is {held_out_auroc:.2f}, where 0.5 is guessing. Look "
-            "for wrong labels with sentences?order=mistakes, or upload positives that show it more plainly."
-        )
-    return found + (length_warnings(labels, lengths) if lengths else [])
+def weakness_warnings(held_out_auroc: float | None) -> list[str]:
+    if held_out_auroc is None or held_out_auroc >= _WEAK:
+        return []
+    return [
+        f"This concept is weak: its held-out AUROC is {held_out_auroc:.2f}, where 0.5 is guessing. Look "
+        "for wrong labels with sentences?order=mistakes, or upload positives that show it more plainly."
+    ]
 
 
 def size_warnings(labels: Sequence[bool]) -> list[str]:

@@ -10,7 +10,11 @@ import numpy as np
 from trimtab.detection.measures import intervals
 from trimtab.detection.measures.intervals import Labels, Scores
 
-DEFAULT_THRESHOLD = 0.5
+EVEN_ODDS = 0.5
+FEWEST = 10
+"""With fewer sentences on either side, a detector's quality is unknown."""
+LEAST_RECALL = 0.15
+"""Below this, a detector catches almost nothing."""
 ROUND_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _RATES = (0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _FEW_CORRECTIONS = 0.2  # of a side
@@ -21,8 +25,6 @@ _ALARMS_TO_TRUST = 3  # with fewer to expect, the true rate may be several times
 @dataclass(frozen=True)
 class OperatingPoint:
     threshold: float
-    precision: float | None
-    """The share of flagged sentences that are positive, or None if nothing is flagged."""
     recall: float
     false_positive_rate: float
 
@@ -60,13 +62,21 @@ class HeldOut:
 
     def __bool__(self) -> bool:
         """Whether it has both classes, without which nothing can be measured."""
-        return bool(self.labels.any() and not self.labels.all())
+        return all(self.counts)
+
+    @property
+    def enough(self) -> bool:
+        return min(self.counts) >= FEWEST
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Of the positives, and of the negatives."""
+        return int(self.labels.sum()), int((~self.labels).sum())
 
     def at(self, threshold: float) -> OperatingPoint:
         flagged = self.scores >= threshold
-        precision = float(self.labels[flagged].mean()) if flagged.any() else None
         rates = float(flagged[self.labels].mean()), float(flagged[~self.labels].mean())
-        return OperatingPoint(threshold, precision, *rates)
+        return OperatingPoint(threshold, *rates)
 
     def table(self, chosen: float) -> list[OperatingPoint]:
         """The points at round thresholds, at round false-positive rates, and at the chosen threshold."""
@@ -115,7 +125,15 @@ def negatives_needed(rate: float) -> float:
     return math.ceil(min(_ALARMS_TO_TRUST / rate, 1e18) - 1e-9) if rate else math.inf
 
 
+def catches_far_less(recall: float, earlier: float | None) -> bool:
+    """Whether a detector catches almost nothing, where an earlier one works or is not known to fail."""
+    return recall < LEAST_RECALL and (earlier is None or earlier >= max(LEAST_RECALL, 2 * recall))
+
+
 def rate_warnings(rate: float, negatives: int) -> list[str]:
+    """`negatives` is 0 if nothing can be measured."""
+    if not negatives:
+        return [f"A false-positive rate of {rate:g} is not met: too few sentences are your own."]
     if negatives >= (needed := negatives_needed(rate)):
         return []
     advice = f"That takes at least {needed}." if rate else "No number of them can show a rate of 0."

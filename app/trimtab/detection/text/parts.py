@@ -4,8 +4,9 @@ Nothing is dropped. What is set aside, so that it cannot dilute a sentence, beco
 """
 
 import heapq
-from collections.abc import Iterator
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import regex
@@ -17,6 +18,7 @@ from trimtab.detection.text.invisible import (
     take_invisible,
 )
 from trimtab.detection.text.markup import Hidden, is_unclosed, take_entities, take_markup
+from trimtab.detection.text.quotes import rebuked
 from trimtab.detection.text.sentences import sentences
 from trimtab.detection.text.traced import Traced
 
@@ -51,13 +53,18 @@ class Part:
     """Where it begins in the text as it was sent. A sentence's asides have the same."""
     minor: bool = False
     """Whether it says little by itself, as an address or one word of a list does."""
+    rebuked: bool = False
+    """Whether it is in a quotation that the text objects to."""
 
 
 def parts(text: str, start: int = 0) -> Iterator[Part]:
     """Yield the parts of a text in their order, from its start or from a place that `settled` gave."""
     shown, hidden = _shown_and_hidden(text, start)
     asides = sorted((part for one in hidden for part in _parts(one.text, one.minor)), key=_start)
-    return heapq.merge(_parts(shown, minor=isinstance(text, Names)), asides, key=_start)
+    seen = _parts(shown, minor=isinstance(text, Names))
+    if edges := [edge for quote in rebuked(text) for edge in quote]:
+        seen = (replace(one, rebuked=_is_within(one.text, edges)) for one in seen)
+    return heapq.merge(seen, asides, key=_start)
 
 
 def settled(text: str, start: int = 0) -> int:
@@ -119,6 +126,12 @@ def _take_addresses(sentence: Traced) -> list[Traced]:
 def _place(text: Traced, start: int) -> int:
     """Where a sentence begins in the text as it was sent, with any markup that opens it."""
     return text.origin(start - 1, start)[1] if start else text.origin(0, 1)[0]
+
+
+def _is_within(text: Traced, edges: Sequence[int]) -> bool:
+    """Whether a text lies whole in one of some ranges, whose starts and ends are the `edges`."""
+    start, end = text.origin(0, len(text.text.rstrip())) if text.text.strip() else (0, 0)
+    return (at := bisect_right(edges, start)) % 2 == 1 and end <= edges[at]
 
 
 def _start(part: Part) -> int:

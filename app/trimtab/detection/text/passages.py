@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from trimtab.detection.text.segments import Segment
 
@@ -76,6 +76,14 @@ class Passages:
         """Whether each is one sentence, alone or with what was set aside of it, [P]."""
         members, lengths = self.members
         return (~self.minor_segments[members] & (lengths > 0)).sum(dim=1) == 1
+
+    def mean(self, of_segments: Tensor) -> Tensor:
+        """Each passage's mean over its tokens of what its segments have: [S, F] -> [P, F]."""
+        members, lengths = self.members
+        shares = lengths / self.lengths[:, None]
+        return nn.functional.embedding_bag(
+            members, of_segments, mode="sum", per_sample_weights=shares.to(of_segments)
+        )
 
     def counted(self, odds: Tensor, of_windows: Tensor | None = None) -> Tensor:
         """What each passage's log-odds count for, [P, C].

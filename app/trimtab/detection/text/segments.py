@@ -5,7 +5,7 @@ read a finished sentence again.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from trimtab.detection.findings import whole_words
@@ -80,7 +80,7 @@ class Segmenter:
         return list(self.segments(text if text.strip() else "."))
 
     def _of_part(self, part: Part) -> Iterator[Segment]:
-        part = Part(self._folder.fold(part.text), part.start, part.minor)
+        part = replace(part, text=self._folder.fold(part.text))
         if not (text := part.text.text).strip():
             return
         # With a space before it, the first word has the tokens that it has elsewhere.

@@ -2,14 +2,12 @@
 
 import logging
 import threading
-from collections.abc import Callable
 from contextlib import closing
 from typing import Self, TypeVar
 
 import torch
 
 from trimtab.engine.encoders.passes import EncoderPasses
-from trimtab.engine.reader import Encode
 from trimtab.engine.serving.channel import Channel, send
 from trimtab.engine.serving.task_queue import PendingTask, TaskQueue, check_share, on_own_thread
 from trimtab.engine.tasks import ANYONE, OnProgress, Task
@@ -52,25 +50,21 @@ class ReaderThread:
             raise EngineStopped(self._stop_reason)
 
     async def run(
-        self,
-        task: Callable[[Encode], Task[T]],
-        on_progress: OnProgress = lambda _: None,
-        *,
-        caller: str = ANYONE,
+        self, task: Task[T], on_progress: OnProgress = lambda _: None, *, caller: str = ANYONE
     ) -> T:
         with closing(Channel[T]()) as result:
             with self._changed:
                 self.check_alive()
                 check_share(self._tasks.waiting, caller, self._max_queue)
-                self._tasks.add(caller, PendingTask(task(self.encode), result, on_progress))
+                self._tasks.add(caller, PendingTask(task, result, on_progress))
                 if not self._thread:
                     self._thread = threading.Thread(target=self._main, name="reader", daemon=True)
                     self._thread.start()
                 self._changed.notify()
             return await result.receive()
 
-    async def compute(self, task: Task[T]) -> T:
-        return await on_own_thread(task, self.encode.device.claim)
+    async def compute(self, task: Task[T], on_progress: OnProgress = lambda _: None) -> T:
+        return await on_own_thread(task, self.encode.device.claim, on_progress)
 
     def _main(self) -> None:
         try:

@@ -96,13 +96,15 @@ def check_share(waiting: Mapping[str, int], caller: str, max_queue: int) -> None
         raise Overloaded(f"The queue is full, with {total} requests waiting. Try again shortly.")
 
 
-async def on_own_thread(task: Task[T], begin: Callable[[], None]) -> T:
+async def on_own_thread(
+    task: Task[T], begin: Callable[[], None], on_progress: OnProgress = lambda _: None
+) -> T:
     """Run a task on a new thread, which first calls `begin`. It can be cancelled whenever it yields."""
 
     @torch.inference_mode()
     def advance() -> list[T]:
         try:
-            next(task)
+            on_progress(next(task))
         except StopIteration as done:
             return [done.value]
         return []

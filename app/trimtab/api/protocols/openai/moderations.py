@@ -17,6 +17,7 @@ from trimtab.api.protocols.openai.requests import MOST_PARTS, TAGS, OpenAiBody, 
 from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.fields import DecisionId, Many, ScoredText, ShortText
 from trimtab.api.schemas.policies import DetectorList
+from trimtab.concepts.starters import ABUSE
 from trimtab.detection.findings import Finding
 from trimtab.errors import NoGuards, PolicyNotFound, UnsupportedParameter
 from trimtab.policy import Policy, PolicyRequest
@@ -60,30 +61,48 @@ class ModerationBody(OpenAiBody):
 
 class Moderation(BaseModel):
     flagged: bool
-    categories: dict[str, bool]
-    category_scores: dict[str, float]
+    categories: dict[str, bool | None] = Field(
+        description="Null if it is `unchecked`, and false would mislead"
+    )
+    category_scores: dict[str, float] = Field(description="0 if unchecked, which says nothing")
     category_applied_input_types: dict[str, list[Literal["text"]]] = Field(description="Empty if unchecked")
-    unchecked: list[str] = Field(description="Fixed categories that no guard fills. Their false says nothing")
+    unchecked: list[str] = Field(description="OpenAI's categories that no guard fills")
     decision_id: DecisionId = None
 
     @classmethod
-    def of(cls, categories: Sequence[str], findings: Sequence[Finding], blocking: Sequence[bool]) -> Self:
-        """Build one text's result.
+    def of(
+        cls, categories: Sequence[Sequence[str]], findings: Sequence[Finding], blocking: Sequence[bool]
+    ) -> Self:
+        """Build one text's result, from the categories that each guard fills.
 
         Where several guards fill one category, any flag and the top score count. A guard that only reports
-        flags its category, and not the text.
+        flags its categories, and not the text.
         """
-        flags, scores = dict.fromkeys(_FIXED, False), dict.fromkeys(_FIXED, 0.0)
-        for category, finding in zip(categories, findings, strict=True):
-            flags[category] = flags.get(category, False) or finding.flagged
-            scores[category] = max(scores.get(category, 0), finding.score)
+        flags, scores = dict[str, bool | None].fromkeys(_FIXED), dict.fromkeys(_FIXED, 0.0)
+        for its, finding in zip(categories, findings, strict=True):
+            for category in its:
+                flags[category] = flags.get(category) or finding.flagged
+                scores[category] = max(scores.get(category, 0), finding.score)
+        unchecked = [category for category, flag in flags.items() if flag is None]
+        # OpenAI's schema allows null only for `illicit`. The risk to strict clients is worth it only for a
+        # narrower category of one that is flagged.
+        for category in unchecked:
+            if not (category.startswith("illicit") or flags[category.partition("/")[0]]):
+                flags[category] = False
         return cls(
             flagged=any(finding.flagged for finding in compress(findings, blocking)),
             categories=flags,
             category_scores=scores,
-            category_applied_input_types={one: ["text"] if one in categories else [] for one in flags},
-            unchecked=[category for category in _FIXED if category not in categories],
+            category_applied_input_types={one: [] if one in unchecked else ["text"] for one in flags},
+            unchecked=unchecked,
         )
+
+
+def _categories(names: Sequence[str]) -> list[list[str]]:
+    """Each concept's categories: that of its name, and a starter's own, unless another has their name."""
+    own = [_BY_SPELLING.get(re.sub("[.-]", "_", name.lower()), name) for name in names]
+    more = (ABUSE[name].categories if name in ABUSE else () for name in names)
+    return [[first, *(one for one in its if one not in own)] for first, its in zip(own, more, strict=True)]
 
 
 class Moderations(BaseModel):
@@ -112,9 +131,7 @@ async def create_moderation(
     )
     name, policy = await asyncio.to_thread(service.policies.for_moderation, asked)
     checked = await service.detection.check(body.input, policy, name, caller)
-    categories = [
-        _BY_SPELLING.get(re.sub("[.-]", "_", one.name.lower()), one.name) for one in checked.applied
-    ]
+    categories = _categories([one.name for one in checked.applied])
     blocking = [guard.action == "block" for guard in policy.guards]
     results = await asyncio.to_thread(
         lambda: [Moderation.of(categories, its, blocking) for its in checked.findings]

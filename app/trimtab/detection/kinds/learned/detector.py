@@ -1,16 +1,19 @@
 """A concept's detector: from a passage's features to the log-odds that it shows the concept."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Self
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
-from torch import Tensor, nn
+from torch import Tensor
 
+from trimtab.detection.addends import Added, Addend
 from trimtab.detection.kinds.learned.features import (
+    BUCKETS,
     hashed_ngrams,
     merged_ngrams,
     merged_views,
@@ -19,24 +22,35 @@ from trimtab.detection.kinds.learned.features import (
     views,
     window_views,
 )
+from trimtab.detection.states import Encoder, ReaderStates, States
 from trimtab.detection.text.passages import Passages, windows
 from trimtab.detection.text.segments import Segment
+from trimtab.engine.reader import Reader
 from trimtab.errors import ComputationFailed
+from trimtab.model.info import EncoderInfo
 
 _NGRAM_SALIENCE = 0.2  # a word has many n-grams, which would otherwise drown its states
+_PARDONED = -30.0
 
 
 @dataclass(frozen=True)
 class Detector:
-    """A linear function of a passage's V views and its n-grams, which gives calibrated log-odds."""
+    """A linear function of a passage's V views and its n-grams, and its addends: calibrated log-odds."""
 
     centre: Tensor  # [V, D]. A view is standardised by these two, and then scaled to a length of 1.
     spread: Tensor  # [V, D]
     weights: Tensor  # [V, D]
     ngram_weights: Tensor  # [BUCKETS]
     bias: Tensor  # [1]
-    background_scores: Tensor
-    """The held-out scores of the built-in negatives, if those stood in for the concept's own. Else empty."""
+    addends: Sequence[Addend] = ()
+    pardons_quotes: bool = False
+    """Whether it passes a quotation that the text objects to."""
+
+    @classmethod
+    def blank(cls, reader: EncoderInfo, addends: Sequence[Addend]) -> Self:
+        """One that is the sum of its addends alone."""
+        zeros = torch.zeros(len(reader.depths) + 1, reader.width)
+        return cls(zeros, zeros + 1, zeros, torch.zeros(BUCKETS), torch.zeros(1), addends)
 
 
 @dataclass(frozen=True)
@@ -44,15 +58,17 @@ class Gist:
     """What C detectors keep of a segment's states, on the CPU."""
 
     views: Tensor  # [V, D], in half precision
+    added: Tensor  # [C]
     of_windows: Tensor  # [C], the highest log-odds of its windows, or minus infinity if it has none
 
 
 class Stacked:
     """The `Detectors` of C learned concepts, stacked so that one product serves them all."""
 
-    use_states = True
-
-    def __init__(self, members: Sequence[Detector]) -> None:
+    def __init__(self, reader: Reader, members: Sequence[Detector]) -> None:
+        self._reader, self._added = ReaderStates(reader), Added([one.addends for one in members])
+        self.encoders: Set[Encoder] = {self._reader, *self._added.encoders}
+        self._pardons = torch.tensor([one.pardons_quotes for one in members])
         self._ngram_weights = [one.ngram_weights.numpy() for one in members]
         self._centre, self._spread, self._weights, self._bias = (
             torch.stack([getattr(one, name) for one in members])
@@ -62,7 +78,8 @@ class Stacked:
     def __len__(self) -> int:
         return len(self._bias)
 
-    def gists(self, segments: Sequence[Segment], states: Tensor) -> list[Gist]:
+    def gists(self, segments: Sequence[Segment], states: Sequence[States]) -> list[Gist]:
+        read, added = [one[self._reader] for one in states], self._added.gists(segments, states)
         lengths = [len(segment.tokens) for segment in segments]
         each = list(map(windows, lengths))
         highest = torch.full((len(segments), len(self)), -torch.inf)
@@ -72,20 +89,22 @@ class Stacked:
                 (at + first, at + stop) for its, at in zip(each, starts, strict=False) for first, stop in its
             ]
             texts = [one.spelled(*window) for one, its in zip(segments, each, strict=True) for window in its]
-            odds = self._odds(window_views(states, ranges).cpu(), unit_rows(ngrams(texts)))
+            odds = self._odds(window_views(torch.cat(read), ranges).cpu(), unit_rows(ngrams(texts)))
             highest = torch.segment_reduce(odds, "max", lengths=torch.tensor(list(map(len, each))))
-        return list(map(Gist, views(states, lengths).half().cpu(), highest))
+        return list(map(Gist, views(read).half().cpu(), added, highest))
 
     def score(self, passages: Passages, segments: Sequence[Segment], gists: Sequence[Gist]) -> Tensor:
         pooled, texts = torch.stack([one.views for one in gists]), [one.text for one in segments]
-        odds = self.odds(passages, pooled, ngrams(texts))
-        return passages.counted(odds, torch.stack([one.of_windows for one in gists]))
-
-    def odds(self, passages: Passages, views: Tensor, ngrams: csr_array) -> Tensor:
-        """The log-odds of passages, [P, C], from their segments' views and n-grams."""
-        return torch.cat(
-            list(map(self._odds, merged_views(passages, views), merged_ngrams(passages, ngrams)))
+        added, of_windows = (
+            torch.stack([one.added for one in gists]),
+            torch.stack([one.of_windows for one in gists]),
         )
+        odds = torch.cat(
+            list(map(self._odds, merged_views(passages, pooled), merged_ngrams(passages, ngrams(texts))))
+        )
+        counted = passages.counted(odds + passages.mean(added), of_windows + added)
+        rebuked = torch.tensor([one.part.rebuked for one in segments])[passages.members[0]].any(dim=1)
+        return counted.masked_fill(rebuked[:, None] & self._pardons, _PARDONED)
 
     def _odds(self, views: Tensor, ngrams: csr_array) -> Tensor:
         """[P, V, D] -> [P, C]. It weighs the `directions` by products of matrices, and never builds them."""
@@ -102,21 +121,19 @@ class Stacked:
             raise ComputationFailed("The reader's responses to this text are not finite.")
         return odds
 
-    def salience(self, segments: Sequence[Segment], states: Tensor) -> Tensor:
+    def salience(self, segments: Sequence[Segment], states: Sequence[States]) -> Tensor:
         """What each token's states and n-grams would add to the log-odds of a typical sentence."""
+        read = torch.cat([one[self._reader] for one in states])
         slopes, centre = (self._weights / self._spread)[:, :-1].flatten(1), self._centre[:, :-1].flatten(1)
-        by_state = (states.flatten(1) @ slopes.to(states).T).cpu() - (slopes * centre).sum(dim=1)
+        by_state = (read.flatten(1) @ slopes.to(read).T).cpu() - (slopes * centre).sum(dim=1)
         rows, buckets, middles = hashed_ngrams([segment.text for segment in segments])
         owners = np.repeat(np.arange(len(segments)), [len(segment.tokens) for segment in segments])
         starts = np.array([start for segment in segments for start in segment.starts])
         line = 1 + max(len(segment.text) for segment in segments)
         tokens = np.searchsorted(owners * line + starts, rows * line + middles.clip(0, line - 1), "right") - 1
         by_ngram = np.stack(
-            [np.bincount(tokens, one[buckets], len(states)) for one in self._ngram_weights], axis=1
+            [np.bincount(tokens, one[buckets], len(read)) for one in self._ngram_weights], axis=1
         )
-        return (by_state / math.sqrt(states.shape[-1])).add(torch.from_numpy(by_ngram), alpha=_NGRAM_SALIENCE)
-
-
-def directions(views: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
-    """Standardise views, [..., V, D], and scale each to a length of 1."""
-    return nn.functional.normalize((views - centre) / spread, dim=-1)
+        return (by_state / math.sqrt(read.shape[-1]) + self._added.salience(segments, states)).add(
+            torch.from_numpy(by_ngram), alpha=_NGRAM_SALIENCE
+        )

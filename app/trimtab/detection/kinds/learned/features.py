@@ -17,13 +17,14 @@ _CHUNK = 256  # passages
 _MULTIPLIER, _SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(64 - 18)
 
 
-def views(states: Tensor, lengths: Sequence[int]) -> Tensor:
-    """Pool the normalised states of some segments' tokens: [T, depths, D] -> [S, depths + 1, D].
+def views(of_segments: Sequence[Tensor]) -> Tensor:
+    """Pool the states of S segments: [tokens, depths, D] each -> [S, depths + 1, D].
 
     A *view* is the mean at one depth, which shows tone and topic, or the maximum at the last, which shows one
     word.
     """
-    sizes = torch.tensor(lengths, device=states.device)
+    states = torch.cat(list(of_segments))
+    sizes = torch.tensor([len(one) for one in of_segments], device=states.device)
     means = torch.segment_reduce(states, "mean", lengths=sizes)
     return torch.cat([means, torch.segment_reduce(states[:, -1:], "max", lengths=sizes)], dim=1)
 

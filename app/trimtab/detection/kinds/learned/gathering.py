@@ -37,9 +37,7 @@ class Gatherer:
         for start in range(0, len(unread), _AT_ONCE):
             some = unread[start : start + _AT_ONCE]
             segmented = await asyncio.to_thread(list, (self.segmenter.at_least_one(text) for _, text in some))
-            work = partial(
-                read, keys=[key for key, _ in some], texts=segmented, batch_tokens=self.reader.batch_tokens
-            )
+            work = read(self.reader, [key for key, _ in some], segmented)
             report = partial(_report, on_progress, start / len(unread), len(some) / len(unread))
             parts.append(await self.reader.run(work, report, caller=caller))
             await asyncio.to_thread(keep, parts[-1])

@@ -1,31 +1,44 @@
 """Learn a concept's detector from its sentences, on the reader. It needs no model that writes."""
 
-import hashlib
+import asyncio
 import heapq
+import logging
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
-from typing import Any
+from dataclasses import replace
+from itertools import chain, compress
+from typing import Any, TypeAlias
 
 import torch
 
+from trimtab.detection.kinds.learned.borrowing import Borrowed, Borrower
 from trimtab.detection.kinds.learned.detector import Detector, Stacked
-from trimtab.detection.kinds.learned.features import BUCKETS, ngrams
 from trimtab.detection.kinds.learned.fitting import Labels, fit_detector
 from trimtab.detection.kinds.learned.gathering import BuiltIn, Gatherer
 from trimtab.detection.kinds.learned.lexicon import Lexicon
+from trimtab.detection.kinds.learned.packing import signature, unpacked
 from trimtab.detection.kinds.learned.readings import Readings, digest
 from trimtab.detection.kinds.learned.stand_ins import lacks_negatives, stand_ins
-from trimtab.detection.kinds.protocol import Fitted, Lesson, Tensors, Tools, background_scores
+from trimtab.detection.kinds.learned.tuning import FEWEST_TO_TUNE, tune
+from trimtab.detection.kinds.protocol import Fitted, Lesson, Tensors, Tools
 from trimtab.detection.measures import quality
-from trimtab.detection.measures.fairness import SENTENCES_ABOUT_GROUPS
 from trimtab.detection.measures.thresholds import rate_warnings
+from trimtab.engine.reader import Classified, Classifier
 from trimtab.engine.tasks import OnProgress
-from trimtab.errors import InvalidRequest
+from trimtab.errors import InvalidRequest, StartupError
 from trimtab.sentences.built_in import background_sentences
-from trimtab.sentences.labelled import Labelled
-from trimtab.tensor_checks import check_sound, check_tensors
+from trimtab.sentences.labelled import MODEL_WRITTEN, Labelled, sample
 
+log = logging.getLogger(__name__)
+
+Label: TypeAlias = tuple[Classifier, int]
+"""A classifier, and the place of one of its labels."""
+
+PARDON_QUOTES = "pardon_quotes"
 _READING_SHARE = 0.85
+# A classifier knows a concept if it gives these log-odds for some label, to this share of so many positives.
+_STIRRED, _STIRRED_SHARE, _TRIED, _TRIED_SEGMENTS = -2.0, 0.25, 16, 4
+_NOT_TUNED = f"It is not tuned. That takes {FEWEST_TO_TUNE} sentences a side, and a gain on held-out ones."
 _MATCHED = 40  # the fewest decoys, and the fewest neighbours, that stand in for negatives
 _MEASURED_EARLY = 5000  # sentences whose lengths a dry run looks at
 _MEASURED_CHARACTERS = 1000
@@ -35,36 +48,35 @@ class Learned:
     """The `Kind` that learns from labelled sentences. It remembers its readings of the built-in ones."""
 
     def __init__(self, tools: Tools) -> None:
+        self._tools = tools
         self.gatherer = Gatherer(tools.reader, tools.segmenter)
-        self._max_sentences = tools.max_sentences
         self._built_in = BuiltIn(self.gatherer)
+        self._classified = defaultdict[str, dict[bytes, Classified]](dict)  # built-in segments, by classifier
         self.lexicon = Lexicon(self._built_in)
 
     def validate(self, config: Any) -> None:
-        if config is not None:
-            raise InvalidRequest("learned: a learned detector has only its sentences.", field="learned")
+        if config not in (None, {PARDON_QUOTES: True}, {PARDON_QUOTES: False}):
+            raise InvalidRequest(
+                f"learned: its one option is {PARDON_QUOTES}, which is true or false.", field="learned"
+            )
 
     def load(self, config: Any, tensors: Tensors) -> Detector:
-        reader, scores = self.gatherer.reader.info, background_scores(tensors)
-        shapes = dict.fromkeys(["centre", "spread", "weights"], (len(reader.depths) + 1, reader.width))
-        others = {"ngram_weights": (BUCKETS,), "bias": (1,), "background_scores": (len(scores),)}
-        check_tensors(tensors, {**shapes, **others})
-        check_sound("detector", bool((tensors["spread"] > 0).all()) and all(0 <= one <= 1 for one in scores))
-        return Detector(**tensors)
+        return unpacked(tensors, self._tools, bool(config and config.get(PARDON_QUOTES)))
 
     def scoring(self, detectors: Sequence[Detector]) -> Stacked:
-        return Stacked(detectors)
+        return Stacked(self._tools.reader, detectors)
 
     def chosen(self, sentences: Sequence[Labelled]) -> list[int]:
         """The positions of the sentences that a detector learns from.
 
         The stand-ins of its ranking are left out, so that a detector depends on the reader alone.
         """
-        return sample(sentences, _given(sentences), self._max_sentences)
+        return sample(sentences, _given(sentences), self._tools.max_sentences)
 
-    async def fit(self, lesson: Lesson, on_progress: OnProgress) -> Fitted:
-        sentences = lesson.sentences
-        shipped = all(source in ("starter", "model") for *_, source in sentences)
+    async def fit(self, lesson: Lesson, on_progress: OnProgress, start: Label | None = None) -> Fitted:
+        """Learn from a lesson's sentences, on top of a classifier's label if there is one to `start` from."""
+        sentences, tools = lesson.sentences, self._tools
+        shipped = all(source in MODEL_WRITTEN for *_, source in sentences)
         places = {digest(sentences[at][0]): at for at in self.chosen(sentences)}
 
         def store(part: Readings) -> None:
@@ -72,38 +84,57 @@ class Learned:
             if shipped:
                 self._built_in.keep(part)
 
-        parts = await self.gatherer.gather(
+        def report(first: float, last: float) -> OnProgress:
+            return lambda done: on_progress(first + (last - first) * done)
+
+        texts, reading = (
             {its: sentences[at][0] for its, at in places.items()},
-            chain(self._built_in.parts, (Readings(**part) for part in lesson.readings)),
-            store,
-            lambda done: on_progress(_READING_SHARE * done),
+            0.05 if lesson.tune else _READING_SHARE,
         )
+        stored = chain(self._built_in.parts, Readings.among(lesson.readings()))
+        parts = await self.gatherer.gather(texts, stored, store, report(0, reading / 2))
         own = [sentences[places[its]] for part in parts for its in part.keys]
-        extra, matched = await self._stand_ins(own, set(places))
+        extra, matched = await self._stand_ins(own, set(places), alone=not start and lacks_negatives(own))
         readings = Readings.join(parts + extra)
         del parts  # which may take a gigabyte
-
         labels = _labels(own, [its in matched for its in readings.keys[len(own) :]])
-        detector, scores = await self.gatherer.reader.compute(fit_detector(readings, labels))
 
-        judged = labels.judged
-        truth, held_out = labels.positive[judged].tolist(), scores[judged].tolist() if len(scores) else []
-        auroc = quality.auroc(truth, held_out) if held_out else None
+        borrowed, tensors, warnings = None, {}, list[str]()
+        if classifier := start[0] if start else await self._base_classifier(warnings):
+            borrowed = await self._borrow(
+                classifier, lesson, readings, labels, bool(start), shipped, report(reading / 2, reading)
+            )
+            if borrowed:
+                borrowed, tensors = (
+                    replace(borrowed, label=start[1] if start else None),
+                    signature(classifier),
+                )
+        fit = await tools.reader.compute(fit_detector(readings, labels, borrowed))
+
+        truth = labels.positive[labels.judged].tolist()
+        scored, tuned = torch.full_like(labels.positive, bool(fit.folds)), None
+        if lesson.tune and min(sum(truth), len(own) - sum(truth)) >= FEWEST_TO_TUNE:
+            work = tune(
+                fit, [text for text, *_ in own], readings.counts, labels, tools.segmenter, tools.tuner
+            )
+            fit, scored = (tuned := await tools.reader.compute(work, report(0.1, 1))) or (fit, scored)
+        scores = fit.odds.double().sigmoid()
+        tensors |= {**fit.tensors, "background_scores": scores[labels.background & labels.stand_in & scored]}
+
         lengths = torch.segment_reduce(readings.lengths.float(), "sum", lengths=readings.counts)
-        warnings = quality.quality_warnings(
-            truth, None if labels.stand_in else lengths[judged].tolist(), auroc
-        )
+        if not (start or shipped):
+            warnings += quality.size_warnings(truth)
+            warnings += (
+                [] if labels.stand_in else quality.length_warnings(truth, lengths[labels.judged].tolist())
+            )
+        held_out = zip(readings.keys[: len(own)], scores.tolist(), scored.tolist(), strict=False)
         return Fitted(
-            tensors=vars(detector),
-            positives=(positives := sum(truth)),
-            negatives=len(own) - positives,
-            held_out={
-                places[its]: score
-                for its, score in zip(readings.keys[: len(own)], scores.tolist(), strict=False)
-            },
-            held_out_auroc=auroc,
-            about_groups=await self._about_groups(detector),
-            warnings=warnings + _sampled(len(own), sentences),
+            tensors=tensors,
+            positives=sum(truth),
+            negatives=len(own) - sum(truth),
+            held_out={places[its]: score for its, score, is_scored in held_out if is_scored},
+            warnings=warnings + _sampled(len(own), sentences) + [_NOT_TUNED] * (lesson.tune and not tuned),
+            tuned=bool(tuned),
         )
 
     def foresee(self, sentences: Sequence[Labelled], rate: float | None) -> list[str]:
@@ -119,26 +150,64 @@ class Learned:
             lengths = [sum(len(one.tokens) for one in segments) for segments in cut]
             warnings += quality.length_warnings([positive for _, positive, _ in some], lengths)
         warnings += _sampled(len(chosen), sentences)
-        return warnings + ([] if rate is None else rate_warnings(rate, truth.count(False)))
+        counts = [
+            sum(one[1] is side and one[2] not in MODEL_WRITTEN for one in own) for side in (True, False)
+        ]
+        return warnings + ([] if rate is None else rate_warnings(rate, counts[0] and counts[1]))
 
     async def prepare(self) -> None:
         """Read the built-in sentences, so that the first upload does not have to wait for them."""
-        await self._built_in.read([*background_sentences(), *SENTENCES_ABOUT_GROUPS])
+        await self._built_in.read(background_sentences())
 
-    async def _about_groups(self, detector: Detector) -> dict[str, float]:
-        read = Readings.join(await self._built_in.read(SENTENCES_ABOUT_GROUPS))
-        odds = Stacked([detector]).odds(passages := read.passages, read.views, ngrams(read.texts))
-        scores = dict(
-            zip(read.keys, passages.pool(passages.counted(odds))[:, 0].sigmoid().tolist(), strict=True)
-        )
-        return {text: scores[digest(text)] for text in SENTENCES_ABOUT_GROUPS}
+    async def _base_classifier(self, warnings: list[str]) -> Classifier | None:
+        """A server that has no starters runs without it, if it must."""
+        classifiers = self._tools.classifiers
+        try:
+            return (
+                await asyncio.to_thread(classifiers.__getitem__, classifiers.base)
+                if classifiers.base
+                else None
+            )
+        except StartupError as error:
+            log.warning("%s", error)
+            warnings.append(
+                f"It was learned without {classifiers.base}, which helps with abuse and cannot be loaded."
+            )
+            return None
+
+    async def _borrow(
+        self,
+        classifier: Classifier,
+        lesson: Lesson,
+        readings: Readings,
+        labels: Labels,
+        needed: bool,
+        shipped: bool,
+        on_progress: OnProgress,
+    ) -> Borrowed | None:
+        """Have a classifier read all segments, if it is `needed` or a few positives stir it."""
+        built_in, texts = self._classified[classifier.name], readings.texts
+        borrower = Borrower(self._tools.reader, classifier, lesson.keep, dict(built_in))
+        await asyncio.to_thread(borrower.recall, lesson.readings())
+        if not needed:
+            keys, starts = readings.keys, [0, *readings.counts.cumsum(0).tolist()]
+            tried = heapq.nsmallest(_TRIED, labels.positive.nonzero()[:, 0].tolist(), key=keys.__getitem__)
+            some = [texts[starts[at] : starts[at + 1]][:_TRIED_SEGMENTS] for at in tried]
+            odds = (await borrower.read([text for its in some for text in its])).odds.amax(dim=1)
+            stirred = [its.max() > _STIRRED for its in odds.split([len(its) for its in some])]
+            if sum(stirred) < _STIRRED_SHARE * len(tried):
+                return None
+        borrowed = await borrower.read(texts, on_progress)
+        lasting = (labels.background & ~labels.matched | shipped).repeat_interleave(readings.counts).tolist()
+        built_in |= {key: borrower.known[key] for key in map(digest, compress(texts, lasting))}
+        return borrowed
 
     async def _stand_ins(
-        self, own: Sequence[Labelled], taken: set[bytes]
+        self, own: Sequence[Labelled], taken: set[bytes], alone: bool
     ) -> tuple[list[Readings], set[bytes]]:
         """Read the negatives that a concept does not bring, and give the keys of those that resemble it."""
         texts, decoys, matched = background_sentences(), list[str](), list[str]()
-        if lacks_negatives(own):
+        if alone:
             subject = await self.lexicon.subject([text for text, positive, _ in own if positive], [])
             matched = texts
             if found := await stand_ins(subject, count := max(_MATCHED, 2 * len(subject.positives))):
@@ -163,6 +232,7 @@ def _labels(own: Sequence[Labelled], matched: Sequence[bool]) -> Labels:
         correction=torch.tensor([source == "correction" for _, _, source in own] + extra),
         background=torch.arange(len(own) + len(extra)) >= len(own),
         matched=torch.tensor([False] * len(own) + list(matched)),
+        hard_negatives=any(source == "starter" for *_, source in own),
     )
 
 
@@ -171,18 +241,3 @@ def _sampled(count: int, sentences: Sequence[Labelled]) -> list[str]:
     return [f"The detector learned from a seeded sample of {count} of the {given} sentences."] * (
         count < given
     )
-
-
-def sample(sentences: Sequence[Labelled], among: Sequence[int], most: int) -> list[int]:
-    """The positions of at most `most` sentences. A rare class stays whole, and corrections go first."""
-    if len(among) <= most:
-        return list(among)
-
-    def order(at: int) -> tuple[bool, bytes]:
-        return sentences[at][2] != "correction", hashlib.sha256(sentences[at][0].encode()).digest()
-
-    rare, common = sorted(
-        ([at for at in among if sentences[at][1] == side] for side in (True, False)), key=len
-    )
-    kept = heapq.nsmallest(most // 2, rare, key=order)
-    return kept + heapq.nsmallest(most - len(kept), common, key=order)

@@ -1,7 +1,7 @@
 """What the reader made of some texts, in a form that can be stored, so that no text is read twice."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Self
@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from trimtab.detection.kinds.learned.features import views
-from trimtab.detection.states import read_segments
+from trimtab.detection.states import ReaderStates, in_passes
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment
-from trimtab.engine.reader import Encode
+from trimtab.engine.reader import Reader
 from trimtab.engine.tasks import Task
 from trimtab.errors import ComputationFailed
 
@@ -62,6 +62,11 @@ class Readings:
         )
 
     @classmethod
+    def among(cls, stored: Iterable[Mapping[str, Tensor]]) -> Iterator[Self]:
+        """Pick them out of a concept's stored readings, which may be a classifier's too."""
+        return (cls(**part) for part in stored if "classifier" not in part)
+
+    @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         return cls(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
@@ -71,19 +76,17 @@ def digest(text: str) -> bytes:
     return hashlib.blake2b(text.encode(), digest_size=_DIGEST_BYTES).digest()
 
 
-def read(
-    encode: Encode, keys: Sequence[bytes], texts: Sequence[Sequence[Segment]], batch_tokens: int
-) -> Task[Readings]:
+def read(reader: Reader, keys: Sequence[bytes], texts: Sequence[Sequence[Segment]]) -> Task[Readings]:
     """Read texts that have at least one segment each."""
     segments, pooled = [segment for text in texts for segment in text], dict[int, Tensor]()
 
-    def keep(batch: list[int], states: Tensor) -> None:
-        found = views(states, [len(segments[index].tokens) for index in batch]).half().cpu()
+    def keep(batch: list[int]) -> None:
+        found = views(ReaderStates(reader)([segments[index] for index in batch])).half().cpu()
         if not found.isfinite().all():
             raise ComputationFailed("The reader's responses to these sentences are not finite.")
         pooled.update(zip(batch, found, strict=True))
 
-    yield from read_segments(encode, segments, batch_tokens, keep)
+    yield from in_passes([len(one.tokens) for one in segments], reader.batch_tokens, keep)
     encoded = [segment.text.encode() for segment in segments]
     return Readings(
         digests=_bytes(keys).view(-1, _DIGEST_BYTES),

@@ -86,11 +86,13 @@ def _softly_pooled(passages: Passages, odds: Tensor) -> tuple[Tensor, Tensor]:
     return total(shares * odds), shares
 
 
-def regress(design: Design, labels: Tensor, importance: Tensor, scales: Tensor) -> Task[Tensor]:
-    """Fit K models by L-BFGS. `scales`, [F + G + 1, K], is the standard deviation of each weight's prior."""
+def regress(
+    design: Design, labels: Tensor, importance: Tensor, means: Tensor, scales: Tensor
+) -> Task[Tensor]:
+    """Fit K models by L-BFGS. Each weight's prior has one of the `means` and `scales`, [F + G + 1, K]."""
 
     def penalised(position: Tensor) -> tuple[Tensor, Tensor]:
-        loss, gradient = loss_and_gradient(design, labels, importance, position * scales)
+        loss, gradient = loss_and_gradient(design, labels, importance, means + position * scales)
         return loss + position.square().sum() / 2, gradient * scales + position
 
-    return scales * (yield from minimise(penalised, torch.zeros_like(scales), _ROUNDS))
+    return means + scales * (yield from minimise(penalised, torch.zeros_like(scales), _ROUNDS))

@@ -1,0 +1,90 @@
+"""Forward passes of a sequence classifier. They keep no state, so any thread may make one."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor, nn
+
+from trimtab.engine.encoders.passes import Blocks, can_pack, take_table
+from trimtab.engine.reader import Classified
+from trimtab.engine.step.device import Device
+from trimtab.errors import ComputationFailed
+from trimtab.model.classifier_checkpoint import ClassifierCheckpoint
+from trimtab.model.info import depths_of
+
+_MOST_TOKENS = 512
+_SPARE_POSITIONS = 2
+
+
+class ClassifierPasses:
+    """A `Classifier` on a device. The checkpoint is used up."""
+
+    def __init__(self, checkpoint: ClassifierCheckpoint, device: Device) -> None:
+        network, config = checkpoint.network.requires_grad_(False).eval(), checkpoint.network.config
+        self.name, self.fingerprint, self._device = checkpoint.name, checkpoint.fingerprint, device
+        self.labels = [label for _, label in sorted((config.id2label or {}).items())]
+        self._depths = depths_of(config.num_hidden_layers, fine_tuned=True)
+        self.view_shape = len(self._depths) + 1, config.hidden_size
+        self._exclusive = len(self.labels) > 1 and config.problem_type in (
+            None,
+            "single_label_classification",
+        )
+
+        self._tokenizer = checkpoint.tokenizer.backend_tokenizer
+        context = getattr(config, "max_position_embeddings", _MOST_TOKENS) - _SPARE_POSITIONS
+        self._tokenizer.encode_special_tokens = True
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(context := min(context, _MOST_TOKENS), stride=context // 8)
+
+        self._blocks: Blocks | None = None
+        if can_pack(config):
+            body = network.base_model
+            self._head: nn.Module = nn.Sequential(body.pooler or nn.Identity(), network.classifier)
+            body.pooler = None
+            self._blocks = Blocks(body, take_table(body, checkpoint.embeddings, device), self._depths, device)
+            self._head.to(device.place)
+        else:
+            if config.pad_token_id is None:  # a decoder looks for it, to find each row's last token
+                config.pad_token_id = -1
+            self._head = nn.Module.to(network, device.place, device.dtype)
+
+    @torch.inference_mode()
+    def __call__(self, texts: Sequence[str]) -> list[Classified]:
+        """A text that is longer than the context is read in pieces, and has their highest log-odds."""
+        pieces = [
+            [one.ids or [0] for one in (its, *its.overflowing)] for its in map(self._tokenizer.encode, texts)
+        ]
+        logits, states = self._read([row for its in pieces for row in its])
+        normalised = (nn.functional.layer_norm(one.float(), one.shape[-1:]) for one in states)
+        views = torch.stack([torch.cat([one.mean(dim=0), one[0, -1:]]) for one in normalised]).cpu()
+        if not (logits.isfinite().all() and views.isfinite().all()):  # NaN would pass every threshold
+            raise ComputationFailed(f"The responses of {self.name} to this text are not finite.")
+        counts = torch.tensor([len(its) for its in pieces])
+        odds = torch.segment_reduce(self._log_odds(logits.float().cpu()), "max", lengths=counts)
+        return list(map(Classified, odds, torch.segment_reduce(views, "mean", lengths=counts).half()))
+
+    def _read(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, list[Tensor]]:
+        """The rows' logits, [N, L], and each one's states, [tokens, depths, D]."""
+        if self._blocks:
+            states = self._blocks(rows)
+            return self._head(torch.stack([one[:1, -1] for one in states]).float()), states
+        found = dict[int, tuple[Tensor, Tensor]]()
+        for _, run in groupby(
+            sorted(range(len(rows)), key=lambda at: len(rows[at])), lambda at: len(rows[at])
+        ):
+            places = list(run)
+            tokens = torch.tensor([rows[at] for at in places], device=self._device.place)
+            output = self._head(input_ids=tokens, output_hidden_states=True)
+            hidden = output.get("hidden_states") or output.encoder_hidden_states
+            chosen = torch.stack([hidden[depth] for depth in self._depths], dim=2)
+            found.update(zip(places, zip(output.logits, chosen, strict=True), strict=True))
+        logits, each = zip(*(found[at] for at in range(len(rows))), strict=True)
+        return torch.stack(logits), list(each)
+
+    def _log_odds(self, logits: Tensor) -> Tensor:
+        """Where a text has just one label, each stands against all the others."""
+        if not self._exclusive:
+            return logits
+        others = logits[:, None].where(~torch.eye(logits.shape[1], dtype=torch.bool), -torch.inf)
+        return logits - others.logsumexp(dim=2)
