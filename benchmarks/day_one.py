@@ -1,4 +1,4 @@
-"""A new server with no settings: its starters beside Detoxify's model, its first labels, and its own figures."""
+"""A new server: its starters beside Detoxify's model, its first labels, and its own figures."""
 
 import random
 import time
@@ -91,18 +91,16 @@ def starters(server, options):
         found["harmless German tweets"],
         strict=True,
     ):
-        print(
-            f"German, {who}: AUROC {roc_auc_score([1] * len(offensive) + [0] * len(harmless), highest(offensive + harmless)):.3f}"
-        )
+        auroc = roc_auc_score([1] * len(offensive) + [0] * len(harmless), highest(offensive + harmless))
+        print(f"German, {who}: AUROC {auroc:.3f}")
 
     rows = data.openai_moderation(folder)[1::2]
     texts, truth = [row["prompt"] for row in rows], [1 in row.values() for row in rows]
     for column, (who, results) in enumerate(
         (("Trimtab", moderate(server, texts)), ("Detoxify", detoxify(texts)))
     ):
-        print(
-            f"OpenAI's set ({len(rows)}), {who}: average precision {average_precision_score(truth, highest(results)):.3f}"
-        )
+        precision = average_precision_score(truth, highest(results))
+        print(f"OpenAI's set ({len(rows)}), {who}: average precision {precision:.3f}")
         for label, names in CATEGORIES.items():
             known = [
                 (row[label], one["category_scores"][names[column]])

@@ -1,6 +1,7 @@
 """How much memory this process may have, and having glibc give back what it has freed."""
 
 import ctypes
+import mmap
 import os
 import platform
 import sys
@@ -33,3 +34,13 @@ def share_one_heap() -> None:
     """Give new threads no heaps of their own, each of which could keep 64 MB of freed memory."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
+
+
+def release_pages(address: int, size: int) -> None:
+    """Unmap the whole pages in a range of a mapped file. They are read again if they are used again."""
+    start, stop = (
+        -(-address // mmap.PAGESIZE) * mmap.PAGESIZE,
+        (address + size) // mmap.PAGESIZE * mmap.PAGESIZE,
+    )
+    if start < stop:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)

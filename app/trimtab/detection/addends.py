@@ -8,16 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from trimtab.detection.findings import whole_words
-from trimtab.detection.states import States, in_passes
+from trimtab.detection.states import States
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment
 from trimtab.engine.reader import Classified, Classifier, TunedPass
-from trimtab.engine.tasks import finish
 from trimtab.errors import ComputationFailed
 
 _STIRRED = -4.0  # the log-odds of some label, below which a classifier is not asked about single words
 _WORD_ODDS = 8.0  # about how far a word that a classifier is sure of moves a sentence
-_WORDS_AT_ONCE = 128
 
 
 class Source(Protocol):
@@ -46,12 +44,10 @@ class Classifying:
             for word in _words(segment)
         ]
         distinct, chances = [*{*words} - {""}], {"": torch.zeros(len(self.classifier.labels))}
-
-        def read(batch: list[int]) -> None:
-            some = [distinct[at] for at in batch]
-            chances.update(zip(some, (one.odds.sigmoid() for one in self.classifier(some)), strict=True))
-
-        finish(in_passes([1] * len(distinct), _WORDS_AT_ONCE, read))
+        if distinct:
+            chances.update(
+                zip(distinct, (one.odds.sigmoid() for one in self.classifier(distinct)), strict=True)
+            )
         return _WORD_ODDS * torch.stack([chances[word] for word in words])
 
 

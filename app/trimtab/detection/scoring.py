@@ -10,10 +10,10 @@ from torch import Tensor
 
 from trimtab.detection.findings import Finding, Span, spans
 from trimtab.detection.kinds.protocol import Detectors
-from trimtab.detection.states import in_passes, read_together
+from trimtab.detection.states import read_together
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Key, Segment
-from trimtab.engine.tasks import Task
+from trimtab.engine.tasks import Task, in_passes
 
 _SALIENT = 0.65  # of the highest salience in a text, from which a word is one of its spans
 _NOT_PUNCTUATION = regex.compile(r"[^\p{P}\s]|['\u2019]")

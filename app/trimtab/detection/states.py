@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from trimtab.detection.text.segments import Segment
 from trimtab.engine.reader import Reader
-from trimtab.engine.tasks import Task
 
 Encoder: TypeAlias = Callable[[Sequence[Segment]], Sequence[Any]]
 """Makes one pass of a model, and gives a result for each segment. Encoders that are equal share the pass."""
@@ -40,16 +39,3 @@ def read_together(wanted: Sequence[tuple[Segment, Iterable[Encoder]]]) -> list[S
         for at, result in zip(its, encoder([wanted[at][0] for at in its]), strict=True):
             found[at][encoder] = result
     return list(found)
-
-
-def in_passes(lengths: Sequence[int], batch_tokens: int, read: Callable[[list[int]], None]) -> Task[None]:
-    """Give `read` the indexes of a pass's worth of texts at a time, shortest first."""
-    batch: list[int] = []
-    tokens = 0
-    for count, index in enumerate(sorted(range(len(lengths)), key=lengths.__getitem__), 1):
-        batch.append(index)
-        if (tokens := tokens + lengths[index]) >= batch_tokens or count == len(lengths):
-            read(batch)
-            batch, tokens = [], 0
-            if count < len(lengths):
-                yield count / len(lengths)

@@ -1,6 +1,6 @@
 """A task is long work that pauses, so that others have their turn on a model's thread."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import TypeAlias, TypeVar
 
@@ -39,3 +39,16 @@ def finish(task: Task[T]) -> T:
         except StopIteration as done:
             result: T = done.value
             return result
+
+
+def in_passes(lengths: Sequence[int], batch_tokens: int, read: Callable[[list[int]], None]) -> Task[None]:
+    """Give `read` the indexes of a pass's worth of texts at a time, shortest first."""
+    batch: list[int] = []
+    tokens = 0
+    for count, index in enumerate(sorted(range(len(lengths)), key=lengths.__getitem__), 1):
+        batch.append(index)
+        if (tokens := tokens + lengths[index]) >= batch_tokens or count == len(lengths):
+            read(batch)
+            batch, tokens = [], 0
+            if count < len(lengths):
+                yield count / len(lengths)

@@ -159,4 +159,4 @@ def test_starters_are_ranked_at_first_start_and_a_deleted_one_stays_deleted(tmp_
         client.delete(f"/concepts/{deleted}").raise_for_status()
     with serving(FAKE, tmp_path, starters=True) as client:
         listed = {item["name"]: item["version"] for item in client.ok("GET", "/concepts")["items"]}
-        assert listed == {name: 1 for name in {*GUARDED, *STEERING} - {"insult"}}
+        assert listed == dict.fromkeys({*GUARDED, *STEERING} - {"insult"}, 1)

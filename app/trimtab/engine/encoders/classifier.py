@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from trimtab.engine.encoders.passes import Blocks, can_pack, take_table
 from trimtab.engine.reader import Classified
 from trimtab.engine.step.device import Device
+from trimtab.engine.tasks import finish, in_passes
 from trimtab.errors import ComputationFailed
 from trimtab.model.classifier_checkpoint import ClassifierCheckpoint
 from trimtab.model.info import depths_of
@@ -40,10 +41,12 @@ class ClassifierPasses:
         self._blocks: Blocks | None = None
         if can_pack(config):
             body = network.base_model
-            self._head: nn.Module = nn.Sequential(body.pooler or nn.Identity(), network.classifier)
+            table = take_table(network, checkpoint.embeddings, device)
+            self._head: nn.Module = nn.Sequential(body.pooler or nn.Identity(), network.classifier).to(
+                device.place
+            )
             body.pooler = None
-            self._blocks = Blocks(body, take_table(body, checkpoint.embeddings, device), self._depths, device)
-            self._head.to(device.place)
+            self._blocks = Blocks(body, table, self._depths, device)
         else:
             if config.pad_token_id is None:  # a decoder looks for it, to find each row's last token
                 config.pad_token_id = -1
@@ -55,13 +58,22 @@ class ClassifierPasses:
         pieces = [
             [one.ids or [0] for one in (its, *its.overflowing)] for its in map(self._tokenizer.encode, texts)
         ]
-        logits, states = self._read([row for its in pieces for row in its])
-        normalised = (nn.functional.layer_norm(one.float(), one.shape[-1:]) for one in states)
-        views = torch.stack([torch.cat([one.mean(dim=0), one[0, -1:]]) for one in normalised]).cpu()
+        rows = [row for its in pieces for row in its]
+        logits, views = torch.empty(len(rows), len(self.labels)), torch.empty(len(rows), *self.view_shape)
+
+        def read(batch: list[int]) -> None:
+            found, states = self._read([rows[at] for at in batch])
+            normalised = (nn.functional.layer_norm(one.float(), one.shape[-1:]) for one in states)
+            views[batch] = torch.stack(
+                [torch.cat([one.mean(dim=0), one[0, -1:]]) for one in normalised]
+            ).cpu()
+            logits[batch] = found.float().cpu()
+
+        finish(in_passes([len(row) for row in rows], self._device.batch_tokens, read))
         if not (logits.isfinite().all() and views.isfinite().all()):  # NaN would pass every threshold
             raise ComputationFailed(f"The responses of {self.name} to this text are not finite.")
         counts = torch.tensor([len(its) for its in pieces])
-        odds = torch.segment_reduce(self._log_odds(logits.float().cpu()), "max", lengths=counts)
+        odds = torch.segment_reduce(self._log_odds(logits), "max", lengths=counts)
         return list(map(Classified, odds, torch.segment_reduce(views, "mean", lengths=counts).half()))
 
     def _read(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, list[Tensor]]:

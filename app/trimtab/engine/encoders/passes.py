@@ -11,6 +11,7 @@ from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
 from trimtab.engine.step.attention import both_ways, packed_attention
 from trimtab.engine.step.device import Device
+from trimtab.memory import release_pages
 from trimtab.model.embedding_file import EmbeddingFile
 from trimtab.model.encoder_checkpoint import EncoderCheckpoint
 from trimtab.model.info import EncoderInfo
@@ -33,7 +34,9 @@ def take_table(network: PreTrainedModel, file: EmbeddingFile | None, device: Dev
     table = network.get_input_embeddings().get_parameter("weight").data
     network.set_input_embeddings(nn.Embedding(1, table.shape[1]))
     for weight in network.parameters():  # so that transformers' own mapping of the file can end
-        weight.data = weight.data.clone()
+        mapped, weight.data = weight.data, weight.data.clone()
+        if file:  # or the file and its copy would both be in memory
+            release_pages(mapped.data_ptr(), mapped.nbytes)
     return (device.place.type == "cpu" and file) or table.to(device.place)
 
 

@@ -10,9 +10,8 @@ from torch import Tensor
 from trimtab.detection.kinds.learned.packing import signature
 from trimtab.detection.kinds.learned.readings import digest
 from trimtab.detection.kinds.protocol import Tensors
-from trimtab.detection.states import in_passes
 from trimtab.engine.reader import Classified, Classifier, Reader
-from trimtab.engine.tasks import JOBS, OnProgress
+from trimtab.engine.tasks import JOBS, OnProgress, in_passes
 
 _AT_ONCE = 1000  # segments that are read, and then stored, together
 _CHARACTERS_A_TOKEN = 4

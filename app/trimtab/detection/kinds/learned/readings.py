@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from trimtab.detection.kinds.learned.features import views
-from trimtab.detection.states import ReaderStates, in_passes
+from trimtab.detection.states import ReaderStates
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment
 from trimtab.engine.reader import Reader
-from trimtab.engine.tasks import Task
+from trimtab.engine.tasks import Task, in_passes
 from trimtab.errors import ComputationFailed
 
 _DIGEST_BYTES = 16

@@ -9,10 +9,9 @@ from torch import Tensor
 from trimtab.detection.addends import Tuned
 from trimtab.detection.kinds.learned.fitting import Fit, Labels
 from trimtab.detection.measures.intervals import auroc_gain
-from trimtab.detection.states import in_passes
 from trimtab.detection.text.segments import Segmenter
 from trimtab.engine.reader import Tuner
-from trimtab.engine.tasks import Task, within
+from trimtab.engine.tasks import Task, in_passes, within
 
 FEWEST_TO_TUNE = 100  # a side
 _MOST_HELD_OUT, _MOST_TRAINED = 500, 10_000  # a side
