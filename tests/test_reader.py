@@ -4,13 +4,16 @@ import asyncio
 from unittest.mock import patch
 
 import pytest
+import torch
 
 from tests.positives import QUESTIONS, REQUESTS
 from tests.serving import serving
 from trimtab.concepts.prefitted import Prefitted
 from trimtab.concepts.starters import GUARDED, STARTERS, starter_sentences
+from trimtab.detection.kinds.learned.borrowing import Borrower
 from trimtab.detection.kinds.learned.gathering import BuiltIn, Gatherer
 from trimtab.detection.kinds.learned.lexicon import Lexicon, words_of
+from trimtab.detection.kinds.learned.readings import Readings, digest
 from trimtab.detection.kinds.learned.stand_ins import stand_ins
 from trimtab.detection.kinds.protocol import Tools
 from trimtab.detection.text.segments import Segmenter
@@ -281,3 +284,13 @@ def test_a_script_without_spaces_has_neighbours_but_no_decoys(lexicon):
     )
     found = asyncio.run(stand_ins(subject, 20))
     assert (found.decoys, len(found.neighbours) > 100) == ([], True)
+
+
+@pytest.mark.parametrize("name", GUARDED)
+def test_a_starter_that_is_learned_again_keeps_the_classifier(client, name):
+    service = client.service
+    reader, classifier = service.loaded.reader, service.loaded.classifiers[DEFAULT_CLASSIFIER]
+    texts = sorted(starter_sentences(name)[0], key=digest)[:16]
+    gathered = asyncio.run(service.uploads.learned.gatherer.gather({digest(text): text for text in texts}))
+    borrower = Borrower(reader, classifier, lambda _: None)
+    assert asyncio.run(borrower.knows(Readings.join(gathered), torch.ones(16, dtype=torch.bool)))

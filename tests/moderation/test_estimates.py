@@ -60,7 +60,7 @@ def test_precision_is_at_the_stated_prevalence(client):
         assert row["precision"] == found["precision"]
 
     check(first := client.learn("rare", POSITIVES, NEGATIVES), 0.02, False)
-    assert (first["threshold"] > 0.5, first["estimate"]["false_positive_rate"] <= 0.03) == (True, True)
+    assert (first["threshold"] > 0.5, first["estimate"]["false_positive_rate"] <= 0.05) == (True, True)
     check(client.ok("PATCH", "/concepts/rare", {"prevalence": 0.3}), 0.3, True)
     check(client.learn("rare", [], ["A boat."], base="rare"), 0.3, True)
     check(client.learn("rare", POSITIVES[1:], NEGATIVES, prevalence=0.001), 0.001, True)

@@ -10,6 +10,8 @@ from functools import cached_property
 from typing import Self, TypeAlias
 
 import numpy as np
+from scipy.special import expit, logit
+from scipy.stats import t
 
 from trimtab.detection.measures.comparison import Comparison, compare
 from trimtab.detection.measures.quality import auroc
@@ -19,7 +21,8 @@ from trimtab.sentences.labelled import MODEL_WRITTEN, Labelled, Source
 Scored: TypeAlias = tuple[bool, float, Source]
 """A sentence's label, its held-out score, and its source."""
 
-_AIMED_RATE = 0.03
+_AIMED_RATE = 0.05
+_FEW_NEGATIVES = 100
 _GIVEN_UP, _HIGHEST_GUESS = 0.15, 0.8  # of its positives, for a concept whose false alarms cannot be measured
 _FORGOTTEN = 0.15  # of the AUROC on a starter's own sentences
 
@@ -142,8 +145,14 @@ def settle(
 
 def _aimed(scores: HeldOutScores) -> float:
     """A threshold for few false alarms, and never below even odds."""
-    if scores.measured.enough:
-        return max(EVEN_ODDS, scores.measured.threshold_for(_AIMED_RATE))
+    if (own := scores.measured).enough and own.counts[1] >= _FEW_NEGATIVES:
+        return max(EVEN_ODDS, own.threshold_for(_AIMED_RATE))
+    if own.enough:  # a normal curve through a few negatives is steadier than the highest of them
+        odds = logit(own.scores[~own.labels].clip(1e-6, 1 - 1e-6))
+        high = t.isf(
+            _AIMED_RATE, len(odds) - 1, odds.mean(), odds.std(ddof=1) * (1 + 1 / len(odds)) ** 0.5 + 1e-9
+        )
+        return max(EVEN_ODDS, min(round(float(expit(high)), 2), own.threshold_for(0)))
     if not (every := scores.everything).enough:
         return EVEN_ODDS
     # Real texts lie nearer to the positives than stand-ins do, so it stays close under the positives.

@@ -76,6 +76,9 @@ class ClassifierPasses:
         odds = torch.segment_reduce(self._log_odds(logits), "max", lengths=counts)
         return list(map(Classified, odds, torch.segment_reduce(views, "mean", lengths=counts).half()))
 
+    def count_tokens(self, text: str) -> int:
+        return len(self._tokenizer.encode(text, add_special_tokens=False))
+
     def _read(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, list[Tensor]]:
         """The rows' logits, [N, L], and each one's states, [tokens, depths, D]."""
         if self._blocks:

@@ -1,20 +1,28 @@
 """Have a classifier read a concept's sentences, so that its detector can build on that classifier."""
 
 import asyncio
+import heapq
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from trimtab.detection.kinds.learned.packing import signature
-from trimtab.detection.kinds.learned.readings import digest
+from trimtab.detection.kinds.learned.readings import Readings, digest
 from trimtab.detection.kinds.protocol import Tensors
 from trimtab.engine.reader import Classified, Classifier, Reader
 from trimtab.engine.tasks import JOBS, OnProgress, in_passes
 
 _AT_ONCE = 1000  # segments that are read, and then stored, together
 _CHARACTERS_A_TOKEN = 4
+_TRIED, _TRIED_SEGMENTS = 16, 4
+_STIRRED, _STIRRED_SHARE = (
+    -2.0,
+    0.25,
+)  # the log-odds of some label, and the share of texts that must have them
+_FOREIGN = 1.12  # times the reader's tokens. A vocabulary cuts a language that it lacks into more.
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,23 @@ class Borrower:
             if "classifier" in part and part["classifier"].equal(ours):
                 keys = (row.tobytes() for row in part["digests"].numpy())
                 self.known.update(zip(keys, map(Classified, part["odds"], part["views"]), strict=True))
+
+    async def knows(self, readings: Readings, positive: Tensor) -> bool:
+        """Whether a few of the positives are in a language that the classifier reads, and stir its labels."""
+        keys, texts, starts = readings.keys, readings.texts, [0, *readings.counts.cumsum(0).tolist()]
+        tried = heapq.nsmallest(_TRIED, positive.nonzero()[:, 0].tolist(), key=keys.__getitem__)
+        each = [range(starts[at], starts[at + 1])[:_TRIED_SEGMENTS] for at in tried]
+        native = [
+            its
+            for its in each
+            if sum(self.classifier.count_tokens(texts[at]) for at in its)
+            <= _FOREIGN * readings.lengths[[*its]].sum()
+        ]
+        if len(native) <= len(tried) / 2:
+            return False
+        odds = (await self.read([texts[at] for at in chain(*native)])).odds
+        stirred = [bool(its.max() > _STIRRED) for its in odds.split([len(its) for its in native])]
+        return sum(stirred) >= _STIRRED_SHARE * len(tried)
 
     async def read(self, texts: Sequence[str], on_progress: OnProgress = lambda _: None) -> Borrowed:
         keys = list(map(digest, texts))

@@ -1,7 +1,6 @@
 """Learn a concept's detector from its sentences, on the reader. It needs no model that writes."""
 
 import asyncio
-import heapq
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
@@ -36,8 +35,6 @@ Label: TypeAlias = tuple[Classifier, int]
 
 PARDON_QUOTES = "pardon_quotes"
 _READING_SHARE = 0.85
-# A classifier knows a concept if it gives these log-odds for some label, to this share of so many positives.
-_STIRRED, _STIRRED_SHARE, _TRIED, _TRIED_SEGMENTS = -2.0, 0.25, 16, 4
 _NOT_TUNED = f"It is not tuned. That takes {FEWEST_TO_TUNE} sentences a side, and a gain on held-out ones."
 _MATCHED = 40  # the fewest decoys, and the fewest neighbours, that stand in for negatives
 _MEASURED_EARLY = 5000  # sentences whose lengths a dry run looks at
@@ -185,18 +182,12 @@ class Learned:
         shipped: bool,
         on_progress: OnProgress,
     ) -> Borrowed | None:
-        """Have a classifier read all segments, if it is `needed` or a few positives stir it."""
+        """Have a classifier read all segments, if it is `needed` or knows the concept."""
         built_in, texts = self._classified[classifier.name], readings.texts
         borrower = Borrower(self._tools.reader, classifier, lesson.keep, dict(built_in))
         await asyncio.to_thread(borrower.recall, lesson.readings())
-        if not needed:
-            keys, starts = readings.keys, [0, *readings.counts.cumsum(0).tolist()]
-            tried = heapq.nsmallest(_TRIED, labels.positive.nonzero()[:, 0].tolist(), key=keys.__getitem__)
-            some = [texts[starts[at] : starts[at + 1]][:_TRIED_SEGMENTS] for at in tried]
-            odds = (await borrower.read([text for its in some for text in its])).odds.amax(dim=1)
-            stirred = [its.max() > _STIRRED for its in odds.split([len(its) for its in some])]
-            if sum(stirred) < _STIRRED_SHARE * len(tried):
-                return None
+        if not (needed or await borrower.knows(readings, labels.positive)):
+            return None
         borrowed = await borrower.read(texts, on_progress)
         lasting = (labels.background & ~labels.matched | shipped).repeat_interleave(readings.counts).tolist()
         built_in |= {key: borrower.known[key] for key in map(digest, compress(texts, lasting))}
