@@ -1,5 +1,6 @@
 """Train a copy of the reader's blocks to give each token a log-odds, and run such a copy."""
 
+import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -47,10 +48,16 @@ class ReaderTuner:
         with torch.inference_mode(False):
             take_table(network := self.read().network, None, device)
             copy = _Copy(network).to(device.place).requires_grad_().eval()
-            nn.init.zeros_(copy.head.weight), nn.init.zeros_(copy.head.bias)
+            # A head that had to learn the base rate first would drive all states to one value.
+            copy.head.weight.data.normal_(0, 0.02, generator=torch.Generator(device.place).manual_seed(0))
+            copy.head.bias.data.fill_(math.log(sum(labels) / (len(labels) - sum(labels))))
         texts = [text[:_MOST_SEGMENTS] for text in texts]
         batches = _batches([max(map(len, text)) for text in texts])
-        optimiser = torch.optim.AdamW(copy.parameters(), _PEAK_RATE, fused=True)
+        optimiser = torch.optim.AdamW(
+            [{"params": copy.blocks.parameters()}, {"params": copy.head.parameters(), "lr": 10 * _PEAK_RATE}],
+            _PEAK_RATE,
+            fused=True,
+        )
         schedule = get_linear_schedule_with_warmup(optimiser, len(batches) // 10, len(batches))
         for done, batch in enumerate(batches):
             yield done / len(batches)
