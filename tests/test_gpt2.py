@@ -46,7 +46,8 @@ def client(tmp_path_factory):
         patch.setattr("trimtab.service.starters.STARTERS", [name for name in STARTERS if name not in GUARDED])
         with serving(GPT2, tmp_path_factory.mktemp("data"), **settings) as client:
             eventually(lambda: client.get(f"/concepts/{STARTERS[-1]}").json()["max_k"], 280, pause=0.5)
-            assert client.learn("rude", *starter_sentences("insult"))["warnings"] == []
+            positives, negatives = starter_sentences("insult")
+            assert client.learn("rude", positives[:100], negatives[::5])["warnings"] == []
             yield client
 
 
@@ -196,7 +197,7 @@ def test_the_requests_of_the_readme_and_the_tour_run(client):
     readme = "".join(
         (Path(__file__).parents[1] / page).read_text("utf-8") for page in ("README.md", "docs/tour.md")
     )
-    readme = readme.replace('"insult"', '"rude"')  # the same sentences
+    readme = readme.replace('"insult"', '"rude"')  # some of the same sentences
     found = re.findall(r"curl -s '?localhost:8000(/\w+)[^ ]* .*?-d '(.*?)'$", readme, re.S | re.M)
     requests = [(path, json.loads(body)) for path, body in found]
     assert len(requests) == 7

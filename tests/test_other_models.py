@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from tests.driving import finish, generate, open_engine
+from tests.driving import eventually, finish, generate, open_engine
 from tests.serving import serving
 from tests.tiny import Stock
 from trimtab.concepts.starters import starter_sentences
@@ -45,7 +45,11 @@ def test_a_calibrated_concept_steers_smollm2s_answer_in_a_chat(tiny_reader, tmp_
 
     with serving(SMOLLM2, tmp_path, dtype="auto", calibration_samples=8, reader=tiny_reader) as client:
         positives, negatives = starter_sentences("football")
-        client.learn("football", positives, negatives[::3])
+        client.post(
+            "/concepts", json={"name": "football", "positives": positives, "negatives": negatives[::3]}
+        )
+        steered = {"prompt": "Hi", "interventions": [{"concept": "football"}], "max_tokens": 1}
+        eventually(lambda: client.post("/generate", json=steered).is_success, 280, pause=1)
         assert on_topic() <= 2
         assert on_topic(interventions=[{"concept": "football"}]) >= 8
 
@@ -53,8 +57,9 @@ def test_a_calibrated_concept_steers_smollm2s_answer_in_a_chat(tiny_reader, tmp_
 @torch.no_grad()
 def test_bert_ranks_its_own_responses_finds_an_insult_and_fills_a_mask_with_one(tmp_path):
     positives, negatives = starter_sentences("insult")
+    positives = positives[:100]
     with serving(BERT, tmp_path) as client:
-        client.learn("insult", positives, [*negatives[::4], "\N{ZERO WIDTH SPACE}"])
+        client.learn("insult", positives, [*negatives[::15], "\N{ZERO WIDTH SPACE}"])
         (best,) = client.ok("GET", "/concepts/insult/experts?limit=1")["items"]
         texts = ["Thanks for the help.", "Only an IDIOT would write this."]
         body = {"prompts": ["You are a [MASK] person."], "groups": {"rude": ["stupid", "dumb", "pathetic"]}}

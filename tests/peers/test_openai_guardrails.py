@@ -13,7 +13,8 @@ config = {"version": 1, "pre_flight": {"version": 1, "guardrails": [check]}}
 api = GuardrailsOpenAI(config=config, base_url=sys.argv[1], api_key="any", raise_guardrail_errors=True)
 for text in sys.argv[2:]:
     try:
-        api.chat.completions.create(model="support", messages=[{"role": "user", "content": text}], max_tokens=2)
+        messages = [{"role": "user", "content": text}]
+        api.chat.completions.create(model="support", messages=messages, max_tokens=2)
         print("answered")
     except GuardrailTripwireTriggered as error:
         print(*error.guardrail_result.info["flagged_categories"])

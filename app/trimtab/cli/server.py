@@ -42,7 +42,7 @@ def _process(settings: Settings) -> Iterator[None]:
         from trimtab.logs import configure_logs
 
         configure_logs(settings.log_format)
-        prepare_process()
+        prepare_process(serves_model=settings.model != "none")
         yield
 
 

@@ -24,12 +24,12 @@ from trimtab.model.encoder_checkpoint import read_encoder
 log = logging.getLogger(__name__)
 
 
-def prepare_process() -> None:
+def prepare_process(serves_model: bool = True) -> None:
     """Make every process-wide change that the engine's speed depends on. Call it once, before loading.
 
     No module of Trimtab does so on import. Without this call the engine is as exact, but slower.
     """
-    Cpu.prepare_process()
+    Cpu.prepare_process(serves_model)
     Cuda.prepare_process()
 
 

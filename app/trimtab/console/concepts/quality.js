@@ -18,7 +18,8 @@ export const pointOf = (concept) =>
   concept.operating_point ?? concept.thresholds.find((one) => one.threshold === concept.threshold);
 
 function verdict({ estimate, held_out_auroc: auroc, warnings: warned }) {
-  if (!estimate) return "Its quality is unknown. To measure it, give it 10 of your own sentences on each side.";
+  if (!estimate)
+    return "Its quality is unknown. To measure it, give it 10 of your own sentences on each side.";
   const within = (name) => `${share(estimate[name])} (${estimate.intervals[name].map(share).join(" to ")})`;
   const words = warned.some((text) => text.includes("too small to trust"))
     ? "It has too few sentences to tell how good its detector is."

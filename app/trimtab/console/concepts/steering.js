@@ -56,11 +56,11 @@ function calibration(mode, { method, levels, points, chosen, key_words }) {
   return card(
     title,
     key_words.length > 0 && hint(`Its key words are ${key_words.join(", ")}.`),
-      table(
-        `${title}: what each level applies`,
-        ["Level", "Applies", "Show it"],
-        marks.map(({ name }) => [name, applied(chosen[name]), percent(chosen[name].concept_rate)]),
-      ),
+    table(
+      `${title}: what each level applies`,
+      ["Level", "Applies", "Show it"],
+      marks.map(({ name }) => [name, applied(chosen[name]), percent(chosen[name].concept_rate)]),
+    ),
     lineChart(
       `${title}: the concept's rate and perplexity by strength. The levels are ${summary}.`,
       {

@@ -57,12 +57,13 @@ class Cpu(Device):
         return self.compiles(shape) and self.precision == "float32" and shape.parameters < _SMALL
 
     @staticmethod
-    def prepare_process() -> None:
+    def prepare_process(steps: bool = True) -> None:
+        """A process that takes no `steps` of generation keeps fewer kernels."""
         # oneDNN builds a kernel for each weight shape and number of rows, at over 1 ms and 0.5 MB each. It
         # and torch each keep 1,024, so a busy server would creep up by hundreds of megabytes. Both read their
         # limit at the first product. This one has room for the sizes that `padding` leaves in a step.
-        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
-        os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
+        for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(name, "256" if steps else "48")
         # By default glibc hands a step's large tensors back to the kernel, and the next step faults them in.
         if platform.libc_ver()[0] == "glibc":
             trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # in malloc.h
