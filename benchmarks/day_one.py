@@ -141,7 +141,7 @@ def labels(server, options):
             20: [draw(train, 20, seed) for seed in range(5)],
             200: [draw(train, 200, seed) for seed in range(3)],
         }
-        for size, draws in (drawn | {"all": [train]}).items():
+        for size, draws in drawn.items():
             concepts = [server.learn(data.upload_of(name, one)) for one in draws]
             held += report(server, concepts, test, f"{name}, {size}")
     print(f"Of {len(held)} concepts, the intervals hold recall, and false alarms, in {np.sum(held, axis=0)}")

@@ -19,7 +19,13 @@ from trimtab.cli import app
 
 TRIMTAB = Path(sys.executable).with_name("trimtab")
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["trimtab.api.server", "transformers.models.gpt2.modeling_gpt2", __name__])
+_FORKS.set_forkserver_preload(
+    [
+        "trimtab.api.server",
+        *(f"transformers.models.{one}.modeling_{one}" for one in ("gpt2", "bert")),
+        __name__,
+    ]
+)
 
 
 def environment(**settings):
@@ -29,6 +35,12 @@ def environment(**settings):
 
 def run(*arguments, **settings):
     return subprocess.run(arguments, env=environment(**settings), capture_output=True, text=True, timeout=120)
+
+
+def run_forked(*arguments, **settings):
+    """`run` for the `trimtab` command, without its imports. Both of its outputs are in `stderr`."""
+    with Forked(TRIMTAB, *arguments, **settings) as command:
+        return subprocess.CompletedProcess(arguments, command.process.wait(120), stderr=command.log)
 
 
 class Fork(_FORKS.Process):
@@ -101,9 +113,11 @@ class Process:
         return self
 
 
-class WorkerProcess(Process):
+class Forked(Process):
     start = Fork
 
+
+class WorkerProcess(Forked):
     def __init__(self, **settings):
         super().__init__(TRIMTAB, "worker", **settings)
 
@@ -111,9 +125,7 @@ class WorkerProcess(Process):
         return self.until(lambda: "Waiting for jobs" in self.log)
 
 
-class ServerProcess(Process):
-    start = Fork
-
+class ServerProcess(Forked):
     def __init__(self, **settings):
         port = free_port()
         super().__init__(TRIMTAB, "serve", "--port", str(port), **settings)

@@ -24,7 +24,7 @@ SHOWN = {
         "harassment-copy@1 is ready",
     ],
     "chatbot": ['"action":"report"', "tripped: [", 'trimtab_guard_trips_total{concept="refund"}'],
-    "replacing": ["toxicity@1 is ready", "{'TOXICITY': 0.", "ed toxicity "],
+    "replacing": ["{'TOXICITY': ", "ed harassment ", "toxic-language@2 is ready and active"],
     "vllm": ['"chat.completion"', '"concept":"cooking"'],
     "debiasing": ["of 6 prompts reached parity", '"balance":"gender"', "even Counter(", "The widest gap is"],
 }

@@ -69,6 +69,7 @@ def test_bert_ranks_its_own_responses_finds_an_insult_and_fills_a_mask_with_one(
             ][0]["groups"]["rude"]
             for k in (0, 50)
         )
+        client.ok("PATCH", "/concepts/insult", {"threshold": 0.5})
         calm, rude = client.ok("POST", "/detect", {"texts": texts, "concepts": ["insult"], "spans": True})[
             "results"
         ]

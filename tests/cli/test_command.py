@@ -10,14 +10,15 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.driving import eventually
-from tests.processes import TRIMTAB, ServerProcess, run
+from tests.processes import TRIMTAB, ServerProcess, run, run_forked
 from tests.tiny import BOATS, CATS
 from trimtab.cli import app
 
 
-def test_help_loads_no_torch():
-    result = run(sys.executable, "-X", "importtime", TRIMTAB, "--help")
-    assert "serve" in result.stdout
+@pytest.mark.parametrize(("arguments", "said"), [(["--help"], "serve"), (["keys", "create", "one"], "")])
+def test_help_and_keys_load_no_torch(arguments, said, tmp_path):
+    result = run(sys.executable, "-X", "importtime", TRIMTAB, *arguments, data_dir=tmp_path)
+    assert (result.returncode, said in result.stdout) == (0, True)
     assert "trimtab.settings" in result.stderr
     assert "torch" not in result.stderr
 
@@ -32,7 +33,7 @@ def test_help_loads_no_torch():
     ],
 )
 def test_a_bad_start_says_why_without_a_traceback(tmp_path, arguments, settings, cause):
-    result = run(TRIMTAB, *arguments, data_dir=tmp_path, **settings)
+    result = run_forked(*arguments, data_dir=tmp_path, **settings)
     assert (result.returncode, cause in result.stderr, "Traceback" in result.stderr) == (1, True, False)
 
 
@@ -43,7 +44,7 @@ def test_a_port_in_use_is_reported_before_the_model_loads(tmp_path):
 
 
 def test_migrate_makes_the_database(tmp_path):
-    assert run(TRIMTAB, "migrate", data_dir=tmp_path / "new").returncode == 0
+    assert run_forked("migrate", data_dir=tmp_path / "new").returncode == 0
     with closing(sqlite3.connect(tmp_path / "new" / "trimtab.db")) as database:
         assert database.execute("SELECT count(*) FROM versions").fetchone() == (0,)
 

@@ -39,8 +39,8 @@ def test_pasted_sentences_become_a_concept_through_a_cut_in_the_network(visit, s
             expect(page.get_by_role("alert")).to_contain_text("It keeps trying")
         expect(page.get_by_role("heading", name="Top experts")).to_be_visible()
         expect(page.get_by_role("alert")).to_have_count(0)
-        expect(page.get_by_text("too few sentences to tell")).to_be_visible()
-        expect(page.get_by_text("Its detector is")).to_have_count(1)
+        expect(page.get_by_text("Its quality is unknown")).to_be_visible()
+        expect(page.get_by_text("Its detector is")).to_have_count(0)
         concept, experts = (server.ok("GET", f"/concepts/pasted{part}") for part in ("", "/experts"))
         expect(page.locator(".figures")).to_contain_text(f"{concept['held_out_auroc']:.3f}")
         layers = [expert["layer"] for expert in experts["items"]]

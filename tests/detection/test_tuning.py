@@ -57,10 +57,8 @@ def test_a_copy_that_wins_replaces_the_detector_that_served_meanwhile_and_is_exp
 
 
 def test_a_copy_that_does_not_win_is_not_used(client):
-    rng = random.Random(0)
-    noise = {text: rng.random() < 0.5 for text in pairs(300, 2)}
-    with patch("trimtab.engine.encoders.tuning._PEAK_RATE", 0):
-        lost = client.ok("POST", "/concepts?wait=120", upload("noise", noise))
+    plain = {f"{text} {'rain' * (at % 2)}": bool(at % 2) for at, text in enumerate(pairs(300, 2))}
+    lost = client.ok("POST", "/concepts?wait=120", upload("plain", plain))
     for concept in (lost, client.learn("few", CATS, tune=True)):
         assert (concept["status"], concept["stages"]["tuning"], concept["tuned"]) == ("ready", "ready", False)
         assert any("not tuned" in one for one in concept["warnings"])

@@ -65,7 +65,7 @@ def test_it_reads_while_a_step_of_generation_is_held_and_not_once_it_has_stopped
     async def both(gate):
         writing = asyncio.ensure_future(collect(engine, [5], None, Options(2, 0)))
         await asyncio.to_thread(gate.wait)
-        states = await encoder.run(read)
+        states = await encoder.run(read(encoder.encode))
         assert (len(states), writing.done()) == (sum(map(len, TEXTS)), False)
         gate.allow()
         await writing
@@ -73,4 +73,4 @@ def test_it_reads_while_a_step_of_generation_is_held_and_not_once_it_has_stopped
     with ReaderThread(load(tiny_reader), max_queue=8) as encoder, gated(engine) as gate:
         asyncio.run(both(gate))
     with pytest.raises(EngineStopped):
-        asyncio.run(encoder.run(read))
+        asyncio.run(encoder.run(read(encoder.encode)))

@@ -158,7 +158,7 @@ def test_a_seeded_request_keeps_its_generator_which_a_cpu_cannot_wind_back(worke
 def test_tokens_in_a_batch_of_one_are_edited_as_they_are_in_a_line():
     """vLLM's Transformers backend adds that dimension."""
     random = torch.manual_seed(0)
-    site = SiteEdits(torch.tensor([0, 2, 1, 2, 0, 0]), torch.randn(3, 2, 8, generator=random), gates=2)
+    site = SiteEdits(torch.tensor([0, 2, 1, 2, 0, 0]), torch.randn(2, 3, 8, generator=random), gates=2)
     site.gates.normal_(generator=random)
     z = torch.randn(4, 8, generator=random)
     assert site(z[None]).equal(site(z)[None])

@@ -18,7 +18,7 @@ from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import open_database
 from trimtab.store.jobs import ClaimLapsed, JobStore
 from trimtab.store.models import Models
-from trimtab.store.records import Paging
+from trimtab.store.paging import Paging
 from trimtab.store.results import write_learned, write_ranking
 from trimtab.store.stages import CONCEPT_JOB, DETECTOR_JOB
 from trimtab.store.tensor_store import TensorStore

@@ -26,8 +26,8 @@ from trimtab.store.decisions import DecisionStore
 from trimtab.store.jobs import JobStore
 from trimtab.store.keys import KeyStore
 from trimtab.store.marks import MarkStore
+from trimtab.store.paging import Paging
 from trimtab.store.policies import PolicyStore
-from trimtab.store.records import Paging
 from trimtab.store.tensor_store import TensorStore
 
 LAYER = "transformer.h.0.mlp.c_fc"

@@ -12,7 +12,7 @@ from trimtab.engine.tasks import ANYONE
 from trimtab.errors import InvalidRequest, ScopeTooSmall
 from trimtab.policy import refusal
 from trimtab.service.service import Service
-from trimtab.store.records import Paging
+from trimtab.store.paging import Paging
 
 
 async def _service(request: Request) -> Service:

@@ -14,7 +14,7 @@ from itertools import chain
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from trimtab.store.records import Paging
+from trimtab.store.paging import Paging
 
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _CONVERTED = re.compile(

@@ -38,7 +38,7 @@ from trimtab.store.audits import (
     write_results,
 )
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.records import Paging
+from trimtab.store.paging import Paging
 from trimtab.store.tensor_store import TensorStore
 
 T = TypeVar("T")

@@ -17,7 +17,8 @@ from trimtab.sentences.labelled import Sentence
 from trimtab.steering.levels import Calibration, steering_warnings
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.jobs import Priority
-from trimtab.store.records import Paging, Version
+from trimtab.store.paging import Paging
+from trimtab.store.records import Version
 from trimtab.store.results import write_early_curves, write_learned, write_ranking
 from trimtab.store.stages import CONCEPT_JOB, DETECTOR_SHARE
 from trimtab.store.tensors import encode

@@ -16,7 +16,7 @@ from trimtab.jobs.worker import Job
 from trimtab.scans.rows import Part
 from trimtab.scans.summary import ScanSummary, Tally
 from trimtab.store.catalogue import Catalogue
-from trimtab.store.records import Paging
+from trimtab.store.paging import Paging
 from trimtab.store.scans import Scan, ScanStore, write_scores
 
 

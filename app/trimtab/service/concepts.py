@@ -16,7 +16,8 @@ from trimtab.service.library import again_if_deleted, check_own, check_ready, ch
 from trimtab.service.waiting import Waiting
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.models import Models
-from trimtab.store.records import Page, Paging, Stage, Version
+from trimtab.store.paging import Page, Paging
+from trimtab.store.records import Stage, Version
 from trimtab.store.tensor_store import TensorStore
 from trimtab.store.versions import VersionStore
 

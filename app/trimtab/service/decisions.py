@@ -6,7 +6,7 @@ from trimtab.decisions.decision import Decision, Mark
 from trimtab.errors import DecisionNotFound, InvalidRequest
 from trimtab.store.decisions import DecisionFilter, DecisionStore
 from trimtab.store.marks import MarkStore
-from trimtab.store.records import Page, Paging
+from trimtab.store.paging import Page, Paging
 
 
 @dataclass(frozen=True)

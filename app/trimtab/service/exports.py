@@ -15,7 +15,8 @@ from trimtab.steering.control_vector import control_vector
 from trimtab.store.archive import FORMAT, Archive, Manifest, Unpacker
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.imports import Imported, add_imported
-from trimtab.store.records import Paging, Version
+from trimtab.store.paging import Paging
+from trimtab.store.records import Version
 from trimtab.store.tensor_store import TensorStore
 from trimtab.store.uploads import NewVersion
 

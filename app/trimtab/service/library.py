@@ -21,7 +21,8 @@ from trimtab.references import Reference
 from trimtab.steering.methods import Mode
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.models import Models
-from trimtab.store.records import Paging, Stage, Version
+from trimtab.store.paging import Paging
+from trimtab.store.records import Stage, Version
 from trimtab.store.summaries import Tuning
 from trimtab.store.tensor_store import TensorStore
 

@@ -10,8 +10,9 @@ from trimtab.errors import InvalidRequest, NoGuards, NotOnVllm, PolicyNotFound
 from trimtab.policy import Policy, PolicyRequest, refusal
 from trimtab.service.detection import Detection
 from trimtab.service.steering import Contrasts, Steering
+from trimtab.store.paging import Page, Paging
 from trimtab.store.policies import PolicyStore
-from trimtab.store.records import NamedPolicy, Page, Paging
+from trimtab.store.records import NamedPolicy
 
 _OPENAIS = re.compile(r"(omni|text)-moderation(-(latest|stable|[0-9-]+))?")
 

@@ -21,8 +21,9 @@ from trimtab.settings import Limits
 from trimtab.store.carrying import Carrier
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.marks import MarkStore
+from trimtab.store.paging import Paging
 from trimtab.store.policies import PolicyStore, with_guards
-from trimtab.store.records import Paging, Version
+from trimtab.store.records import Version
 from trimtab.store.uploads import Activate, NewVersion, UploadStore
 
 log = logging.getLogger(__name__)

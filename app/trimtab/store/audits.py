@@ -17,7 +17,7 @@ from trimtab.audits.prompts import AuditPrompt
 from trimtab.audits.proposal import Proposal
 from trimtab.parity.contrast import Contrast
 from trimtab.steering.interventions import Explicit
-from trimtab.store.records import Page, Paging, read_page
+from trimtab.store.paging import Page, Paging, read_page
 from trimtab.store.runs import Run, RunStore
 from trimtab.store.tables import audit_results, audits
 

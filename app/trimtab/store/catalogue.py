@@ -14,7 +14,8 @@ from trimtab.experts.ranking import Expert
 from trimtab.sentences.labelled import Labelled, Sentence
 from trimtab.store.database import Database
 from trimtab.store.models import Models
-from trimtab.store.records import Page, Paging, Version, read_page, select_record
+from trimtab.store.paging import Page, Paging, read_page, select_record
+from trimtab.store.records import Version
 from trimtab.store.stages import HAS_DETECTOR
 from trimtab.store.tables import PRECEDENCE, STANDING, experts, jobs, sentences, versions
 

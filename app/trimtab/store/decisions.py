@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from trimtab.decisions.decision import Decision, GuardScore
 from trimtab.detection.findings import Span
 from trimtab.store.database import Database
-from trimtab.store.records import Page, Paging
+from trimtab.store.paging import Page, Paging
 from trimtab.store.tables import decisions, guard_scores, marks
 
 _PURGED_AT_ONCE = 2000

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from trimtab.errors import InvalidRequest, PolicyNotFound
 from trimtab.store.database import Database
-from trimtab.store.records import Page, Paging, read_page
+from trimtab.store.paging import Page, Paging, read_page
 from trimtab.store.tables import api_keys, policies
 
 Scope: TypeAlias = Literal["use", "manage"]

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from trimtab.decisions.decision import Decision, Mark
 from trimtab.store.database import Database
-from trimtab.store.records import Page, Paging, read_page
+from trimtab.store.paging import Page, Paging, read_page
 from trimtab.store.tables import marks
 
 

@@ -11,7 +11,8 @@ from trimtab.guards.guard_set import GuardSpec
 from trimtab.policy import Policy
 from trimtab.references import Reference
 from trimtab.store.database import Database
-from trimtab.store.records import POLICY, NamedPolicy, Page, Paging, read_page
+from trimtab.store.paging import Page, Paging, read_page
+from trimtab.store.records import POLICY, NamedPolicy
 from trimtab.store.tables import PRECEDENCE, api_keys, policies, versions
 
 

@@ -1,22 +1,18 @@
-"""What the store gives back, and how rows and their JSON become those records."""
+"""What the store gives back of versions and policies."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
+from typing import Literal, TypeAlias, get_args
 
-import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from trimtab.detection.measures.thresholds import LEAST_RECALL, rate_warnings
 from trimtab.policy import Policy
 from trimtab.references import Reference
 from trimtab.steering.levels import Calibration
-from trimtab.store.database import Database
 from trimtab.store.models import NO_MODEL
 from trimtab.store.summaries import Summary
 
-T = TypeVar("T")
 Status: TypeAlias = Literal["queued", "running", "ready", "failed"]
 Stage: TypeAlias = Literal["detector", "tuning", "experts", "levels"]
 StageStatus: TypeAlias = Literal[Status, "skipped"]
@@ -150,35 +146,4 @@ class NamedPolicy:
     """Whether it came with the server, and no user has written it since."""
 
 
-@dataclass(frozen=True)
-class Paging:
-    """Which part of a list to read. With no `limit`, it reaches to the end."""
-
-    limit: int | None = None
-    offset: int = 0
-
-
-@dataclass(frozen=True)
-class Page(Generic[T]):
-    """Part of a list, with the length of the whole list."""
-
-    items: list[T]
-    total: int
-
-
 POLICY = TypeAdapter(Policy)
-
-
-def select_record(source: sa.FromClause, record: type[Any]) -> sa.Select[*tuple[Any, ...]]:
-    """Select the columns whose keys are a dataclass's fields, under those keys."""
-    return sa.select(*(source.c[field.name].label(field.name) for field in fields(record)))
-
-
-def read_page(
-    database: Database, query: sa.Select[*tuple[Any, ...]], paging: Paging, record: Callable[..., T]
-) -> Page[T]:
-    """Run a query for one page and for its total, and call `record` with each row's columns as keywords."""
-    with database.read() as connection:
-        total = connection.execute(sa.select(sa.func.count()).select_from(query.subquery())).scalar_one()
-        rows = connection.execute(query.limit(paging.limit).offset(paging.offset)).mappings()
-        return Page([record(**row) for row in rows], total)

@@ -14,7 +14,8 @@ from trimtab.store.database import Database
 from trimtab.store.jobs import Priority, check_room, delete_with_jobs, enqueue
 from trimtab.store.models import Models
 from trimtab.store.needs import check_present
-from trimtab.store.records import FromJob, Page, Paging, read_page
+from trimtab.store.paging import Page, Paging, read_page
+from trimtab.store.records import FromJob
 from trimtab.store.tables import jobs
 
 

@@ -13,7 +13,7 @@ from trimtab.errors import ScanNotFound
 from trimtab.scans.rows import Layout, Part, Row
 from trimtab.scans.summary import ScanSummary
 from trimtab.store.dialects import insert_many
-from trimtab.store.records import Paging, select_record
+from trimtab.store.paging import Paging, select_record
 from trimtab.store.runs import Run, RunStore
 from trimtab.store.tables import scan_parts, scans
 

@@ -35,7 +35,7 @@ from trimtab.errors import (
 )
 from trimtab.service.steering import built_in
 from trimtab.store import audits
-from trimtab.store.records import Paging
+from trimtab.store.paging import Paging
 
 router = APIRouter(tags=["Parity"], route_class=JsonRoute)
 _UNFINISHED = documented(AuditNotFound, AuditNotReady, AuditFailed, KeyIsPinned)

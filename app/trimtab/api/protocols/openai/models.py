@@ -9,7 +9,7 @@ from trimtab.api.dependencies import KeyPolicy, TheService
 from trimtab.api.problems import documented
 from trimtab.api.protocols.openai.requests import TAGS
 from trimtab.errors import PolicyNotFound
-from trimtab.store.records import Paging
+from trimtab.store.paging import Paging
 
 router = APIRouter(prefix="/v1/models", tags=[*TAGS])
 
