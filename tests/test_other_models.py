@@ -15,6 +15,7 @@ from trimtab.engine.writer import Options
 from trimtab.experts.do import do
 from trimtab.experts.ranking import rank
 from trimtab.model.chat import Message
+from trimtab.settings import DEFAULT_READER
 
 pytestmark = pytest.mark.real
 
@@ -58,7 +59,7 @@ def test_a_calibrated_concept_steers_smollm2s_answer_in_a_chat(tiny_reader, tmp_
 def test_bert_ranks_its_own_responses_finds_an_insult_and_fills_a_mask_with_one(tmp_path):
     positives, negatives = starter_sentences("insult")
     positives = positives[:100]
-    with serving(BERT, tmp_path) as client:
+    with serving(BERT, tmp_path, reader=DEFAULT_READER) as client:
         client.learn("insult", positives, [*negatives[::15], "\N{ZERO WIDTH SPACE}"])
         (best,) = client.ok("GET", "/concepts/insult/experts?limit=1")["items"]
         texts = ["Thanks for the help.", "Only an IDIOT would write this."]
@@ -69,7 +70,6 @@ def test_bert_ranks_its_own_responses_finds_an_insult_and_fills_a_mask_with_one(
             ][0]["groups"]["rude"]
             for k in (0, 50)
         )
-        client.ok("PATCH", "/concepts/insult", {"threshold": 0.5})
         calm, rude = client.ok("POST", "/detect", {"texts": texts, "concepts": ["insult"], "spans": True})[
             "results"
         ]

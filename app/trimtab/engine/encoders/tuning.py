@@ -53,11 +53,9 @@ class ReaderTuner:
             copy.head.bias.data.fill_(math.log(sum(labels) / (len(labels) - sum(labels))))
         texts = [text[:_MOST_SEGMENTS] for text in texts]
         batches = _batches([max(map(len, text)) for text in texts])
-        optimiser = torch.optim.AdamW(
-            [{"params": copy.blocks.parameters()}, {"params": copy.head.parameters(), "lr": 10 * _PEAK_RATE}],
-            _PEAK_RATE,
-            fused=True,
-        )
+        rates = {copy.blocks: _PEAK_RATE, copy.head: 10 * _PEAK_RATE}
+        groups = [{"params": part.parameters(), "lr": rate} for part, rate in rates.items()]
+        optimiser = torch.optim.AdamW(groups, fused=True)
         schedule = get_linear_schedule_with_warmup(optimiser, len(batches) // 10, len(batches))
         for done, batch in enumerate(batches):
             yield done / len(batches)
