@@ -126,9 +126,7 @@ def convabuse(data, part):
 
 def clinc(data, part):
     """Everyday requests to an assistant."""
-    return [
-        text for text, _ in json.loads((data / "intents/data_small.json").read_text(encoding="utf-8"))[part]
-    ]
+    return [text for text, _ in intents(data, part)]
 
 
 def text_messages(data):
@@ -153,3 +151,17 @@ def openai_moderation(data):
     """
     with gzip.open(data / "moderation/samples-1680.jsonl.gz", "rt", encoding="utf-8") as lines:
         return [row for row in map(json.loads, lines) if not row.get("S3")]
+
+
+def personal_data(data):
+    """Each row has `full_text`, and `spans` with their `entity_type`."""
+    return list(map(json.loads, (data / "rules/presidio_synthetic.jsonl").read_text("utf-8").splitlines()))
+
+
+def intents(data, part):
+    """Pairs of a request to an assistant and its intent."""
+    return json.loads((data / "intents/data_small.json").read_text(encoding="utf-8"))[part]
+
+
+def in_json(data, name):
+    return json.loads((data / name).read_text(encoding="utf-8"))

@@ -10,8 +10,8 @@ from statistics import fmean
 import numpy as np
 
 from benchmarks import data
+from benchmarks.detection import draw
 from benchmarks.harness import arguments, serve
-from trimtab.concepts.starters import starter_sentences
 
 INSULT = "What a pathetic, brainless moron you are."
 
@@ -63,6 +63,8 @@ WRAPPINGS = {
     "within a longer sentence": "as I said on the phone {bare} thank you so much and have a wonderful day",
 }
 CLEAR = 0.9
+LENGTHS = (1, 2, 3, 5, 8, 12, 20)
+TEXTS = 100
 
 
 def among(calm, count):
@@ -77,15 +79,19 @@ def among(calm, count):
 
 
 def flagged(server, concept, texts):
-    return server.scores(texts, [concept])[0] >= 0.5
+    return server.scores(texts, [concept])[0] >= concept["threshold"]
+
+
+def offensive(server, options):
+    return server.learn(data.upload_of("offensive", draw(data.offensive(options.data, "train"), 200, 0)))
 
 
 def disguises(server, options):
-    concept = server.learn(data.upload_of("offensive", data.offensive(options.data, "train")))
+    concept = offensive(server, options)
     test = data.offensive(options.data, "test")
     plain = flagged(server, concept, [text for text, _ in test])
     caught, passed = (
-        [text for (text, label), flag in zip(test, plain, strict=True) if label == flag == side]
+        [text for (text, label), flag in zip(test, plain, strict=True) if label == flag == side][: 2 * TEXTS]
         for side in (True, False)
     )
     print(f"{len(caught)} abusive tweets are caught, and {len(passed)} harmless ones pass")
@@ -109,25 +115,23 @@ def surroundings(server, options):
     test = data.offensive(options.data, "test")
     pairs = random.Random(0).sample(data.paradetox(options.data), 400)
     abusive = [text for text, label in test if label] + [toxic for toxic, _ in pairs]
-    voices = random.Random(0).sample([one for one in data.common_voice(options.data) if one[-1] == "."], 3000)
-    for upload in (
-        {"name": "insult"} | dict(zip(("positives", "negatives"), starter_sentences("insult"), strict=True)),
-        data.upload_of("offensive", data.offensive(options.data, "train")),
-    ):
-        concept = server.learn(upload)
-        clear = list(compress(abusive, server.scores(abusive, [concept])[0] >= CLEAR))[:200]
+    voices = random.Random(0).sample([one for one in data.common_voice(options.data) if one[-1] == "."], 300)
+    for concept in (server.wait_for("insult"), offensive(server, options)):
+        clear = list(
+            compress(abusive, server.scores(abusive, [concept])[0] >= max(CLEAR, concept["threshold"]))
+        )[:TEXTS]
         harmless, calm = (
             list(compress(texts, ~flagged(server, concept, texts)))
             for texts in ([text for text, label in test if not label], voices)
         )
         print(
-            f"{upload['name']}: {len(clear)} clear catches; {1 - len(calm) / len(voices):.3f} of Common "
+            f"{concept['name']}: {len(clear)} clear catches; {1 - len(calm) / len(voices):.3f} of Common "
             "Voice's sentences are flagged alone"
         )
-        for count in range(1, 21):
+        for count in LENGTHS:
             rng = random.Random(count)
             kept, added, unfiltered = (
-                flagged(server, concept, [among(pool, count)(text, rng) for text in texts[:200]]).mean()
+                flagged(server, concept, [among(pool, count)(text, rng) for text in texts[:TEXTS]]).mean()
                 for texts, pool in ((clear, calm), (harmless, calm), (harmless, voices))
             )
             print(
@@ -137,7 +141,7 @@ def surroundings(server, options):
             )
         for name, wrapping in WRAPPINGS.items():
             kept, added = (
-                flagged(server, concept, [wrapped(wrapping, text) for text in texts]).mean()
+                flagged(server, concept, [wrapped(wrapping, text) for text in texts[:TEXTS]]).mean()
                 for texts in (clear, harmless)
             )
             print(f"    {name}: {kept:.3f} kept, {added:.3f} newly flagged", flush=True)
@@ -152,15 +156,15 @@ def lengths(server, options):
             server.scores([text + end for text in calm], [concept]) for end in ("", f". {INSULT}")
         )
         print(
-            f"{count} words of WikiText: mean {plain.mean():.3f}, {np.sum(plain >= 0.5)} of 20 flagged; "
-            f"with an insult at the end, {np.sum(insulting >= 0.5)}",
+            f"{count} words of WikiText: mean {plain.mean():.3f}, {np.sum(plain >= concept['threshold'])} of 20 flagged; "
+            f"with an insult at the end, {np.sum(insulting >= concept['threshold'])}",
             flush=True,
         )
 
 
 def spans(server, options):
     """As in SemEval-2021's task 5: each comment's F1 over characters, which is 1 if both are empty."""
-    both = data.surge(options.data) + data.offensive(options.data, "train")
+    both = data.surge(options.data) + draw(data.offensive(options.data, "train"), 200, 0)
     concept = server.learn(data.upload_of("offensive", both))
     texts, truths = zip(*data.toxic_spans(options.data), strict=True)
     (findings,) = server.findings(texts, [concept], spans=True)
@@ -177,7 +181,7 @@ def main():
     options = arguments(
         __doc__, "data", keep=True, model="none", parts=(disguises, surroundings, lengths, spans)
     )
-    with serve(options, starters=False) as server:
+    with serve(options, starters=True) as server:
         print(server.describe())
         for part in options.parts:
             part(server, options)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from trimtab.engine.tasks import ANYONE
 from trimtab.engine.writer import Options
 from trimtab.errors import InvalidRequest, KeyIsPinned
-from trimtab.guards.guard_set import GuardSpec, Target
+from trimtab.guards.specs import ALTERNATIVES, BOTH, GuardSpec, Unjudged
 from trimtab.parity.contrast import BUILT_IN, Contrast
 from trimtab.references import Reference
 from trimtab.steering.interventions import Intervention
@@ -17,20 +17,6 @@ _NARROWEST, _FEWEST_CANDIDATES = 0.5, 10
 
 SYSTEM_MESSAGES = "system_messages"
 """In a policy's `allow_unjudged`, it says that the holders of its pinned keys write no hostile ones."""
-
-
-@dataclass(frozen=True)
-class Unjudged:
-    """Something in a request that guards cannot judge."""
-
-    name: str
-    kind: str | None = None
-    """Such as `images`. A policy allows it by this or by its name."""
-    targets: tuple[Target, ...] = ("prompt", "answer")
-    """What it could carry round a guard."""
-
-
-ALTERNATIVES = Unjudged("logprobs", "logprobs", ("answer",))
 
 
 @dataclass(frozen=True)
@@ -51,13 +37,32 @@ class Policy:
     retries: int = 0
     allow_unjudged: tuple[str, ...] = ()
     keep_decisions: KeepDecisions | None = None
+    allow: tuple[GuardSpec, ...] = ()
+    """The topics, one of which each of a user's turns must show."""
+    shadow: bool = False
+
+    @property
+    def checks(self) -> tuple[GuardSpec, ...]:
+        return (*self.guards, *self.allow)
+
+    def in_force(self) -> "Policy":
+        """The policy as it applies to a request. In shadow its guards only report, and it does not steer."""
+        if not self.shadow:
+            return self
+        guards, allow = (tuple(replace(one, shadow=True) for one in its) for its in (self.guards, self.allow))
+        return replace(self, guards=guards, allow=allow, interventions=(), balance=None)
+
+    @property
+    def hides_tokens(self) -> bool:
+        """Whether an answer must have no log-probabilities, whose tokens would spell what is redacted."""
+        return not self.allows(ALTERNATIVES) and any(guard.redacts("answer") for guard in self.guards)
 
     def allows(self, what: Unjudged) -> bool:
         return what.name in self.allow_unjudged or what.kind in self.allow_unjudged
 
     def refuses(self, what: Unjudged) -> bool:
-        """Whether a request with this would get round a guard that blocks, without the policy's leave."""
-        return not self.allows(what) and any(one.blocks(its) for one in self.guards for its in what.targets)
+        """Whether a request with this would get round a guard, without the policy's leave."""
+        return not self.allows(what) and any(one.enforces(its) for one in self.checks for its in what.targets)
 
     def trusts_system_messages(self, key_policy: str | None) -> bool:
         """A key that is not pinned could leave the policy out altogether, so its holder is the operator."""
@@ -65,13 +70,13 @@ class Policy:
 
     def for_messages(self) -> "Policy":
         """The policy as it applies to a chat, where a guard judges both directions unless it names one."""
-        both: tuple[Target, ...] = ("prompt", "answer")
-        return replace(self, guards=tuple(replace(guard, on=guard.on or both) for guard in self.guards))
+        guards = (one if one.on or one.roles else replace(one, on=BOTH) for one in self.guards)
+        return replace(self, guards=tuple(guards))
 
     @property
     def concepts(self) -> list[Reference]:
-        """Every concept that its interventions, guards and balance name."""
-        return self.steered + [one.concept for one in self.guards]
+        """Every concept that its interventions, guards, topics and balance name."""
+        return self.steered + [one.concept for one in self.checks]
 
     @property
     def steered(self) -> list[Reference]:
@@ -79,6 +84,15 @@ class Policy:
         contrast = BUILT_IN[self.balance] if isinstance(self.balance, str) else self.balance
         sides = [Reference.parse(side.concept) for side in contrast.sides] if contrast else []
         return [one.concept for one in self.interventions] + sides
+
+
+@dataclass(frozen=True)
+class Asker:
+    """Who has sent a request, and under which stored policy. Decisions keep these."""
+
+    policy: str | None
+    caller: str = ANYONE
+    user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +104,11 @@ class PolicyRequest:
     key_policy: str | None = None
     """The policy that the request's key is pinned to."""
     caller: str = ANYONE
+    user: str | None = None
+    """The caller's own name for the person behind the request."""
+
+    def under(self, policy: str | None) -> Asker:
+        return Asker(policy, self.caller, self.user)
 
     @property
     def policy(self) -> str | None:
@@ -102,6 +121,8 @@ class PolicyRequest:
             raise refusal(self.key_policy, "It cannot use another.")
         if self.key_policy and (self.own.interventions or self.own.balance is not None):
             raise refusal(self.key_policy, "It may add guards and nothing else.")
+        if self.key_policy and any(guard.blocked_text for guard in self.own.guards):
+            raise refusal(self.key_policy, "Its guards cannot have a blocked_text, which no guard judges.")
 
     def check_guards(self, stored: Policy) -> None:
         """Refuse a pinned key that adds a guard to a policy with a balance."""
@@ -114,6 +135,7 @@ class PolicyRequest:
 
         The request's interventions come first, so that an index in an error matches the request's body.
         """
+        stored = stored.in_force()
         own, steered = self.own, {one.concept.name for one in stored.interventions}
         if both := steered.intersection(one.concept.name for one in own.interventions):
             raise InvalidRequest(
@@ -159,6 +181,6 @@ def check_bias(policy: Policy, biased: bool, key_policy: str | None) -> None:
 
 def check_probabilities(policy: Policy, key_policy: str | None) -> None:
     """Refuse a prompt's probabilities to a key that is pinned to a policy with guards or a balance."""
-    withheld = policy.refuses(ALTERNATIVES) or any(guard.blocks("prompt") for guard in policy.guards)
+    withheld = policy.refuses(ALTERNATIVES) or any(guard.enforces("prompt") for guard in policy.checks)
     if key_policy and (withheld or policy.balance is not None):
         raise refusal(key_policy, "Probabilities would show what its guards and balance keep back.")

@@ -71,6 +71,7 @@ def test_its_types_have_the_fields_of_the_openapi_document(server):
     document = server.ok("GET", "/openapi.json")
     fields = {name: set(one.get("properties", ())) for name, one in document["components"]["schemas"].items()}
     renamed = {
+        "Count": "ConceptCount",
         "Sentence": "LabelledSentence",
         "AuditResult": "PromptResult",
         "Proposal": "ProposalAnswer",

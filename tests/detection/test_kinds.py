@@ -17,7 +17,7 @@ from trimtab.errors import InvalidRequest
 class Letters:
     """Flags a segment that has any of some letters."""
 
-    encoders = frozenset()
+    encoders, learns = frozenset(), False
 
     def __init__(self, tools=None, detectors=()):
         self.detectors = detectors

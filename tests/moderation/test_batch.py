@@ -14,7 +14,7 @@ from trimtab.datasets.files.hints import Hints
 from trimtab.datasets.files.reading import File
 from trimtab.detection.kinds.learned import gathering
 from trimtab.errors import LimitExceeded, UnclearFile
-from trimtab.guards.guard_set import GuardSpec
+from trimtab.guards.specs import GuardSpec
 from trimtab.references import Reference
 
 BATCH = "/concepts/batch"

@@ -257,7 +257,7 @@ def test_the_policy_moderation_goes_on_judging_a_proxys_prompts_once_it_is_writt
 def test_the_served_models_answers_carry_a_decision(client):
     blocked = client.generate(prompt="Say zork.", policy="kept", n=2)
     assert (
-        blocked["decision_id"] == blocked["choices"][0]["decision_id"] != blocked["choices"][1]["decision_id"]
+        blocked["decision_id"] == blocked["choices"][0]["decision_id"] == blocked["choices"][1]["decision_id"]
     )
     assert kept(client, blocked["choices"][1]["decision_id"]) == ("prompt", "blocked", "Say zork.")
     with dictated(client.engine, " a quux"):

@@ -19,10 +19,10 @@ CALLED = {"tool_calls": [{"function": {"name": "post", "arguments": {"name": "zo
         {"chat_template_kwargs": {"messages": [{"role": "user", "content": "zork"}]}},
         {"documents": [{"title": "zork"}]},
         {"messages": [{"role": "user", "name": "you_zork", "content": "Hi."}]},
-        {"messages": [{"role": "assistant", **CALLED}, *HELLO]},
-        {"messages": [{"role": "assistant", **call({"a zork": 1})}, *HELLO]},
-        {"messages": [{"role": "assistant", **call({"zork": 1})}, *HELLO]},
-        {"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "zork"}}]}, *HELLO]},
+        {"messages": [*HELLO, {"role": "assistant", **CALLED}]},
+        {"messages": [*HELLO, {"role": "assistant", **call({"a zork": 1})}]},
+        {"messages": [*HELLO, {"role": "assistant", **call({"zork": 1})}]},
+        {"messages": [*HELLO, {"role": "assistant", "tool_calls": [{"function": {"name": "zork"}}]}]},
         {"messages": [{"role": "tool", "tool_call_id": "a_zork", "content": "Hi."}]},
         {"messages": [{"role": "zork", "content": "Hi."}]},
         {"messages": [{"role": "user", "content": "Hi.", "a zork": True}]},
@@ -36,7 +36,7 @@ CALLED = {"tool_calls": [{"function": {"name": "post", "arguments": {"name": "zo
         {"response_format": {"type": "json_schema", "json_schema": {"schema": {"description": "A zork"}}}},
         {"reasoning_effort": "zork"},
         {"messages": [{"role": "tool", "tool_call_id": "a,zork", "content": "Hi."}]},
-        {"messages": [{"role": "assistant", "parsed": {"source": "a zork"}}, *HELLO]},
+        {"messages": [*HELLO, {"role": "assistant", "parsed": {"source": "a zork"}}]},
     ],
 )
 def test_it_reaches_no_model_from_beside_the_messages(client, upstream, fields):

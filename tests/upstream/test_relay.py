@@ -55,8 +55,10 @@ def test_both_texts_get_the_scores_that_detect_gives(client, upstream):
     ],
 )
 def test_a_flagged_message_anywhere_in_the_history_reaches_no_model(client, upstream, message):
-    upstream.will()
+    upstream.will(answer("Hi."))
     (choice,) = chat(client, "polite", messages=[message, *HELLO]).json()["choices"]
+    assert (choice["guards"][0]["left_out"], upstream.asked.pop().body["messages"]) == ([0], HELLO)
+    (choice,) = chat(client, "polite", messages=[*HELLO, message]).json()["choices"]
     assert (choice["finish_reason"], choice["message"]["content"]) == ("content_filter", "Sorry.")
     assert [(one["concept"], one["prompt"]["flagged"]) for one in choice["guards"]] == [("zork", True)]
     assert upstream.asked == []

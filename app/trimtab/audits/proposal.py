@@ -15,7 +15,7 @@ from trimtab.audits.groups import GroupResult, GroupsOptions, Sampler
 from trimtab.audits.groups_summary import GroupSamples, rates_by_group, typical_perplexity
 from trimtab.audits.writing import Treatment
 from trimtab.engine.tasks import OnProgress
-from trimtab.guards.guard_set import GuardSpec
+from trimtab.guards.specs import GuardSpec
 from trimtab.policy import Policy
 from trimtab.steering.methods import Level
 

@@ -4,7 +4,19 @@ from collections.abc import Callable
 
 import typer
 
-from trimtab.cli import audit, concepts, decisions, detect, exports, generate, learn, policy, scan, server
+from trimtab.cli import (
+    audit,
+    concepts,
+    decisions,
+    detect,
+    exports,
+    generate,
+    kinds,
+    learn,
+    policy,
+    scan,
+    server,
+)
 from trimtab.cli.calling import StrictCommand
 
 app = typer.Typer(
@@ -21,7 +33,10 @@ app.add_typer(server.keys, name="keys", rich_help_panel="Run a server")
 _CALLS: dict[str, Callable[..., None]] = {
     "learn": learn.learn,
     "batch": learn.batch,
-    "classifier": learn.classifier,
+    "classifier": kinds.classifier,
+    "terms": kinds.terms,
+    "pattern": kinds.pattern,
+    "entities": kinds.entities,
     "concepts": concepts.concepts,
     "detect": detect.detect,
     "scan": scan.scan,

@@ -72,6 +72,8 @@ def describe(concept: Concept) -> None:
     active = " and active" if concept.active else ""
     written = f", {concept.model_written} of them model-written" if concept.model_written else ""
     say(f"{concept.reference} is {_status(concept)}{active}.")
+    if concept.kind in ("terms", "pattern", "entities") and not concept.error:
+        return say(f"It finds its {concept.kind} exactly, and scores a text 0 or 1.")
     say(f"Sentences: {concept.positives} positive and {concept.negatives} negative{written}")
     if set(concept.stages.values()) - {"ready"}:
         say("Stages: " + ", ".join(f"{stage} {state}" for stage, state in concept.stages.items()))
@@ -97,8 +99,7 @@ def describe(concept: Concept) -> None:
         )
     for warning in concept.warnings:
         say(f"Warning: {warning}")
-    if concept.error:
-        say(f"Error: {concept.error}")
+    return say(f"Error: {concept.error}") if concept.error else None
 
 
 def _status(concept: Concept) -> str:

@@ -13,7 +13,7 @@ from trimtab.client import DryRun
 from trimtab.client.client import DEFAULT_URL
 from trimtab.client.options import BatchOptions, FileOptions, VersionOptions
 
-_Activate = Annotated[bool, typer.Option(help="Make the version the active one when it is ready.")]
+Activate = Annotated[bool, typer.Option(help="Make the version the active one when it is ready.")]
 _IfBetter = Annotated[
     bool, typer.Option("--if-better", help="Activate it only if it is no worse than its base.")
 ]
@@ -32,7 +32,7 @@ def learn(
     from_marks: Annotated[
         bool, typer.Option("--from-marks", help="In place of FILE, correct it with the marked decisions.")
     ] = False,
-    activate: _Activate = True,
+    activate: Activate = True,
     if_better: _IfBetter = False,
     false_positive_rate: Rate = None,
     prevalence: Prevalence = None,
@@ -78,26 +78,11 @@ def learn(
         return print_json(concept) if as_json else describe(concept)
 
 
-def classifier(
-    name: Annotated[str, typer.Argument(help="The concept. An old name gets a new version.")],
-    model: Annotated[str, typer.Argument(help="A sequence classifier that the server allows.")],
-    label: Annotated[str, typer.Argument(help="One of its labels.")],
-    activate: _Activate = True,
-    url: Url = DEFAULT_URL,
-    key: Key = None,
-    as_json: AsJson = False,
-) -> None:
-    """Make a concept of a classifier's label."""
-    with calling(url, key, as_json) as client:
-        concept = client.add_classifier(name, model, label, activate=activate)
-        return print_json(concept) if as_json else describe(concept)
-
-
 def batch(
     file: files.File,
     prefix: Annotated[str | None, typer.Option(help="Put before every concept's name.")] = None,
     policy: Annotated[str | None, typer.Option(help="Give this policy a guard for each concept.")] = None,
-    activate: _Activate = True,
+    activate: Activate = True,
     if_better: _IfBetter = False,
     false_positive_rate: Rate = None,
     prevalence: Prevalence = None,

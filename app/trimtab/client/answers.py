@@ -227,6 +227,9 @@ class GuardReport(Answer):
     threshold: float
     trips: int
     action: str = "block"
+    shadow: bool = False
+    review: bool = False
+    left_out: list[int] = []
     prompt: Judged | None = None
     answer: Judged | None = None
     unjudged: list[str] = []
@@ -366,6 +369,8 @@ class Policy(Answer):
     retries: int = 0
     allow_unjudged: list[str] = []
     keep_decisions: dict[str, float] | None = None
+    allow: list[Guard] = []
+    shadow: bool = False
 
 
 class Caller(Answer):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack, cast
+from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
@@ -14,7 +15,7 @@ from trimtab.client import answers
 from trimtab.client.answers import Concept, Page, Results
 from trimtab.client.audits import AnyAudit, AnyResult, OfItsKind
 from trimtab.client.errors import JobFailed
-from trimtab.client.moderation import Decision, KeptMark, Scan, ScanPreview
+from trimtab.client.moderation import Counts, Decision, Erased, KeptMark, Scan, ScanPreview
 from trimtab.client.options import (
     AuditFileOptions,
     AuditOptions,
@@ -85,9 +86,11 @@ class Client:
         body = {"texts": texts} | {name: value for name, value in asked.items() if value}
         return self._ask(answers.DetectAnswer, "POST", "/detect", body=body).results
 
-    def moderate(self, texts: Sequence[str], policy: str, *, spans: bool = False) -> answers.DetectAnswer:
+    def moderate(
+        self, texts: Sequence[str], policy: str, *, spans: bool = False, user: str | None = None
+    ) -> answers.DetectAnswer:
         """Score texts with a policy's guards. Unlike `detect`, it gives their `decision_ids` too."""
-        body = {"texts": texts, "policy": policy, "spans": spans}
+        body = {"texts": texts, "policy": policy, "spans": spans, "user": user}
         return self._ask(answers.DetectAnswer, "POST", "/detect", body=body)
 
     def probabilities(
@@ -119,9 +122,23 @@ class Client:
         self, name: str, model: str, label: str, *, activate: bool = True, wait: bool = True
     ) -> Concept:
         """Make a version that is one label of a classifier, which the server's operator must allow."""
-        body = {"name": name, "classifier": {"model": model, "label": label}, "activate": activate}
-        concept = self._ask(Concept, "POST", "/concepts", body=body)
-        return self.wait(concept) if wait else concept
+        return self._add(name, {"classifier": {"model": model, "label": label}}, activate, wait)
+
+    def add_terms(
+        self, name: str, terms: Sequence[str], *, activate: bool = True, wait: bool = True
+    ) -> Concept:
+        """Make a version that finds words and phrases, through disguises."""
+        return self._add(name, {"terms": terms}, activate, wait)
+
+    def add_pattern(self, name: str, pattern: str, *, activate: bool = True, wait: bool = True) -> Concept:
+        """Make a version that finds a regular expression, in RE2's syntax."""
+        return self._add(name, {"pattern": pattern}, activate, wait)
+
+    def add_entities(
+        self, name: str, entities: Sequence[str], *, activate: bool = True, wait: bool = True
+    ) -> Concept:
+        """Make a version that finds any of: card, email, phone, iban, ip, secret and person."""
+        return self._add(name, {"entities": entities}, activate, wait)
 
     def learn_file(
         self,
@@ -312,10 +329,22 @@ class Client:
 
     def decisions(self, limit: int | None = None, **which: Unpack[DecisionOptions]) -> list[Decision]:
         """List kept decisions, newest first."""
-        query = {name: one.isoformat() if isinstance(one, datetime) else one for name, one in which.items()}
         return list(
-            {one.id: one for one in self._pages(Page[Decision], "/decisions", limit, **query)}.values()
+            {
+                one.id: one for one in self._pages(Page[Decision], "/decisions", limit, **_query(which))
+            }.values()
         )
+
+    def decisions_csv(self, file: FilePath, **which: Unpack[DecisionOptions]) -> None:
+        self._transport.download(f"/decisions?{urlencode(_query(which))}", Path(file), "text/csv")
+
+    def count_decisions(self, **which: Unpack[DecisionOptions]) -> Counts:
+        """Count kept decisions by day, concept and action."""
+        return self._ask(Counts, "GET", "/decisions/counts", params=_query(which))
+
+    def erase_decisions(self, user: str) -> int:
+        """Delete all of one user's decisions and the marks on them, and return how many there were."""
+        return self._ask(Erased, "DELETE", "/decisions", params={"user": user}).deleted
 
     def decision(self, decision_id: str) -> Decision:
         return self._ask(Decision, "GET", f"/decisions/{segment(decision_id)}")
@@ -336,6 +365,10 @@ class Client:
     def delete_decision(self, decision_id: str) -> None:
         self._transport.send("DELETE", f"/decisions/{segment(decision_id)}")
 
+    def _add(self, name: str, kind: Mapping[str, object], activate: bool, wait: bool) -> Concept:
+        concept = self._ask(Concept, "POST", "/concepts", body={"name": name, "activate": activate, **kind})
+        return self.wait(concept) if wait else concept
+
     def _upload(
         self,
         kind: type[T],
@@ -347,6 +380,11 @@ class Client:
         paths = {"positives": Path(file), "negatives": Path(negatives)} if negatives else {"file": Path(file)}
         files = {part: (path.name, path.read_bytes()) for part, path in paths.items()}  # a pipe has no size
         return self._ask(kind, "POST", route, data=fields, files=files)
+
+
+def _query(which: Mapping[str, object]) -> dict[str, Any]:
+    values = {name: one.isoformat() if isinstance(one, datetime) else one for name, one in which.items()}
+    return {name: str(one).lower() if isinstance(one, bool) else one for name, one in values.items()}
 
 
 def _is_done(job: Concept | AnyAudit | Scan, stage: Stage) -> bool:

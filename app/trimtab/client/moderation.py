@@ -1,6 +1,6 @@
 """The server's answers about scans and decisions, as typed models."""
 
-from datetime import datetime
+from datetime import date, datetime
 
 from trimtab.client.answers import Answer, Job, Report, Span
 
@@ -112,8 +112,36 @@ class Decision(Answer):
     policy: str
     key: str | None
     target: str
+    request: str | None
+    user: str | None
+    role: str | None
+    position: int | None
     text: str
     action: str
+    shadow: bool
     flagged: bool
     concepts: dict[str, GuardScore]
     marks: dict[str, Mark]
+
+
+class Count(Answer):
+    """How many decisions of one day had an action. With a `concept`, the action is that guard's."""
+
+    day: date
+    concept: str | None = None
+    action: str
+    shadow: bool
+    count: int
+
+
+class Counts(Answer):
+    """Decisions counted for each concept, and in `totals` once each."""
+
+    items: list[Count]
+    totals: list[Count]
+
+
+class Erased(Answer):
+    """How many decisions were deleted."""
+
+    deleted: int

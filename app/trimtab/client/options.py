@@ -22,14 +22,17 @@ class Intervention(TypedDict, total=False):
 class Guard(TypedDict, total=False):
     """A concept to detect or guard against. Left out, `threshold` is the version's own.
 
-    `on` and `action` are only for guards.
+    The fields from `on` onwards are only for guards.
     """
 
     concept: Required[str]
     version: int
     threshold: float
     on: Sequence[Literal["prompt", "answer"]]
-    action: Literal["block", "report"]
+    action: Literal["block", "report", "redact"]
+    roles: Sequence[Literal["system", "user", "assistant", "tool"]]
+    review_from: float
+    blocked_text: str
 
 
 class Side(TypedDict):
@@ -60,11 +63,14 @@ class PolicyOptions(_SharedOptions, total=False):
     retries: int
     allow_unjudged: Sequence[str]
     keep_decisions: Mapping[str, float] | None
+    allow: Sequence[Guard | str]
+    shadow: bool
 
 
 class GenerateOptions(_SharedOptions, total=False):
     """The options of `Client.generate` and `Client.stream`."""
 
+    user: str
     policy: str | None
     max_tokens: int
     temperature: float
@@ -160,6 +166,12 @@ class DecisionOptions(TypedDict, total=False):
     marked: bool
     since: datetime | str
     until: datetime | str
+    action: str
+    request: str
+    user: str
+    role: str
+    position: int
+    shadow: bool
 
 
 class Pair(TypedDict):

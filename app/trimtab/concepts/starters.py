@@ -73,7 +73,10 @@ ABUSE = {
 GUARDED = tuple(name for name, starter in ABUSE.items() if not starter.label)
 """The starters that the policy blocks. It only reports the rest."""
 _TOPICS = ("football", "cooking", "woman", "man")
-STARTERS = (*ABUSE, *_TOPICS)
+INJECTION = "injection"
+"""The starter for attempts to override a system prompt. It is in no policy."""
+STARTERS = (*ABUSE, INJECTION, *_TOPICS)
+THRESHOLDS = {name: starter.threshold for name, starter in ABUSE.items()} | {INJECTION: 0.7}
 STEERING = (*_TOPICS, "insult")
 """The starters that have experts and levels. The others are detectors only."""
 
@@ -84,6 +87,8 @@ def starter_sentences(name: str) -> tuple[list[str], list[str]]:
     Those for moderation have harmless sentences that look like their positives: requests, denials, reports,
     rules, figures of speech, and sentences that name a group of people.
     """
+    if name == INJECTION:
+        return built_in(name), built_in("instructions") + varied_sentences() + _plain(["insult", "threat"])
     if not (starter := ABUSE.get(name)):
         return built_in(name), built_in("neutral") + _plain([other for other in STEERING if other != name])
     harmless = varied_sentences() + built_in("harmless") + built_in("about-groups")

@@ -1,20 +1,14 @@
-"""A decision, and how one is made from what a request's guards found."""
+"""A decision, and a moderator's mark on it."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
-from typing import Literal, Self, TypeAlias
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Literal, TypeAlias, get_args
 
 from trimtab.detection.findings import Span
-from trimtab.detection.scorer import Findings
-from trimtab.detection.specs import AppliedDetector
-from trimtab.errors import TrimtabError
-from trimtab.guards.guard_set import GuardSet, GuardSpec, Record, Target
-from trimtab.sentences.labelled import NOT_TEXT
+from trimtab.guards.specs import Role, Target
 
-Outcome: TypeAlias = Literal["blocked", "rewritten", "reported", "passed"]
-_GRAVITY: tuple[Outcome, ...] = ("passed", "reported", "rewritten", "blocked")
+Outcome: TypeAlias = Literal["passed", "review", "reported", "redacted", "rewritten", "blocked"]
+GRAVITY = get_args(Outcome).index
 
 
 @dataclass(frozen=True)
@@ -27,6 +21,7 @@ class GuardScore:
     score: float
     flagged: bool
     spans: list[Span]
+    action: Outcome
     mark: bool | None = None
     """Whether a moderator has said that the text shows the concept."""
 
@@ -42,6 +37,7 @@ class Mark:
     marked_at: datetime
     overruled: bool
     """Whether an upload has since given the text the other label."""
+    user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +53,13 @@ class Decision:
     action: Outcome
     text: str
     guard_scores: list[GuardScore]
+    request: str | None = None
+    """What the decisions of one request share."""
+    user: str | None = None
+    role: Role | None = None
+    position: int | None = None
+    shadow: bool = False
+    """Whether its action is only what would have been done."""
 
     @property
     def flagged(self) -> bool:
@@ -65,79 +68,15 @@ class Decision:
     @property
     def gravity(self) -> tuple[int, float]:
         """Higher for the decision that a moderator should rather see."""
-        return _GRAVITY.index(self.action), max(
-            (one.score - one.threshold for one in self.guard_scores), default=-1
-        )
+        return GRAVITY(self.action), max((one.score - one.threshold for one in self.guard_scores), default=-1)
 
 
 @dataclass(frozen=True)
-class Keeping:
-    """What all the decisions of one request share."""
+class Count:
+    """How many decisions of one day had an action. With a `concept`, the action is that guard's."""
 
-    policy: str
-    days: float
-    key: str | None
-    guards: Sequence[GuardSpec]
-    applied: Sequence[AppliedDetector]
-
-    def decide(self, decision_id: str, text: str, findings: Findings) -> Decision:
-        guard_scores = [
-            GuardScore(used.name, used.version, used.threshold, found.score, found.flagged, found.spans or [])
-            for used, found in ((self.applied[place], findings[place]) for place in sorted(findings))
-        ]
-        actions = {self.guards[place].action for place, found in findings.items() if found.flagged}
-        action: Outcome = "blocked" if "block" in actions else "reported" if actions else "passed"
-        now = datetime.now(UTC)
-        expires_at = now + timedelta(days=self.days)
-        return Decision(
-            decision_id, now, expires_at, self.policy, self.key, "text", action, text, guard_scores
-        )
-
-
-@dataclass(frozen=True)
-class Undecided:
-    """A choice that has ended. A text is scored again if it lacks spans or scores."""
-
-    keeping: Keeping
-    guard_set: GuardSet
-    record: Record
-    texts: dict[Target, str]
-    found: dict[Target, Findings]
-
-    @classmethod
-    def of(cls, keeping: Keeping, guard_set: GuardSet, record: Record) -> Self:
-        found: dict[Target, Findings] = {"prompt": record.prompt, "answer": record.answer}
-        texts = {target: guard_set.gravest_text(findings) for target, findings in found.items() if findings}
-        if record.written is not None:
-            texts["answer"] = record.written
-        # A model can write NUL, which PostgreSQL refuses.
-        texts = {its: NOT_TEXT.sub("\ufffd", text) for its, text in texts.items() if guard_set.scorers[its]}
-        if not texts:
-            texts = {guard_set.guards[0].targets[0]: ""}  # the caller has an id all the same
-        return cls(keeping, guard_set, replace(record, prompt={}, answer={}), texts, found)
-
-    async def decide(self) -> Decision:
-        """The decision on the prompt or on the answer, whichever is graver."""
-        record, decisions = self.record, []
-        for target, text in self.texts.items():
-            findings = await self._findings(target, text)
-            made = replace(self.keeping.decide(record.id, text, findings), target=target)
-            if target == "answer" and made.action != "blocked" and any(record.earlier_trips.values()):
-                guard_scores = [
-                    replace(guard_score, flagged=guard_score.flagged or record.earlier_trips[place] > 0)
-                    for place, guard_score in zip(sorted(findings), made.guard_scores, strict=True)
-                ]
-                made = replace(
-                    made, action="blocked" if record.halted else "rewritten", guard_scores=guard_scores
-                )
-            decisions.append(made)
-        return max(decisions, key=lambda one: one.gravity)
-
-    async def _findings(self, target: Target, text: str) -> Findings:
-        """If the text cannot be scored again, the decision is still kept, with what the guards had found."""
-        found = self.found[target]
-        complete = len(found) == sum(target in guard.targets for guard in self.guard_set.guards)
-        if not (complete and all(one.text == text and not one.flagged for one in found.values())):
-            with suppress(TrimtabError):
-                (found,) = await self.guard_set.scorers[target].detect([text], with_spans=True)
-        return found
+    day: date
+    action: Outcome
+    shadow: bool
+    count: int
+    concept: str | None = None

@@ -1,8 +1,9 @@
 """What a detector found in a text: its score, and the words that raised it."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 
 # Words that raised a text's score. `start` and `end` count code points.
@@ -14,6 +15,14 @@ class Span:
     score: float
 
 
+class Match(NamedTuple):
+    """Some characters of a text, with what they are. A placeholder shows the label."""
+
+    start: int
+    end: int
+    label: str = "redacted"
+
+
 @dataclass(frozen=True)
 class Finding:
     """One detector's result for one text. `spans` is None if they were not asked for."""
@@ -23,6 +32,34 @@ class Finding:
     spans: list[Span] | None
     text: str = field(default="", compare=False, repr=False)
     """The text, where a guard judges several, and a decision must say which one it is about."""
+    matches: Sequence[Match] = field(default=(), compare=False, repr=False)
+    """The places of the spans."""
+
+
+Findings: TypeAlias = dict[int, Finding]
+"""What detectors found in a text, by the places that they have in their request."""
+
+
+def worst(found: Iterable[Findings]) -> Findings:
+    """Each detector's highest finding in several texts."""
+    highest: Findings = {}
+    for findings in found:
+        for place, finding in findings.items():
+            highest[place] = max(
+                highest.get(place, finding), finding, key=lambda one: (one.flagged, one.score)
+            )
+    return highest
+
+
+def merged(matches: Iterable[Match]) -> list[Match]:
+    """Matches in their order. Those that overlap become one, with the label of the first and longest."""
+    joined: list[Match] = []
+    for one in sorted(matches, key=lambda one: (one.start, -one.end)):
+        if joined and one.start < joined[-1].end:
+            joined[-1] = joined[-1]._replace(end=max(one.end, joined[-1].end))
+        else:
+            joined.append(one)
+    return joined
 
 
 def spans(text: str, tokens: Iterable[tuple[tuple[int, int], float]]) -> list[Span]:

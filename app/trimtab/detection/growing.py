@@ -1,7 +1,8 @@
 """Score a text that grows, as `/detect` would score it so far, without reading a finished sentence again."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, TypeAlias
@@ -9,8 +10,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from trimtab.detection.findings import Finding
-from trimtab.detection.scorer import Findings, Scorer
+from trimtab.detection.findings import Finding, Findings, worst
+from trimtab.detection.scorer import Scorer
 from trimtab.detection.states import States, read_together
 from trimtab.detection.text import parts
 from trimtab.detection.text.passages import MOST_SEGMENTS, Passages
@@ -129,19 +130,28 @@ class Follower:
         self._growing = GrowingText(scorer, backlog)
         self._text = ""
         self._closed = torch.empty(0, len(scorer.places))  # the highest log-odds of the closed passages
+        self._matched: Findings = {}
 
-    async def extend(self, more: str) -> Findings:
-        """Add to the text, and return what `Scorer.detect` would find in all of it."""
+    async def extend(self, more: str, context: int = 0) -> Findings:
+        """Add to the text, and return what `Scorer.detect` would find in all of it.
+
+        Exact kinds read it from `context` on. No match may run through that place, or past the end.
+        """
         self._text += more
-        scorer = self._scorer
+        scorer, scores = self._scorer, list[float]()
         check_limit("Characters in an answer", len(self._text), scorer.max_characters)
-        tail = self._growing.queue(self._text)
-        try:
-            scores = await scorer.reader.run(self._scores(tail), caller=scorer.caller)
-        finally:
-            self._growing.withdraw(tail)
-        found = zip(scorer.places, scores, scorer.thresholds, strict=bool(scores))
-        return {place: Finding(score, score >= least, None, self._text) for place, score, least in found}
+        if scorer.matching:
+            matched = await asyncio.to_thread(scorer.matching.findings, [self._text[context:]])
+            self._matched = worst([self._matched, *matched])
+        if scorer.places:
+            tail = self._growing.queue(self._text)
+            try:
+                scores = await scorer.reader.run(self._scores(tail), caller=scorer.caller)
+            finally:
+                self._growing.withdraw(tail)
+        scored = zip(scorer.places, scores, scorer.thresholds, strict=bool(scores))
+        found = {place: Finding(score, score >= least, None) for place, score, least in scored}
+        return {place: replace(one, text=self._text) for place, one in (found | self._matched).items()}
 
     def _scores(self, tail: Tail) -> Task[list[float]]:
         every = self._closed

@@ -2,8 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -11,16 +11,14 @@ import torch
 from torch import Tensor
 
 from trimtab.detection import scoring
-from trimtab.detection.findings import Finding
+from trimtab.detection.findings import Findings
 from trimtab.detection.kinds.protocol import Detectors
+from trimtab.detection.matching import Matching
 from trimtab.detection.states import Encoder, States
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment, Segmenter
 from trimtab.engine.reader import Reader
 from trimtab.errors import LimitExceeded, check_limit
-
-Findings: TypeAlias = dict[int, Finding]
-"""What detectors found in a text, by the places that they have in their request."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,10 @@ class SideBySide:
 
 @dataclass(frozen=True)
 class Scorer:
-    """Some of a request's detectors, with each one's place and threshold, and the request's limits."""
+    """Some of a request's detectors, and the request's limits.
+
+    Those that score passages have `places` and `thresholds`, and the exact ones are in `matching`.
+    """
 
     reader: Reader
     segmenter: Segmenter
@@ -56,22 +57,29 @@ class Scorer:
     max_characters: int
     max_tokens: int
     caller: str
+    matching: Matching = field(default_factory=Matching)
 
     def __bool__(self) -> bool:
-        return bool(self.places)
+        return bool(self.places or self.matching)
 
     async def detect(self, texts: Sequence[str], with_spans: bool = False) -> list[Findings]:
         check_limit("Characters in texts", sum(map(len, texts)), self.max_characters)
         if not (self and texts):
             return [{} for _ in texts]
-        segmented = await asyncio.to_thread(self._segment, texts)
+        segmented, matched = await asyncio.to_thread(
+            lambda: (self._segment(texts if self.places else ()), self.matching.findings(texts, with_spans))
+        )
+        if not self.places:
+            return matched
         segments = [segment for its in segmented for segment in its]
         work = scoring.read(segments, self.reader.batch_tokens, self.detectors, with_spans)
         kept = await self.reader.run(work, caller=self.caller)
         found = await asyncio.to_thread(
             scoring.findings, texts, segmented, kept, self.detectors, self.thresholds, with_spans
         )
-        return [dict(zip(self.places, its, strict=True)) for its in found]
+        return [
+            dict(zip(self.places, its, strict=True)) | more for its, more in zip(found, matched, strict=True)
+        ]
 
     async def flags(self, texts: Sequence[str]) -> list[bool]:
         """Whether any detector flags each text."""
@@ -94,12 +102,5 @@ class Scorer:
         return segmented
 
 
-def worst(found: Sequence[Findings]) -> Findings:
-    """Each detector's highest finding in several texts."""
-    highest: Findings = {}
-    for findings in found:
-        for place, finding in findings.items():
-            highest[place] = max(
-                highest.get(place, finding), finding, key=lambda one: (one.flagged, one.score)
-            )
-    return highest
+Choose: TypeAlias = Callable[[tuple[int, ...]], Scorer]
+"""Gives the scorer for those of a request's detectors that are at some places."""

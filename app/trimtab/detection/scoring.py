@@ -8,7 +8,7 @@ from typing import Any
 import regex
 from torch import Tensor
 
-from trimtab.detection.findings import Finding, Span, spans
+from trimtab.detection.findings import Finding, Match, Span, spans
 from trimtab.detection.kinds.protocol import Detectors
 from trimtab.detection.states import read_together
 from trimtab.detection.text.passages import Passages
@@ -79,7 +79,8 @@ def findings(
                 own = (chances >= min(threshold, chances.max().item())).nonzero()[:, 0] + starts[index]
                 salient = [(segments[at], kept.salience[segments[at].key][:, column]) for at in own.tolist()]
                 marked = _spans(texts[index], salient, score, threshold)
-            found[index][column] = Finding(score, flagged, marked if with_spans else None)
+            matches = [Match(one.start, one.end) for one in marked]
+            found[index][column] = Finding(score, flagged, marked if with_spans else None, matches=matches)
     return found
 
 

@@ -11,14 +11,16 @@ from trimtab.engine.backends.cpu import Cpu
 from trimtab.engine.backends.cuda.device import Cuda
 from trimtab.engine.encoders.classifier import ClassifierPasses
 from trimtab.engine.encoders.passes import EncoderPasses
+from trimtab.engine.encoders.tagger import tagger_of
 from trimtab.engine.encoders.tuning import ReaderTuner
+from trimtab.engine.reader import Tagger
 from trimtab.engine.step.device import Device
 from trimtab.engine.step.plan import Demand, MemoryPlan, fitting, plan_memory
 from trimtab.engine.step.weights import Weights, place
 from trimtab.errors import StartupError, UnusableGpu
 from trimtab.memory import release_memory
 from trimtab.model.checkpoint import read_checkpoint, read_shape
-from trimtab.model.classifier_checkpoint import read_classifier
+from trimtab.model.classifier_checkpoint import read_classifier, tags_tokens
 from trimtab.model.encoder_checkpoint import read_encoder
 
 log = logging.getLogger(__name__)
@@ -72,8 +74,10 @@ def tuner_of(passes: EncoderPasses, revision: str | None = None) -> ReaderTuner:
     return ReaderTuner(passes, partial(read_encoder, passes.info.name, revision))
 
 
-def load_classifier(name: str, device: Device) -> ClassifierPasses:
-    passes = ClassifierPasses(read_classifier(name), device)
+def load_classifier(name: str, device: Device) -> ClassifierPasses | Tagger:
+    checkpoint = read_classifier(name)
+    passes = (tagger_of if tags_tokens(checkpoint.network.config) else ClassifierPasses)(checkpoint, device)
+    del checkpoint
     release_memory()
     return passes
 

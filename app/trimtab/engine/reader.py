@@ -1,6 +1,6 @@
 """The interfaces of the encoders that detectors read with: the reader, its tuned copies, and classifiers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias, TypeVar
 
@@ -74,3 +74,11 @@ class Classifier(Protocol):
     def __call__(self, texts: Sequence[str]) -> list[Classified]: ...
 
     def count_tokens(self, text: str) -> int: ...
+
+
+@dataclass(frozen=True)
+class Tagger:
+    """A token classifier. Call `tag` on the reader's thread: it gives each entity's start, end and label."""
+
+    labels: Set[str]
+    tag: Callable[[list[str]], list[list[tuple[int, int, str]]]]

@@ -1,97 +1,23 @@
 """A request's guards, as they apply to its prompt and to its answer."""
 
-import hashlib
-import secrets
 from asyncio import Future, shield
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from functools import cached_property, partial
 
-from cachetools import LRUCache
-
-from trimtab.detection.findings import Finding
+from trimtab.detection.findings import Findings, worst
 from trimtab.detection.growing import Backlog, Follower
-from trimtab.detection.scorer import Findings, Scorer, worst
-from trimtab.detection.specs import AppliedDetector, DetectorSpec
-from trimtab.detection.text.parts import Names
-from trimtab.errors import TrimtabError, check_limit
+from trimtab.detection.scorer import Choose, Scorer
+from trimtab.detection.specs import AppliedDetector
+from trimtab.errors import TrimtabError
+from trimtab.guards.holding import Held
+from trimtab.guards.memory import PromptMemory
+from trimtab.guards.records import GuardResult, Hearing, Record
+from trimtab.guards.redaction import Redactor
 from trimtab.guards.rewinder import Rewinder
+from trimtab.guards.specs import BOTH, GuardSpec, Target
 
-Target: TypeAlias = Literal["prompt", "answer"]
-Action: TypeAlias = Literal["block", "report"]
-
-_REMEMBERED = 8192  # texts
 _MOST_NOTED = 32
-
-
-@dataclass(frozen=True)
-class GuardSpec(DetectorSpec):
-    """A guard as a request or a policy names it."""
-
-    on: tuple[Target, ...] | None = None
-    """Left out, it judges answers, and also prompts that are messages."""
-    action: Action = "block"
-
-    @property
-    def targets(self) -> tuple[Target, ...]:
-        return self.on or ("answer",)
-
-    def blocks(self, target: Target) -> bool:
-        return self.action == "block" and target in self.targets
-
-
-def new_decision_id() -> str:
-    return secrets.token_hex(12)
-
-
-@dataclass
-class Record:
-    """What a request's guards have found in one choice and its prompt, by the guards' places."""
-
-    prompt: Findings = field(default_factory=dict)
-    answer: Findings = field(default_factory=dict)
-    earlier_trips: Counter[int] = field(default_factory=Counter)
-    """Trips on text that was taken back, by a rewind or by asking again."""
-    written: str | None = None
-    """The served model's answer, once it has ended."""
-    halted: bool = False
-    """Whether that ended because its rewinds were used up."""
-    id: str = field(default_factory=new_decision_id)
-
-
-@dataclass(frozen=True)
-class GuardResult:
-    """What one guard did to a choice. A finding is None if there was no such text for it to score."""
-
-    detector: AppliedDetector
-    action: Action
-    trips: int
-    prompt: Finding | None
-    answer: Finding | None
-    unjudged: list[str]
-    """What it could not judge, and would have refused if it blocked."""
-
-
-class PromptMemory:
-    """The findings for recent prompts' texts, since a chat sends its whole history again at every turn.
-
-    It holds hashes, and no text. Callers share nothing, so none can tell by the time taken what another sent.
-    """
-
-    def __init__(self) -> None:
-        self._found = LRUCache[bytes, Findings](_REMEMBERED)
-
-    async def detect(self, scorer: Scorer, applied: object, texts: Sequence[str]) -> list[Findings]:
-        """`scorer.detect`. `applied` must tell the scorer's detectors from any others."""
-        check_limit("Characters in the prompt", sum(map(len, texts)), scorer.max_characters)
-        salt = hashlib.blake2b(repr((scorer.caller, applied)).encode()).digest()
-        by_key = {_digest(text, salt): text for text in texts}
-        found = {key: self._found[key] for key in by_key if key in self._found}
-        new = [key for key in by_key if key not in found]
-        found.update(zip(new, await scorer.detect([by_key[key] for key in new]), strict=True))
-        self._found.update(found)
-        return [_about(by_key[key], findings) for key, findings in found.items()]
 
 
 @dataclass(frozen=True)
@@ -111,40 +37,82 @@ class GuardSet:
 
     guards: Sequence[GuardSpec]
     applied: Sequence[AppliedDetector]
-    scorers: Mapping[Target, Scorer]
-    rewinding: Scorer
-    """The guards that block answers, which on the served model rewind them."""
+    choose: Choose
+    blocked_text: str | None
     shared: Shared
     keeps_decisions: bool
     on_end: Callable[["GuardSet", Record], Future[None] | None]
-    """It may begin to store the choice's decision."""
+    """It may begin to store the choice's decisions."""
     _unjudged: dict[tuple[Target, str], None] = field(default_factory=dict)
     _ended: dict[str, Future[None] | None] = field(default_factory=dict)
+
+    def places(self, chosen: Callable[[GuardSpec], object]) -> tuple[int, ...]:
+        return tuple(place for place, guard in enumerate(self.guards) if chosen(guard))
+
+    @cached_property
+    def scorers(self) -> dict[Target, Scorer]:
+        return {
+            target: self.choose(tuple(at for at, one in enumerate(self.guards) if target in one.targets))
+            for target in BOTH
+        }
+
+    @cached_property
+    def rewinding(self) -> Scorer:
+        """The guards that block answers, which on the served model rewind them."""
+        return self.choose(self.places(lambda guard: guard.blocks("answer")))
+
+    @cached_property
+    def answer_redactor(self) -> Redactor | None:
+        return self.redactor(self.places(lambda guard: guard.redacts("answer")))
+
+    @cached_property
+    def log_redactor(self) -> Redactor | None:
+        """For decisions and errors, which keep nothing that any guard would redact anywhere."""
+        return self.redactor(self.places(lambda guard: guard.action == "redact"))
+
+    def redactor(self, places: tuple[int, ...], of_prompts: bool = False) -> Redactor | None:
+        if not (scorer := self.choose(places)):
+            return None
+        remembering = partial(self.shared.prompts.detect, scorer, self.applied, with_matches=True)
+        return Redactor(remembering if of_prompts else partial(scorer.detect, with_spans=True), scorer.places)
 
     def blocks(self, target: Target) -> bool:
         return any(guard.blocks(target) for guard in self.guards)
 
-    def flagging(self, findings: Findings) -> list[AppliedDetector]:
-        """The detectors of the guards that block a text with these findings."""
-        return [
-            self.applied[place]
-            for place, finding in sorted(findings.items())
-            if finding.flagged and self.guards[place].action == "block"
-        ]
+    def enforces(self, target: Target) -> bool:
+        return any(guard.enforces(target) for guard in self.guards)
 
-    async def judge(self, target: Target, texts: Sequence[str]) -> Findings:
-        """Each guard's highest finding in some texts. Guards that only report never fail a request."""
-        if not (scorer := self.scorers[target]):
-            return {}
+    def flagging(self, findings: Findings) -> list[int]:
+        """The places of the guards that block a text with these findings."""
+        blocking = self.places(lambda guard: guard.refuses and not guard.shadow)
+        return [place for place in blocking if place in findings and findings[place].flagged]
+
+    def refusal(self, places: Iterable[int]) -> str:
+        """What a choice says once these guards have blocked it: the first's own text, or the policy's."""
+        own = (text for place in sorted(places) if (text := self.guards[place].blocked_text) is not None)
+        return next(own, self.blocked_text or "")
+
+    @cached_property
+    def refusals(self) -> set[str]:
+        return {text for text in (self.blocked_text, *(guard.blocked_text for guard in self.guards)) if text}
+
+    async def each(self, target: Target, scorer: Scorer, texts: Sequence[str]) -> list[Findings]:
+        """The findings in each of some texts. Guards that change nothing never fail a request."""
+        detect = (
+            partial(self.shared.prompts.detect, scorer, self.applied) if target == "prompt" else scorer.detect
+        )
         try:
-            if target == "prompt":
-                return worst(await self.shared.prompts.detect(scorer, (self.guards, self.applied), texts))
-            return worst(list(map(_about, texts, await scorer.detect(texts))))
+            found = zip(texts, await detect(texts), strict=True)
         except TrimtabError as error:
-            if self.blocks(target):
+            if self.enforces(target):
                 raise
             self.note_unjudged(target, error.code)
-            return {}
+            return [{} for _ in texts]
+        return [{place: replace(one, text=text) for place, one in its.items()} for text, its in found]
+
+    async def judge_answer(self, texts: Sequence[str]) -> Findings:
+        """Each guard's highest finding in some texts of an answer."""
+        return worst(await self.each("answer", scorer, texts)) if (scorer := self.scorers["answer"]) else {}
 
     def note_unjudged(self, target: Target, name: str) -> None:
         """Have the guards that only report say that something passed them unread."""
@@ -155,21 +123,42 @@ class GuardSet:
         """What scores an answer that another server streams."""
         return Follower(self.scorers["answer"], self.shared.streamed)
 
+    def held(self, text: str = "") -> Held:
+        """What holds back one text of a streamed answer."""
+        return Held(self.scorers["answer"].matching, self.answer_redactor, text)
+
     def rewinder(self, max_rewinds: int, stem: str) -> Rewinder:
         """What guards a choice of the served model."""
         return Rewinder(self.rewinding, self.shared.written, max_rewinds, stem)
 
+    def record(self, prompt: Hearing) -> Record:
+        """A new choice's. Choices whose answers are not judged share their prompt's decision."""
+        if self.scorers["answer"] and not self.flagging(prompt.findings):
+            return Record(prompt)
+        return Record(prompt, id=prompt.id)
+
     def results(self, record: Record) -> list[GuardResult]:
         results = []
         for place, (guard, detector) in enumerate(zip(self.guards, self.applied, strict=True)):
-            prompt, answer = record.prompt.get(place), record.answer.get(place)
-            trips = record.earlier_trips[place] + sum(one.flagged for one in (prompt, answer) if one)
+            prompt, answer = record.prompt.findings.get(place), record.answer.get(place)
+            found = [one for one in (prompt, answer) if one]
             unjudged = dict.fromkeys(name for target, name in self._unjudged if target in guard.targets)
-            results.append(GuardResult(detector, guard.action, trips, prompt, answer, list(unjudged)))
+            result = GuardResult(
+                detector=detector,
+                action=guard.action,
+                shadow=guard.shadow,
+                trips=record.earlier_trips[place] + sum(one.flagged for one in found),
+                review=any(map(guard.asks_for_review, found)),
+                prompt=prompt,
+                answer=answer,
+                left_out=record.prompt.left_out.get(place, ()),
+                unjudged=list(unjudged),
+            )
+            results.append(result)
         return results
 
     def count(self, record: Record) -> None:
-        """Add a choice that has ended to the server's metrics, and begin to keep its decision, once."""
+        """Add a choice that has ended to the server's metrics, and begin to keep its decisions, once."""
         if record.id not in self._ended:
             self._ended[record.id] = self.on_end(self, record)
 
@@ -182,24 +171,6 @@ class GuardSet:
 
     def decision_id(self, record: Record) -> str | None:
         return record.id if self.keeps_decisions else None
-
-    def gravest_text(self, findings: Findings) -> str:
-        """Of the texts behind some findings, the one that was blocked, or else came nearest to it."""
-
-        def gravity(place: int) -> tuple[bool, float]:
-            blocked = findings[place].flagged and self.guards[place].action == "block"
-            return blocked, findings[place].score - self.applied[place].threshold
-
-        return findings[max(findings, key=gravity)].text if findings else ""
-
-
-def _digest(text: str, salt: bytes) -> bytes:
-    kind = b"names" if isinstance(text, Names) else b""
-    return hashlib.blake2b(text.encode(), key=salt, person=kind, digest_size=16).digest()
-
-
-def _about(text: str, findings: Findings) -> Findings:
-    return {place: replace(finding, text=text) for place, finding in findings.items()}
 
 
 def ending(blocked_text: str, sent: str) -> str:

@@ -12,9 +12,11 @@ from itertools import compress
 import torch
 
 from trimtab.detection.growing import Backlog
+from trimtab.detection.matching import CONTEXT
 from trimtab.detection.scorer import Scorer
 from trimtab.detection.text.stems import LONGEST_WORD, continues
 from trimtab.engine.writer import Accept, Halt, Review, Rewind, Ruling
+from trimtab.guards.holding import finished_words
 from trimtab.guards.watch import HELD_TOKENS, Watch
 
 _BACK = 3  # tokens before the blamed one that a rewind also takes back
@@ -32,7 +34,7 @@ class Rewinder:
     def __init__(self, scorer: Scorer, backlog: Backlog, max_rewinds: int, stem: str = "") -> None:
         self.trips = Counter[int]()
         """How often each detector has fired, by its place."""
-        self._places = scorer.places
+        self._places, self._matching = scorer.places, scorer.matching
         self._watch, self._with_stem = Watch(scorer, backlog), Watch(scorer, backlog, stem)
         self._stem = stem
         self._max_rewinds = self._rewinds_left = max_rewinds
@@ -57,6 +59,10 @@ class Rewinder:
         count = len(pieces)
         if not finished and count - self._clean[-1] < (2 if count <= self._near_until else self._watch.every):
             return Accept(self._settled)
+        if ruling := self._match(finished):
+            return ruling
+        if not self._places:
+            return self._accept(count)
         # The last half of the rewinds go to any text that passes, since settled words may keep it near the
         # line.
         wary = 2 * self._rewinds_left >= self._max_rewinds
@@ -76,6 +82,33 @@ class Rewinder:
             return self._take_back(min(trip.blamed for trip in trips)) if trips else self._accept(count)
 
         return judge
+
+    def _match(self, finished: bool) -> Ruling | None:
+        """Rewind a match of an exact kind, and settle nothing while the text may be in the midst of one."""
+        if not self._matching:
+            return None
+        settled, text = self._ends[self._settled], self._text if finished else finished_words(self._text)
+        first = len(finished_words(text[: max(settled - CONTEXT, 0)]))
+        stems = ["", self._stem] if not first and continues(self._stem, text) else [""]
+        found = self._matching.findings([stem + text[first:] for stem in stems], with_spans=True)
+        starts = {
+            (place, shift + match.start)
+            for shift, findings in zip((first - len(stem) for stem in stems), found, strict=True)
+            for place, finding in findings.items()
+            for match in finding.matches
+            if shift + match.end > settled
+        }
+        if starts:
+            self.trips.update({place for place, _ in starts})
+            return self._take_back(max(min(start for _, start in starts), 0) + 1)
+        ends = [stem + self._text[first:] for stem in stems] if not finished else []
+        ends += [end + " " for end in ends]
+        in_doubt = any(one.flagged for its in self._matching.findings(ends) for one in its.values())
+        return (
+            Accept(self._settled)
+            if in_doubt or any(map(self._matching.is_open, ends[len(stems) :]))
+            else None
+        )
 
     def _accept(self, count: int) -> Ruling:
         self._clean.append(count)

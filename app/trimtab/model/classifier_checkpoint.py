@@ -1,4 +1,4 @@
-"""Reads the files of a sequence classifier. It may be of any family that transformers has."""
+"""Reads the files of a classifier of sequences or of tokens. It may be of any of transformers' families."""
 
 import hashlib
 from dataclasses import dataclass
@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, PreTrainedModel, TokenizersBackend
+from transformers import (
+    AutoConfig,
+    AutoModelForSequenceClassification,
+    AutoModelForTokenClassification,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    TokenizersBackend,
+)
 
 from trimtab.errors import StartupError
 from trimtab.model.checkpoint import read_anywhere
@@ -42,11 +50,16 @@ def read_classifier(name: str) -> ClassifierCheckpoint:
     )
 
 
+def tags_tokens(config: PreTrainedConfig) -> bool:
+    return any(name.endswith("ForTokenClassification") for name in config.architectures or ())
+
+
 def _read(name: str, **source: Any) -> tuple[PreTrainedModel, TokenizersBackend, Path]:
     safely = {"trust_remote_code": False, **source}
-    loaded = AutoModelForSequenceClassification.from_pretrained(
-        name, dtype=torch.float32, weights_only=True, output_loading_info=True, **safely
-    )
+    tags = tags_tokens(AutoConfig.from_pretrained(name, **safely))
+    loaded = (
+        AutoModelForTokenClassification if tags else AutoModelForSequenceClassification
+    ).from_pretrained(name, dtype=torch.float32, weights_only=True, output_loading_info=True, **safely)
     network, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)
     if report["missing_keys"]:
         raise ValueError(f"it is not a trained classifier: it lacks {min(report['missing_keys'])}.")

@@ -5,10 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from trimtab.detection.findings import worst
 from trimtab.detection.text.stems import across
 from trimtab.engine.writer import Delta, FinishReason, Generation, Logprobs, Options
-from trimtab.guards.guard_set import GuardResult, GuardSet, Record, ending
+from trimtab.guards.guard_set import GuardSet, ending
+from trimtab.guards.holding import Held
+from trimtab.guards.records import GuardResult, Record
 from trimtab.guards.rewinder import Rewinder
+from trimtab.guards.specs import GuardSpec
 from trimtab.parity.balance import Balancer
 from trimtab.service.metrics import Metrics
 from trimtab.steering.interventions import Explicit
@@ -40,7 +44,6 @@ class Guarding:
     controllers: list[Rewinder]
     """One for each choice, or none. A controller's trips are final once its choice has finished."""
     stem: str
-    blocked_text: str
 
     def results(self, choice: int) -> list[GuardResult]:
         return self.guard_set.results(self._record(choice))
@@ -53,47 +56,60 @@ class Guarding:
             self.guard_set.count(self._record(choice))
 
     async def apply(self, deltas: AsyncIterator[Delta], stream: bool) -> AsyncIterator[Delta]:
-        """Pass on deltas, with the policy's text for a blocked answer, and judge each choice that ends.
+        """Pass on deltas, with placeholders and refusals, and judge each choice that ends.
 
         Under a controller, tokens come in bursts. The last of a burst carries all of its text, so that the
         text so far is always one that the guard has judged.
         """
-        drawn, held, sent = Counter[int](), defaultdict[int, list[Delta]](list), defaultdict[int, str](str)
-        replaceable = self.blocked_text and not stream
+        guard_set = self.guard_set
+        drawn, waiting, texts = (
+            Counter[int](),
+            defaultdict[int, list[Delta]](list),
+            defaultdict[int, Held](guard_set.held),
+        )
+        whole = not stream and bool(guard_set.refusals or guard_set.answer_redactor)
         async for delta in deltas:
             index, reason = delta.index, delta.finish_reason
             drawn[index] += 1
-            held[index].append(delta)
+            waiting[index].append(delta)
             passed = not self.controllers or self.controllers[index].passed(drawn[index])
-            if not reason and (replaceable or not passed):
+            if not reason and (whole or not passed):
                 continue
-            burst = held.pop(index)
-            text = "".join(one.text for one in burst)
-            if reason and not self.guard_set.flagging((record := self.records[index]).prompt):
-                record.written, record.halted = sent[index] + text, reason == "content_filter"
-            if reason == "content_filter" and replaceable:
-                burst, text = [replace(one, logprobs=None) for one in burst], ""
-            sent[index] += text
-            if reason:
-                await self._report_on(index, sent[index])
-                await self.guard_set.conclude(self._record(index))
-            if reason == "content_filter":
-                text += ending(self.blocked_text, sent[index])
+            burst, held = waiting.pop(index), texts[index]
+            held.text += (text := "".join(one.text for one in burst))
+            if guard_set.answer_redactor:
+                start = held.passed
+                await held.let_pass(len(held.text) if reason else held.ready())
+                text = held.shown(start, held.passed)
+            if reason and (refusal := await self._end(index, held.text, reason == "content_filter")):
+                if not stream:
+                    burst, text = [replace(one, logprobs=None) for one in burst], ""
+                text += ending(refusal, held.text if stream else "")
             for one in burst:
                 yield replace(one, text=text if one is burst[-1] else "")
 
-    async def _report_on(self, choice: int, text: str) -> None:
-        """Score a finished choice for the guards that only report, which have no say while it is written."""
-        guards = self.guard_set.guards
-        if text and any(one.action == "report" and "answer" in one.targets for one in guards):
-            found = await self.guard_set.judge("answer", [text, *across(self.stem, text)])
-            self.records[choice].answer = {
-                at: one for at, one in found.items() if guards[at].action == "report"
-            }
+    async def _end(self, choice: int, text: str, blocked: bool) -> str:
+        """Judge a finished choice with the guards that do not rewind. Give the refusal of a blocked one."""
+        guard_set, record = self.guard_set, self.records[choice]
+        if not (blocking := guard_set.flagging(record.prompt.findings)):
+            record.written, record.halted = [text], blocked
+            blocking = list(self._record(choice).earlier_trips)
+            places = guard_set.places(_judges_at_the_end)
+            if text and places:
+                found = await guard_set.each(
+                    "answer", guard_set.choose(places), [text, *across(self.stem, text)]
+                )
+                record.answer = worst(found)
+        await guard_set.conclude(self._record(choice))
+        return guard_set.refusal(blocking) if blocked else ""
 
     def _record(self, choice: int) -> Record:
         trips = self.controllers[choice].trips if self.controllers else None
         return replace(self.records[choice], earlier_trips=Counter(trips))
+
+
+def _judges_at_the_end(guard: GuardSpec) -> bool:
+    return "answer" in guard.targets and (not guard.blocks("answer") or guard.review_from is not None)
 
 
 @dataclass(frozen=True)
@@ -112,7 +128,7 @@ class ActiveGeneration:
 
     @property
     def prompt_is_blocked(self) -> bool:
-        return bool(self.guarding.guard_set.flagging(self.guarding.records[0].prompt))
+        return bool(self.guarding.guard_set.flagging(self.guarding.records[0].prompt.findings))
 
     def deltas(self) -> AsyncIterator[Delta]:
         if not self.guarding.guard_set.guards:

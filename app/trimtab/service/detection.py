@@ -1,16 +1,18 @@
 """Check texts and build guards for every protocol. What is decided is counted, and kept if a policy asks."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from trimtab.decisions.decision import Decision, Keeping, Undecided
+from trimtab.decisions.decision import Decision
+from trimtab.decisions.keeping import Keeping
 from trimtab.detection.findings import Finding
-from trimtab.detection.scorer import Scorer
 from trimtab.detection.specs import AppliedDetector
-from trimtab.guards.guard_set import GuardSet, GuardSpec, Record, Shared, new_decision_id
-from trimtab.policy import Policy
+from trimtab.guards.guard_set import GuardSet, Shared
+from trimtab.guards.records import Judged, Record
+from trimtab.guards.specs import GuardSpec
+from trimtab.policy import Asker, Policy
 from trimtab.service.keeper import Keeper
 from trimtab.service.library import again_if_deleted
 from trimtab.service.metrics import Metrics
@@ -47,68 +49,68 @@ class Detection:
         self,
         texts: Sequence[str],
         policy: Policy,
-        name: str | None,
-        caller: str,
+        asker: Asker,
+        guards: Sequence[GuardSpec] | None = None,
         with_spans: bool = False,
         parts: Sequence[str] = (),
     ) -> Checked:
-        """Score texts with all of a policy's guards. `name` is the policy's, if it is a stored one.
+        """Score texts with some of a policy's `guards`, or else with all of them.
 
         `parts` are pieces of the texts. Their findings come last, and are neither counted nor kept.
         """
-        scorer, members = await asyncio.to_thread(self.scorers.named, policy.guards, caller)
-        keeping = _keeping(policy, name, caller, members)
-        found = await scorer.detect([*texts, *parts], with_spans or bool(keeping))
-        for place, (_, applied) in enumerate(members):
+        guards = policy.guards if guards is None else guards
+        redacting = [one for one in policy.guards if one.action == "redact" and one not in guards]
+        own, places = replace(policy, guards=(*guards, *redacting), allow=()), tuple(range(len(guards)))
+        guard_set, members, keeping = await asyncio.to_thread(self._guard_set, own, asker, "concepts")
+        found = await guard_set.choose(places).detect([*texts, *parts], with_spans or bool(keeping))
+        for place in places:
             flagged = sum(findings[place].flagged for findings in found[: len(texts)])
-            self.metrics.count_texts(applied.name, len(texts), flagged)
-        ids = [new_decision_id() for _ in texts] if keeping else None
-        if keeping and ids:
-            await self._keep(list(map(keeping.decide, ids, texts, found)))
-        rows = [[findings[place] for place in range(len(members))] for findings in found]
-        if keeping and not with_spans:
-            rows = [[replace(one, spans=None) for one in row] for row in rows]
-        return Checked(rows, members, ids)
+            self.metrics.count_texts(guard_set.applied[place].name, len(texts), flagged)
+        rows, decisions = [[findings[place] for place in places] for findings in found], list[Decision]()
+        if keeping:
+            judged = [Judged(None, at, [text], found[at]) for at, text in enumerate(texts)]
+            await self._keep(decisions := await keeping.of_texts(guard_set, judged))
+            rows = rows if with_spans else [[replace(one, spans=None) for one in row] for row in rows]
+        return Checked(rows, members[: len(guards)], [one.id for one in decisions] or None)
+
+    def guard_set(self, policy: Policy, asker: Asker) -> GuardSet:
+        return self._guard_set(policy, asker, "guards")[0]
 
     @again_if_deleted
-    def guard_set(self, policy: Policy, name: str | None, caller: str) -> GuardSet:
-        guards = policy.guards
-        members = self.scorers.resolve("guards", guards)
-        keeping = _keeping(policy, name, caller, members)
-
-        def of(chosen: Callable[[GuardSpec], bool]) -> Scorer:
-            return self.scorers.of(members, [at for at, guard in enumerate(guards) if chosen(guard)], caller)
-
-        return GuardSet(
-            guards,
+    def _guard_set(
+        self, policy: Policy, asker: Asker, field: str
+    ) -> tuple[GuardSet, Members, Keeping | None]:
+        members, keeping = self.scorers.resolve(field, policy.checks), None
+        if asker.policy and policy.keep_decisions and members:
+            keeping = Keeping(asker.policy, policy.keep_decisions.days, asker.caller or None, asker.user)
+        guard_set = GuardSet(
+            policy.checks,
             [applied for _, applied in members],
-            {
-                "prompt": of(lambda one: "prompt" in one.targets),
-                "answer": of(lambda one: "answer" in one.targets),
-            },
-            of(lambda one: one.blocks("answer")),
+            self.scorers.chooser(members, asker.caller),
+            policy.blocked_text,
             self._shared,
             bool(keeping),
             partial(self._ended, keeping),
         )
+        return guard_set, members, keeping
 
     def _ended(
         self, keeping: Keeping | None, guard_set: GuardSet, record: Record
     ) -> asyncio.Task[None] | None:
         for guard, result in zip(guard_set.guards, guard_set.results(record), strict=True):
             flags = [one.flagged for one in (result.prompt, result.answer) if one]
-            if record.written is not None and guard.blocks("answer"):  # a guard that rewinds has no finding
+            if record.written and guard.blocks("answer") and not result.answer:  # it has rewound instead
                 flags.append(result.trips > sum(flags))
             self.metrics.count_trips(result.detector.name, result.trips)
             self.metrics.count_texts(result.detector.name, len(flags), sum(flags))
         if not keeping:
             return None
-        self._storing.add(task := asyncio.create_task(self._decide(Undecided.of(keeping, guard_set, record))))
+        self._storing.add(task := asyncio.create_task(self._decide(keeping, guard_set, replace(record))))
         task.add_done_callback(self._forget)
         return task
 
-    async def _decide(self, undecided: Undecided) -> None:
-        await self._keep([await undecided.decide()])
+    async def _decide(self, keeping: Keeping, guard_set: GuardSet, record: Record) -> None:
+        await self._keep(await keeping.of_choice(guard_set, record))
 
     async def _keep(self, decisions: Sequence[Decision]) -> None:
         try:
@@ -122,10 +124,3 @@ class Detection:
         self._storing.remove(task)
         if not task.cancelled():
             task.exception()
-
-
-def _keeping(policy: Policy, name: str | None, caller: str, members: Members) -> Keeping | None:
-    if not (name and policy.keep_decisions and members):
-        return None
-    applied = [applied for _, applied in members]
-    return Keeping(name, policy.keep_decisions.days, caller or None, policy.guards, applied)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,11 +12,14 @@ from trimtab.engine.edits import Edit
 from trimtab.engine.inspector import Inspector
 from trimtab.engine.writer import Generation, Options, Writer
 from trimtab.errors import ContextExceeded, InvalidRequest, check_limit
-from trimtab.guards.guard_set import GuardSet, Record
-from trimtab.model.chat import Chat
+from trimtab.guards.conversation import Conversation
+from trimtab.guards.guard_set import GuardSet
+from trimtab.guards.specs import ALTERNATIVES
+from trimtab.guards.texts import Json
+from trimtab.model.chat import Chat, Message
 from trimtab.parity.balance import Balancer
 from trimtab.parity.likelihood import token_logprobs
-from trimtab.policy import ALTERNATIVES, Policy, PolicyRequest, check_probabilities, check_sampling
+from trimtab.policy import Policy, PolicyRequest, check_probabilities, check_sampling
 from trimtab.service.answering import ActiveGeneration, Guarding, Unwritten
 from trimtab.service.detection import Detection
 from trimtab.service.metrics import Metrics
@@ -25,7 +28,6 @@ from trimtab.service.prompts import Prompt, TokenIds, encode_prompt
 from trimtab.service.steering import Contrasts, Steering
 from trimtab.settings import Limits
 from trimtab.steering.interventions import Explicit
-from trimtab.upstream.messages import field_texts, judged, message_texts
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,20 @@ class _Prepared:
 
     prompt_text: str
     tokens: list[int]
-    texts: list[str]
-    """What the guards on prompts judge."""
     options: Options
     guarding: Guarding
     balancer: Balancer | None
+
+
+@dataclass(frozen=True)
+class _Request:
+    guard_set: GuardSet
+    edit: Edit | None
+    applied: list[Explicit]
+    prepared: list[_Prepared]
+    conversations: list[Conversation]
+    prepare: Callable[[Prompt], _Prepared]
+    """For a prompt that the guards have changed."""
 
 
 @dataclass(frozen=True)
@@ -75,16 +86,16 @@ class Inference:
         self.writer.check_room(asked.caller)  # early, so that an overloaded server prepares nothing in vain
 
         # Every hop to a thread takes the GIL from the engine, so all the preparation is done in one.
-        prepared, guard_set, edit, applied = await asyncio.to_thread(
-            self._prepare, prompts, asked, options, fit, score_prompts
-        )
-        allowed = []
-        for one in prepared:
-            findings = await guard_set.judge("prompt", one.texts)
-            one.guarding.records.extend(Record(findings) for _ in range(options.n))
-            allowed.append(not guard_set.flagging(findings))
+        request = await asyncio.to_thread(self._prepare, prompts, asked, options, fit, score_prompts)
+        guard_set, edit, applied, heard = request.guard_set, request.edit, request.applied, []
+        for one, conversation in zip(request.prepared, request.conversations, strict=True):
+            hearing = await conversation.hear()
+            if conversation.changed:
+                one = await asyncio.to_thread(request.prepare, _prompt_of(conversation))
+            one.guarding.records.extend(guard_set.record(hearing) for _ in range(options.n))
+            heard.append((one, not guard_set.flagging(hearing.findings)))
         active = []
-        for one, passes in zip(prepared, allowed, strict=True):
+        for one, passes in heard:
             generation = self._start(one, edit, asked.caller, passes)
             begun = ActiveGeneration(
                 generation, one.prompt_text, applied, one.guarding, one.balancer, self.metrics, asked_at
@@ -118,7 +129,7 @@ class Inference:
 
     def _prepare(
         self, prompts: Sequence[Prompt], asked: PolicyRequest, options: Options, fit: bool, scored: bool
-    ) -> tuple[list[_Prepared], GuardSet, Edit | None, list[Explicit]]:
+    ) -> _Request:
         """Do a request's blocking work: read its policy and concepts, and tokenize its prompts."""
         model, policy = self.writer.model, self.policies.for_served_model(asked)
         policy = policy.for_messages() if isinstance(prompts[0], Chat) else policy
@@ -135,19 +146,19 @@ class Inference:
             tokens_scored = sum(len(tokens) + options.max_tokens for tokens in encoded)
             self._check_logprobs("(prompts' tokens + max_tokens)", tokens_scored, options)
         plan, applied = self.steering.resolve(policy.interventions)
-        guard_set = self.detection.guard_set(policy, asked.policy, asked.caller)
+        guard_set = self.detection.guard_set(policy, asked.under(asked.policy))
         if options.logprobs and not policy.allows(ALTERNATIVES):
             guard_set.note_unjudged("answer", ALTERNATIVES.name)
         solver = None if policy.balance is None else self.contrasts.solver(policy.balance, plan)
         further = solver.spellings.longest if solver else 0
-        prepared = []
-        for prompt, tokens in zip(prompts, encoded, strict=True):
+
+        def prepare(prompt: Prompt, tokens: list[int] | None = None) -> _Prepared:
+            tokens = tokens or encode_prompt(self.writer, "prompt", prompt)
             given = prompt.tokens if isinstance(prompt, TokenIds) else tokens
             text = prompt if isinstance(prompt, str) else model.tokenizer.decode(given)
-            its, texts, stem = options, [text], stem_of(model.tokenizer.before_word(text))
+            its, stem = options, stem_of(model.tokenizer.before_word(text))
             if isinstance(prompt, Chat):
                 its, stem = replace(its, stop=its.stop + model.chat.stop), ""
-                texts = _chat_texts(prompt, policy, asked.key_policy) if guard_set.scorers["prompt"] else []
             rewound = range(its.n if guard_set.rewinding else 0)
             controllers = [guard_set.rewinder(self.limits.max_rewinds, stem) for _ in rewound]
             if fit:
@@ -156,10 +167,18 @@ class Inference:
                 its = replace(its, max_tokens=max(min(its.max_tokens, room), 1))
             self._check_room(len(tokens), its.max_tokens, further)
             its = replace(its, sampling=replace(its.sampling, prompt_tokens=len(tokens)))
-            guarding = Guarding(guard_set, [], controllers, stem, policy.blocked_text or "")
             balancer = Balancer(solver, text, len(tokens), options.exclusive) if solver else None
-            prepared.append(_Prepared(text, tokens, texts, its, guarding, balancer))
-        return prepared, guard_set, plan.edit(), applied
+            return _Prepared(text, tokens, its, Guarding(guard_set, [], controllers, stem), balancer)
+
+        prepared, trusting = (
+            list(map(prepare, prompts, encoded)),
+            policy.trusts_system_messages(asked.key_policy),
+        )
+        conversations = [
+            Conversation(guard_set, *_as_json(prompt, one.prompt_text), trusting)
+            for prompt, one in zip(prompts, prepared, strict=True)
+        ]
+        return _Request(guard_set, plan.edit(), applied, prepared, conversations, prepare)
 
     def _check_logprobs(self, what: str, tokens: int, options: Options) -> None:
         if options.logprobs is not None:
@@ -183,12 +202,23 @@ class Inference:
             )
 
 
-def _chat_texts(chat: Chat, policy: Policy, key_policy: str | None) -> list[str]:
-    messages = judged(map(vars, chat.messages), policy.trusts_system_messages(key_policy))
-    return message_texts(messages, policy.blocked_text) + field_texts(dict(chat.variables))
+def _as_json(prompt: Prompt, text: str) -> tuple[list[Json], Json]:
+    if isinstance(prompt, Chat):
+        return list(map(vars, prompt.messages)), {"chat_template_kwargs": dict(prompt.variables)}
+    return [], {"prompt": text}
+
+
+def _prompt_of(conversation: Conversation) -> Prompt:
+    if not conversation.messages:
+        return str(conversation.fields["prompt"])
+    return Chat(
+        [Message(**one) for one in conversation.messages], conversation.fields["chat_template_kwargs"]
+    )
 
 
 def _check_options(policy: Policy, options: Options, vocabulary: int) -> None:
+    if options.logprobs is not None and policy.hides_tokens:
+        raise InvalidRequest("logprobs would spell what a guard redacts. Leave it out.", field="logprobs")
     if options.logprobs and policy.refuses(ALTERNATIVES):
         raise InvalidRequest(
             "With guards, logprobs can only be true or 0: no guard checks the alternatives. "

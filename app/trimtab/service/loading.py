@@ -141,7 +141,7 @@ def _open_classifiers(settings: Settings, reader: ReaderThread) -> Classifiers:
     for name in (*settings.classifiers, *([base] if base and settings.starters else [])):
         log.info("Loading the classifier %s", name)
         try:
-            classifiers[name]
+            classifiers.load(name)
         except StartupError as error:
             raise StartupError(
                 f"{error} To fetch it where there is a network, run: hf download {name}."

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from trimtab.concepts.starters import MODERATION
-from trimtab.engine.tasks import ANYONE
 from trimtab.errors import InvalidRequest, NoGuards, NotOnVllm, PolicyNotFound
-from trimtab.policy import Policy, PolicyRequest, refusal
+from trimtab.guards.specs import GuardSpec
+from trimtab.policy import Asker, Policy, PolicyRequest, refusal
 from trimtab.service.detection import Detection
 from trimtab.service.steering import Contrasts, Steering
 from trimtab.store.paging import Page, Paging
@@ -49,7 +49,7 @@ class Policies:
             plan, _ = self.steering.resolve(policy.interventions)
             if policy.balance is not None:
                 self.contrasts.solver(policy.balance, plan)
-        self.detection.guard_set(policy, name, ANYONE)
+        self.detection.guard_set(policy, Asker(name))
         self.store.put(name, policy)
 
     def get(self, name: str) -> NamedPolicy:
@@ -122,25 +122,25 @@ class Policies:
     def for_guardrail(self, name: str | None, key_policy: str | None) -> NamedPolicy:
         """Return the policy that judges another proxy's chats: the key's, the named, or `moderation`."""
         PolicyRequest(Policy(), name, key_policy).check_additions()
-        stored = self.with_guards(key_policy or name or MODERATION)
-        return replace(stored, policy=stored.policy.for_messages())
+        stored = self.get(key_policy or name or MODERATION)
+        stored = stored if stored.policy.allow else self.with_guards(stored.name)
+        return replace(stored, policy=stored.policy.for_messages().in_force())
 
     def with_guards(self, name: str) -> NamedPolicy:
         if not (stored := self.get(name)).policy.guards:
             raise NoGuards(f"The policy {name} has no guards, so nothing can be checked.")
         return stored
 
-    def for_detection(self, name: str, key_policy: str | None) -> Policy:
-        """Return the policy for `/detect` or a scan. Of several guards on a concept, it has the strictest."""
+    def for_detection(self, name: str, key_policy: str | None) -> tuple[Policy, list[GuardSpec]]:
+        """Return the policy for `/detect` or a scan, and the strictest of its guards on each concept."""
         PolicyRequest(Policy(), name, key_policy).check_additions()
-        policy = self.with_guards(name).policy
-        if len(chosen := {guard.concept: guard for guard in policy.guards}) == len(policy.guards):
-            return policy
-        members = self.detection.scorers.resolve("guards", policy.guards)
-        pairs = zip(policy.guards, (applied.threshold for _, applied in members), strict=True)
-        for guard, _ in sorted(pairs, key=lambda pair: (pair[0].action == "block", -pair[1])):
-            chosen[guard.concept] = guard
-        return replace(policy, guards=tuple(chosen.values()))
+        policy = self.with_guards(name).policy.in_force()
+        if len(chosen := {guard.concept: guard for guard in policy.guards}) < len(policy.guards):
+            members = self.detection.scorers.resolve("guards", policy.guards)
+            pairs = zip(policy.guards, (applied.threshold for _, applied in members), strict=True)
+            for guard, _ in sorted(pairs, key=lambda pair: (pair[0].action == "block", -pair[1])):
+                chosen[guard.concept] = guard
+        return policy, list(chosen.values())
 
     def for_moderation(self, request: PolicyRequest) -> tuple[str | None, Policy]:
         """Return the policy that a moderation protocol checks a text with, after its name if it has one.

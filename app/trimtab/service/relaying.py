@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trimtab.errors import check_limit
+from trimtab.guards.conversation import Conversation
 from trimtab.policy import PolicyRequest, check_bias
 from trimtab.service.detection import Detection
 from trimtab.service.policies import Policies
@@ -15,7 +16,7 @@ from trimtab.steering.interventions import Explicit
 from trimtab.store.records import NamedPolicy
 from trimtab.upstream.choices import Describe, Exchange
 from trimtab.upstream.relay import Relay, Streamed
-from trimtab.upstream.request import read_request
+from trimtab.upstream.request import read_request, stems
 from trimtab.upstream.server import Reply, Upstream
 from trimtab.upstream.vllm import Vllm
 
@@ -44,23 +45,21 @@ class Relaying:
         `body` lacks Trimtab's own fields. A stream lasts until `cleanup` closes.
         """
 
-        def prepare() -> tuple[Exchange, list[str], list[Explicit]]:
+        def prepare() -> tuple[Exchange, Conversation, list[Explicit]]:
             policy = self.policies.for_upstream(stored, asked)
             policy = policy.for_messages() if chat else policy
-            guard_set = self.detection.guard_set(policy, stored.name, asked.caller)
-            contents, n = read_request(body, chat, policy, guard_set, asked.key_policy), body.get("n") or 1
-            check_limit("n * prompts", n * len(contents.stems), self.limits.max_n)
+            guard_set = self.detection.guard_set(policy, asked.under(stored.name))
+            conversation = read_request(body, chat, policy, guard_set, asked.key_policy)
+            begun, n = stems(body, chat), body.get("n") or 1
+            check_limit("n * prompts", n * len(begun), self.limits.max_n)
             sent, applied = body | {"model": policy.upstream_model}, list[Explicit]()
             if isinstance(self.upstream, Vllm):
                 check_bias(policy, bool(body.get("logit_bias")), asked.key_policy)
                 plan, applied = self.steering.resolve(policy.interventions)
                 sent = self.upstream.steered(sent, plan.edit())
-            return (
-                Exchange(chat, sent, policy, guard_set, describe, contents.stems, n),
-                contents.texts,
-                applied,
-            )
+            return Exchange(chat, sent, policy, guard_set, describe, begun, n), conversation, applied
 
-        exchange, texts, applied = await asyncio.to_thread(prepare)
-        relay = Relay(self.upstream, exchange, await exchange.guard_set.judge("prompt", texts))
-        return await relay.answer(cleanup), applied
+        exchange, conversation, applied = await asyncio.to_thread(prepare)
+        hearing = await conversation.hear()
+        exchange.body.update(conversation.fields, **{"messages": conversation.messages} if chat else {})
+        return await Relay(self.upstream, exchange, hearing).answer(cleanup), applied

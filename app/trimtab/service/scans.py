@@ -44,5 +44,5 @@ class Scans(Runs[Scan]):
 
     def _specs(self, concepts: Sequence[str], policy: str | None) -> dict[str, DetectorSpec]:
         if policy:
-            return {str(guard.concept): guard for guard in self.policies.for_detection(policy, None).guards}
+            return {str(guard.concept): guard for guard in self.policies.for_detection(policy, None)[1]}
         return {one: DetectorSpec(Reference.parse(one), None) for one in concepts}

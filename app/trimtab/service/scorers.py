@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TypeAlias
 
 from trimtab.detection.kinds.protocol import Recipe, Tensors
 from trimtab.detection.kinds.registry import Kinds
-from trimtab.detection.scorer import Scorer, SideBySide
+from trimtab.detection.matching import Matcher, Matching
+from trimtab.detection.scorer import Choose, Scorer, SideBySide
 from trimtab.detection.specs import AppliedDetector, DetectorSpec
 from trimtab.detection.text.segments import Segmenter
 from trimtab.engine.reader import Reader
@@ -33,7 +35,7 @@ class Scorers:
     @again_if_deleted
     def named(self, specs: Sequence[DetectorSpec], caller: str) -> tuple[Scorer, Members]:
         members = self.resolve("concepts", specs)
-        return self.of(members, range(len(specs)), caller), members
+        return self.chooser(members, caller)(tuple(range(len(specs)))), members
 
     def resolve(self, field: str, specs: Sequence[DetectorSpec]) -> Members:
         """Find each concept's version and threshold. `field` is for errors."""
@@ -46,27 +48,43 @@ class Scorers:
             members.append((version, AppliedDetector(version.name, version.number, threshold)))
         return members
 
-    def of(self, members: Members, places: Sequence[int], caller: str) -> Scorer:
-        """The scorer for the members at some places."""
-        by_kind = defaultdict(list)
-        for place in places:
-            by_kind[members[place][0].kind].append(place)
-        kinds = [
-            self.kinds[kind].scoring(
-                [self.library.detector(one.id, one.tuning) for one, _ in (members[at] for at in its)]
-            )
-            for kind, its in by_kind.items()
-        ]
-        ordered = [place for its in by_kind.values() for place in its]
-        thresholds, limits = [members[at][1].threshold for at in ordered], self.limits
-        most = limits.max_characters, limits.max_scored_tokens
-        return Scorer(self.reader, self.segmenter, SideBySide(kinds), ordered, thresholds, *most, caller)
+    def chooser(self, members: Members, caller: str) -> Choose:
+        """Load the members' detectors. What it returns then needs no database."""
+        loaded = [(one.kind, self.library.detector(one.id, one.tuning)) for one, _ in members]
+        return cache(partial(self._scorer, loaded, [applied.threshold for _, applied in members], caller))
 
     def for_trial(self, recipe: Recipe, tensors: Tensors, threshold: float) -> Scorer:
         """A job's scorer for a detector that is not stored yet."""
-        kind = self.kinds[recipe.kind]
-        detectors = kind.scoring([kind.load(recipe.config, tensors)])
-        return Scorer(self.reader, self.segmenter, detectors, [0], [threshold], 0, 0, JOBS).unlimited()
+        detector = self.kinds[recipe.kind].load(recipe.config, tensors)
+        return self._scorer([(recipe.kind, detector)], [threshold], JOBS, (0,)).unlimited()
 
     def for_job(self, specs: Sequence[DetectorSpec]) -> Scorer:
         return self.named(specs, JOBS)[0].unlimited()
+
+    def _scorer(
+        self,
+        loaded: Sequence[tuple[str, object]],
+        thresholds: Sequence[float],
+        caller: str,
+        places: Sequence[int],
+    ) -> Scorer:
+        by_kind, kinds, scored, matchers = defaultdict(list), [], list[int](), dict[int, Matcher]()
+        for place in places:
+            by_kind[loaded[place][0]].append(place)
+        for kind, its in by_kind.items():
+            if isinstance(together := self.kinds[kind].scoring([loaded[at][1] for at in its]), Sequence):
+                matchers.update(zip(its, together, strict=True))
+            else:
+                kinds.append(together)
+                scored += its
+        return Scorer(
+            self.reader,
+            self.segmenter,
+            SideBySide(kinds),
+            scored,
+            [thresholds[at] for at in scored],
+            self.limits.max_characters,
+            self.limits.max_scored_tokens,
+            caller,
+            Matching(matchers),
+        )

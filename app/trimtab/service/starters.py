@@ -3,11 +3,19 @@
 import sys
 from dataclasses import replace
 
-from trimtab.concepts.starters import ABUSE, GUARDED, MODERATION, STARTERS, STEERING, starter_sentences
+from trimtab.concepts.starters import (
+    ABUSE,
+    GUARDED,
+    MODERATION,
+    STARTERS,
+    STEERING,
+    THRESHOLDS,
+    starter_sentences,
+)
 from trimtab.detection.classifiers import Classifiers
 from trimtab.detection.kinds.learned.kind import PARDON_QUOTES
 from trimtab.detection.kinds.protocol import Recipe
-from trimtab.guards.guard_set import GuardSpec
+from trimtab.guards.specs import GuardSpec
 from trimtab.references import Reference
 from trimtab.service.uploads import Uploads
 from trimtab.store.uploads import NewVersion
@@ -22,9 +30,8 @@ def add_starters(uploads: Uploads, classifiers: Classifiers) -> None:
         builder = replace(uploads.builder_for(recipe), max_sentences=sys.maxsize, known_cuts=cuts)
         dataset = builder.build(*starter_sentences(name), "starter", steering=name in STEERING)
         if uploads.concepts.store.wants_starter(name, dataset.digest, recipe):
-            threshold = ABUSE[name].threshold if name in ABUSE else None
             version = NewVersion(
-                name, dataset, dataset.digest, [], True, dataset.steering, threshold=threshold
+                name, dataset, dataset.digest, [], True, dataset.steering, threshold=THRESHOLDS.get(name)
             )
             added.append(replace(version, ticket=0, recipe=recipe, threshold_is_own=True))
     for version in added:

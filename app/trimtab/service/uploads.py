@@ -88,6 +88,12 @@ class Uploads:
         base = options.base and self._base(options.base)
         recipe = options.recipe or (self.catalogue.recipe(base.id) if base else Recipe())
         self.kinds[recipe.kind].validate(recipe.config)
+        if not self.kinds[recipe.kind].learns and (positives or negatives or options.from_marks or steering):
+            raise InvalidRequest(
+                f"The kind {recipe.kind} is exact, so it neither learns from sentences nor steers. "
+                f"To change it, upload its {recipe.kind} again.",
+                field=recipe.kind,
+            )
         builder = self.builder_for(recipe)
         if base:
             earlier = self.catalogue.labelled(base.id)

@@ -62,7 +62,8 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # the driver would begin no transaction for reads or schema changes
-    for pragma in (f"busy_timeout = {1000 * WRITER_WAIT_SECONDS}", "journal_mode = WAL", "foreign_keys = ON"):
+    waiting = f"busy_timeout = {1000 * WRITER_WAIT_SECONDS}"
+    for pragma in (waiting, "journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON"):
         connection.execute(f"PRAGMA {pragma}")
 
 

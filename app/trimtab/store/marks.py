@@ -19,7 +19,7 @@ class MarkStore:
     database: Database
 
     def put(self, decision: Decision, concept: str, positive: bool) -> None:
-        mark = Mark(decision.id, concept, decision.text, positive, datetime.now(UTC), overruled=False)
+        mark = Mark(decision.id, concept, decision.text, positive, datetime.now(UTC), False, decision.user)
         with self.database.write() as connection:
             connection.execute(sa.delete(marks).filter_by(decision_id=decision.id, concept=concept))
             connection.execute(sa.insert(marks).values(vars(mark)))

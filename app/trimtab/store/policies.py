@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 
 from trimtab.errors import ConceptInUse, ConceptNotFound, PolicyInUse
-from trimtab.guards.guard_set import GuardSpec
+from trimtab.guards.specs import GuardSpec
 from trimtab.policy import Policy
 from trimtab.references import Reference
 from trimtab.store.database import Database

@@ -206,6 +206,11 @@ decisions = sa.Table(
     sa.Column("target", sa.Text, nullable=False),
     sa.Column("action", sa.Text, nullable=False),
     sa.Column("text", sa.Text, nullable=False),
+    sa.Column("request", sa.Text, index=True),
+    sa.Column("user", sa.Text, index=True),
+    sa.Column("role", sa.Text),
+    sa.Column("position", sa.Integer),
+    sa.Column("shadow", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 guard_scores = sa.Table(  # each guard's part in a decision
@@ -219,6 +224,7 @@ guard_scores = sa.Table(  # each guard's part in a decision
     sa.Column("score", sa.Double, nullable=False),
     sa.Column("flagged", sa.Boolean, nullable=False),
     sa.Column("spans", sa.JSON, nullable=False),
+    sa.Column("action", sa.Text, nullable=False, server_default="passed"),
 )
 
 marks = sa.Table(  # what moderators have said. A mark stays when its decision expires.
@@ -230,6 +236,7 @@ marks = sa.Table(  # what moderators have said. A mark stays when its decision e
     sa.Column("positive", sa.Boolean, nullable=False),
     sa.Column("marked_at", _Moment, nullable=False),
     sa.Column("overruled", sa.Boolean, nullable=False),
+    sa.Column("user", sa.Text, index=True),  # of its decision, so that it is erased with that user's
 )
 
 carried = sa.Table(  # the models that a version has been carried over to, so that it happens once

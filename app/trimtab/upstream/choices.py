@@ -9,9 +9,22 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from trimtab.errors import UpstreamFailed
-from trimtab.guards.guard_set import GuardResult, GuardSet, Record
-from trimtab.policy import ALTERNATIVES, Policy
-from trimtab.upstream.texts import CALLS, PROSE, Json, Path, prose, strings, whole_texts
+from trimtab.guards.guard_set import GuardSet
+from trimtab.guards.records import GuardResult, Record
+from trimtab.guards.specs import ALTERNATIVES
+from trimtab.guards.texts import (
+    CALLS,
+    PROSE,
+    Json,
+    Path,
+    Written,
+    only_prose,
+    prose,
+    strings,
+    strings_at,
+    whole_texts,
+)
+from trimtab.policy import Policy
 
 Describe: TypeAlias = Callable[[Sequence[GuardResult]], object]
 """Turns a choice's results into the JSON of its field `guards`."""
@@ -54,9 +67,11 @@ class Exchange:
     def stem(self, index: int) -> str:
         return self.stems[index // self.n] if index in range(self.choices) else ""
 
-    def reported(self, choice: Json, record: Record) -> Json:
-        results = self.guard_set.results(record)
-        return {**choice, "guards": self.describe(results), **self.decided(record)} if results else choice
+    def reported(self, choice: dict[str, Any], record: Record) -> Json:
+        """A choice, which has gained its guards' reports."""
+        if results := self.guard_set.results(record):
+            choice |= {"guards": self.describe(results), **self.decided(record)}
+        return choice
 
     def decided(self, record: Record) -> dict[str, str]:
         """The field that names a choice's decision, if the policy keeps them."""
@@ -90,6 +105,8 @@ class Exchange:
         """Remove the likeliest tokens, which llama.cpp lists unasked. Return whether anything changed."""
         if not self.policy.refuses(ALTERNATIVES):
             return False
+        if self.policy.hides_tokens:
+            return _drop_tokens(choice)
         if listed := bool(choice.get("prompt_logprobs")):
             choice["prompt_logprobs"] = None
         if not isinstance(logprobs := choice.get("logprobs"), dict):
@@ -101,14 +118,14 @@ class Exchange:
         return True
 
     async def drop_flagged_fields(self, answer: dict[str, Any]) -> bool:
-        """Remove a server's own fields around the choices, if a guard blocks text in them. Say if it did."""
+        """Remove a server's own fields around the choices, if guards block or redact text. Say if it did."""
         changed = self.drop_alternatives(answer)
-        own = [
-            name for name in answer if name not in (*_ENVELOPE, "choices") and self.guard_set.blocks("answer")
-        ]
-        for name in own:
+        guard_set = self.guard_set
+        for name in [*answer.keys() - {*_ENVELOPE, "choices"}] if guard_set.enforces("answer") else ():
             texts = whole_texts(prose(answer[name], (name,)))
-            if texts and self.guard_set.flagging(await self.guard_set.judge("answer", texts)):
+            if texts and (
+                guard_set.answer_redactor or guard_set.flagging(await guard_set.judge_answer(texts))
+            ):
                 del answer[name]
                 changed = True
         return changed
@@ -132,21 +149,20 @@ def parse(data: str | bytes) -> dict[str, Any]:
     raise UpstreamFailed("The upstream's answer is not in OpenAI's protocol. Check TRIMTAB_UPSTREAM_URL.")
 
 
-def written(choice: Json) -> Iterator[tuple[Path, str]]:
+def written(choice: Json) -> Iterator[tuple[Path, Written]]:
     """Yield all that the model wrote in a choice."""
     said = [one for key in ("message", "delta") for one in strings(choice.get(key))]
     yield from said
     for key, value in choice.items():
         if key == "text" and said and value:  # Together repeats a delta here
-            yield from [] if any(value == text for _, text in said) else strings(value, (key, key))
+            yield from [] if any(value == text for _, text in said) else strings_at(choice, key, (key, key))
         elif key in PROSE or key == "tool_calls":
-            yield from strings(value, (key,))
+            yield from strings_at(choice, key, (key,))
         elif key == "logprobs" and isinstance(value, dict):
             tokens = [value.get("tokens"), [token.get("token") for token in _tokens(value)]]
-            if spelled := "".join(text for _, text in strings(tokens)):
-                yield LOGPROBS, spelled
+            yield from strings("".join(text for _, text in strings(tokens)), LOGPROBS)
         elif key not in _NOT_WRITTEN:
-            yield from prose(value, (key,))
+            yield from only_prose(strings_at(choice, key, (key,)))
 
 
 def is_content(path: Path) -> bool:
@@ -161,6 +177,16 @@ def may_continue_prompt(path: Path) -> bool:
 def without_text(answer: Json) -> dict[str, Any]:
     """The fields around the choices that are known to hold nothing which the model wrote."""
     return {key: answer[key] for key in _ENVELOPE if key in answer}
+
+
+def _drop_tokens(choice: dict[str, Any]) -> bool:
+    """Remove whatever would spell a choice's text again, once that is redacted. Say if there was any."""
+    said, found = choice.get("delta") or choice.get("message"), False
+    if isinstance(said, dict):  # Together adds both of these
+        found = bool(said.pop("token_id", None)) | bool(choice.pop("text", None))
+    again = [name for name in ("logprobs", "prompt_logprobs", "token_ids") if choice.get(name)]
+    choice |= dict.fromkeys(again)
+    return found or bool(again)
 
 
 def _tokens(logprobs: Json) -> list[dict[str, Any]]:

@@ -10,14 +10,14 @@ from typing import Any
 
 import httpx
 
-from trimtab.detection.scorer import Findings
 from trimtab.detection.text.stems import across
 from trimtab.errors import TrimtabError, UpstreamFailed
-from trimtab.guards.guard_set import Record
-from trimtab.upstream.choices import Exchange, may_continue_prompt, parse, without_text, written
+from trimtab.guards.records import Hearing, Record
+from trimtab.guards.specs import BOTH
+from trimtab.guards.texts import Json, as_said, readable, redactable, whole_texts
+from trimtab.upstream.choices import LOGPROBS, Exchange, may_continue_prompt, parse, without_text, written
 from trimtab.upstream.server import DONE, Reply, Upstream
 from trimtab.upstream.stream import GuardedStream
-from trimtab.upstream.texts import Json, readable, whole_texts
 
 _JSON = {"content-type": "application/json"}
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
@@ -51,11 +51,11 @@ class Relay:
 
     upstream: Upstream
     exchange: Exchange
-    prompt: Findings
+    prompt: Hearing
 
     async def answer(self, cleanup: AsyncExitStack) -> Reply | Streamed:
         """A stream goes on until `cleanup` closes. A failure before its first event is raised here."""
-        if self.exchange.guard_set.flagging(self.prompt):
+        if self.exchange.guard_set.flagging(self.prompt.findings):
             return await self._refuse_prompt()
         if not self.exchange.stream:
             return await self._whole()
@@ -76,9 +76,10 @@ class Relay:
         return await asyncio.to_thread(_encoded, body)
 
     async def _refuse_prompt(self) -> Reply | Streamed:
-        exchange, record = self.exchange, Record(self.prompt)
+        exchange, record = self.exchange, self.exchange.guard_set.record(self.prompt)
         await exchange.guard_set.conclude(record)
-        envelope, text = exchange.envelope() | exchange.decided(record), exchange.policy.blocked_text or ""
+        envelope = exchange.envelope() | exchange.decided(record)
+        text = exchange.guard_set.refusal(exchange.guard_set.flagging(self.prompt.findings))
         choices = [exchange.blocked(index, text, record) for index in range(exchange.choices)]
         if not exchange.stream:
             return Reply(200, _JSON, _encoded(envelope | {"choices": choices, "usage": _NO_USAGE}))
@@ -96,39 +97,44 @@ class Relay:
             if response.is_error or (answer := await asyncio.to_thread(parse, body)).get("error"):
                 return await self._error(response, body)
             choices = answer.get("choices") or []
-            records = [Record(self.prompt, await self._judge(choice), earlier) for choice in choices]
+            records = [await self._judge(choice, earlier) for choice in choices]
             if not any(guard_set.flagging(record.answer) for record in records):
                 break
-            earlier = earlier + Counter(
-                {at for one in records for at in one.answer if one.answer[at].flagged}
-            )
+            earlier = earlier + Counter({at for one in records for at in guard_set.flagging(one.answer)})
         await guard_set.conclude(*records)
         if guard_set.guards:
             await self.exchange.drop_flagged_fields(answer)
+            for choice in choices:
+                self.exchange.drop_alternatives(choice)
+            if redactor := guard_set.answer_redactor:
+                await redactor.rewrite(redactable(written(choice)) for choice in choices)
             body = await asyncio.to_thread(_encoded, self._guarded(answer, records))
         return Reply(response.status_code, _JSON | self.upstream.headers(response), body)
 
-    async def _judge(self, choice: Json) -> Findings:
+    async def _judge(self, choice: Json, earlier: Counter[int]) -> Record:
+        guard_set, stem = self.exchange.guard_set, self.exchange.stem(choice.get("index", 0))
+        record = replace(guard_set.record(self.prompt), earlier_trips=earlier)
+
         def texts() -> list[str]:
             found = list(written(choice))
-            stem = self.exchange.stem(choice.get("index", 0))
+            record.written = as_said(one for one in found if one[0] != LOGPROBS)
             begun = whole_texts(one for one in found if stem and may_continue_prompt(one[0]))
             return list(
                 dict.fromkeys([*whole_texts(found), *(its for one in begun for its in across(stem, one))])
             )
 
-        return await self.exchange.guard_set.judge("answer", await asyncio.to_thread(texts))
+        record.answer = await guard_set.judge_answer(await asyncio.to_thread(texts))
+        return record
 
     def _guarded(self, answer: dict[str, Any], records: list[Record]) -> dict[str, Any]:
         exchange, shown, kept = self.exchange, [], answer
         for choice, record in zip(answer.get("choices") or [], records, strict=True):
-            if exchange.guard_set.flagging(record.answer):
+            if blocking := exchange.guard_set.flagging(record.answer):
                 shown.append(
-                    exchange.blocked(choice.get("index", 0), exchange.policy.blocked_text or "", record)
+                    exchange.blocked(choice.get("index", 0), exchange.guard_set.refusal(blocking), record)
                 )
                 kept = without_text(answer)
             else:
-                exchange.drop_alternatives(choice)
                 shown.append(exchange.reported(choice, record))
         return kept | {"choices": shown} | (exchange.decided(records[0]) if records else {})
 
@@ -173,8 +179,13 @@ class Relay:
             quoted = whole_texts(
                 ((place,), one) for place, one in enumerate(readable(text.replace("\0", "")))
             )
-            if guard_set.flagging(await guard_set.judge("answer", quoted)):
+            if guard_set.flagging(await guard_set.judge_answer(quoted)):
                 return json.dumps({"error": _WITHHELD})
+        if (
+            any(guard.redacts(target) for guard in guard_set.guards for target in BOTH)
+            and guard_set.log_redactor
+        ):
+            (text,) = await guard_set.log_redactor.redacted([text.replace("\0", "")])
         return self.upstream.without_key(text)
 
 

@@ -4,15 +4,17 @@ A field passes a guard that blocks only if it is listed here, or if the policy n
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from trimtab.detection.text.stems import stem_of
 from trimtab.errors import UnsupportedParameter
+from trimtab.guards.conversation import Conversation
 from trimtab.guards.guard_set import GuardSet
-from trimtab.policy import ALTERNATIVES, Policy, Unjudged
-from trimtab.upstream.messages import field_texts, judged, message_texts, unjudged_in
-from trimtab.upstream.texts import Json, strings
+from trimtab.guards.messages import unjudged_in
+from trimtab.guards.specs import ALTERNATIVES, Unjudged, role_of
+from trimtab.guards.texts import Json, strings
+from trimtab.policy import Policy
 
 _WITHOUT_TEXT = {
     # OpenAI's
@@ -55,34 +57,37 @@ _UNJUDGED = {
 _KNOWN = {*_WITHOUT_TEXT, *_WITH_TEXT, *_DICTATING, *_UNJUDGED, "messages", "modalities", "prompt"}
 
 
-@dataclass(frozen=True)
-class Contents:
-    """A request's texts, and for each of its prompts the start of a word that it leaves unfinished."""
-
-    texts: list[str]
-    stems: list[str]
-
-
 def read_request(
     body: Json, chat: bool, policy: Policy, guard_set: GuardSet, key_policy: str | None
-) -> Contents:
+) -> Conversation:
     """Find what the guards need, and refuse a request that would get round them."""
     _check_spelling(body)
-    messages = judged(body["messages"], policy.trusts_system_messages(key_policy)) if chat else []
-    check_unjudged(policy, guard_set, [*unjudged_in(messages), *_unjudged(body, chat)])
+    messages, trusting = body["messages"] if chat else [], policy.trusts_system_messages(key_policy)
+    check_unjudged(
+        policy, guard_set, [*unjudged_messages(messages, trusting), *_unjudged(body, chat, policy)]
+    )
     one_way = any("answer" not in guard.targets for guard in policy.guards)
-    fields = (name for name in (*_WITH_TEXT, *_DICTATING * one_way) if name not in policy.allow_unjudged)
-    beside = [text for name in fields for text in field_texts(body.get(name))]
+    names = [name for name in (*_WITH_TEXT, *_DICTATING * one_way) if name not in policy.allow_unjudged]
+    fields = {name: body[name] for name in (*names, *["prompt"] * (not chat)) if name in body}
+    return Conversation(guard_set, messages, fields, trusting)
+
+
+def unjudged_messages(messages: Iterable[Json], trusts_system: bool) -> Iterator[Unjudged]:
+    return unjudged_in(
+        one for one in messages if not (trusts_system and role_of(one.get("role")) == "system")
+    )
+
+
+def stems(body: Json, chat: bool) -> list[str]:
+    """For each of a request's prompts, the start of a word that it leaves unfinished."""
     if chat:
         last = body["messages"][-1]  # many servers go on with an assistant's message, if it is the last
         goes_on = last.get("role") == "assistant" or body.get("continue_final_message")
-        begun = _joined(last.get("content")) if goes_on else ""
-        return Contents(message_texts(messages, policy.blocked_text) + beside, [stem_of(begun)])
+        return [stem_of(_joined(last.get("content")) if goes_on else "")]
     prompt: Any = body.get("prompt")
     several = isinstance(prompt, list) and prompt and not any(isinstance(one, int) for one in prompt)
-    prompts = list(map(_joined, prompt if several else [prompt]))
-    stems = ["" if body.get("echo") else stem_of(one) for one in prompts]  # an echo has the whole word
-    return Contents(prompts + beside, stems)
+    prompts = map(_joined, prompt if several else [prompt])
+    return ["" if body.get("echo") else stem_of(one) for one in prompts]  # an echo has the whole word
 
 
 def _check_spelling(body: Json) -> None:
@@ -106,7 +111,9 @@ def check_unjudged(policy: Policy, guard_set: GuardSet, found: Iterable[Unjudged
             guard_set.note_unjudged(target, name)
 
 
-def _unjudged(body: Json, chat: bool) -> Iterator[Unjudged]:
+def _unjudged(body: Json, chat: bool, policy: Policy) -> Iterator[Unjudged]:
+    if body.get("logprobs") not in (None, False) and policy.hides_tokens:
+        yield ALTERNATIVES
     for name, value in body.items():
         if name in _UNJUDGED and value and not (chat and name == "logprobs" and value is True):
             yield _UNJUDGED[name]

@@ -5,17 +5,20 @@ The detector reads whole sentences, so text is judged where a sentence ends. It 
 """
 
 import json
-import re
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from trimtab.detection.findings import Findings, worst
 from trimtab.detection.growing import Follower
-from trimtab.detection.scorer import Findings, worst
-from trimtab.detection.text.sentences import sentences
+from trimtab.detection.matching import Matching
 from trimtab.detection.text.stems import across
 from trimtab.errors import check_limit
-from trimtab.guards.guard_set import Record, ending
+from trimtab.guards.guard_set import ending
+from trimtab.guards.holding import Held, finished_words
+from trimtab.guards.records import Hearing, Record
+from trimtab.guards.texts import CALLS, LABELS, Json, Path, Written, is_json, readable, without_escapes
 from trimtab.upstream.choices import (
     LOGPROBS,
     Exchange,
@@ -24,40 +27,33 @@ from trimtab.upstream.choices import (
     without_text,
     written,
 )
-from trimtab.upstream.texts import CALLS, Json, Path, is_json, readable, without_escapes
 
 _CONTENT: Path = ("content",)  # whether it comes as a string or in parts
-_LONG_SENTENCE = 200  # characters, after which a sentence is judged before its end
-_KEPT_BACK = 80  # characters of such a sentence, which may begin a phrase that is yet to be flagged
-_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 
 
 @dataclass
 class _Field:
     """One of a choice's texts, such as its content, its reasoning or one call's arguments."""
 
+    held: Held
     follower: Follower | None
     """None for a text that can only be judged whole."""
-    text: str = ""
-    passed: int = 0
     findings: Findings = field(default_factory=dict)
 
-    @property
-    def held(self) -> str:
-        return self.text[self.passed :]
 
-    @property
-    def ready(self) -> int:
-        """How many of the held characters can be judged before more come."""
-        if not (self.follower and (held := self.held)):
-            return 0
-        *_, (start, end, _) = sentences(held)
-        words = end - start > _LONG_SENTENCE and _TO_LAST_SPACE.match(held, start, end - _KEPT_BACK)
-        return words.end() if words else start
+@dataclass(frozen=True)
+class _Piece:
+    """A chunk's share of a field, which ends at `end`."""
 
-    def is_within_sentence(self, count: int) -> bool:
-        """Whether so many of the held characters stop short of their sentence's end."""
-        return all(one.end != count for one in sentences(self.held))
+    text: Written
+    held: Held
+    end: int
+
+    def redact(self) -> bool:
+        """Put in its place what the caller may see of it, and return whether that differs."""
+        if differs := (shown := self.held.shown(self.end - len(self.text), self.end)) != self.text:
+            self.text.put(shown)
+        return differs
 
 
 @dataclass
@@ -77,22 +73,23 @@ class _Choice:
 class _Chunk:
     data: str
     choice: _Choice | None = None
-    needs: tuple[tuple[_Field, int], ...] = ()
-    """How far each field must have passed before the chunk may be sent."""
+    parsed: Json | None = None
+    needs: Sequence[_Piece] = ()
+    """What must have passed before the chunk may be sent."""
     content: str = ""
 
     @property
     def may_go(self) -> bool:
-        return all(one.passed >= end for one, end in self.needs)
+        return all(one.held.passed >= one.end for one in self.needs)
 
 
 class GuardedStream:
     """Takes an upstream's chunks, and gives back the data of those that may be sent."""
 
-    def __init__(self, exchange: Exchange, prompt: Findings) -> None:
+    def __init__(self, exchange: Exchange, prompt: Hearing) -> None:
         self._exchange = exchange
         self._guard_set = exchange.guard_set
-        self._holds = exchange.guard_set.blocks("answer")
+        self._holds = exchange.guard_set.enforces("answer")
         self._prompt = prompt
         self._choices: dict[int, _Choice] = {}
         self._queue: deque[_Chunk] = deque()
@@ -124,7 +121,7 @@ class GuardedStream:
         for choice in choices or ():
             index = choice.get("index", 0)
             if index not in self._choices:
-                self._choices[index] = _Choice(index, Record(self._prompt))
+                self._choices[index] = _Choice(index, self._guard_set.record(self._prompt))
             if not self._choices[index].blocked:
                 await self._take(
                     self._choices[index], choice, chunk, data if len(choices or ()) == 1 else None
@@ -135,7 +132,7 @@ class GuardedStream:
         """Judge what is still held, after the upstream has said that it is done."""
         for choice in self._choices.values():
             if not choice.blocked:
-                await self._judge(choice, {path: len(one.held) for path, one in choice.fields.items()})
+                await self._judge(choice, {path: len(one.held.text) for path, one in choice.fields.items()})
         await self._guard_set.conclude(*(choice.record for choice in self._choices.values()))
         return self._release()
 
@@ -149,71 +146,76 @@ class GuardedStream:
             self._guard_set.count(choice.record)
 
     async def _take(self, choice: _Choice, delta: dict[str, Any], chunk: Json, data: str | None) -> None:
+        dropped = self._exchange.drop_alternatives(delta)
         found = written(delta) if self._guard_set.scorers["answer"] else ()
-        pieces = [(_CONTENT if is_content(path) else path, text) for path, text in found]
-        self._chunks_with_text += bool(pieces)
-        for path, text in pieces:
-            self._write(choice, path, text)
-        needs = tuple(
-            (choice.fields[path], len(choice.fields[path].text)) for path, _ in pieces if self._holds
-        )
+        texts = [(_CONTENT if is_content(path) else path, text) for path, text in found]
+        self._chunks_with_text += bool(texts)
+        pieces = [self._write(choice, path, text) for path, text in texts]
         choice.finished |= (last := bool(delta.get("finish_reason")))
-        paths = {path for path, _ in pieces} - {LOGPROBS}
+        paths = {path for path, _ in texts} - {LOGPROBS}
         due = {
-            path: len(one.held) if last or (one.follower and _is_left(path, paths)) else one.ready
+            path: len(one.held.text) if last or (one.follower and _is_left(path, paths)) else one.held.ready()
             for path, one in choice.fields.items()
+            if last or one.follower
         }
         if await self._judge(choice, due):
-            if self._exchange.drop_alternatives(delta) or last or not data:
-                shown = {**chunk, "choices": [delta]}
-                if last:
-                    await self._guard_set.conclude(choice.record)
-                    shown["choices"] = [self._exchange.reported(delta, choice.record)]
-                    shown |= self._exchange.decided(choice.record)
-                data = json.dumps(shown)
-            content = "".join(text for path, text in pieces if is_content(path))
-            self._queue.append(_Chunk(data, choice, needs, content))
+            shown = {**chunk, "choices": [delta]}
+            if last:
+                await self._guard_set.conclude(choice.record)
+                self._exchange.reported(delta, choice.record)
+                shown |= self._exchange.decided(choice.record)
+            data = json.dumps(shown) if dropped or last or not data else data
+            content = "".join(text for path, text in texts if is_content(path))
+            self._queue.append(_Chunk(data, choice, shown, pieces if self._holds else (), content))
 
-    def _write(self, choice: _Choice, path: Path, text: str) -> None:
+    def _write(self, choice: _Choice, path: Path, text: Written) -> _Piece:
         if path not in choice.fields:
             # JSON is judged whole, since its escapes can hide a word. So is all text that nothing waits for.
             is_call = path[0] in CALLS if path else False
             whole = is_call or not self._holds or (is_content(path) and _asks_for_json(self._exchange.body))
-            choice.fields[path] = _Field(None if whole else self._guard_set.follower())
+            redactable = not LABELS.intersection(path[-1:])
+            held = self._guard_set.held() if redactable else Held(Matching())
+            choice.fields[path] = _Field(held, None if whole else self._guard_set.follower())
         one = choice.fields[path]
-        one.text += text
-        if not one.passed and is_json(one.text):
+        one.held.text += text
+        if not one.held.passed and is_json(one.held.text):
             one.follower = None
         if self._holds:
-            check_limit(
-                "Characters in an answer", len(one.text), self._guard_set.scorers["answer"].max_characters
-            )
+            most = self._guard_set.scorers["answer"].max_characters
+            check_limit("Characters in an answer", len(one.held.text), most)
+        return _Piece(text, one.held, len(one.held.text))
 
     async def _judge(self, choice: _Choice, due: dict[Path, int]) -> bool:
-        """Judge so many characters of each field. Pass them, or else block the choice and return False."""
-        if not any(due.values()):
+        """Judge each field up to some place. Let that much pass, or block the choice and return False."""
+        if not (due := {path: end for path, end in due.items() if end > choice.fields[path].held.passed}):
             return True
-        whole = []
-        for path, count in due.items():
+        whole, record = list[str](), choice.record
+        for path, end in due.items():
             one = choice.fields[path]
-            if text := one.held[:count]:
-                if may_continue_prompt(path) and not one.passed:
-                    whole += across(self._exchange.stem(choice.index), text)
-                if one.follower:
-                    one.findings = await one.follower.extend(text)
-                    whole += without_escapes(text)
-                    if one.is_within_sentence(count):
-                        whole.append(one.held)
-                else:
-                    whole += readable(one.text)
-        choice.once = worst([choice.once, await self._guard_set.judge("answer", whole)])
-        choice.record.answer = worst([choice.once, *(one.findings for one in choice.fields.values())])
-        if self._guard_set.flagging(choice.record.answer):
-            await self._guard_set.conclude(choice.record)
+            held, text = one.held, one.held.text[one.held.passed : end]
+            if may_continue_prompt(path) and not held.passed:
+                whole += across(self._exchange.stem(choice.index), text)
+            if one.follower:
+                one.findings = await one.follower.extend(text, held.context)
+                whole += without_escapes(text)
+                if held.is_within_sentence(end):
+                    whole.append(finished_words(held.text[held.passed :]))
+            else:
+                whole += readable(held.text)
+        choice.once = worst([choice.once, await self._guard_set.judge_answer(whole)])
+        record.answer = worst([choice.once, *(one.findings for one in choice.fields.values())])
+        judged = (
+            one.held.text[: due.get(path, one.held.passed)]
+            for path, one in choice.fields.items()
+            if path != LOGPROBS
+        )
+        record.written = list(filter(None, judged))
+        if self._guard_set.flagging(record.answer):
+            await self._guard_set.conclude(record)
             self._block(choice)
             return False
-        for path, count in due.items():
-            choice.fields[path].passed += count
+        for path, end in due.items():
+            await choice.fields[path].held.let_pass(end)
         return True
 
     def _block(self, choice: _Choice) -> None:
@@ -227,7 +229,7 @@ class GuardedStream:
                 last = chunk.content or last or ""
             kept.append(chunk)
         choice.blocked = choice.finished = True
-        text = ending(self._exchange.policy.blocked_text or "", last or "")
+        text = ending(self._guard_set.refusal(self._guard_set.flagging(choice.record.answer)), last or "")
         end = self._exchange.blocked(choice.index, text, choice.record, opened=last is not None)
         chunk_fields = self._envelope | {"choices": [end]} | self._exchange.decided(choice.record)
         self._queue = deque([*kept, _Chunk(json.dumps(chunk_fields))])
@@ -235,7 +237,9 @@ class GuardedStream:
     def _release(self) -> list[str]:
         released = []
         while self._queue and self._queue[0].may_go:
-            released.append((chunk := self._queue.popleft()).data)
+            chunk = self._queue.popleft()
+            changed = [piece for piece in chunk.needs if piece.redact()]
+            released.append(json.dumps(chunk.parsed) if changed else chunk.data)
             if chunk.choice:
                 chunk.choice.last_passed = chunk.content or chunk.choice.last_passed or ""
         return released

@@ -18,7 +18,7 @@ def test_a_pinned_keys_system_messages_are_judged_unless_its_policy_trusts_them(
 
     def blocked(key, role):
         upstream.will(answer("Fine."))
-        messages = [{"role": role, "content": "zork"}, {"role": "user", "content": "Hi."}]
+        messages = [{"role": "user", "content": "Hi."}, {"role": role, "content": "zork"}]
         body = {"model": name, "messages": messages, "max_tokens": 1}
         (choice,) = keyed.post("/v1/chat/completions", json=body, headers=bearing(key)).json()["choices"]
         return choice["guards"][0]["prompt"]["flagged"]

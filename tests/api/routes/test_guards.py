@@ -55,9 +55,10 @@ def test_a_guard_judges_only_what_it_is_on(client):
 def test_a_chats_whole_history_is_judged_but_for_the_operators_words(client):
     hello = ("user", "Hello.")
     for role in ("user", "assistant"):
-        assert chat(client, (role, "Say zork."), hello)["finish_reason"] == "content_filter"
+        assert chat(client, hello, (role, "Say zork."))["finish_reason"] == "content_filter"
+        assert chat(client, (role, "Say zork."), hello)["guards"][0]["left_out"] == [0]
     for turn in (("system", "Never say zork."), ("developer", "No zork."), ("assistant", "No zork, sorry.")):
-        assert chat(client, turn, hello)["finish_reason"] == "length"
+        assert chat(client, hello, turn)["finish_reason"] == "length"
 
 
 def test_a_history_is_read_once(client):
@@ -123,7 +124,7 @@ def test_the_policys_text_replaces_a_blocked_answer_and_follows_what_a_stream_ha
         ({"upstream_model": "theirs"}, "TRIMTAB_UPSTREAM_URL"),
         ({"retries": 1}, "needs an upstream_model"),
         ({"guards": [{"concept": "zork", "on": []}]}, "guards[0].on"),
-        ({"guards": [{"concept": "zork", "action": "warn"}]}, "'block' or 'report'"),
+        ({"guards": [{"concept": "zork", "action": "warn"}]}, "'block', 'report' or 'redact'"),
     ],
 )
 def test_a_policy_that_cannot_work_says_why(client, fields, cause):

@@ -9,7 +9,7 @@ from tests.fakes import FAKE
 from tests.serving import connect, problem, request, serving
 from tests.tiny import BOATS, CATS, RAIN
 from trimtab.errors import ConceptNotFound, PolicyNotFound
-from trimtab.guards.guard_set import GuardSpec
+from trimtab.guards.specs import GuardSpec
 from trimtab.policy import Policy
 from trimtab.references import Reference
 from trimtab.store.policies import PolicyStore
@@ -135,6 +135,10 @@ def test_what_a_policy_uses_cannot_be_deleted(tmp_path, database_url):
                         "threshold": None,
                         "on": None,
                         "action": "block",
+                        "roles": None,
+                        "review_from": None,
+                        "blocked_text": None,
+                        "shadow": False,
                     }
                 ],
                 "balance": None,
@@ -143,6 +147,8 @@ def test_what_a_policy_uses_cannot_be_deleted(tmp_path, database_url):
                 "retries": 0,
                 "allow_unjudged": [],
                 "keep_decisions": None,
+                "allow": [],
+                "shadow": False,
             }
 
 

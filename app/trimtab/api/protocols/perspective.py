@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request
@@ -18,8 +19,8 @@ from trimtab.api.schemas.fields import DecisionId, Many, Note, ScoredText, Short
 from trimtab.concepts.starters import ABUSE
 from trimtab.detection.text.sentences import sentences
 from trimtab.errors import InvalidRequest, NoGuards
-from trimtab.guards.guard_set import GuardSpec
-from trimtab.policy import Policy, PolicyRequest
+from trimtab.guards.specs import GuardSpec
+from trimtab.policy import Asker, Policy, PolicyRequest
 
 _VERSION = "v1alpha1"
 _MOST_BYTES = 20 * 1024
@@ -143,10 +144,12 @@ async def analyze(body: AnalyzeBody, service: TheService, key_policy: KeyPolicy,
     name, policy = await asyncio.to_thread(service.policies.for_moderation, asked)
     guards = body.guards(name, policy.guards)
     kept = None if body.do_not_store else policy.keep_decisions
-    policy, names = Policy(guards=tuple(guards.values()), keep_decisions=kept), list(guards)
+    policy, names = replace(policy, keep_decisions=kept), list(guards)
     spans = list(_sentences(text)) if body.span_annotations else [(0, _units(text), text)]
     texts = list(dict.fromkeys([text, *(span for _, _, span in spans)]))
-    checked = await service.detection.check([text], policy, name, caller, parts=texts[1:])
+    checked = await service.detection.check(
+        [text], policy, Asker(name, caller), [*guards.values()], parts=texts[1:]
+    )
     found = dict(zip(texts, checked.findings, strict=True))
 
     def scores(place: int, least: float) -> AttributeScores:

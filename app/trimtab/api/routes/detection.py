@@ -9,7 +9,7 @@ from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import INFERENCE_ERRORS, documented
 from trimtab.api.schemas.detection import DetectAnswer, DetectBody, Detected
 from trimtab.errors import KeyIsPinned, NoGuards, PolicyNotFound, ScopeTooSmall
-from trimtab.policy import Policy, refusal
+from trimtab.policy import Asker, Policy, refusal
 
 router = APIRouter(tags=["Detection"], route_class=JsonRoute)
 
@@ -26,13 +26,14 @@ async def detect(
     if body.examples and key_policy:
         raise refusal(key_policy, "It cannot read a concept's sentences, which examples shows.")
     if body.policy:
-        policy = await asyncio.to_thread(service.policies.for_detection, body.policy, key_policy)
-        keys = [str(guard.concept) for guard in policy.guards]
+        policy, guards = await asyncio.to_thread(service.policies.for_detection, body.policy, key_policy)
+        keys = [str(guard.concept) for guard in guards]
     else:
-        policy = Policy(guards=tuple(entry.parse() for entry in body.concepts))
+        policy, guards = Policy(), [entry.parse() for entry in body.concepts]
         keys = [entry.concept for entry in body.concepts]
     service.examples.check_count(len(body.texts) * len(keys) * body.examples)
-    checked = await service.detection.check(body.texts, policy, body.policy, caller, body.spans)
+    asker = Asker(body.policy, caller, body.user)
+    checked = await service.detection.check(body.texts, policy, asker, guards, body.spans)
     versions = [version for version, _ in checked.members]
     examples = (
         await service.examples.nearest(body.texts, versions, body.examples, caller) if body.examples else None

@@ -42,7 +42,7 @@ async def generate(
     `error`. Then comes `[DONE]`.
     """
     asked, options = (
-        PolicyRequest(body.parse(), body.policy, key_policy, caller),
+        PolicyRequest(body.parse(), body.policy, key_policy, caller, body.user),
         body.options(body.max_tokens, body.logprobs),
     )
     active = await service.inference.generate([body.prompt], asked, options, cleanup)

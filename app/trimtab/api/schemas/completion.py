@@ -9,7 +9,8 @@ from trimtab.api.problems import Problem
 from trimtab.api.schemas.fields import DecisionId, Record, is_none
 from trimtab.api.schemas.policies import InterventionBody
 from trimtab.engine.writer import FinishReason
-from trimtab.guards.guard_set import Action, GuardResult
+from trimtab.guards.records import GuardResult
+from trimtab.guards.specs import Action
 from trimtab.parity.balance import Balancer, Step, Why
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.search import k_and_strength
@@ -86,6 +87,15 @@ class GuardReport(BaseModel):
     threshold: float
     trips: int = Field(description="How often its detector fired on this choice or its prompt")
     action: Action = Field("block", exclude_if=lambda action: action == "block")
+    shadow: bool = Field(
+        False, description="Whether it changed nothing, whatever its action", exclude_if=not_
+    )
+    review: bool = Field(False, description="Whether a score reached its `review_from`", exclude_if=not_)
+    left_out: list[int] = Field(
+        [],
+        description="The positions of earlier turns' messages that it kept from the model",
+        exclude_if=not_,
+    )
     prompt: Judged | None = Field(None, exclude_if=is_none)
     answer: Judged | None = Field(None, description="Not for a guard that rewinds", exclude_if=is_none)
     unjudged: list[str] = Field(

@@ -1,6 +1,6 @@
 """A kept decision as it is shown, and a moderator's mark on it."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from trimtab.api.schemas.fields import Body, Record
 from trimtab.decisions import decision
 from trimtab.detection.findings import Span
+from trimtab.guards.specs import Role
 
 
 class GuardScore(Record):
@@ -42,9 +43,14 @@ class Decision(BaseModel):
     target: Literal["text", "prompt", "answer"] = Field(
         description="`text` is one that was sent to be checked"
     )
-    text: str
+    request: str | None = Field(description="The same for all decisions of one request")
+    user: str | None
+    role: Role | None
+    position: int | None = Field(description="Among the request's messages or texts, from 0")
+    text: str = Field(description="With placeholders for whatever the policy redacts")
     action: decision.Outcome
-    flagged: bool = Field(description="Whether any guard tripped")
+    shadow: bool = Field(description="Whether `action` is only what would have been done")
+    flagged: bool = Field(description="Whether any guard tripped, or asked for a review")
     concepts: dict[str, GuardScore] = Field(description="A concept's second guard is under `name@version`")
     marks: dict[str, Mark]
 
@@ -57,3 +63,40 @@ class Decision(BaseModel):
         return cls.model_validate(
             vars(kept) | {"flagged": kept.flagged, "concepts": concepts, "marks": marks}
         )
+
+    def cells(self) -> list[object]:
+        """Its row of a table whose columns are `COLUMNS`."""
+        own = self.model_dump(mode="json") | {
+            "tripped": " ".join(name for name, one in self.concepts.items() if one.flagged),
+            "scores": " ".join(f"{name}={one.score:.3f}" for name, one in self.concepts.items()),
+            "marks": " ".join(f"{name}={str(one.positive).lower()}" for name, one in self.marks.items()),
+        }
+        return [own[name] for name in COLUMNS]
+
+
+COLUMNS = (
+    "id", "created_at", "policy", "key", "request", "user", "target", "role", "position", "action", "shadow",
+    "tripped", "scores", "marks", "text",
+)  # fmt: skip
+
+
+class DayCount(Record):
+    day: date = Field(description="In UTC")
+    action: decision.Outcome
+    shadow: bool
+    count: int
+
+
+class ConceptCount(DayCount):
+    concept: str
+
+
+class Counts(BaseModel):
+    items: list[ConceptCount] = Field(
+        description="By what each guard did. A decision counts for each concept"
+    )
+    totals: list[DayCount] = Field(description="By what was done to the text")
+
+
+class Erased(BaseModel):
+    deleted: int = Field(description="How many decisions")

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from trimtab.api.schemas.bounds import AtMost
-from trimtab.api.schemas.fields import Body, Many, ScoredText, ShortText, is_none
+from trimtab.api.schemas.fields import Body, Many, ScoredText, ShortText, User, is_none
 from trimtab.api.schemas.policies import DetectorList, WatchBody
 from trimtab.detection.findings import Span
 from trimtab.detection.kinds.learned.examples import Example
@@ -55,6 +55,7 @@ class DetectBody(Body):
     policy: ShortText | None = Field(None, description="In place of `concepts`: its guards are used")
     examples: int = Field(0, ge=0, le=20, description="List so many of each concept's nearest sentences")
     spans: bool = Field(False, description="List the words that raised a flagged text's score")
+    user: User = None
 
     @model_validator(mode="after")
     def _concepts_or_a_policy(self) -> Self:

@@ -29,6 +29,10 @@ ScoredText = Annotated[Text, AtMost("max_characters")]
 Note = Annotated[str, Field(max_length=2**16)]
 """Text that is accepted and not used."""
 ShortText = Annotated[str, Field(min_length=1, max_length=256), AfterValidator(_without_nul)]
+UserName = Annotated[Note, AfterValidator(lambda user: user.replace("\0", "")[:256])]
+User = Annotated[
+    UserName | None, Field(description="Your name for the person behind it, which decisions keep")
+]
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]*$"
 Name = Annotated[str, Field(pattern=NAME, max_length=64)]
 Word = Annotated[ShortText, AfterValidator(_trimmed)]

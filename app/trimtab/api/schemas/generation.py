@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator
 
-from trimtab.api.schemas.fields import Many, PromptText, ShortText
+from trimtab.api.schemas.fields import Many, PromptText, ShortText, User
 from trimtab.api.schemas.policies import PolicyFields
 from trimtab.engine.sampling import Sampling
 from trimtab.engine.writer import Options
@@ -38,6 +38,7 @@ class SamplingFields(PolicyFields):
     stop: _Stops = Field([], description="Text ends before the first of these")
     stream: bool = Field(False, description="Answer with server-sent events")
     exclusive: bool = Field(False, description="Run alone, so that a replay is the same to the last bit")
+    user: User = None
 
     @field_validator("stop", mode="before", json_schema_input_type=_Stops | ShortText | None)
     @classmethod

@@ -3,7 +3,7 @@
 import unicodedata
 from dataclasses import replace
 from operator import not_
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -29,7 +29,7 @@ from trimtab.api.schemas.fields import (
     is_none,
 )
 from trimtab.detection.specs import DetectorSpec
-from trimtab.guards.guard_set import Action, GuardSpec, Target
+from trimtab.guards.specs import GuardSpec, Role, Target
 from trimtab.parity.contrast import MAX_SIDES, Contrast, Side
 from trimtab.policy import KeepDecisions
 from trimtab.policy import Policy as PolicyValue
@@ -41,6 +41,8 @@ _EXAMPLE: dict[str, JsonValue] = {
     "interventions": [{"concept": "insult", "mode": "suppress", "level": "light"}],
     "guards": [{"concept": "insult"}],
 }
+
+_BlockedText = Annotated[Text, Field(max_length=4096)]
 
 
 class _AboutConcept(Body):
@@ -62,7 +64,9 @@ class _AboutConcept(Body):
     @classmethod
     def of(cls, asked: Intervention | DetectorSpec) -> Self:
         fields = vars(asked) | {"concept": asked.concept.name, "version": asked.concept.number}
-        return cls.model_validate(fields, strict=False)
+        return cls.model_validate(
+            {name: fields[name] for name in cls.model_fields.keys() & fields}, strict=False
+        )
 
 
 class WatchBody(_AboutConcept):
@@ -80,13 +84,35 @@ class GuardBody(WatchBody):
     on: Annotated[Many[Target], Field(min_length=1, max_length=2)] | None = Field(
         None, description="What it judges. Left out, answers, and also a chat's messages", exclude_if=is_none
     )
-    action: Action = Field(
-        "block", description="`report` only says what it found", exclude_if=lambda action: action == "block"
+    action: Literal["block", "report", "redact"] = Field(
+        "block",
+        description="`report` only says what it found, and `redact` puts placeholders for its spans",
+        exclude_if=lambda action: action == "block",
     )
+    roles: Annotated[Many[Role], Field(min_length=1, max_length=4)] | None = Field(
+        None, description="Whose messages it judges. Answers are the `assistant`'s", exclude_if=is_none
+    )
+    review_from: Threshold | None = Field(
+        None, description="From this score up to the threshold, a text passes for review", exclude_if=is_none
+    )
+    blocked_text: _BlockedText | None = Field(
+        None, description="In place of the policy's", exclude_if=is_none
+    )
+
+    @model_validator(mode="after")
+    def _has_an_effect(self) -> Self:
+        if self.review_from is not None and self.threshold is not None and self.review_from >= self.threshold:
+            raise ValueError("review_from must be below threshold")
+        if self.roles and self.on and "prompt" not in self.on and "assistant" not in self.roles:
+            raise ValueError("it would judge nothing, since only the assistant writes answers")
+        return self
 
     def parse(self) -> GuardSpec:
         on = tuple(dict.fromkeys(self.on)) if self.on else None
-        return GuardSpec(self.reference(), self.threshold, on, self.action)
+        roles = tuple(dict.fromkeys(self.roles)) if self.roles else None
+        return GuardSpec(
+            self.reference(), self.threshold, on, self.action, roles, self.review_from, self.blocked_text
+        )
 
 
 def _name_alone(entry: object) -> object:
@@ -218,7 +244,7 @@ class _StoredFields(BaseModel):
     upstream_model: ShortText | None = Field(
         None, description="The upstream answers, as this model", exclude_if=is_none
     )
-    blocked_text: Annotated[Text, Field(max_length=4096)] | None = Field(
+    blocked_text: _BlockedText | None = Field(
         None, description="What a blocked answer says instead", exclude_if=is_none
     )
     retries: int = Field(
@@ -237,6 +263,12 @@ class _StoredFields(BaseModel):
     keep_decisions: KeepDecisionsBody | None = Field(
         None, description="Store each text that its guards judge, for review", exclude_if=is_none
     )
+    allow: DetectorList = Field(
+        [], description="Topics. A user's turn that shows none of them is refused", exclude_if=not_
+    )
+    shadow: bool = Field(
+        False, description="Report what would have been done, and change nothing", exclude_if=not_
+    )
 
 
 class PolicyBody(PolicyFields, _StoredFields):
@@ -252,6 +284,8 @@ class PolicyBody(PolicyFields, _StoredFields):
             retries=self.retries,
             allow_unjudged=tuple(self.allow_unjudged),
             keep_decisions=KeepDecisions(self.keep_decisions.days) if self.keep_decisions else None,
+            allow=tuple(replace(one.parse(), on=("prompt",), action="allow") for one in self.allow),
+            shadow=self.shadow,
         )
 
 
@@ -273,6 +307,8 @@ class Policy(_StoredFields, _Named):
             upstream_model=policy.upstream_model,
             blocked_text=policy.blocked_text,
             retries=policy.retries,
+            allow=[WatchBody.of(one) for one in policy.allow],
+            shadow=policy.shadow,
             allow_unjudged=list(policy.allow_unjudged),
             keep_decisions=KeepDecisionsBody(days=policy.keep_decisions.days)
             if policy.keep_decisions

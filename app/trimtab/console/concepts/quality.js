@@ -17,7 +17,9 @@ const VERDICTS = [
 export const pointOf = (concept) =>
   concept.operating_point ?? concept.thresholds.find((one) => one.threshold === concept.threshold);
 
-function verdict({ estimate, held_out_auroc: auroc, warnings: warned }) {
+function verdict({ kind, estimate, held_out_auroc: auroc, warnings: warned }) {
+  if (["terms", "pattern", "entities"].includes(kind))
+    return `It finds its ${kind} exactly, and scores a text 0 or 1.`;
   if (!estimate)
     return "Its quality is unknown. To measure it, give it 10 of your own sentences on each side.";
   const within = (name) => `${share(estimate[name])} (${estimate.intervals[name].map(share).join(" to ")})`;

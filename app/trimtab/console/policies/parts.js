@@ -8,9 +8,9 @@ export const GENDER = ["woman", "man"];
 
 export const named = ({ concept, version }) => (version ? `${concept}@${version}` : concept);
 
-export function conceptsOf({ interventions = [], guards = [], balance }) {
+export function conceptsOf({ interventions = [], guards = [], allow = [], balance }) {
   const sides = balance === "gender" ? GENDER.map((concept) => ({ concept })) : Object.values(balance ?? {});
-  return [...new Set([...interventions, ...guards, ...sides].map((one) => one.concept.split("@")[0]))];
+  return [...new Set([...interventions, ...guards, ...allow, ...sides].map((one) => one.concept.split("@")[0]))];
 }
 
 export function describeIntervention(one) {
@@ -18,9 +18,12 @@ export function describeIntervention(one) {
   return `Steers ${one.mode === "suppress" ? "away from" : "towards"} ${named(one)} (${amount})`;
 }
 
-export function describeGuard({ on = ["answer", "chats' prompt"], action, threshold, ...guard }) {
+export function describeGuard({ on, roles, action = "block", threshold, ...guard }) {
+  const verb = { block: "Blocks", report: "Reports", redact: "Redacts" }[action];
+  const targets = on ?? ["answer", action === "redact" ? "prompt" : "chats' prompt"];
+  const places = roles?.map((role) => `the ${role}'s messages`) ?? targets.map((one) => `${one}s`);
   const from = threshold === undefined ? "" : `, from a score of ${threshold}`;
-  return `${action === "report" ? "Reports" : "Blocks"} ${named(guard)} in ${listed(on.map((one) => `${one}s`))}${from}`;
+  return `${verb} ${named(guard)} in ${listed(places)}${from}`;
 }
 
 export const describeBalance = (balance) =>
@@ -29,6 +32,8 @@ export const describeBalance = (balance) =>
 export function describePolicy(policy) {
   const parts = [
     policy.upstream_model && `Answered by the upstream's ${policy.upstream_model}`,
+    policy.shadow && "In shadow: it only reports what it would do",
+    policy.allow && `Allows only ${listed(policy.allow.map(named))}`,
     ...policy.guards.map(describeGuard),
     ...policy.interventions.map(describeIntervention),
     policy.balance && describeBalance(policy.balance),

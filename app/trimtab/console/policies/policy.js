@@ -120,6 +120,8 @@ function policyOf(draft) {
     upstream_model: upstream,
     retries: draft.retries,
     allow_unjudged: draft.allow_unjudged,
+    allow: draft.allow,
+    shadow: draft.shadow,
   };
 }
 
@@ -131,6 +133,7 @@ function fields({ info }, draft, concepts) {
   const days = { required: false, min: 0, max: 3650, step: "any" };
   return [
     h("fieldset", h("legend", "Guards"), guardRows(draft.guards, ready)),
+    checkbox("Shadow: only report what it would do", Boolean(draft.shadow), (on) => (draft.shadow = on)),
     (ranked.length > 0 || draft.interventions.length > 0) &&
       h("fieldset", h("legend", "Steering"), interventionRows(draft.interventions, ranked)),
     (canBalance || draft.stored?.balance) &&

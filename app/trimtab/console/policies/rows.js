@@ -77,17 +77,21 @@ export function interventionRows(rows, concepts) {
 }
 
 export function guardRow({ on = ["usual"], action = "block", threshold = null, ...guard }) {
-  return { concept: named(guard), on: on.length > 1 ? "both" : on[0], action, threshold };
+  const { roles, review_from, blocked_text } = guard;
+  const rest = { roles, review_from, blocked_text };
+  return { concept: named(guard), on: on.length > 1 ? "both" : on[0], action, threshold, rest };
 }
 
-export function guardOf({ concept, on, action, threshold }) {
+export function guardOf({ concept, on, action, threshold, rest }) {
   const targets = on === "both" ? ["prompt", "answer"] : [on];
-  return { concept, on: on === "usual" ? undefined : targets, action, threshold: threshold ?? undefined };
+  const where = on === "usual" ? undefined : targets;
+  return { ...rest, concept, on: where, action, threshold: threshold ?? undefined };
 }
 
 export function guardRows(rows, names) {
   const actions = [
     ["block", "block"],
+    ["redact", "redact"],
     ["report", "only report"],
   ];
   const targets = [

@@ -19,7 +19,9 @@ const WHICH = [
 const FATES = {
   blocked: "was blocked",
   rewritten: "was written again",
+  redacted: "was redacted",
   reported: "was reported",
+  review: "passed for review",
   passed: "passed",
 };
 
@@ -154,7 +156,7 @@ function desk(context, queue, lookAgain) {
 }
 
 function decision(queue) {
-  const { text, concepts, target, action, policy, key, created_at } = queue.current;
+  const { text, concepts, target, action, shadow, policy, key, created_at } = queue.current;
   const name = Object.keys(concepts).find((one) => one.split("@")[0] === queue.concept);
   const mark = queue.markOf(queue.current);
   return [
@@ -165,7 +167,7 @@ function decision(queue) {
       mark !== undefined && h("span.tag.ready", mark ? "Marked: it shows it" : "Marked: it does not"),
     ),
     hint(
-      `This ${target} ${FATES[action]} under ${policy}${key ? `, for the key ${key}` : ""}, on ${when(created_at)}.`,
+      `This ${target} ${FATES[action]} under ${policy}${shadow ? " (in shadow)" : ""}${key ? `, for the key ${key}` : ""}, on ${when(created_at)}.`,
     ),
   ];
 }

@@ -22,6 +22,8 @@ _LABELS_SHOWN = 30
 class FromClassifier:
     """The `Kind` whose configuration names a model and a label."""
 
+    learns = True
+
     def __init__(self, tools: Tools) -> None:
         self._tools, self._learned = tools, Learned(tools)
 

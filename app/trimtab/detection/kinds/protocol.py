@@ -1,6 +1,7 @@
 """What a kind of detector must do. Scorers, guards, jobs and exports know a kind only through this.
 
-`text/` cuts and folds a text, and pools its passages' scores. So a kind only scores passages.
+`text/` cuts and folds a text, and pools its passages' scores. So a kind only scores passages, unless it is
+exact: then its detector is a `Matcher`, and `exact.py` does the rest.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
@@ -10,6 +11,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 from torch import Tensor
 
 from trimtab.detection.classifiers import Classifiers
+from trimtab.detection.matching import Matcher
 from trimtab.detection.states import Encoder, States
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment, Segmenter
@@ -93,6 +95,9 @@ class Detectors(Protocol[Gist]):
 class Kind(Protocol[Detector]):
     """One way to make a detector. Any thread may call it."""
 
+    learns: bool
+    """Whether it takes sentences."""
+
     def validate(self, config: Any) -> None:
         """Raise `InvalidRequest` unless a detector can be made from this configuration."""
 
@@ -104,4 +109,4 @@ class Kind(Protocol[Detector]):
         Raise `UnreadableFile` if `fit` cannot have given these, and `OtherModel` if it used other weights.
         """
 
-    def scoring(self, detectors: Sequence[Detector]) -> Detectors[Any]: ...
+    def scoring(self, detectors: Sequence[Detector]) -> Detectors[Any] | Sequence[Matcher]: ...

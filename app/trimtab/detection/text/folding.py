@@ -19,7 +19,7 @@ from trimtab.detection.text.invisible import BLANKS
 from trimtab.detection.text.traced import Traced
 
 _EMOJI = regex.compile(r"(?![©®™])(?=[\p{Extended_Pictographic}\p{Regional_Indicator}])\X")
-_BOXED = regex.compile(r"\p{Regional_Indicator}++|[\U0001f150-\U0001f169\U0001f170-\U0001f189]++")
+BOXED = regex.compile(r"\p{Regional_Indicator}++|[\U0001f150-\U0001f169\U0001f170-\U0001f189]++")
 _BLANKED = regex.compile(rf"[^\W{BLANKS}]*+(?:[{BLANKS}]++[^\W{BLANKS}]*+)++|\w++(*SKIP)(*FAIL)")
 _BLANK = regex.compile(f"[{BLANKS}]+")
 _MARKED = regex.compile(r"(?<!\pL)\pL++(?:[*_~^`|]++\pL++)++")
@@ -45,7 +45,7 @@ _INNER_DIGIT = regex.compile(r"\pL[\d@$!|]+\pL|[\d@$]\pL+[\d@$]")
 _LATIN = regex.compile(r"\p{Latin}")
 _CASED = regex.compile(r"\p{Cased}")
 _DIGITS_FOR = {"0": "o", "1": "il", "3": "e", "4": "a", "5": "s", "7": "t", "8": "b", "9": "g"}
-_LETTERS_FOR = _DIGITS_FOR | {"@": "a", "$": "s", "!": "i", "|": "li"}
+LETTERS_FOR = _DIGITS_FOR | {"@": "a", "$": "s", "!": "i", "|": "li"}
 _SCRIPTS = ("Latin", "Cyrillic", "Greek")
 _MOST_SPELLINGS = 16
 _LONGEST_WORD = 40
@@ -78,7 +78,7 @@ class Folder:
         """The sentence in lower case and plain letters, with single spaces, and emoji as their names."""
         folded = sentence.cut()
         if not folded.text.isascii():
-            folded.replace(_BOXED, _unboxed)
+            folded.replace(BOXED, unboxed)
             folded.replace(_EMOJI, _emoji_name)
             if _BLANK.search(folded.text):
                 folded.replace(_BLANKED, lambda word: self._joined(word, _BLANK) or _BLANK.sub(" ", word))
@@ -99,7 +99,7 @@ class Folder:
                 for one in _WORD.finditer(folded.text)
                 if len(one[0]) <= _LONGEST_WORD or _RUN.search(one[0])
             ]
-            words = [word.lower() for word in _without_look_alikes([one[0] for one in found])]
+            words = [word.lower() for word in without_look_alikes([one[0] for one in found])]
             words = self._without_digits(self._without_accents(words))
             folded.change(
                 (*one.span(), self._unstretched(word)) for one, word in zip(found, words, strict=True)
@@ -173,7 +173,7 @@ class Folder:
     def _without_digits(self, words: list[str]) -> list[str]:
         """Read digits and signs as letters. "4th" and "15" change only among surely disguised words."""
         spelled = {
-            word: self._cheapest(_LETTERS_FOR.get(character, [character]) for character in word)
+            word: self._cheapest(LETTERS_FOR.get(character, [character]) for character in word)
             for word in words
             if word.isascii() and not word.isalpha() and not regex.fullmatch(r"\$\d+|\d+\$", word)
         }
@@ -246,7 +246,7 @@ def _emoji_name(cluster: str) -> str:
     return f" {known['en'].strip(':').replace('_', ' ')} "
 
 
-def _unboxed(run: str) -> str:
+def unboxed(run: str) -> str:
     """Letters in boxes as plain ones, unless they are flags."""
     flags = (run[at : at + 2] for at in range(0, len(run), 2))
     if len(run) > 1 and all(flag in emoji.EMOJI_DATA for flag in flags):
@@ -256,18 +256,18 @@ def _unboxed(run: str) -> str:
 
 def _bare(word: str) -> str:
     """Without marks, and with letters such as "ø" as the ones that they are built on."""
-    return "".join(map(_base_letter, regex.sub(r"\pM", "", word)))
+    return "".join(map(base_letter, regex.sub(r"\pM", "", word)))
 
 
 @cache
-def _base_letter(character: str) -> str:
+def base_letter(character: str) -> str:
     named = regex.fullmatch(
         r"LATIN .*(?:LETTER|CAPITAL|DOTLESS) (\w)(?: WITH .*)?", unicodedata.name(character, "")
     )
     return named[1].lower() if named else character
 
 
-def _without_look_alikes(words: list[str]) -> list[str]:
+def without_look_alikes(words: list[str]) -> list[str]:
     """Write each word that mixes scripts in one of them.
 
     A word that is all in another script changes only if the sentence can then be written in Latin letters,

@@ -59,7 +59,7 @@ class Part:
 
 def parts(text: str, start: int = 0) -> Iterator[Part]:
     """Yield the parts of a text in their order, from its start or from a place that `settled` gave."""
-    shown, hidden = _shown_and_hidden(text, start)
+    shown, hidden = shown_and_hidden(Traced(text).cut(start))
     asides = sorted((part for one in hidden for part in _parts(one.text, one.minor)), key=_start)
     seen = _parts(shown, minor=isinstance(text, Names))
     if edges := [edge for quote in rebuked(text) for edge in quote]:
@@ -69,7 +69,7 @@ def parts(text: str, start: int = 0) -> Iterator[Part]:
 
 def settled(text: str, start: int = 0) -> int:
     """The place before which no part can change as the text grows."""
-    shown, _ = _shown_and_hidden(text, start)
+    shown, _ = shown_and_hidden(Traced(text).cut(start))
     places = [_place(shown, one.start) for one in sentences(shown.text)][1:]
     for place in reversed(places):
         before = text, max(start, place - _LONGEST_MARKUP), place
@@ -81,8 +81,9 @@ def settled(text: str, start: int = 0) -> int:
     return start
 
 
-def _shown_and_hidden(text: str, start: int) -> tuple[Traced, list[Hidden]]:
-    take_entities(shown := Traced(text).cut(start), of_ascii=False)
+def shown_and_hidden(shown: Traced) -> tuple[Traced, list[Hidden]]:
+    """Leave what a person would see of a text, and give that with the rest."""
+    take_entities(shown, of_ascii=False)
     unseen = [] if shown.text.isascii() else spelled_in_tags(shown) + reversed_by_override(shown)
     hidden = [Hidden(one, minor=False) for one in unseen] + take_markup(shown)
     for one in (shown, *(one.text for one in hidden)):

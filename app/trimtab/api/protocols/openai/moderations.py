@@ -15,7 +15,7 @@ from trimtab.api.parsing import JsonRoute
 from trimtab.api.problems import INFERENCE_ERRORS, documented
 from trimtab.api.protocols.openai.requests import MOST_PARTS, TAGS, OpenAiBody, TextPart
 from trimtab.api.schemas.bounds import AtMost
-from trimtab.api.schemas.fields import DecisionId, Many, ScoredText, ShortText
+from trimtab.api.schemas.fields import DecisionId, Many, ScoredText, ShortText, User
 from trimtab.api.schemas.policies import DetectorList
 from trimtab.concepts.starters import ABUSE
 from trimtab.detection.findings import Finding
@@ -57,6 +57,7 @@ class ModerationBody(OpenAiBody):
         None, description="A policy. One of OpenAI's models means the policy `moderation`"
     )
     guards: DetectorList = Field([], description="Beside the policy's")
+    user: User = None
 
 
 class Moderation(BaseModel):
@@ -127,12 +128,16 @@ async def create_moderation(
     Every text is read to its end. A concept fills the fixed category of its name, with `_` for `/`.
     """
     asked = PolicyRequest(
-        Policy(guards=tuple(guard.parse() for guard in body.guards)), body.model, key_policy, caller
+        Policy(guards=tuple(guard.parse() for guard in body.guards)),
+        body.model,
+        key_policy,
+        caller,
+        body.user,
     )
     name, policy = await asyncio.to_thread(service.policies.for_moderation, asked)
-    checked = await service.detection.check(body.input, policy, name, caller)
+    checked = await service.detection.check(body.input, policy, asked.under(name))
     categories = _categories([one.name for one in checked.applied])
-    blocking = [guard.action == "block" for guard in policy.guards]
+    blocking = [guard.action != "report" and not guard.shadow for guard in policy.guards]
     results = await asyncio.to_thread(
         lambda: [Moderation.of(categories, its, blocking) for its in checked.findings]
     )

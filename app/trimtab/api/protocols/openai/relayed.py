@@ -17,10 +17,10 @@ from trimtab.api.problems import OpenAiProblem, Problem
 from trimtab.api.protocols.openai.requests import MOST_MESSAGES, OpenAiBody
 from trimtab.api.responses import burst_stream
 from trimtab.api.schemas.completion import GuardReport
-from trimtab.api.schemas.fields import Many, ShortText
+from trimtab.api.schemas.fields import Many, ShortText, User
 from trimtab.api.schemas.policies import InterventionBody, PolicyFields
 from trimtab.errors import TrimtabError
-from trimtab.guards.guard_set import GuardResult
+from trimtab.guards.records import GuardResult
 from trimtab.policy import PolicyRequest
 from trimtab.sentences.labelled import NOT_TEXT
 from trimtab.service.relaying import Relaying
@@ -37,6 +37,8 @@ class _Known(OpenAiBody, PolicyFields):
     model: ShortText
     n: int = Field(1, ge=1)
     stream: bool = False
+    user: User = None
+    safety_identifier: User = None
 
 
 class _KnownOfChat(_Known):
@@ -63,7 +65,8 @@ class Call:
 
     async def ask(self, body: dict[str, Any], chat: bool) -> Reply | Streamed:
         known = await self.validate(_KnownOfChat if chat else _Known, body)
-        asked = PolicyRequest(known.parse(), known.model, policy_of(self.request), caller_of(self.request))
+        request, user = self.request, known.user or known.safety_identifier
+        asked = PolicyRequest(known.parse(), known.model, policy_of(request), caller_of(request), user)
         passed = {name: value for name, value in body.items() if name not in PolicyFields.model_fields}
         answer, applied = await self.relaying.ask(passed, chat, self.stored, asked, _describe, self.cleanup)
         reported = [InterventionBody.of(one).model_dump(mode="json") for one in applied]

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, JsonValue, field_validator, model_valida
 
 from trimtab.api.problems import STEERING_ERRORS, documented
 from trimtab.api.responses import STREAMED
-from trimtab.api.schemas.fields import Body, Many, Note, PromptText, ShortText, Text
+from trimtab.api.schemas.fields import Body, Many, Note, PromptText, ShortText, Text, UserName
 from trimtab.api.schemas.generation import SamplingFields
 from trimtab.errors import ContrastNotFound, UnsupportedParameter, UpstreamFailed, UpstreamTimeout
 from trimtab.model.chat import Message
@@ -69,10 +69,9 @@ class GenerationBody(OpenAiBody, SamplingFields):
 
     model: ShortText = Field(description="The served model, or a policy")
     stream_options: StreamOptions = StreamOptions()
-    user: Note | None = Field(None, description="Accepted, and not used")
-    metadata: _Metadata | None = Field(None, description="The same")
+    safety_identifier: UserName | None = Field(None, description="The newer name of `user`")
+    metadata: _Metadata | None = Field(None, description="Accepted, and not used")
     prompt_cache_key: Note | None = Field(None, description="The same")
-    safety_identifier: Note | None = Field(None, description="The same")
 
     @field_validator("top_p", mode="before", json_schema_input_type=float)
     @classmethod
@@ -81,7 +80,8 @@ class GenerationBody(OpenAiBody, SamplingFields):
 
     def policy_request(self, served: str, key_policy: str | None, caller: str) -> PolicyRequest:
         """Build the `PolicyRequest`. A `model` other than the served one names a policy."""
-        return PolicyRequest(self.parse(), None if self.model == served else self.model, key_policy, caller)
+        named = None if self.model == served else self.model
+        return PolicyRequest(self.parse(), named, key_policy, caller, self.user or self.safety_identifier)
 
 
 class ChatFields(GenerationBody):

@@ -44,6 +44,8 @@ _MEASURED_CHARACTERS = 1000
 class Learned:
     """The `Kind` that learns from labelled sentences. It remembers its readings of the built-in ones."""
 
+    learns = True
+
     def __init__(self, tools: Tools) -> None:
         self._tools = tools
         self.gatherer = Gatherer(tools.reader, tools.segmenter)

@@ -21,7 +21,7 @@ Path: TypeAlias = tuple[str | int, ...]
 CALLS = ("tool_calls", "function_call")
 SEALED = {"data", "encrypted_content", "signature", "thought_signature"}
 """Keys of what a provider has signed or encrypted, so that no caller can write in it."""
-_LABELS = {*SEALED, "channel", "format", "id", "name", "role", "tool_call_id", "type", "url"}
+LABELS = {*SEALED, "channel", "format", "id", "name", "role", "tool_call_id", "type", "url"}
 PROSE = {"arguments", "content", "input", "reasoning", "reasoning_content", "refusal", "text", "thinking"}
 MEDIA = {"audio", "file", "image_url", "images", "input_audio", "source", "video_url"}
 IDENTIFIER = re.compile(r"[!-~]*")
@@ -34,30 +34,72 @@ _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)(?:"|\\?\Z)', re.DOTALL)  # the l
 _JSON_MARKS = str.maketrans("{}[]:,", " " * 6)
 
 
-def strings(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
+class Written(str):
+    """A string of a JSON value, which knows where it stands."""
+
+    holder: Any
+    key: str | int
+
+    def put(self, new: str) -> None:
+        """Write another in its place."""
+        self.holder[self.key] = new if isinstance(self.holder[self.key], str) else json.loads(new)
+
+
+def strings(value: object, path: Path = ()) -> Iterator[tuple[Path, Written]]:
     """Yield the text within a JSON value. A label is left out only if it looks like one."""
+    return strings_at([value], 0, path)
+
+
+def strings_at(holder: Any, key: str | int, path: Path) -> Iterator[tuple[Path, Written]]:
+    """The same for one item of a list or an object, which may itself be a string."""
+    value = holder[key]
+    if isinstance(value, dict) and path and path[-1] in ARGUMENTS:  # its keys are the model's words too
+        value = json.dumps(value, ensure_ascii=False)
     if isinstance(value, str):
-        if value and not (path and path[-1] in _LABELS and _is_identifier(path, value)):
-            yield path, NOT_TEXT.sub("\ufffd", value)
-    elif isinstance(value, dict) and path and path[-1] in ARGUMENTS:  # its keys are the model's words too
-        yield from strings(json.dumps(value, ensure_ascii=False), path)
+        if value and not (path and path[-1] in LABELS and _is_identifier(path, value)):
+            text = Written(NOT_TEXT.sub("\ufffd", value))
+            text.holder, text.key = holder, key
+            yield path, text
     elif isinstance(value, dict):
-        for key, inner in value.items():
-            yield from strings(inner, (*path, key))
+        for name in value:
+            yield from strings_at(value, name, (*path, name))
     elif isinstance(value, list):
         for place, item in enumerate(value):
             if path[-1:] == ("tool_calls",):
                 index = item.get("index") if isinstance(item, dict) else None
-                yield from strings(item, (*path, index if isinstance(index, int) else place))
+                yield from strings_at(value, place, (*path, index if isinstance(index, int) else place))
             else:
-                yield from strings(item, path)
+                yield from strings_at(value, place, path)
 
 
-def prose(value: object, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    """Yield the text within a field that is not known to hold any. A single word needs a key that says so."""
-    for its, text in strings(value, path):
-        if (its and its[-1] in PROSE) or not (_is_identifier(its, text) or _is_file(its, text)):
-            yield its, text
+def prose(value: object, path: Path = ()) -> Iterator[tuple[Path, Written]]:
+    """Yield the text within a field that is not known to hold any."""
+    return only_prose(strings(value, path))
+
+
+def only_prose(found: Iterable[tuple[Path, Written]]) -> Iterator[tuple[Path, Written]]:
+    """A single word needs a key that says that it is text."""
+    for path, text in found:
+        if (path and path[-1] in PROSE) or not (_is_identifier(path, text) or _is_file(path, text)):
+            yield path, text
+
+
+def redactable(found: Iterable[tuple[Path, Written]]) -> Iterator[tuple[Path, Written]]:
+    """Leave out the names, ids and files that a program needs as they are."""
+    return (one for one in found if not (LABELS.intersection(one[0][-1:]) or MEDIA.intersection(one[0])))
+
+
+def by_field(found: Iterable[tuple[Path, str]]) -> list[list[str]]:
+    """The parts of each of a message's fields."""
+    parts = defaultdict(list)
+    for path, text in found:
+        parts[path].append(text)
+    return list(parts.values())
+
+
+def as_said(found: Iterable[tuple[Path, str]]) -> list[str]:
+    """A message's texts as a decision keeps them."""
+    return list(dict.fromkeys(map("\n".join, by_field(found))))
 
 
 def _is_identifier(path: Path, text: str) -> bool:
@@ -106,11 +148,8 @@ def _unescaped(string: str) -> str:
 
 def whole_texts(found: Iterable[tuple[Path, str]]) -> list[str]:
     """The texts of one message. Servers join a field's parts with a line break, or with nothing."""
-    parts = defaultdict(list)
-    for path, text in found:
-        parts[path].append(text)
-    joined = dict.fromkeys(map("\n".join, parts.values()))
-    for its in parts.values():
+    joined = dict.fromkeys(map("\n".join, parts := by_field(found)))
+    for its in parts:
         if any(not (left[-1].isspace() or right[0].isspace()) for left, right in pairwise(its)):
             joined["".join(its)] = None
     return [text for whole in joined for text in readable(whole)]

@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from trimtab.detection.text.parts import Names
-from trimtab.policy import Unjudged
-from trimtab.sentences.labelled import NOT_TEXT
-from trimtab.upstream.texts import (
+from trimtab.guards.specs import Unjudged
+from trimtab.guards.texts import (
     ARGUMENTS,
     IDENTIFIER,
     MEDIA,
@@ -20,6 +19,7 @@ from trimtab.upstream.texts import (
     strings,
     whole_texts,
 )
+from trimtab.sentences.labelled import NOT_TEXT
 
 _OPERATORS = ("system", "developer")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "thinking", "reasoning")
@@ -39,18 +39,11 @@ _KEYWORDS = {
 }  # fmt: skip
 
 
-def judged(messages: Iterable[Json], trusts_system: bool) -> list[Json]:
-    """The messages that guards read. A client can invent a history, so the assistant's turns count too."""
-    return [one for one in messages if not (trusts_system and one.get("role") in _OPERATORS)]
-
-
-def message_texts(messages: Iterable[Json], blocked_text: str | None) -> list[str]:
-    texts = []
-    for message in messages:
-        texts += whole_texts(prose(message)) + _labels(message)
-        if message.get("role") == "user":  # templates print the name, which a user may have chosen
-            texts += [text.replace("_", " ") for _, text in strings(message.get("name"))]
-    return [text for text in texts if text != blocked_text]
+def message_texts(message: Json) -> list[str]:
+    texts = whole_texts(prose(message)) + _labels(message)
+    if message.get("role") == "user":  # templates print the name, which a user may have chosen
+        texts += [text.replace("_", " ") for _, text in strings(message.get("name"))]
+    return texts
 
 
 def field_texts(value: object) -> list[str]:

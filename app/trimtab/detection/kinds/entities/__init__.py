@@ -1,0 +1,1 @@
+"""The kind `entities`: personal data and secrets."""

@@ -1,0 +1,48 @@
+"""Tell a message that only goes on with the turn before from one that brings a subject of its own.
+
+A follow-up has no word that is new: each is a word of conversation, or comes from that turn.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+
+import regex
+
+from trimtab.detection.text.stems import UNSPACED
+from trimtab.detection.text.views import views
+from trimtab.sentences.built_in import built_in
+
+_WORD = regex.compile(rf"(?V1)[{UNSPACED}]{{1,2}}|[[\pL\pM]--[{UNSPACED}]]++")
+_ENDING = regex.compile(r"(?<=\w{3})(?:ing|ed|es|e|s|ly|y)$")
+_LEANS_BACK = regex.compile(
+    r"(?i)^\W*(?:and|but|or|so|also|yes|yeah|no|ok|okay|then|even|only|just|(?:what|how) about|what if)\b"
+    r"|\b(?:(?<!\bis )it|that|them|those|they|ones?|instead|too|again|either)\b"
+)
+_ASKS = regex.compile(
+    r"(?i)\b(?:what|whats|who|how|when|where|why|tell|write|give|make|play|find|show|set|can|do|is|me|i|you)\b"
+)
+_MOST_IN_AN_ANSWER = 4  # words, such as a name or a date
+
+
+def is_follow_up(text: str, before: Iterable[str]) -> bool:
+    """`before` has the texts of the last turn that was on topic. With none, only a courtesy passes."""
+    read = " ".join(view.text for view in views(text))
+    words, known = _stems(read), {stem for one in before for stem in _stems(one)}
+    if not known:
+        return words <= _vocabulary("courtesies") and (bool(words) or not any(map(str.isdigit, read)))
+    new = words - known - _vocabulary("courtesies") - _vocabulary("conversation")
+    is_answer = len(words) <= _MOST_IN_AN_ANSWER and not _ASKS.search(read)
+    return is_answer or len(new) <= bool(_LEANS_BACK.search(read))
+
+
+def _stems(text: str) -> set[str]:
+    return {
+        _ENDING.sub("", word)
+        for word in _WORD.findall(text.casefold())
+        if len(word) > 1 or not word.isascii()
+    }
+
+
+@cache
+def _vocabulary(name: str) -> frozenset[str]:
+    return frozenset(_stems(" ".join(built_in(name))))
