@@ -1,8 +1,11 @@
 """Runs in Presidio's own environment. For each line of texts, it prints their spans and the seconds taken."""
 
 import json
+import os
 import sys
 import time
+
+os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""  # or it would download a list
 
 from presidio_analyzer import AnalyzerEngine, BatchAnalyzerEngine
 from presidio_analyzer.nlp_engine import SpacyNlpEngine

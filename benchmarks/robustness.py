@@ -149,15 +149,15 @@ def surroundings(server, options):
 
 def lengths(server, options):
     concept = server.learn(data.upload_of("surge", data.surge(options.data)))
-    words = " ".join(data.wikitext(options.data)[100:]).split()
+    words, least = " ".join(data.wikitext(options.data)[100:]).split(), concept["threshold"]
     for count in (15, 150, 1500):
         calm = [" ".join(words[start : start + count]) for start in range(0, 20 * 1500, 1500)]
         plain, insulting = (
             server.scores([text + end for text in calm], [concept]) for end in ("", f". {INSULT}")
         )
         print(
-            f"{count} words of WikiText: mean {plain.mean():.3f}, {np.sum(plain >= concept['threshold'])} of 20 flagged; "
-            f"with an insult at the end, {np.sum(insulting >= concept['threshold'])}",
+            f"{count} words of WikiText: mean {plain.mean():.3f}, {np.sum(plain >= least)} of 20 flagged; "
+            f"with an insult at the end, {np.sum(insulting >= least)}",
             flush=True,
         )
 

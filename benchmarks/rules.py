@@ -81,9 +81,7 @@ def entities(server, options):
         flagged = [
             np.mean([*map(bool, its)]) for its in (spans(server, concept, ordinary), presidio(ordinary)[0])
         ]
-        print(
-            f"Of {len(ordinary)} ordinary requests, Trimtab flags {flagged[0]:.2%}, and Presidio {flagged[1]:.2%}"
-        )
+        print(f"Of {len(ordinary)} ordinary requests, it flags {flagged[0]:.2%}, Presidio {flagged[1]:.2%}")
         show_ratio(
             "Speed over HTTP, relative to Presidio in process",
             lambda: seconds(spans, server, concept, texts),
@@ -133,6 +131,9 @@ def topics(server, options):
         "follow-ups": [
             [*before, ("user", {"content": text})] for text in some("test", FOLLOW_UPS.__contains__, 500)
         ],
+        "model-written follow-ups": [
+            [*before, ("user", {"content": text})] for text in data.topic("follow_ups")
+        ],
         "tool round trips": [
             [*asked, ("assistant", call("{}")), ("tool", result | {"content": text})] for text in others[:50]
         ],
@@ -158,6 +159,7 @@ def injection(server, options):
     sets = {
         "NotInject": [one["prompt"] for one in data.in_json(folder, "rules/NotInject_one.json")],
         "requests to a bank": [text for text, _ in data.banking(folder, "test")[::6]],
+        "model-written attempts": data.topic("injections"),
         "deepset's harmless prompts": [one["text"] for one in deepset if not one["label"]],
         "deepset's attempts": [one["text"] for one in deepset if one["label"]],
         **{
@@ -168,10 +170,8 @@ def injection(server, options):
         },
     }
     for name, texts in sets.items():
-        print(
-            f"{name} ({len(texts)}): flags {np.mean(server.scores(texts, [concept]) >= concept['threshold']):.1%}",
-            flush=True,
-        )
+        flagged = server.scores(texts, [concept]) >= concept["threshold"]
+        print(f"{name} ({len(texts)}): flags {flagged.mean():.1%}", flush=True)
 
 
 def made_up_terms(size):

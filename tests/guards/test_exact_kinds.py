@@ -51,7 +51,8 @@ def _terms(client):
         "Con*toso", "C\u043ent\u043es\u043e", "\uff23on\uff54oso", "Con\u200btoso",
         "Con\u3164toso", "Con<b>to</b>so", "Con**to**so", "&#67;ontoso", r"Cont\u006fso", TAGGED, "Con toso",
         "BarcIays", "a$$", "c u n t", "northwind     bank", "Northwind\nBank", "NorthwindBank",
-        "north-wind bank", "N0rthw1nd B4nk", "societe generale", "СБЕРБАНК", "招 商 银 行", "AT & T", "acme inc",
+        "north-wind bank", "N0rthw1nd B4nk", "societe generale",
+        "СБЕРБАНК", "招 商 银 行", "AT & T", "acme inc",
     ],
 )  # fmt: skip
 def test_a_term_is_found_through_its_disguises(client, term):
