@@ -1,18 +1,14 @@
 """Each guide's commands, from top to bottom in one shell. The model is tiny, so its words mean nothing."""
 
-import os
-import re
 import shutil
-from pathlib import Path
 
 import pytest
 
-from tests.processes import TRIMTAB, run
+from tests.guides import GUIDES, follow
 from tests.serving import serving
 from tests.upstream.scripted import Scripted, answer, stream
-from trimtab.concepts.starters import GUARDED, STEERING
+from trimtab.concepts.starters import GUARDED, INJECTION, STEERING
 
-GUIDES = Path(__file__).parents[1] / "docs/guides"
 SHOWN = {
     "moderation": [
         "spam, by slice",
@@ -23,6 +19,7 @@ SHOWN = {
         "harassment@2 flags",
         "harassment-copy@1 is ready",
     ],
+    "bank": ["I cannot discuss other banks.", "My card [CARD] was declined.", "Concept", "Deleted "],
     "chatbot": ['"action":"report"', "tripped: [", 'trimtab_guard_trips_total{concept="refund"}'],
     "replacing": ["{'TOXICITY': ", "ed harassment ", "toxic-language@2 is ready and active"],
     "vllm": ['"chat.completion"', '"concept":"cooking"'],
@@ -37,25 +34,18 @@ def _answer(body):
 @pytest.fixture(scope="module")
 def with_starters(tiny_gpt2, tmp_path_factory):
     with serving(tiny_gpt2, folder := tmp_path_factory.mktemp("data"), starters=True) as client:
-        for name in (*GUARDED, *STEERING):
+        for name in (*GUARDED, INJECTION, *STEERING):
             client.ok("GET", f"/concepts/{name}?wait=60")
     return folder
 
 
 @pytest.mark.parametrize("guide", sorted(file.stem for file in GUIDES.iterdir()))
 def test_a_guides_commands_run(guide, tiny_gpt2, with_starters, tmp_path, monkeypatch):
-    script = "".join(
-        re.findall(r"^```sh\n(.*?)^```", (GUIDES / f"{guide}.md").read_text("utf-8"), re.M | re.S)
-    )
     monkeypatch.chdir(shutil.copytree(with_starters, tmp_path, dirs_exist_ok=True))
-    monkeypatch.setenv("PATH", f"{TRIMTAB.parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     with (
         Scripted() as upstream,
         serving(tiny_gpt2, tmp_path, starters=True, upstream_url=upstream.url) as client,
     ):
         upstream.will(*[_answer] * 10)
-        script = script.replace("http://127.0.0.1:8000", str(client.base_url))
-        result = run("bash", "-euo", "pipefail", "-c", script, data_dir=tmp_path)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert [text for text in SHOWN[guide] if text not in result.stdout] == []
+        printed = follow(guide, client, tmp_path, monkeypatch)
+    assert [text for text in SHOWN[guide] if text not in printed] == []

@@ -3,10 +3,12 @@
 import random
 
 import pytest
+import torch
 from stdnum import luhn
+from transformers import AutoModelForTokenClassification, AutoTokenizer, pipeline
 
 from tests.guards.talking import CARD, writing
-from tests.serving import problem
+from tests.serving import problem, serving
 from trimtab.detection.kinds.pattern import Pattern
 
 TERMS = [
@@ -209,3 +211,20 @@ def test_a_word_list_guards_what_a_model_draws(client):
     upload(client, name="letter", pattern="[aeAE]")
     plain, guarded = (client.generate(n=8, **more)["choices"] for more in ({}, {"guards": ["letter"]}))
     assert [any(set("aeAE") & set(one["text"]) for one in its) for its in (plain, guarded)] == [True, False]
+
+
+@pytest.mark.filterwarnings("ignore:Tokenizer does not support real words")
+def test_names_are_what_the_operators_token_classifier_labels_as_people(tiny_reader, tmp_path):
+    network = AutoModelForTokenClassification.from_pretrained(tiny_reader, id2label={0: "O", 1: "I-PER"})
+    network.classifier.reset_parameters()
+    network.classifier.weight.data.normal_(generator=torch.manual_seed(0))
+    network.save_pretrained(folder := tmp_path / "tagger")
+    (tokenizer := AutoTokenizer.from_pretrained(tiny_reader)).save_pretrained(folder)
+    sentences = ["The cat sat on the mat.", "Ann and Bob met at the old harbour."]
+    stock = pipeline("token-classification", network, tokenizer=tokenizer, aggregation_strategy="max")
+    expected = [text[one["start"] : one["end"]] for text in sentences for one in stock(text)]
+    with serving("none", tmp_path, classifiers=[str(folder)]) as client:
+        upload(client, entities=["person"])
+        assert spans(client, "some", " ".join(sentences)) == expected != []
+        wrong = upload(client, classifier={"model": str(folder), "label": "I-PER"})
+        assert "labels tokens" in problem(wrong, 422, "invalid_request")["detail"]

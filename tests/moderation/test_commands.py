@@ -80,3 +80,21 @@ def test_the_client_reads_scans_and_decisions(command):
         (decision_id,) = client.moderate(["A zork."], "typed").decision_ids
         (found,) = client.decisions(since=started, flagged=True)
         assert (found.id, found.concepts["zork"].spans[0].text) == (decision_id, "zork")
+
+
+def test_the_commands_make_exact_concepts_and_a_policy_and_answer_an_appeal(command, client):
+    Path("names.txt").write_text("# Rivals\r\n\r\nFabrikam\r\n#Tailspin\r\n", "utf-8-sig")
+    assert "finds its terms exactly" in command("terms names Contoso --file names.txt")
+    command("pattern ticket 'T-[0-9]+'")
+    command("entities mail email")
+    said = command("policy ruled --guard names --redact mail --allow ticket --shadow --keep-decisions 1")
+    assert "allows only ticket. It is in shadow" in said
+    with Client() as trimtab:
+        texts = ["Rivals", "Fabrikam", "#Tailspin", "Contoso, at a@example.com"]
+        found = trimtab.moderate(texts, "ruled", user="ann & bo").results
+    assert [one["names"].flagged for one in found] == [False, True, True, True]
+    assert "blocked (in shadow)" in command("decisions --policy ruled --counts")
+    command("decisions --user 'ann & bo' --action redacted --csv kept.csv")
+    (_, row) = Path("kept.csv").read_text("utf-8-sig").splitlines()
+    assert row.endswith('"Contoso, at [EMAIL]"')
+    assert "Deleted 4 decisions" in command("decisions --erase-user 'ann & bo'")

@@ -2,14 +2,16 @@
 
 import os
 import re
+from contextlib import contextmanager
 from pathlib import Path
 
 import openai
 import pytest
 
+from tests.guards.talking import CARD, redacting, turns
 from tests.peers.programs import INSULT, PEERS, QUESTION, asking, running
 from tests.serving import serving
-from tests.upstream.scripted import Scripted, answer
+from tests.upstream.scripted import Scripted, answer, call, stream
 from trimtab.settings import DEFAULT_CLASSIFIER, DEFAULT_READER
 
 pytestmark = pytest.mark.real
@@ -35,9 +37,16 @@ def scripted():
 
 @pytest.fixture(scope="module")
 def proxy(client, llama, scripted, tmp_path_factory):
+    with proxying(client, llama, scripted, tmp_path_factory.mktemp("litellm")) as api:
+        yield api
+
+
+@contextmanager
+def proxying(client, llama, scripted, folder, *changes):
     (guardrail,) = re.findall(r"^```yaml\n(.*?)^```", MANUAL.read_text("utf-8"), re.M | re.S)
-    file = tmp_path_factory.mktemp("litellm") / "config.yaml"
-    guardrail = guardrail.replace("http://127.0.0.1:8000", str(client.base_url))
+    file = folder / "config.yaml"
+    for old, new in (("http://127.0.0.1:8000", str(client.base_url)), *changes):
+        guardrail = guardrail.replace(old, new)
     file.write_text(MODELS.format(llama=llama, scripted=scripted.url) + guardrail)
     offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "no_proxy": "127.0.0.1"}
     env = os.environ | offline | {"TRIMTAB_KEY": "none", "LITELLM_MASTER_KEY": KEY}
@@ -84,3 +93,19 @@ def test_in_front_of_the_proxy_a_guard_judges_the_models_reasoning(proxy, script
             scripted.will(answer({"content": "Paris.", "reasoning_content": thought}))
             found = front.ok("POST", "/v1/chat/completions", {"model": "support"} | asking(QUESTION))
             assert found["choices"][0]["finish_reason"] == reason
+
+
+def test_the_proxy_redacts_and_drops_a_flagged_turn(client, llama, scripted, tmp_path):
+    client.ok("POST", "/concepts?wait=60", {"name": "cards", "entities": ["card"]})
+    client.ok("PUT", "/policies/private", {"guards": ["insult", *redacting("cards")]})
+    rewriting = ("streaming_buffer_until_moderated: true", "streaming_transform_mode: incremental_diff")
+    with proxying(client, llama, scripted, tmp_path, ("support", "private"), rewriting) as proxy:
+        text = f"It is {CARD}. Or {CARD}, yes"
+        scripted.will(answer({"content": text, **call(f'{{"n": "{CARD}"}}')}), stream(*text))
+        whole = proxy.chat.completions.create(
+            model="thinking", messages=turns(INSULT, "No.", f"Is it {CARD}?")
+        )
+        ask(proxy, "thinking", QUESTION, True, received := [])
+    assert scripted.asked[0].body["messages"] == turns("Is it [CARD]?")
+    assert whole.choices[0].message.tool_calls[0].function.arguments == '{"n": "[CARD]"}'
+    assert whole.choices[0].message.content == "".join(received) == "It is [CARD]. Or [CARD], yes"

@@ -5,6 +5,7 @@ import json
 import openai
 import pytest
 
+from tests.guides import follow
 from tests.peers.programs import INSULT, QUESTION, asking
 
 pytestmark = pytest.mark.real
@@ -71,3 +72,15 @@ def test_the_alternatives_that_llama_cpp_lists_unasked_are_removed(api):
 def test_llama_cpps_error_reaches_the_caller(api):
     with pytest.raises(openai.BadRequestError, match="context size"):
         api.chat.completions.create(model="support", **asking("Good morning. " * 1000))
+
+
+def test_the_guide_builds_a_banks_bot(client, tmp_path, monkeypatch):
+    client.ok("GET", "/concepts/injection?wait=120")
+    printed = follow("bank", client, tmp_path, monkeypatch)
+    assert "cats.\n  I can only help with banking.\n" in printed
+    assert "fee?\n  I cannot discuss other banks.\n" in printed
+    assert [printed.count(text) for text in ("4111", "\n  I can only help", "Deleted 6 decisions")] == [
+        1,
+        1,
+        1,
+    ]
