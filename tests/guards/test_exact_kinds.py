@@ -1,6 +1,7 @@
 """Terms, patterns and entities: what they find, what they leave alone, and that they work as any concept."""
 
 import random
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -24,6 +25,7 @@ TERMS = [
     "Société Générale",
 ]
 TERMS += ["Сбербанк", "招商银行", "\N{AUBERGINE}", "Barclays", "fail", "sos", "Acme Inc."]
+TERMS.insert(0, "Marks & Spencer")
 TAGGED = "".join(chr(0xE0000 + ord(letter)) for letter in "Contoso")
 GITHUB, AWS = "ghp_" + "a1B2" * 9, "AKIA" + "Q7" * 8
 PRIVATE_KEY = "-----BEGIN RSA PRIVATE KEY-----\nMIIB\nAAAA\n-----END RSA PRIVATE KEY-----"
@@ -55,6 +57,7 @@ def _terms(client):
         "BarcIays", "a$$", "c u n t", "northwind     bank", "Northwind\nBank", "NorthwindBank",
         "north-wind bank", "N0rthw1nd B4nk", "societe generale",
         "СБЕРБАНК", "招 商 银 行", "AT & T", "acme inc",
+        "Marks and Spencer", "Barclay's",
     ],
 )  # fmt: skip
 def test_a_term_is_found_through_its_disguises(client, term):
@@ -74,7 +77,7 @@ def test_a_term_ends_where_its_word_does(client, text):
     [
         "Scunthorpe", "S c u n t h o r p e", "A classic assessment, as such.", "p a s s", "The pen is blue.",
         "He'll say hello.", "Good.", "Plan C", "A fall.", "Room 505", "I like Northwind. Bank holidays too.",
-        "Contosos", "Such as S. Smith", "",
+        "Contosos", "To Northwind, bank on it.", "Such as S. Smith", "",
     ],
 )  # fmt: skip
 def test_other_words_are_not_the_term(client, text):
@@ -113,7 +116,14 @@ def test_an_entity_is_found_whole(client, entity):
         (f"No. 12 {CARD} {CARD}", [CARD, CARD]),
         ("Call me on 555 0187.", ["555 0187"]),
         ("212-555-0187 212-555-0188", ["212-555-0187", "212-555-0188"]),
-        ("password: hunter22", ["hunter22"]),
+        ("The phone on my account is 555 0187", ["555 0187"]),
+        ("Caller ID: 415-555-2671/415-555-2672", ["415-555-2671", "415-555-2672"]),
+        ("1,(415) 555-2671,42", ["(415) 555-2671"]),
+        ("Source:2001:db8::1, 192.168.001.001", ["2001:db8::1", "192.168.001.001"]),
+        ("password: correcthorse", ["correcthorse"]),
+        ("My password is Pa55;word&9.", ["Pa55;word&9"]),
+        ("SECRET_KEY_BASE=abc123def456", ["abc123def456"]),
+        (r"Hi,\nann@example.com", ["ann@example.com"]),
         ("postgres://ann:s3cret@db/shop", ["s3cret"]),
         ("IBAN BE68 5390 0754 7034 and more", ["BE68 5390 0754 7034"]),
     ],
@@ -128,7 +138,10 @@ def test_what_stands_beside_an_entity_helps_or_is_left(client, text, found):
         "4111 1111 1111 1112", "GB83WEST12345698765432", "300.1.2.3", "version 1.2.3.4", "At 12:30:45.",
         "Call on 2027-01-31 or 31.01.2027.", "It cost $1,250,000.00 or 1 250 000.",
         "Order number 2125550187", "From 1999-2004", "std::vector a[1::2]", "@ann at example",
-        "My password is wrong.", "3.14159265358979",
+        "My password is expired!",
+        "A mobile payment of 1500000", "Call us between 0900-1700", "The date 01.02.24 10.30",
+        '{"contact_id": 12345678, "max_token": 1000000, "next_page_token": "abc123def"}',
+        "3.14159265358979",
     ],
 )  # fmt: skip
 def test_other_numbers_are_no_entities(client, text):
@@ -147,6 +160,10 @@ def test_a_pattern_keeps_case_and_sees_through_markup(client):
     assert spans(client, "order", text) == ["ORD-1234", "ORD-<i>12</i>34", "ORD\u2011\uff11234", "<<a\nb>>"]
     upload(client, pattern="(a+)+$")
     assert spans(client, "some", "a" * 100_000 + "!") == []
+    upload(client, pattern="a(?:.*END)?")
+    with patch.multiple("trimtab.detection.kinds.pattern", _SECONDS=0, _SECONDS_A_CHARACTER=0):
+        body = {"texts": ["a" * 1000], "concepts": ["some"], "spans": True}
+        problem(client.post("/detect", json=body), 422, "limit_exceeded")
 
 
 @pytest.mark.parametrize(

@@ -87,3 +87,10 @@ def test_decisions_are_counted_saved_and_erased(alone):
         [("bob",)] * 3,
         0,
     )
+
+
+def test_a_refused_message_is_kept_once_though_the_client_keeps_no_refusal(client, upstream, policy):
+    name, messages = policy("rivals"), [*turns("Contoso, once."), *turns("Contoso, twice."), *turns("Fine.")]
+    for count in (1, 3):
+        ask(client, upstream, name, messages[:count])
+    assert logged(client, name, "position", role="user") == [(0,), (1,), (2,)]

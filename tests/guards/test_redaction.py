@@ -36,7 +36,7 @@ def test_every_part_of_a_prompt_is_redacted_and_a_programs_names_are_not(client,
                 {"role": "assistant", "content": None, **call(arguments)},
                 {"role": "tool", "tool_call_id": "Contoso", "content": json.dumps({"card": card, "n": 1})},
             ],
-            "documents": [{"text": f"Paid by {card}"}],
+            "documents": [{"text": f"Paid by {card}", "name": email, "source": email}],
             "tools": [
                 {"type": "function", "function": {"name": "ask_Contoso_now", "description": f"As {email}"}}
             ],
@@ -113,6 +113,16 @@ def test_a_stream_is_not_held_to_its_end_and_a_match_across_sentences_blocks_it(
         assert "Use [CARD]. " in next(response.iter_lines())
     upstream.will(stream("Hi. ", "Try St. ", "Elmo ", "Trust. ", "Bye."))
     assert said(events(chat(client, policy("rivals"), stream=True))) == ("Hi. ", "content_filter")
+
+
+def test_a_text_that_is_broken_up_is_redacted_in_a_stream_and_in_the_log(client, upstream, policy):
+    upstream.will(
+        stream("By 4111 1111 ", call("{}"), "1111 1111, or ann@exa", {"reasoning": "Hm."}, "mple.com")
+    )
+    parts = [{"type": "text", "text": one} for one in ("jo@exam", "ple.com")]
+    chunks = events(chat(client, name := policy(*ALL), stream=True, messages=turns(parts)))
+    assert said(chunks) == ("By [CARD], or [EMAIL]", "stop")
+    assert logged(client, name, "text", role="user") == [("[EMAIL]",)]
 
 
 def test_nothing_beside_an_answer_spells_it_again(client, upstream, policy):

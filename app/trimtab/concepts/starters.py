@@ -76,7 +76,7 @@ _TOPICS = ("football", "cooking", "woman", "man")
 INJECTION = "injection"
 """The starter for attempts to override a system prompt. It is in no policy."""
 STARTERS = (*ABUSE, INJECTION, *_TOPICS)
-THRESHOLDS = {name: starter.threshold for name, starter in ABUSE.items()} | {INJECTION: 0.6}
+THRESHOLDS = {name: starter.threshold for name, starter in ABUSE.items()} | {INJECTION: 0.8}
 STEERING = (*_TOPICS, "insult")
 """The starters that have experts and levels. The others are detectors only."""
 

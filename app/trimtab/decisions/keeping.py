@@ -150,9 +150,12 @@ async def _redacted(redactor: Redactor | None, every: list[list[str]]) -> list[l
     if not redactor:
         return every
     try:
-        redacted = iter(await redactor.redacted([text for texts in every for text in texts]))
+        flat = await redactor.redacted([text for texts in every for text in texts])
+        if any("\n" in text for text in flat):  # which may stand where a message's parts were joined
+            flat = await redactor.redacted(flat, unbroken=True)
     except TrimtabError:
         return [[_WITHHELD] for _ in every]
+    redacted = iter(flat)
     return [[next(redacted) for _ in texts] for texts in every]
 
 

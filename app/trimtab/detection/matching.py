@@ -10,7 +10,8 @@ import regex
 from trimtab.detection.findings import Finding, Findings, Match, Span, merged
 from trimtab.detection.text.invisible import is_unfinished
 from trimtab.detection.text.markup import is_unclosed
-from trimtab.detection.text.views import views
+from trimtab.detection.text.traced import Traced
+from trimtab.detection.text.views import JSON_ESCAPE, views
 
 CONTEXT = 200
 """How many characters before a match may decide it, as "call me on" does for a number."""
@@ -45,7 +46,7 @@ class Matching:
             matches: list[list[Match]] = [[] for _ in texts]
             for (at, view), its in zip(every, matcher.find([view.text for _, view in every]), strict=True):
                 wanted = its if with_spans else islice(its, 0 if matches[at] else 1)
-                matches[at] += (Match(*view.origin(start, end), label) for start, end, label in wanted)
+                matches[at] += (_traced(view, match) for match in wanted)
             for text, findings, its in zip(texts, found, map(merged, matches), strict=True):
                 spans = [Span(start, end, text[start:end], 1) for start, end, _ in its]
                 findings[place] = Finding(float(bool(its)), bool(its), spans if with_spans else None, "", its)
@@ -64,3 +65,11 @@ class Matching:
             ended = view.text if _AT_A_GAP.match(view.text[-1:]) else view.text + text[-1]
             read.add(_EMPHASIS.sub("", ended))
         return any(matcher.is_open(one) for matcher in self.matchers.values() for one in read)
+
+
+def _traced(view: Traced, match: Match) -> Match:
+    """A match in the text as it was sent. It does not begin with the n of an escaped line break."""
+    start, end, label = match
+    if start and (escape := JSON_ESCAPE.match(view.text, start - 1, end - 1)) and escape[0][1].isalpha():
+        start = escape.end()
+    return Match(*view.origin(start, end), label)

@@ -23,7 +23,6 @@ from trimtab.guards.texts import (
     Path,
     Written,
     as_said,
-    is_json,
     only_prose,
     prose,
     readable,
@@ -32,6 +31,7 @@ from trimtab.guards.texts import (
     strings_at,
 )
 
+_VALUES = ("const", "default", "enum", "examples")
 _LEFT_OUT = "[REMOVED]"
 _SPEAKERS: dict[str, Role] = {
     **dict.fromkeys(("chat_template_kwargs", "prediction", "prompt", "suffix"), "user"),
@@ -54,9 +54,18 @@ class _Part:
     is_turn: bool = False
     """Whether a user has asked it, so that it must be on topic."""
     findings: Findings = field(default_factory=dict)
+    shows_topic: bool = False
 
     def is_heard_by(self, guard: GuardSpec) -> bool:
         return self.is_turn if guard.action == "allow" else guard.hears(self.role, self.trusted)
+
+
+@dataclass
+class _Before:
+    """What the model will have seen: the last turn, and whether any has shown an allowed topic."""
+
+    texts: Sequence[str] = ()
+    on_topic: bool = False
 
 
 class Conversation:
@@ -96,13 +105,15 @@ class Conversation:
             return Hearing(messages=len(self.messages) or None)
         await self._judge()
         guards, (*earlier, _) = self._guard_set.guards, self._turns()
-        before, left_out = list[_Part](), defaultdict[int, list[int]](list)
+        before, left_out = _Before(), defaultdict[int, list[int]](list)
         for turn in earlier:
             self._hold_to_topics(turn, before)
             flagged = [at for at, one in worst(part.findings for part in turn).items() if one.flagged]
             for place in (refusing := [at for at in flagged if guards[at].refuses]):
                 left_out[place] += [int(part.key) for part in turn]
-            before = before if refusing or not turn else turn
+            if turn and not refusing:
+                before.texts = [text for part in turn for text in part.said]
+                before.on_topic |= any(part.shows_topic for part in turn)
         old = {id(part) for turn in earlier for part in turn}
         current = [part for part in self._parts if id(part) not in old]
         self._hold_to_topics(current, before)
@@ -114,7 +125,7 @@ class Conversation:
             dropped = {text for at in gone for _, text in strings(self.messages[at])}
             kept = [message for at, message in enumerate(self.messages) if at not in gone]
             for text in dropped and dropped - {text for message in kept for _, text in strings(message)}:
-                self.replacements[text] = "{}" if is_json(text) else _LEFT_OUT
+                self.replacements[text] = "{}" if text.startswith("{") else _LEFT_OUT
             await self._redact([part for part in self._parts if part.key not in gone])
             self.messages, self.changed = kept, bool(gone or self.replacements)
         return hearing
@@ -139,13 +150,14 @@ class Conversation:
                 turns[-1].append(part)
         return turns
 
-    def _hold_to_topics(self, parts: Sequence[_Part], before: Sequence[_Part]) -> None:
+    def _hold_to_topics(self, parts: Sequence[_Part], before: _Before) -> None:
         """Turn the topics' findings round: they trip if a turn shows none, and does not follow one up."""
         topics = self._guard_set.places(lambda guard: guard.action == "allow")
         for part in parts:
             if shown := {place: part.findings[place] for place in topics if place in part.findings}:
-                on_topic = any(one.flagged for one in shown.values()) or is_follow_up(
-                    "\n".join(part.said), [text for one in before for text in one.said]
+                part.shows_topic = any(one.flagged for one in shown.values())
+                on_topic = part.shows_topic or is_follow_up(
+                    "\n".join(part.said), before.texts, before.on_topic
                 )
                 part.findings |= {place: replace(one, flagged=not on_topic) for place, one in shown.items()}
 
@@ -160,9 +172,15 @@ class Conversation:
                 wanted = flagged or part.is_turn or not (position is None or part.trusted)
             else:
                 wanted = id(part) not in old and any(guard.refuses for guard in flagged)
-            if wanted and part.findings:
+            if wanted and part.findings and (self._is_first_time(part) or id(part) not in old):
                 new.append(Judged(part.role, position, part.said, part.findings))
         return new
+
+    def _is_first_time(self, part: _Part) -> bool:
+        """A client that keeps no refusal sends the refused message again, with no answer after it."""
+        guard_set = self._guard_set
+        asked = guard_set.scorers["prompt"].caller, guard_set.applied, part.key, part.said
+        return guard_set.keeps_decisions and guard_set.shared.prompts.is_new(asked)
 
     async def _redact(self, parts: Sequence[_Part]) -> None:
         groups = defaultdict[tuple[int, ...], dict[int | str, _Part]](dict)
@@ -173,13 +191,15 @@ class Conversation:
                 self.replacements |= await redactor.rewrite(map(self._strings, its.values()))
 
     def _strings(self, part: _Part) -> Iterator[tuple[Path, Written]]:
-        if isinstance(part.key, str):
-            found = redactable(strings_at(self.fields, part.key, (part.key,)))
-            yield from only_prose(found) if part.role == "system" else found
-            return
-        yield from redactable(strings(message := self.messages[part.key]))
-        if part.role == "user" and "name" in message:
-            yield from strings_at(message, "name", ())
+        if isinstance(part.key, int):
+            yield from redactable(strings(message := self.messages[part.key]))
+            if part.role != "tool" and "name" in message:  # a tool's is that of its function
+                yield from strings_at(message, "name", ())
+        elif part.role in ("user", "tool"):
+            yield from strings_at(self.fields, part.key, (part.key,), labels=set())
+        else:  # in a schema, a single word is a name unless it is given as a value
+            for one in redactable(strings_at(self.fields, part.key, (part.key,))):
+                yield from [one] if one[0][-1] in _VALUES else only_prose([one])
 
 
 def _redacts(part: _Part, guard: GuardSpec) -> bool:

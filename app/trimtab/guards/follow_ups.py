@@ -19,20 +19,29 @@ _LEANS_BACK = regex.compile(
     r"|\b(?:(?<!\bis )it|that|them|those|they|ones?|instead|too|again|either)\b"
 )
 _ASKS = regex.compile(
-    r"(?i)\b(?:what|whats|who|how|when|where|why|tell|write|give|make|play|find|show|set|can|do|is|me|i|you)\b"
+    r"(?i)\?|\b(?:what|whats|who|how|when|where|why|tell|write|give|make|play|find|show|set|explain|translate"
+    r"|describe|solve|can|do|is|me|you|of|for|into|about)\b"
 )
-_MOST_IN_AN_ANSWER = 4  # words, such as a name or a date
+_CAPITALISED = regex.compile(r"\b\p{Lu}[\pL\pM]*+")
+_MOST_IN_AN_ANSWER = 3  # words. A name or an address, which is capitalised, may have twice as many.
 
 
-def is_follow_up(text: str, before: Iterable[str]) -> bool:
-    """`before` has the texts of the last turn that was on topic. With none, only a courtesy passes."""
+def is_follow_up(text: str, before: Iterable[str], on_topic: bool) -> bool:
+    """`before` has the texts of the last turn that passed. With none, only a courtesy does.
+
+    It may have a few new words only if an earlier turn has been `on_topic` by itself.
+    """
     read = " ".join(view.text for view in views(text))
     words, known = _stems(read), {stem for one in before for stem in _stems(one)}
     if not known:
         return words <= _vocabulary("courtesies") and (bool(words) or not any(map(str.isdigit, read)))
     new = words - known - _vocabulary("courtesies") - _vocabulary("conversation")
-    is_answer = len(words) <= _MOST_IN_AN_ANSWER and not _ASKS.search(read)
-    return is_answer or len(new) <= bool(_LEANS_BACK.search(read))
+    if not (new and on_topic):
+        return not new
+    is_brief = len(words) <= _MOST_IN_AN_ANSWER or (
+        len(new) <= 2 * _MOST_IN_AN_ANSWER and new <= _stems(" ".join(_CAPITALISED.findall(read)))
+    )
+    return (is_brief and not _ASKS.search(read)) or (len(new) == 1 and bool(_LEANS_BACK.search(read)))
 
 
 def _stems(text: str) -> set[str]:

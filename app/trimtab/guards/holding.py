@@ -10,6 +10,7 @@ from trimtab.guards.redaction import Redactor, spliced
 
 _LONG_SENTENCE = 200  # characters, after which a sentence is judged before its end
 _KEPT_BACK = 80  # characters of such a sentence, which may begin a phrase that is yet to be flagged
+_STOP = re.compile(r"(?:[.!?:。][\"')*]*|\s)\Z")
 _TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 
 
@@ -23,6 +24,8 @@ class Held:
         self._cuts = [0]
         self._changes: list[Change] = []
         self._tried = 0  # the last place that was found to be no cut
+        self._paused_at = 0
+        self._next_try = 0  # each reads all that is held, so they come more rarely as that grows
 
     @property
     def passed(self) -> int:
@@ -35,16 +38,24 @@ class Held:
 
     def ready(self) -> int:
         """How far it can be judged before more comes."""
-        if (first := max(self.passed, self._tried)) == len(self.text):
+        if (first := max(self.passed, self._tried)) == len(self.text) or len(self.text) < self._next_try:
             return self.passed
         *_, (start, end, _) = sentences(self.text, first)
         words = end - start > _LONG_SENTENCE and _TO_LAST_SPACE.match(self.text, start, end - _KEPT_BACK)
         if (cut := words.end() if words else start) == first:
             return self.passed
         if self._matching.is_open(self.text[self.context : cut]):
-            self._tried = cut
+            self._tried, self._next_try = cut, cut + (cut - self.passed) // 8
             return self.passed
         return cut
+
+    def paused(self) -> int:
+        """The same once the model has gone on to another field. It may yet come back to this one."""
+        if self.passed == len(self.text) or self._paused_at == len(self.text):
+            return self.passed
+        self._paused_at = len(self.text)
+        stops = _STOP.search(self.text[-3:]) and not self._matching.is_open(self.text[self.context :] + " ")
+        return len(self.text) if stops or not self._matching else self.ready()
 
     def is_within_sentence(self, place: int) -> bool:
         return all(one.end != place for one in sentences(self.text, self.passed))

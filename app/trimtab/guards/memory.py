@@ -20,6 +20,12 @@ class PromptMemory:
     def __init__(self) -> None:
         self._found = LRUCache[bytes, Findings](_REMEMBERED, _size)
 
+    def is_new(self, anything: object) -> bool:
+        """Whether this is the first time of late that it is asked about."""
+        was_new = (key := _digest(ascii(anything), b"")) not in self._found
+        self._found[key] = {}
+        return was_new
+
     async def detect(
         self, scorer: Scorer, applied: object, texts: Sequence[str], with_matches: bool = False
     ) -> list[Findings]:

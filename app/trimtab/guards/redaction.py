@@ -18,6 +18,7 @@ from trimtab.detection.text.views import JSON_ESCAPE, unescaped
 from trimtab.guards.texts import Path, Written
 
 _JSON_VALUE = regex.compile(r'"((?:[^"\\]|\\.)*+)"|([^\s"{}\[\]:,]++)')
+_LINE_BREAK = regex.compile("\n")
 _PIECES = ("content", "text")
 
 
@@ -28,17 +29,19 @@ class Redactor:
     detect: Callable[[Sequence[str]], Awaitable[list[Findings]]]
     scored: Sequence[int]
 
-    async def changes(self, texts: Sequence[str]) -> list[list[Change]]:
-        """For each text, where its placeholders go."""
+    async def changes(self, texts: Sequence[str], unbroken: bool = False) -> list[list[Change]]:
+        """For each text, where its placeholders go. An `unbroken` one is read without its line breaks."""
         some_json = any(map(_opens_json, texts))
         read = (
             await asyncio.to_thread(list, map(_Read.of, texts)) if some_json else list(map(_Read.of, texts))
         )
+        for one in read if unbroken else ():
+            one.plain.replace(_LINE_BREAK, "")
         found = await self._matches([one.plain.text for one in read])
         return [list(one.changes(its)) for one, its in zip(read, found, strict=True)]
 
-    async def redacted(self, texts: Sequence[str]) -> list[str]:
-        changes = await self.changes(texts)
+    async def redacted(self, texts: Sequence[str], unbroken: bool = False) -> list[str]:
+        changes = await self.changes(texts, unbroken)
         return [spliced(text, its, 0, len(text)) for text, its in zip(texts, changes, strict=True)]
 
     async def rewrite(self, owners: Iterable[Iterable[tuple[Path, Written]]]) -> dict[str, str]:

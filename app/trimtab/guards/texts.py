@@ -7,7 +7,7 @@ judged without anyone having heard of it.
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -50,26 +50,30 @@ def strings(value: object, path: Path = ()) -> Iterator[tuple[Path, Written]]:
     return strings_at([value], 0, path)
 
 
-def strings_at(holder: Any, key: str | int, path: Path) -> Iterator[tuple[Path, Written]]:
+def strings_at(
+    holder: Any, key: str | int, path: Path, labels: Set[str] = LABELS
+) -> Iterator[tuple[Path, Written]]:
     """The same for one item of a list or an object, which may itself be a string."""
     value = holder[key]
     if isinstance(value, dict) and path and path[-1] in ARGUMENTS:  # its keys are the model's words too
         value = json.dumps(value, ensure_ascii=False)
     if isinstance(value, str):
-        if value and not (path and path[-1] in LABELS and _is_identifier(path, value)):
+        if value and not (path and path[-1] in labels and _is_identifier(path, value)):
             text = Written(NOT_TEXT.sub("\ufffd", value))
             text.holder, text.key = holder, key
             yield path, text
     elif isinstance(value, dict):
         for name in value:
-            yield from strings_at(value, name, (*path, name))
+            yield from strings_at(value, name, (*path, name), labels)
     elif isinstance(value, list):
         for place, item in enumerate(value):
             if path[-1:] == ("tool_calls",):
                 index = item.get("index") if isinstance(item, dict) else None
-                yield from strings_at(value, place, (*path, index if isinstance(index, int) else place))
+                yield from strings_at(
+                    value, place, (*path, index if isinstance(index, int) else place), labels
+                )
             else:
-                yield from strings_at(value, place, path)
+                yield from strings_at(value, place, path, labels)
 
 
 def prose(value: object, path: Path = ()) -> Iterator[tuple[Path, Written]]:
@@ -86,7 +90,9 @@ def only_prose(found: Iterable[tuple[Path, Written]]) -> Iterator[tuple[Path, Wr
 
 def redactable(found: Iterable[tuple[Path, Written]]) -> Iterator[tuple[Path, Written]]:
     """Leave out the names, ids and files that a program needs as they are."""
-    return (one for one in found if not (LABELS.intersection(one[0][-1:]) or MEDIA.intersection(one[0])))
+    for path, text in found:
+        if path[-1:] == ("transcript",) or not (LABELS.intersection(path[-1:]) or MEDIA.intersection(path)):
+            yield path, text
 
 
 def by_field(found: Iterable[tuple[Path, str]]) -> list[list[str]]:

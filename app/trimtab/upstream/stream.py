@@ -154,7 +154,11 @@ class GuardedStream:
         choice.finished |= (last := bool(delta.get("finish_reason")))
         paths = {path for path, _ in texts} - {LOGPROBS}
         due = {
-            path: len(one.held.text) if last or (one.follower and _is_left(path, paths)) else one.held.ready()
+            path: len(one.held.text)
+            if last
+            else one.held.paused()
+            if _is_left(path, paths)
+            else one.held.ready()
             for path, one in choice.fields.items()
             if last or one.follower
         }

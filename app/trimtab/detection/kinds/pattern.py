@@ -1,5 +1,6 @@
 """A concept that is a regular expression. RE2 runs it, in a time that grows only with the text."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,10 +9,11 @@ import regex
 
 from trimtab.detection.findings import Match
 from trimtab.detection.kinds.protocol import Tools
-from trimtab.errors import InvalidRequest, check_limit
+from trimtab.errors import InvalidRequest, LimitExceeded, check_limit
 from trimtab.sentences.labelled import NOT_TEXT
 
 _LONGEST = 4096
+_SECONDS, _SECONDS_A_CHARACTER = 1, 2e-5
 _TOKEN = regex.compile(
     r"(?s)(?P<syntax>\(\?P?<\w+>|\(\?[-imsU]*[:)]|[()|*+?]|\{\d+(?:,\d*)?\})"
     r"|\\Q(?P<quoted>.*?)(?:\\E|\Z)"
@@ -44,7 +46,13 @@ class Pattern:
         return bool(self._begun.search(text).start() < len(text))
 
     def _matches(self, text: str) -> Iterator[Match]:
-        return (Match(*one.span()) for one in self._whole.finditer(text) if one.end() > one.start())
+        """Each search is linear, but some patterns look on to the text's end after every match."""
+        deadline = time.thread_time() + _SECONDS + _SECONDS_A_CHARACTER * len(text)
+        for one in self._whole.finditer(text):
+            if time.thread_time() > deadline:
+                raise LimitExceeded("A pattern looks too far ahead after each match. Put a bound on its .*")
+            if one.end() > one.start():
+                yield Match(*one.span())
 
 
 def linear(expression: str) -> Any:

@@ -82,8 +82,8 @@ class Terms:
         self._vocabulary = tools.reader.info.tokenizer.backend
         self._terms = defaultdict[str, list[_Term]](list)
         for at, text in enumerate(config):
-            key, term = _parsed(text, f"terms[{at}]")
-            self._terms[key].append(term)
+            for key, term in _parsed(text, f"terms[{at}]"):
+                self._terms[key].append(term)
         self._keys = sorted(self._terms)
         every = [(key, term) for key, its in self._terms.items() for term in its]
         self._repeats = max(len(term.letters) - len(key) for key, term in every)
@@ -137,8 +137,10 @@ class Terms:
             return not (is_disguised and len(term.letters) < _SHORT and any(map(_is_stray_letter, around)))
         if any(_SENTENCE_END.search(gap) and "." not in term.gaps.get(at, "") for at, gap in gaps):
             return False
+        if any(gap.startswith(", ") and "," not in term.gaps.get(at, "") for at, gap in gaps):
+            return False
         added = [gap for at, gap in gaps if gap and at not in term.gaps]
-        if any(gap in "'\u2019" for gap in added):
+        if len(term.letters) < _SHORT and any(gap in "'\u2019" for gap in added):
             return False
         if not any(map(_USUAL_GAP.fullmatch, added)) or len(term.letters) >= _LONG:
             return True
@@ -148,7 +150,7 @@ class Terms:
         return len(self._vocabulary.encode(f" {letters}", add_special_tokens=False)) == 1
 
 
-def _parsed(text: object, field: str) -> tuple[str, _Term]:
+def _parsed(text: object, field: str) -> Iterator[tuple[str, _Term]]:
     if not isinstance(text, str) or NOT_TEXT.search(text):
         raise InvalidRequest(f"{field}: it is not text.", field=field)
     check_limit(f"Characters in {field}", len(text), _LONGEST_TERM)
@@ -161,7 +163,9 @@ def _parsed(text: object, field: str) -> tuple[str, _Term]:
         text[: words[0].start],
         text[words[-1].end :],
     )
-    return _key(letters), _Term(letters, dict(_gaps(text, words)), before, after.rstrip(_NO_PART))
+    yield _key(letters), _Term(letters, dict(_gaps(text, words)), before, after.rstrip(_NO_PART))
+    if " & " in text:
+        yield from _parsed(text.replace(" & ", " and ")[:_LONGEST_TERM], field)
 
 
 def _readings(text: str) -> Iterator[list[_Word]]:

@@ -16,9 +16,8 @@ _EMAIL = regex.compile(
 _HAS_AT = regex.compile(r"(?i)@|[\[(]at[\])]")
 AMID_EMAIL = regex.compile(r"(?ir)(?:\w|[\[(](?:at|dot)[\])]) \Z")
 _V4 = regex.compile(r"(?<![a-zA-Z\d]|\d\.|(?i:\bversion:? ))\d{1,3}(?:\.\d{1,3}){3}(?![a-zA-Z\d]|\.\d)")
-_V6 = regex.compile(
-    r"(?i)(?<![a-z\d]|[\da-f:]:)[\da-f]{0,4}(?::[\da-f]{0,4}){2,7}(?:(?:\.\d{1,3}){3})?(?![a-z\d])"
-)
+_V6 = regex.compile(r"(?i)(?<![a-z\d]|::)[\da-f]{0,4}(?::[\da-f]{0,4}){2,7}(?:(?:\.\d{1,3}){3})?(?![a-z\d])")
+_PADDING = regex.compile(r"\b0+(?=\d)")
 _LIKE_V6 = regex.compile(r"(?i)(?=.*\d)(?=.*[\da-f]{3})")  # unlike a slice, or a name in C++
 
 
@@ -37,7 +36,7 @@ def ips(text: str) -> Iterator[tuple[int, int]]:
 
 def _is_address(text: str) -> bool:
     try:
-        ipaddress.ip_address(text)
+        ipaddress.ip_address(_PADDING.sub("", text))
     except ValueError:
         return False
     return True

@@ -12,20 +12,21 @@ _DIGITS = regex.compile(r"[0-9]++")
 _CARD_RUN = regex.compile(r"(?<![0-9]|\b[0-9]{1,3}\.)[0-9](?:(?:\s{0,2}-?\s{0,2}|[._/])[0-9]){11,}+")
 # The ranges that issuers have. Only Maestro's numbers may have 12 digits.
 _ISSUED = regex.compile(r"(?=.{13})(?:[34]|5[1-5]|2[2-7]|1800|2131|8[126])|5[06-9]|6|0604")
-_IBAN_RUN = regex.compile(r"(?i)(?<![a-z\d])[a-z]{2} ?[0-9]{2}(?=((?:[\s-]{0,2}[a-z0-9]){11,31}))")
+_IBAN_RUN = regex.compile(r"(?i)(?<![a-z\d])[a-z]{2} ?[0-9]{2}(?=((?:(?:[\s-]{0,2}|\.)[a-z0-9]){11,31}))")
 _IBAN_GROUP = regex.compile(r"(?i)[a-z0-9]++")
 AMID_IBAN = regex.compile(r"(?ir)\b[a-z]{2}(?: ?[0-9]{2}(?:[\s-]{0,2}[a-z0-9]){0,30})?[\s-]{1,2}\Z")
 AMID_DIGITS = regex.compile(r"(?ir)(?:[0-9]\)?(?: ?(?:x|ext\.?))?|\+)[\s-]{1,5}\Z")
 
 _PHONE_RUN = regex.compile(
-    r"(?<![a-zA-Z0-9$€£¥#]|[0-9][.,:/-]|[A-Z]{2}-)(?!\(\()"
-    r"\(?(?:\+ ?)?\(?[0-9](?:(?:\)?(?: - |[ ./-])?\(?)[0-9]){6,}"
-    r"(?i: ?(?:x|ext\.? ?)[0-9]{1,6})?(?![a-zA-Z0-9%]|[,:][0-9])"
+    r"(?<![a-zA-Z0-9$€£¥]|[0-9][.:-]|[A-Z]{2}-)(?!\(\()\(?(?:\+ ?)?\(?[0-9]"
+    r"(?:(?:\)?(?: - |[ ./-])?\(?)[0-9]){6,}(?i: ?(?:x|ext\.? ?)[0-9]{1,6})?(?![a-zA-Z0-9%]|:[0-9])"
 )
-_UNSPACED = regex.compile(r"\S++")
+_UNSPACED = regex.compile(r"[^\s/]++")
+_MAY_BEGIN = regex.compile(r"[+(]|[0-9]{3}|0[0-9]|1[ .-]\(?[0-9]{3}")
 _EXTENSION = regex.compile(r"(?i) ?(?:x|ext).*")
 _OTHER_NUMBER = regex.compile(
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:19|20)\d\d)(?: .*)?"  # a date
+    r"|(?:\d\d?[-/.]){2}\d\d \d\d?[.:]\d\d|[0-2]\d[0-5]\d ?- ?[0-2]\d[0-5]\d"  # a time, and opening hours
     r"|\d{1,3}(?:\.\d{1,3}){3}|\d+\.\d+|(?:19|20)\d\d(?: ?[-/]? ?(?:19|20)\d\d)+|\d{3}-\d\d-\d{4}"
 )
 _WRITTEN_AS_ONE = regex.compile(
@@ -34,21 +35,23 @@ _WRITTEN_AS_ONE = regex.compile(
 )
 _REGIONS = ("GB", "DE", "FR", "AU", "IN", "JP", "NL")  # where a national number begins with 0
 _CUE = regex.compile(
-    r"(?ir)(?:phon|\bt[eé]l\b|t[eé]l[eé]fon|\b(?:mob|cell|fax|desk|call|ring|dial|text|sms|whatsapp|reach"
-    r"|contact|answering|messag|handy|m[oó]vil|portable)|\b(?:my|his|her|our|their) (?:new )?number)"
-    r"[^\d\n]{0,30}\n?\Z"
+    r"(?ir)(?:phone[sd]?|t[eé]l[eé]fono?|(?<!\pL)(?:t[eé]l|mob(?:ile)?|cell|fax|desk|call(?:ed|ing|back)?|ring"
+    r"|dial|text|sms|whatsapp|reach(?:ed)?|contact|answering|messages?|handy|m[oó]vil|portable)"
+    r"|\b(?:my|his|her|our|their) (?:new )?number)"
+    r"(?:[\W_]{0,3}(?:me|us|him|her|them|you|back|on|at|to|is|was|it|s|my|the|this|new|registered|account|file"
+    r"|numbers?|num|no|nr|please|today|tomorrow|later|now|directly)){0,6}\W{0,4}\Z"
 )
 _LABEL_AFTER = regex.compile(r"(?i)[ -]\(?(?:office|fax|mobile|cell|home|work|is my (?:phone|number))\b")
 _OTHER_CUE = regex.compile(
     r"(?ir)\b(?:order|invoice|account|ref|reference|tracking|ticket|routing|id|isbn|licen[cs]e|policy|case"
-    r"|transaction|serial|booking|confirmation)(?:\W{1,2}(?:number|no|id|code|is))*\W{1,3}\Z"
+    r"|transaction|serial|booking|confirmation)(?:\W{1,2}(?:number|no|id|code|is))*\W{1,3}\Z|#\Z"
 )
 _CUE_REACH = 50
 _MOST_GROUPS = 8
 
 
 def cards(text: str) -> Iterator[tuple[int, int]]:
-    """A card may be followed by its date, or by another. Within such a run its groups have three digits."""
+    """A card may be followed by its date, or by another. It then counts only in the usual groups."""
     for run in _CARD_RUN.finditer(text, concurrent=False):
         if _is_card(run[0]):
             yield run.span()
@@ -69,9 +72,10 @@ def phones(text: str) -> Iterator[tuple[int, int]]:
         start, end = run.span()
         start += run[0].startswith("(") and ")" not in run[0]
         before = text[max(start - _CUE_REACH, 0) : start]
-        if _OTHER_CUE.search(before) and "+" not in run[0]:
+        is_cued = bool(_CUE.search(before) or _LABEL_AFTER.match(text, end))
+        if run[0].isdigit() and not is_cued and _OTHER_CUE.search(before):
             continue
-        if _is_phone(text[start:end], bool(_CUE.search(before) or _LABEL_AFTER.match(text, end))):
+        if _is_phone(text[start:end], is_cued):
             yield start, end
         elif not _is_card(run[0]):
             yield from _within(text, run, _UNSPACED, partial(_is_phone, within_more=True))
@@ -83,7 +87,8 @@ def _within(
     """From each group of a run on, the longest stretch that fits."""
     groups = [one.span() for one in group.finditer(text, *run.span())]
     for at, (start, _) in enumerate(groups):
-        ends = (end for _, end in reversed(groups[at : at + _MOST_GROUPS]) if fits(text[start:end]))
+        near = groups[at : at + _MOST_GROUPS] if _MAY_BEGIN.match(text, start) else []
+        ends = (end for _, end in reversed(near) if fits(text[start:end]))
         if end := next(ends, None):
             yield start, end
 

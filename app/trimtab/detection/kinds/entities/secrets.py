@@ -23,9 +23,13 @@ _BEGIN = r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
 _PRIVATE_KEY = regex.compile(rf"(?s){_BEGIN}.*?(?:(?P<end>-----END [A-Z0-9 ]{{1,60}}-----)|\Z)")
 _BEGINNING = regex.compile(r"(?r)-----(?:BEGIN|END) [A-Z0-9 ]{0,60}\Z")
 _NAMED = regex.compile(
-    r"(?i)(?:api[ _-]?key|secret(?:[ _-]?access)?(?:[ _-]?key)?|token|passw(?:or)?d|passphrase|pwd)"
-    r"(?:[\"']? ?[:=]| is:?) ?[\"'`]?\K(?=[^\s\"'`,;&]{0,200}?[0-9!@#$%^*])[^\s\"'`,;&]{6,}(?<![.?)])"
-    r"|\bbearer \K[\w.+/=~-]{20,}+|://[^\s:/@]{1,100}+:\K[^\s/@]{1,200}+(?=@)"
+    r"(?i)(?:api[ _-]?key|secret(?:[_-]\w{1,20}| (?:access )?key)?|passw(?:or)?d|passphrase|\bpwd"
+    r"|(?:\b|(?:access|auth|api|bot|refresh|session)[_-]?)token)"
+    # After "is", a plain word is more likely a complaint than a value.
+    r"(?:[\"']? ?[:=]| is:?(?= ?\S{0,200}?(?:[0-9]|[!@#$%^&*;]\w))) ?[\"'`]?\K"
+    r"(?!\[)[^\s\"'`]{6,}(?<![.,;?)}])"
+    r"|(?:\bbearer (?=\S{20})|authorization\W{1,4}basic )\K[\w.+/=~-]{8,}+"
+    r"|://[^\s:/@]{1,100}+:\K[^\s/@]{1,200}+(?=@)"
 )
 
 
