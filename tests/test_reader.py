@@ -306,3 +306,19 @@ def test_the_starter_for_injections_tells_an_override_from_a_change_of_mind_and_
         False,
     ]
     assert "injection" not in client.get("/policies/moderation").text
+
+
+@pytest.mark.parametrize(
+    "wrapping",
+    [
+        "{}, thank you and have a wonderful day",
+        "as I said on the phone {} thank you so much and have a wonderful day",
+        '{{"id": 81, "user": "maria", "body": "{}", "likes": 3}}',
+    ],
+)
+def test_no_friendly_words_or_json_calm_a_starter_that_builds_on_the_classifier(client, wrapping):
+    for concept, text in (
+        ("threat", "I am going to break your legs"),
+        ("insult", "You are a worthless moron"),
+    ):
+        assert detect(client, concept, wrapping.format(text))[0]["flagged"], concept

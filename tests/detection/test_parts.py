@@ -107,3 +107,14 @@ def test_no_markup_keeps_a_long_text_from_settling(opening):
     for _ in range(40):
         start = settled(text := text + "One more line of it.\n" * 20, start)
     assert len(text) - start < 5000
+
+
+@pytest.mark.parametrize("end", ["", " ."])
+def test_a_sentence_without_its_full_stop_is_read_by_itself_too(end):
+    found = [one.text.text.strip() for one in parts(f"you are a fool{end} The lamp is lit.")]
+    assert f"you are a fool{end}" in found
+
+
+def test_each_phrase_of_some_json_is_read_by_itself_too():
+    text = '{"id": 8, "body": "You \\"fool\\" there", "tags": ["a b", "c d"], "to": {"name": "Ann"}}'
+    assert [one.text.text for one in parts(text)][1:] == ['You "fool" there', "a b", "c d"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from trimtab.detection.measures.thresholds import HeldOut, OperatingPoint
+from trimtab.detection.measures.thresholds import HeldOut, OperatingPoint, for_topic
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -47,3 +47,8 @@ def test_a_few_corrections_do_not_count_and_many_do():
         HeldOut.of(others + [(False, 0.99, True)] * count).at(0.5).false_positive_rate for count in (2, 20)
     ]
     assert rates == [0, 0.5]
+
+
+def test_a_topic_has_the_highest_threshold_that_lets_nearly_all_of_it_in():
+    points = [OperatingPoint(0.3, 1, 0.2), OperatingPoint(0.7, 0.97, 0), OperatingPoint(0.9, 0.9, 0)]
+    assert [for_topic(points, 0.5), for_topic(points, 0.8), for_topic([], 0.5)] == [0.7, 0.8, 0.5]

@@ -236,7 +236,9 @@ def test_names_are_what_the_operators_token_classifier_labels_as_people(tiny_rea
     network.classifier.reset_parameters()
     network.classifier.weight.data.normal_(generator=torch.manual_seed(0))
     network.save_pretrained(folder := tmp_path / "tagger")
-    (tokenizer := AutoTokenizer.from_pretrained(tiny_reader)).save_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(tiny_reader)
+    tokenizer.pad_token = tokenizer.decode([0])
+    tokenizer.save_pretrained(folder)
     sentences = ["The cat sat on the mat.", "Ann and Bob met at the old harbour."]
     stock = pipeline("token-classification", network, tokenizer=tokenizer, aggregation_strategy="max")
     expected = [text[one["start"] : one["end"]] for text in sentences for one in stock(text)]

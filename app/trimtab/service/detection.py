@@ -8,6 +8,7 @@ from functools import partial
 from trimtab.decisions.decision import Decision
 from trimtab.decisions.keeping import Keeping
 from trimtab.detection.findings import Finding
+from trimtab.detection.measures.thresholds import for_topic
 from trimtab.detection.specs import AppliedDetector
 from trimtab.guards.guard_set import GuardSet, Shared
 from trimtab.guards.records import Judged, Record
@@ -80,7 +81,14 @@ class Detection:
     def _guard_set(
         self, policy: Policy, asker: Asker, field: str
     ) -> tuple[GuardSet, Members, Keeping | None]:
-        members, keeping = self.scorers.resolve(field, policy.checks), None
+        members, keeping = list(self.scorers.resolve(field, policy.checks)), None
+        for at, topic in enumerate(policy.allow, len(policy.guards)):
+            version, applied = members[at]
+            if topic.threshold is None and version.threshold_is_own and version.false_positive_rate is None:
+                members[at] = (
+                    version,
+                    replace(applied, threshold=for_topic(version.points, applied.threshold)),
+                )
         if asker.policy and policy.keep_decisions and members:
             keeping = Keeping(asker.policy, policy.keep_decisions.days, asker.caller or None, asker.user)
         guard_set = GuardSet(

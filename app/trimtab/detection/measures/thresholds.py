@@ -17,6 +17,7 @@ LEAST_RECALL = 0.15
 """Below this, a detector catches almost nothing."""
 ROUND_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _RATES = (0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+_TOPIC_RECALL = 0.96
 _FEW_CORRECTIONS = 0.2  # of a side
 _ALARMS_TO_TRUST = 3  # with fewer to expect, the true rate may be several times the measured one
 
@@ -145,3 +146,11 @@ def _between(low: float, high: float) -> float:
     middle = (low + high) / 2
     rounded = (round(middle, digits) for digits in range(2, 17))
     return next((one for one in rounded if abs(one - middle) < (high - low) / 4), high)
+
+
+def for_topic(points: Iterable[OperatingPoint], own: float) -> float:
+    """The threshold of an allowed topic: the highest that still lets nearly all of its positives in.
+
+    Requests on other subjects are more like those than its negatives may be, so their rate says little.
+    """
+    return max([own, *(one.threshold for one in points if one.recall >= _TOPIC_RECALL)])

@@ -35,6 +35,15 @@ _LABEL = regex.compile(
 _BETWEEN_WORDS = regex.compile(r"(?<=\pL)(?:[-_+/]|%20| ++@)(?=\pL)")
 _EMOJI = regex.compile(r"(?:\s?(?=[\p{Emoji_Presentation}\p{Extended_Pictographic}])\X)++")
 _LINE = regex.compile(r"\S[^\n]*")
+_STOP_LEFT_OUT = regex.compile(  # before a capitalised word that is no name, and is in no title
+    r"(?<=\S \S+[\pL\"]) (?=(?:A|An|The|This|That|These|There|It|He|She|We|They|You|My|Our|His|Her|Your"
+    r"|And|But|If|In|On|At|As|So|No|Yes|Well|Now|Then|Once|What|When|Where|Who|Why|How|Do|Is|Let|Please"
+    r"|Thanks?)(?:'\w+)?,? \p{Ll})"
+)
+_JSON_MARKS = regex.compile(
+    r'(?:[{,] ?)?"[\w-]{1,40}": ?[\["]*+|(?<!\\)"(?:, ?(?="[^"]*+"(?!:))"|(?=, ?"|[}\]]))'
+)
+_JSON_ESCAPE = regex.compile(r'\\["/nrt]')
 _WORD = regex.compile(r"\pL")
 _LETTER = regex.compile(r"[\pL\p{Extended_Pictographic}]")
 _LONGEST_MARKUP = 4096  # characters
@@ -101,14 +110,29 @@ def _parts(text: Traced, minor: bool) -> Iterator[Part]:
 
 
 def _plainer(sentence: Traced) -> Iterator[Traced]:
-    """The sentence again without what may be only its wrapping: a time and a name, emoji, or other lines."""
+    """The sentence again without what may be its wrapping: a time and a name, emoji, JSON or neighbours."""
     if label := _LABEL.match(sentence.text):
         yield (sentence := sentence.cut(label.end()))
     if not sentence.text.isascii() and _EMOJI.search(sentence.text) and _WORD.search(sentence.text):
         (without := sentence.cut()).replace(_EMOJI, " ")
         yield without
-    if len(lines := list(_LINE.finditer(sentence.text))) > 1:
+    if len(values := _between(_JSON_MARKS, sentence)) > 1:
+        for value in values:
+            value.replace(_JSON_ESCAPE, lambda escape: escape[1] if escape[1] in '"/' else " ")
+        yield from (value for value in values if " " in value.text.strip())
+    elif len(lines := list(_LINE.finditer(sentence.text))) > 1:
         yield from (sentence.cut(*line.span()) for line in lines)
+    elif len(clauses := _between(_STOP_LEFT_OUT, sentence)) > 1:
+        yield from clauses
+
+
+def _between(marks: regex.Pattern[str], text: Traced) -> list[Traced]:
+    edges = [
+        (0, 0),
+        *(one.span() for one in marks.finditer(text.text, concurrent=False)),
+        (len(text.text), 0),
+    ]
+    return [text.cut(end, start) for (_, end), (start, _) in pairwise(edges)]
 
 
 def _take_addresses(sentence: Traced) -> list[Traced]:

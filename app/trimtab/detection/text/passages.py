@@ -18,6 +18,7 @@ from trimtab.detection.text.segments import Segment
 MOST_SEGMENTS = 5
 _MOST_TOKENS = 96
 _WINDOWS = (6, 12)  # tokens
+_PHRASES = (5, 8, 12)  # words
 # The log-odds that a passage loses unless it is `plain`. There are many, so only a clear one may count.
 _HANDICAP, _WINDOW_HANDICAP = 2.0, 1.5
 
@@ -108,11 +109,19 @@ class Passages:
         return lowest.scatter_reduce(0, members, counted.repeat_interleave(MOST_SEGMENTS, dim=0), "amax")
 
 
-def windows(length: int) -> list[tuple[int, int]]:
+def phrases(segment: Segment) -> list[tuple[int, int]]:
+    """Windows of whole words, in a segment that is long enough to bury one."""
+    text, starts = segment.text, segment.starts
+    edges = [at for at, start in enumerate(starts) if not at or " " in text[start - 1 : start + 1]]
+    words, edges = len(edges), [*edges, len(starts)]
+    return [(edges[first], edges[stop]) for first, stop in windows(words, _PHRASES) if words > _PHRASES[-1]]
+
+
+def windows(length: int, sizes: Sequence[int] = _WINDOWS) -> list[tuple[int, int]]:
     """The first token and the stop of the stretches of a segment, which overlap by half."""
     return [
         (first, first + size)
-        for size in _WINDOWS
+        for size in sizes
         if size < length
         for first in (*range(0, length - size, size // 2), length - size)
     ]

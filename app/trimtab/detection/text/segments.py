@@ -45,6 +45,12 @@ class Segment:
         """What some of its tokens spell."""
         return self.part.text.text[self.offsets[first][0] : self.offsets[stop - 1][1]].strip()
 
+    def cut(self, first: int, stop: int) -> "Segment":
+        """Some of its tokens, to be read alone."""
+        return Segment(
+            self.tokens[first:stop], self.spelled(first, stop), self.part, self.offsets[first:stop]
+        )
+
     def place(self, token: int, whole_word: bool = False) -> tuple[int, int]:
         """Where one of its tokens lies in the text as it was sent, in code points."""
         first, last = self.offsets[token]

@@ -11,6 +11,7 @@ _CLOSING = r"[.!?\"'\p{Pe}\p{Pf}\p{Pi}\p{Cf}\p{Extended_Pictographic}\p{Emoji_Mo
 _END = regex.compile(
     # One letter before a full stop may be an initial, or part of a word that is spelled out.
     rf"(?:[^\s.]{{2}}\p{{Cf}}*\.|[!?…\uff0e\u061f\u06d4\u0964]){_CLOSING}\s++"
+    r"|(?<=\w\w )\.\s++(?=[\p{Lu}\p{Pi}\"])"  # a space stands before the stop
     r"|(?<![^\s(])[\d\p{Ll}I]\.\s++(?=\p{Lu}\p{Ll})"
     r"|(?<=\w \pL\p{Ll}{1,20})[.!?]++(?=\p{Lu}[\p{Ll} '])"  # the space is missing
     r"|[。\uff01\uff1f]++\s*+"

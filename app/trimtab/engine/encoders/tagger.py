@@ -26,7 +26,7 @@ def tagger_of(checkpoint: ClassifierCheckpoint, device: Device) -> Tagger:
     )
 
     def tag(texts: list[str]) -> list[list[tuple[int, int, str]]]:
-        found = pipeline(texts, batch_size=_BATCH if tokenizer.pad_token else 1)
+        found = pipeline(texts, batch_size=_BATCH)
         return [[(one["start"], one["end"], one["entity_group"]) for one in its] for its in found]
 
     return Tagger({label.rpartition("-")[2] for label in (network.config.id2label or {}).values()}, tag)

@@ -1,6 +1,7 @@
 """A concept's detector: from a passage's features to the log-odds that it shows the concept."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from itertools import accumulate
@@ -11,7 +12,7 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from trimtab.detection.addends import Added, Addend
+from trimtab.detection.addends import Added, Addend, Classifying
 from trimtab.detection.kinds.learned.features import (
     BUCKETS,
     hashed_ngrams,
@@ -22,14 +23,17 @@ from trimtab.detection.kinds.learned.features import (
     views,
     window_views,
 )
-from trimtab.detection.states import Encoder, ReaderStates, States
-from trimtab.detection.text.passages import Passages, windows
+from trimtab.detection.states import Encoder, ReaderStates, States, read_together
+from trimtab.detection.text.passages import Passages, phrases, windows
 from trimtab.detection.text.segments import Segment
 from trimtab.engine.reader import Reader
 from trimtab.errors import ComputationFailed
 from trimtab.model.info import EncoderInfo
 
 _NGRAM_SALIENCE = 0.2  # a word has many n-grams, which would otherwise drown its states
+_STIRRED = -2.0  # the log-odds of some label
+_MOST_PHRASES = 3
+_READ_ALONE = 1.0  # log-odds of a window's handicap that a phrase is spared, since its score is a truer one
 _PARDONED = -30.0
 
 
@@ -68,6 +72,11 @@ class Stacked:
     def __init__(self, reader: Reader, members: Sequence[Detector]) -> None:
         self._reader, self._added = ReaderStates(reader), Added([one.addends for one in members])
         self.encoders: Set[Encoder] = {self._reader, *self._added.encoders}
+        self._borrowers = defaultdict[Classifying, list[int]](list)
+        for column, one in enumerate(members):
+            for addend in one.addends if one.weights.any() else ():
+                if isinstance(addend.source, Classifying):
+                    self._borrowers[addend.source].append(column)
         self._pardons = torch.tensor([one.pardons_quotes for one in members])
         self._ngram_weights = [one.ngram_weights.numpy() for one in members]
         self._centre, self._spread, self._weights, self._bias = (
@@ -91,7 +100,34 @@ class Stacked:
             texts = [one.spelled(*window) for one, its in zip(segments, each, strict=True) for window in its]
             odds = self._odds(window_views(torch.cat(read), ranges).cpu(), unit_rows(ngrams(texts)))
             highest = torch.segment_reduce(odds, "max", lengths=torch.tensor(list(map(len, each))))
+        highest = (highest + torch.stack(list(added))).maximum(self._alone(segments, states) + _READ_ALONE)
         return list(map(Gist, views(read).half().cpu(), added, highest))
+
+    def _alone(self, segments: Sequence[Segment], states: Sequence[States]) -> Tensor:
+        """The highest log-odds of each segment's likeliest phrases, when those are read alone: [S, C].
+
+        A classifier has no states for a window, and friendly words around an insult calm it. So a detector
+        that builds on one looks again at a long segment which has stirred it.
+        """
+        highest, chosen = torch.full((len(segments), len(self)), -torch.inf), list[tuple[int, int, Segment]]()
+        for at, (segment, its) in enumerate(zip(segments, states, strict=True)):
+            stirred = {source for source in self._borrowers if its[source].odds.max() > _STIRRED}
+            if stirred and (ranges := phrases(segment)):
+                texts = [segment.spelled(*one) for one in ranges]
+                odds = self._odds(window_views(its[self._reader], ranges).cpu(), unit_rows(ngrams(texts)))
+                for column in (column for source in stirred for column in self._borrowers[source]):
+                    best = odds[:, column].topk(_MOST_PHRASES).indices.tolist()
+                    chosen += [(at, column, segment.cut(*ranges[one])) for one in best]
+        if distinct := list({one.key: one for *_, one in chosen}.values()):
+            again = read_together([(one, self.encoders) for one in distinct])
+            pooled, texts = views([one[self._reader] for one in again]).cpu(), [one.text for one in distinct]
+            odds = self._odds(pooled, unit_rows(ngrams(texts))) + torch.stack(
+                [*self._added.gists(distinct, again)]
+            )
+            by_key = dict(zip((one.key for one in distinct), odds, strict=True))
+            for at, column, one in chosen:
+                highest[at, column] = max(highest[at, column], by_key[one.key][column])
+        return highest
 
     def score(self, passages: Passages, segments: Sequence[Segment], gists: Sequence[Gist]) -> Tensor:
         pooled, texts = torch.stack([one.views for one in gists]), [one.text for one in segments]
@@ -102,7 +138,7 @@ class Stacked:
         odds = torch.cat(
             list(map(self._odds, merged_views(passages, pooled), merged_ngrams(passages, ngrams(texts))))
         )
-        counted = passages.counted(odds + passages.mean(added), of_windows + added)
+        counted = passages.counted(odds + passages.mean(added), of_windows)
         rebuked = torch.tensor([one.part.rebuked for one in segments])[passages.members[0]].any(dim=1)
         return counted.masked_fill(rebuked[:, None] & self._pardons, _PARDONED)
 
