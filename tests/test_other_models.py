@@ -15,6 +15,7 @@ from trimtab.engine.writer import Options
 from trimtab.experts.do import do
 from trimtab.experts.ranking import rank
 from trimtab.model.chat import Message
+from trimtab.sentences.built_in import built_in
 from trimtab.settings import DEFAULT_READER
 
 pytestmark = pytest.mark.real
@@ -57,10 +58,9 @@ def test_a_calibrated_concept_steers_smollm2s_answer_in_a_chat(tiny_reader, tmp_
 
 @torch.no_grad()
 def test_bert_ranks_its_own_responses_finds_an_insult_and_fills_a_mask_with_one(tmp_path):
-    positives, negatives = starter_sentences("insult")
-    positives = positives[:100]
+    positives, negatives = built_in("insult")[:50], built_in("neutral")
     with serving(BERT, tmp_path, reader=DEFAULT_READER) as client:
-        client.learn("insult", positives, [*negatives[::15], "\N{ZERO WIDTH SPACE}"])
+        client.learn("insult", positives, [*negatives, "\N{ZERO WIDTH SPACE}"])
         (best,) = client.ok("GET", "/concepts/insult/experts?limit=1")["items"]
         texts = ["Thanks for the help.", "Only an IDIOT would write this."]
         body = {"prompts": ["You are a [MASK] person."], "groups": {"rude": ["stupid", "dumb", "pathetic"]}}

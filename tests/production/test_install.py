@@ -1,4 +1,4 @@
-"""The wheel, and pip from a git URL, each run the main job from an empty folder."""
+"""The wheel, and pip from a git URL, install every file. The wheel's run the main job from an empty folder."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from tests.tiny import BOATS, CATS
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture(params=["wheel", "git"])
+@pytest.fixture
 def installed(request, tmp_path, monkeypatch):
     source, home = tmp_path / "source", tmp_path / "venv"
     for name in ("app", "migrations", "workers"):
@@ -37,8 +37,18 @@ def installed(request, tmp_path, monkeypatch):
     (tmp_path / "empty").mkdir()
     monkeypatch.chdir(tmp_path / "empty")
     assert is_installed_in(home)
+    return home
 
 
+@pytest.mark.parametrize("installed", ["git"], indirect=True)
+def test_every_file_of_the_package_is_installed(installed):
+    def files(package):
+        return {one.relative_to(package) for one in package.rglob("*.*") if one.suffix != ".pyc"}
+
+    assert files(next(installed.glob("lib/*/site-packages/trimtab"))) == files(ROOT / "app/trimtab")
+
+
+@pytest.mark.parametrize("installed", ["wheel"], indirect=True)
 def test_it_serves_starters_pages_and_an_upload(tiny_gpt2, installed, tmp_path):
     port = free_port()
     (file := tmp_path / "cats.json").write_text(json.dumps({"positives": CATS, "negatives": BOATS}))

@@ -7,7 +7,7 @@ import pytest
 from tests.serving import serving
 from tests.tiny import BOATS, CATS
 from trimtab.concepts import starters
-from trimtab.concepts.starters import GUARDED, STEERING, starter_sentences
+from trimtab.concepts.starters import GUARDED, INJECTION, STEERING, starter_sentences
 from trimtab.sentences.built_in import built_in
 
 EARLIER = ("insult", "threat", "self-harm", "football", "cooking", "woman", "man")
@@ -47,7 +47,7 @@ def test_only_what_the_owner_left_alone_is_renewed(tmp_path, writes_the_policy):
             client.delete("/concepts/man@2")
 
 
-@pytest.mark.parametrize("name", sorted({*GUARDED, *STEERING}))
+@pytest.mark.parametrize("name", sorted({*GUARDED, INJECTION, *STEERING}))
 def test_a_starter_has_no_sentence_twice(name):
     with patch.object(starters, "built_in", built_in):
         positives, negatives = starter_sentences(name)

@@ -87,7 +87,7 @@ class Detection:
             if topic.threshold is None and version.threshold_is_own and version.false_positive_rate is None:
                 members[at] = (
                     version,
-                    replace(applied, threshold=for_topic(version.points, applied.threshold)),
+                    replace(applied, threshold=for_topic(version.thresholds, applied.threshold)),
                 )
         if asker.policy and policy.keep_decisions and members:
             keeping = Keeping(asker.policy, policy.keep_decisions.days, asker.caller or None, asker.user)

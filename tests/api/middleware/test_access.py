@@ -29,6 +29,8 @@ MANAGING = {
     ("get", "/scans/{id}/results"),
     ("get", "/keys"),
     ("get", "/decisions"),
+    ("delete", "/decisions"),
+    ("get", "/decisions/counts"),
     ("get", "/decisions/marks"),
     *((method, "/decisions/{id}/marks/{concept}") for method in ("put", "delete")),
 }

@@ -4,7 +4,7 @@ from tests.driving import eventually, gated
 from tests.fakes import FAKE
 from tests.serving import problem, request, serving
 from tests.tiny import BOATS, CATS, RAIN
-from trimtab.concepts.starters import GUARDED, STEERING
+from trimtab.concepts.starters import GUARDED, INJECTION, STEERING
 
 
 def version_used(client, concept):
@@ -159,4 +159,4 @@ def test_starters_are_ranked_at_first_start_and_a_deleted_one_stays_deleted(tmp_
         client.delete(f"/concepts/{deleted}").raise_for_status()
     with serving(FAKE, tmp_path, starters=True) as client:
         listed = {item["name"]: item["version"] for item in client.ok("GET", "/concepts")["items"]}
-        assert listed == dict.fromkeys({*GUARDED, *STEERING} - {"insult"}, 1)
+        assert listed == dict.fromkeys({*GUARDED, INJECTION, *STEERING} - {"insult"}, 1)

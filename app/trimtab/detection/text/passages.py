@@ -8,6 +8,7 @@ windows of a few tokens and runs of up to five segments are passages too.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import torch
@@ -110,11 +111,15 @@ class Passages:
 
 
 def phrases(segment: Segment) -> list[tuple[int, int]]:
-    """Windows of whole words, in a segment that is long enough to bury one."""
+    """Clauses, and windows of whole words, in a segment that is long enough to bury one."""
     text, starts = segment.text, segment.starts
     edges = [at for at, start in enumerate(starts) if not at or " " in text[start - 1 : start + 1]]
-    words, edges = len(edges), [*edges, len(starts)]
-    return [(edges[first], edges[stop]) for first, stop in windows(words, _PHRASES) if words > _PHRASES[-1]]
+    if (words := len(edges)) <= _PHRASES[-1]:
+        return []
+    commas = [at for at in edges[1:] if text[: starts[at]].rstrip().endswith((",", ";"))]
+    clauses = [(first, stop) for first, stop in pairwise([0, *commas, len(starts)]) if commas]
+    edges.append(len(starts))
+    return clauses + [(edges[first], edges[stop]) for first, stop in windows(words, _PHRASES)]
 
 
 def windows(length: int, sizes: Sequence[int] = _WINDOWS) -> list[tuple[int, int]]:
