@@ -1,4 +1,4 @@
-"""The wheel, and pip from a git URL, install every file. The wheel's run the main job from an empty folder."""
+"""The wheel and pip from a git URL install every file, and the wheel runs from an empty folder."""
 
 import json
 import re

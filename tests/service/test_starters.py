@@ -36,7 +36,7 @@ def test_only_what_the_owner_left_alone_is_renewed(tmp_path, writes_the_policy):
             client.ok("PUT", "/policies/moderation", {"guards": ["threat"]})
     added = {"identity-attack", "sexually-explicit", "toxic-language"}
     expected = dict.fromkeys({*EARLIER} - {"woman"}, 2) | dict.fromkeys(
-        {"threat", "violent-content", *added}, 1
+        {"threat", "violent-content", INJECTION, *added}, 1
     )
     for deleted in (False, True):
         with serving("none", tmp_path, starters=True) as client:
