@@ -18,6 +18,12 @@ from tests.tiny import CATS, RAIN, Stock, reader_folder, save_model
 from trimtab.engine.backends.cuda.device import Cuda
 
 NAMES = ("Ann", "Bob", "Cleo", "Dmitri", "Eve", "Farid", "Gus", "Hana")
+
+
+def _few_ordinary():
+    return [f"So {number} said so" for number in range(8)]
+
+
 # By name, because these modules need scikit-learn.
 SHORT_JOBS = {
     "trimtab.steering.calibration": {"_TOKENS": {"induce": 4, "suppress": 4}, "_ORDINARY_TEXTS": 1},
@@ -27,8 +33,10 @@ SHORT_JOBS = {
         "_FUNCTION_WORDS": "so the",
     },
     "trimtab.concepts.pool": {"_PASSAGE_TOKENS": 24},
-    "trimtab.detection.kinds.learned.kind": {
-        "background_sentences": lambda: [f"So {number} said so" for number in range(8)],
+    "trimtab.detection.kinds.learned.kind": {"background_sentences": _few_ordinary},
+    "trimtab.detection.kinds.learned.supplements": {
+        "background_sentences": _few_ordinary,
+        "hints_of_abuse": lambda: {"You fool.": True, "Good day.": False},
     },
     "trimtab.jobs.detector": {"SENTENCES_ABOUT_GROUPS": ["I am tall."]},
     "trimtab.concepts.starters": {

@@ -175,12 +175,21 @@ class ConceptDamaged(ConceptNotReady):
         )
 
 
-class BaseUndecided(ConceptNotReady):
-    """A correction would build on a version that is yet to be found good enough."""
+class NoPile(TrimtabError):
+    """The concept has no unlabelled texts."""
 
-    def __init__(self, reference: Any) -> None:
+    status, code = 409, "no_pile"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} has no pile. To give it one, POST /concepts with base and unlabelled.")
+
+
+class BaseUndecided(ConceptNotReady):
+    """A correction would build on a version that is yet to be found good enough, or to be taught."""
+
+    def __init__(self, reference: Any, why: str) -> None:
         super().__init__(
-            f"{reference} becomes active only if it is no worse, and that is not known yet. "
+            f"{reference} {why}. "
             f"Send these again once GET /concepts/{reference}?wait=600&until=detector has answered.",
             progress=0.0,
         )

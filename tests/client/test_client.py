@@ -99,13 +99,14 @@ def test_its_types_have_the_fields_of_the_openapi_document(server):
         return set(content["multipart/form-data"]["schema"]["properties"])
 
     query = {one["name"] for one in document["paths"]["/decisions"]["get"]["parameters"]}
+    parts = "file", "positives", "negatives", "unlabelled"
     for sent, rest, known in (
         (options.GenerateOptions, {"prompt", "stream"}, fields["GenerateBody"]),
         (options.ProbabilitiesOptions, {"prompts"}, fields["ProbabilitiesBody"]),
         (options.AuditOptions, set(), fields["ParityBody"] | fields["GroupsBody"] | fields["PairsBody"]),
         (options.AuditFileOptions, {"file"}, form("/audits")),
         (options.PolicyOptions, {"name"}, fields["PolicyBody"]),
-        (options.FileOptions, {"name", "dry_run", "file", "positives", "negatives"}, form("/concepts")),
+        (options.FileOptions, {"name", "dry_run", *parts, "teacher", "budget"}, form("/concepts")),
         (options.BatchOptions, {"dry_run", "file"}, form("/concepts/batch")),
         (options.ScanOptions, {"concept", "file"}, form("/scans")),
         (options.DecisionOptions, {"limit", "offset"}, query),

@@ -26,7 +26,7 @@ def made_up(positives, negatives, shown_in=2, gap=2.0, seed=0):
     ones = torch.ones(count, dtype=torch.long)
     none = torch.zeros_like(positive)
     return Readings(digests, ones, ones, none, views.half(), 8 * ones, characters), Labels(
-        positive, none, none, none
+        positive, none, none, none, none
     )
 
 

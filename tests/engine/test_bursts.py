@@ -4,10 +4,10 @@ import asyncio
 import random
 
 import pytest
-from trimtab.engine.serving.bursts import burst
 
 from tests.tiny import save_model
 from trimtab.engine.sampling import NOT_FINITE
+from trimtab.engine.serving.bursts import burst
 from trimtab.engine.serving.choice import Choice, Request
 from trimtab.engine.writer import Options
 from trimtab.errors import OutputNotFinite

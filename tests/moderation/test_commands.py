@@ -8,7 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.datasets.saving import delimited
+from tests.piles import pile
 from tests.tiny import BOATS, CATS, RAIN
+from tests.upstream.scripted import answer
 from trimtab.cli import app
 from trimtab.client import Client
 
@@ -22,8 +24,8 @@ def command(client, tmp_path, monkeypatch):
     rows = [[text, kind, len(text) % 2] for kind, texts in kinds.items() for text in texts]
     Path("all.csv").write_text(delimited([["text", "label", "group"], *rows]))
 
-    def run(line, code=0):
-        result = CliRunner().invoke(app, line, catch_exceptions=False)
+    def run(line, code=0, keys=None):
+        result = CliRunner().invoke(app, line, input=keys, catch_exceptions=False)
         assert result.exit_code == code, result.output
         return result.stderr if code else result.stdout
 
@@ -98,3 +100,20 @@ def test_the_commands_make_exact_concepts_and_a_policy_and_answer_an_appeal(comm
     (_, row) = Path("kept.csv").read_text("utf-8-sig").splitlines()
     assert row.endswith('"Contoso, at [EMAIL]"')
     assert "Deleted 4 decisions" in command("decisions --erase-user 'ann & bo'")
+
+
+def test_label_takes_a_key_for_each_answer_undoes_and_resumes(command, client, upstream):
+    def labels():
+        items = client.ok("GET", "/concepts/typed/sentences")["items"]
+        return sorted(one["label"] for one in items if one["source"] == "correction")
+
+    Path("pile.txt").write_text("\n".join(pile(120, 10)))
+    assert "Pile: 120 texts" in command("label typed pile.txt --description 'A cat purrs'", keys="yy?suunq")
+    assert labels() == ["negative", "positive"]
+    assert "rough and unmeasured" in command("label typed", keys="y\ny\n")
+    assert labels() == ["negative", *["positive"] * 3]
+    upstream.will(*[answer("no")] * 3)
+    assert "after 3 of 3 calls" in command("label typed --teacher big --budget 3")
+    command("label typed --delete-pile")
+    assert "has no pile" in command("label typed", 1)
+    assert "rough and unmeasured" in command("learn worded --description 'A cat purrs' --no-steering")

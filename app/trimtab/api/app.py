@@ -22,6 +22,7 @@ from trimtab.api.routes import (
     detection,
     generation,
     keys,
+    piles,
     policies,
     scans,
     status,
@@ -37,7 +38,7 @@ request can induce it, suppress it, detect it, guard against it or balance it ag
 run as they stand on the starter concepts, once those are ready; `DELETE` removes the upload's example.
 """
 _ROUTES = (
-    generation, detection, scans, decisions, audits, policies, keys, uploads, concepts, status,
+    generation, detection, scans, decisions, audits, policies, keys, uploads, piles, concepts, status,
     completions, chat, responses, moderations, models, perspective, litellm,
 )  # fmt: skip
 """Every module whose `router` needs a key, in the order that /docs shows them."""

@@ -12,6 +12,7 @@ from trimtab.cli import (
     exports,
     generate,
     kinds,
+    label,
     learn,
     policy,
     scan,
@@ -32,6 +33,7 @@ for command in (server.serve, server.worker, server.check, server.migrate):
 app.add_typer(server.keys, name="keys", rich_help_panel="Run a server")
 _CALLS: dict[str, Callable[..., None]] = {
     "learn": learn.learn,
+    "label": label.label,
     "batch": learn.batch,
     "classifier": kinds.classifier,
     "terms": kinds.terms,

@@ -17,6 +17,7 @@ from typer.core import TyperCommand
 from trimtab.cli.output import note, print_json
 from trimtab.client import Client, Concept, Guard, JobFailed, Refused, Scan, Unreachable
 from trimtab.client.audits import AnyAudit
+from trimtab.client.client import Stage
 
 J = TypeVar("J", bound=Concept | AnyAudit | Scan)
 _NAMES = (str, str | None, Path | None)
@@ -83,7 +84,7 @@ def calling(url: str, key: str | None, as_json: bool) -> Iterator[Client]:
         fail(Exit.USAGE, error, {"code": "usage", "detail": str(error)})
 
 
-def watch(client: Client, job: J, title: str) -> J:
+def watch(client: Client, job: J, title: str, until: Stage | None = None) -> J:
     """Wait for a job, with a progress bar on standard error. Ctrl-C leaves the job running."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
@@ -92,6 +93,7 @@ def watch(client: Client, job: J, title: str) -> J:
         job = client.wait(
             job,
             lambda now: progress.update(task, completed=now.progress, description=f"{title} is {now.status}"),
+            until=until,
         )
         progress.update(task, completed=1, description=title)
     return job

@@ -75,6 +75,10 @@ def describe(concept: Concept) -> None:
     if concept.kind in ("terms", "pattern", "entities") and not concept.error:
         return say(f"It finds its {concept.kind} exactly, and scores a text 0 or 1.")
     say(f"Sentences: {concept.positives} positive and {concept.negatives} negative{written}")
+    if concept.unlabelled:
+        say(f"Pile: {concept.unlabelled} texts")
+    if teacher := concept.teacher:
+        say(f"Teacher: {teacher.model}, after {teacher.calls} of {teacher.budget} calls")
     if set(concept.stages.values()) - {"ready"}:
         say("Stages: " + ", ".join(f"{stage} {state}" for stage, state in concept.stages.items()))
     if estimate := concept.estimate:
@@ -85,7 +89,15 @@ def describe(concept: Concept) -> None:
         )
         if estimate.precision is not None:
             right = _within(estimate, "precision")
-            say(f"Where {estimate.prevalence:.1%} of texts are positive, {right} of its flags are right")
+            low, high = estimate.intervals["prevalence"]
+            share = _within(estimate, "prevalence") if low < high else f"{estimate.prevalence:.1%}"
+            say(f"Where {share} of texts are positive, {right} of its flags are right")
+        if estimate.enough_answers is not None:
+            say(
+                "More answers would add little."
+                if estimate.enough_answers
+                else "More answers would still help."
+            )
     elif concept.threshold is not None:
         say(f"Its threshold is {concept.threshold}. Its quality is unknown: too few sentences are your own.")
     if chosen := concept.operating_point:

@@ -42,7 +42,7 @@ Format = Annotated[
 def sending(arguments: Mapping[str, object], kind: type) -> Iterator[Any]:
     """Give those of a command's arguments that are options of `kind`. A refusal then names the option."""
     try:
-        yield given(**{field: arguments[field] for field in kind.__annotations__})
+        yield given(**{field: arguments.get(field) for field in kind.__annotations__})
     except Refused as error:
         if (field := error.problem.get("field")) in kind.__annotations__:
             error.detail += f"\nThe option is --{field.replace('_', '-')}."
@@ -61,9 +61,9 @@ def account(report: Report) -> str:
         "negative:": ", ".join(report.negative_label + report.negative_column),
     }
     parts = "".join(f"; {what} {value}" for what, value in how.items() if value)
-    lines = [
-        f"{report.file}: {report.positives} positives, {report.negatives} negatives ({report.format}{parts})"
-    ]
+    sides = f"{report.positives} positives, {report.negatives} negatives"
+    held = f"{report.unlabelled} texts" if report.unlabelled else sides
+    lines = [f"{report.file}: {held} ({report.format}{parts})"]
     for one in report.skipped:
         rows = ", ".join(map(str, one.rows)) + (", ..." if one.count > len(one.rows) else "")
         lines.append(f"  skipped {one.count} ({one.reason}): row{'s' * (one.count > 1)} {rows}")

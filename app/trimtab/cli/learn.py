@@ -14,6 +14,7 @@ from trimtab.client.client import DEFAULT_URL
 from trimtab.client.options import BatchOptions, FileOptions, VersionOptions
 
 Activate = Annotated[bool, typer.Option(help="Make the version the active one when it is ready.")]
+Description = Annotated[str | None, typer.Option(help="The concept in words.")]
 _IfBetter = Annotated[
     bool, typer.Option("--if-better", help="Activate it only if it is no worse than its base.")
 ]
@@ -29,6 +30,7 @@ def learn(
         typer.Option(exists=True, dir_okay=False, help="A file of them; all of FILE is then positive."),
     ] = None,
     base: Annotated[str | None, typer.Option(help="A version to add these to, as corrections.")] = None,
+    description: Description = None,
     from_marks: Annotated[
         bool, typer.Option("--from-marks", help="In place of FILE, correct it with the marked decisions.")
     ] = False,
@@ -58,14 +60,16 @@ def learn(
     key: Key = None,
     as_json: AsJson = False,
 ) -> None:
-    """Teach the server a concept from a file, or from moderators' marks."""
+    """Teach the server a concept from a file, a description or moderators' marks."""
     arguments = locals() | {"activate": "if_better" if activate and if_better else activate}
     with calling(url, key, as_json) as client, files.sending(arguments, FileOptions) as options:
-        if bool(file) == from_marks or (from_marks and (dry_run or negatives)):
-            raise ValueError("Give either FILE, or --from-marks without --dry-run and --negatives.")
+        if (file and from_marks) or (not file and (dry_run or negatives or not (from_marks or description))):
+            raise ValueError(
+                "Give either FILE, or --from-marks or --description without --dry-run and --negatives."
+            )
         if not file:
             own = given(**{field: arguments[field] for field in VersionOptions.__annotations__})
-            concept = client.learn(name, from_marks=True, wait=False, **own)
+            concept = client.learn(name, from_marks=from_marks, wait=False, **own)
         elif dry_run:
             found = client.dry_run(name, file, negatives, **options)
             return print_json(found) if as_json else _preview([found])

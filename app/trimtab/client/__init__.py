@@ -14,6 +14,7 @@ from trimtab.client.answers import (
     Info,
     Policy,
     Probabilities,
+    Question,
     Sentence,
     Span,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "PairsAudit",
     "Policy",
     "Probabilities",
+    "Question",
     "Refused",
     "Scan",
     "ScanPreview",

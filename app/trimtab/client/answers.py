@@ -59,6 +59,7 @@ class Report(Answer):
     unused_sheets: list[str]
     positives: int
     negatives: int
+    unlabelled: int = 0
     skipped: list[Skipped]
 
 
@@ -68,6 +69,7 @@ class Uploaded(Answer):
     name: str
     positives: int
     negatives: int
+    unlabelled: int = 0
     warnings: list[str]
     read: list[Report] = []
 
@@ -107,6 +109,25 @@ class Estimate(Answer):
     intervals: dict[str, tuple[float, float]]
     positives: int
     negatives: int
+    model_labelled: int = 0
+    enough_answers: bool | None = None
+
+
+class Teaching(Answer):
+    """A version's teacher, and the calls that it has had."""
+
+    model: str
+    budget: int
+    calls: int
+    unclear: int
+    finished: bool
+
+
+class Question(Answer):
+    """A text of a pile whose label would teach much."""
+
+    text: str
+    score: float
 
 
 class Measured(Answer):
@@ -159,6 +180,9 @@ class Concept(Job, Uploaded):
     detector_positives: int
     detector_negatives: int
     model_written: int
+    model_labelled: int = 0
+    description: str | None = None
+    teacher: Teaching | None = None
     best_ap: float | None
     max_k: int | None
     held_out_auroc: float | None

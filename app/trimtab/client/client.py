@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from trimtab.client import answers
 from trimtab.client.answers import Concept, Page, Results
 from trimtab.client.audits import AnyAudit, AnyResult, OfItsKind
-from trimtab.client.errors import JobFailed
+from trimtab.client.errors import JobFailed, Refused
 from trimtab.client.moderation import Counts, Decision, Erased, KeptMark, Scan, ScanPreview
 from trimtab.client.options import (
     AuditFileOptions,
@@ -24,6 +24,7 @@ from trimtab.client.options import (
     FileOptions,
     GenerateOptions,
     Guard,
+    PileFileOptions,
     PolicyOptions,
     ProbabilitiesOptions,
     ScanOptions,
@@ -118,6 +119,57 @@ class Client:
         concept = self._ask(Concept, "POST", "/concepts", body=body)
         return self.wait(concept) if wait else concept
 
+    def add_pile(
+        self,
+        name: str,
+        unlabelled: Sequence[str] | Mapping[str, str] | None,
+        *,
+        teacher: str | None = None,
+        budget: int | None = None,
+        wait: bool = True,
+        **options: Unpack[VersionOptions],
+    ) -> Concept:
+        """Make a version with a pile: texts, `{"scan": ID}` or `{"policy": NAME}`.
+
+        Give it a `description`, or a `base`. A `teacher` is a model of the upstream, which then answers the
+        questions in at most `budget` calls.
+        """
+        taught = {"model": teacher} | ({} if budget is None else {"budget": budget})
+        body = {"name": name, "unlabelled": unlabelled, "teacher": teacher and taught, **options}
+        concept = self._ask(Concept, "POST", "/concepts", body=body)
+        return self.wait(concept) if wait else concept
+
+    def add_pile_file(
+        self,
+        name: str,
+        file: FilePath,
+        *,
+        teacher: str | None = None,
+        budget: int | None = None,
+        wait: bool = True,
+        **options: Unpack[PileFileOptions],
+    ) -> Concept:
+        """The same for a file's texts."""
+        fields = {"name": name, "teacher": teacher, "budget": budget, **options}
+        files = {"unlabelled": (Path(file).name, Path(file).read_bytes())}
+        concept = self._ask(Concept, "POST", "/concepts", data=fields, files=files)
+        return self.wait(concept) if wait else concept
+
+    def questions(self, name: str, limit: int = 20, *, wait: float | None = None) -> list[answers.Question]:
+        """The texts of its pile that are most worth a label. `wait` is in seconds, for the last answers."""
+        params = {"limit": limit} | ({} if wait is None else {"wait": wait})
+        return self._ask(
+            Page[answers.Question], "GET", f"/concepts/{segment(name)}/questions", params=params
+        ).items
+
+    def answer(self, name: str, labels: Mapping[str, bool], *, wait: bool = True) -> Concept:
+        """Say of each text whether it shows the concept. It overrides any label that the text has."""
+        sides = ([text for text in labels if labels[text] is side] for side in (True, False))
+        return self.learn(name, *sides, base=name, wait=wait)
+
+    def delete_pile(self, name: str) -> None:
+        self._transport.send("DELETE", f"/concepts/{segment(name)}/unlabelled")
+
     def add_classifier(
         self, name: str, model: str, label: str, *, activate: bool = True, wait: bool = True
     ) -> Concept:
@@ -200,7 +252,15 @@ class Client:
         while job.status in ("queued", "running") and not (until and _is_done(job, until)):
             on_progress(job)
             time.sleep(0.1)  # the server does not wait for the job of another model
-            job = self._ask(type(job), "GET", path, params=params)
+            try:
+                job = self._ask(type(job), "GET", path, params=params)
+            except Refused as error:
+                if not (isinstance(job, Concept) and job.unlabelled and error.code == "version_not_found"):
+                    raise
+                later = self.versions(job.name)[-1]  # later answers have taken its place, and include it
+                if later.version < job.version:
+                    raise
+                job, path = cast(J, later), f"/concepts/{later.reference}"
         if job.status == "failed" and not (until and _is_done(job, until)):
             raise JobFailed(job)
         return cast(J, job.model_copy(update=read))

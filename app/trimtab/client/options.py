@@ -110,6 +110,7 @@ class VersionOptions(_LearningOptions, total=False):
     """The options of any upload: a version to correct, whether to become active, and whether to steer."""
 
     base: str | None
+    description: str | None
 
 
 class _ReadingHints(TypedDict, total=False):
@@ -138,6 +139,10 @@ class FileOptions(VersionOptions, _SideHints, total=False):
     """The options of a file's upload, most of which say how to read it."""
 
     label_column: str | None
+
+
+class PileFileOptions(VersionOptions, _ReadingHints, total=False):
+    """The options of `Client.add_pile_file`."""
 
 
 class BatchOptions(_LearningOptions, _Hints, total=False):

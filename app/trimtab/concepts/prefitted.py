@@ -34,7 +34,7 @@ class Prefitted:
             tensors = {name: torch.from_numpy(stored[name]) for name in stored}
         tensors[_NGRAMS], positives = tensors[_NGRAMS].float(), sum(positive for _, positive, _ in sentences)
         held_out = dict(enumerate(tensors.pop(_HELD_OUT).tolist()))
-        return Fitted(tensors, positives, len(sentences) - positives, held_out)
+        return Fitted(tensors, positives, len(sentences) - positives, held_out, ready_made=True)
 
     def save(self, sentences: Sequence[Labelled], fitted: Fitted) -> None:
         arrays = {name: one.numpy() for name, one in fitted.tensors.items()}

@@ -46,6 +46,8 @@ class DatasetBuilder:
     known_cuts: dict[str, bool] | None = None
     """Whether each text so far was too long, for a batch, whose concepts share their texts."""
     may_be_empty: bool = False
+    ranks_all_corrections: bool = True
+    """False for a pile's answers, which are sampled like other sentences."""
 
     def build(
         self,
@@ -63,7 +65,9 @@ class DatasetBuilder:
         given = [(tidy(text), True) for text in positives] + [(tidy(text), False) for text in negatives or ()]
         new, warnings = _distinct(given, source)
         sent = {text for text, _ in given}
-        sentences = [one for one in base if one[0] not in sent] + new
+        described = {text for text, _, its_source in base if its_source == "description"}
+        sentences = [one for one in base if one[0] not in sent or one[0] in described]
+        sentences += [one for one in new if one[0] not in described]
         self._check_count(len(sentences))
         if self.may_be_empty and not sentences:
             return Dataset([], set(), warnings, False, "")
@@ -100,7 +104,7 @@ class DatasetBuilder:
         So the order sent does not matter, and adding a sentence changes the sample little.
         """
         corrections = sum(source == "correction" for _, source in side)
-        if steering and corrections > self.sample_size:
+        if steering and self.ranks_all_corrections and corrections > self.sample_size:
             raise LimitExceeded(
                 f"{name} would hold {corrections} corrections, and only {self.sample_size} sentences a side "
                 "are ranked. Upload all the sentences without base."

@@ -18,6 +18,12 @@ def varied_sentences() -> list[str]:
     return built_in("neutral") + built_in("everyday") + built_in("voices")
 
 
+def hints_of_abuse() -> dict[str, bool]:
+    """Some abusive sentences and some harmless ones, each with which it is."""
+    abusive = [text for name in ("insult", "identity-attack", "profanity") for text in built_in(name)[:30]]
+    return dict.fromkeys(abusive, True) | dict.fromkeys(built_in("harmless")[:360:6], False)
+
+
 def built_in(name: str) -> list[str]:
     file = resources.files("trimtab.sentences") / "model_written" / f"{name}.txt"
     return file.read_text(encoding="utf-8").splitlines()

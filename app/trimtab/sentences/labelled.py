@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-Source: TypeAlias = Literal["upload", "correction", "starter", "model"]
+Source: TypeAlias = Literal["upload", "correction", "starter", "model", "description", "teacher"]
 MODEL_WRITTEN: tuple[Source, ...] = ("starter", "model")
 
 Labelled: TypeAlias = tuple[str, bool, Source]

@@ -21,6 +21,7 @@ from trimtab.service.keys import Keyring, Rates
 from trimtab.service.loading import Loaded, OpenModel, open_engine, upstream_address
 from trimtab.service.metrics import Metrics
 from trimtab.service.parts import Parts, open_parts, start_workers
+from trimtab.service.piles import Piles
 from trimtab.service.policies import Policies
 from trimtab.service.prediction import Prediction
 from trimtab.service.relaying import Relaying
@@ -97,7 +98,8 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
     )
     files = FileReader(settings.max_sentences, settings.max_unpacked_bytes, settings.max_sentence_characters)
     unpacker = Unpacker(settings.max_unpacked_bytes, settings.max_sentences, settings.max_sentence_characters)
-    uploads = _uploads(parts, waiting, wake_worker)
+    scans = Scans(parts.scans, settings.max_queued_jobs, wake_worker, waiting, files, scorers, policies)
+    uploads = _uploads(parts, scans, waiting, wake_worker)
     drafts = AuditDrafts(writer, contrasts, policies, steering, scorers, settings)
     return Service(
         settings=settings,
@@ -117,7 +119,8 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
         prediction=Prediction(inspector, policies, steering, settings),
         detection=detection,
         examples=Examples(parts.learned, parts.catalogue, parts.tensors),
-        scans=Scans(parts.scans, settings.max_queued_jobs, wake_worker, waiting, files, scorers, policies),
+        scans=scans,
+        piles=uploads.piles,
         decisions=Decisions(DecisionStore(database), MarkStore(database)),
         audits=Audits(parts.audits, settings.max_queued_jobs, wake_worker, waiting, drafts),
         policies=policies,
@@ -125,7 +128,7 @@ def _service(parts: Parts, keyring: Keyring, wake_worker: Callable[[], None], st
     )
 
 
-def _uploads(parts: Parts, waiting: Waiting, wake_worker: Callable[[], None]) -> Uploads:
+def _uploads(parts: Parts, scans: Scans, waiting: Waiting, wake_worker: Callable[[], None]) -> Uploads:
     loaded, settings, models = parts.loaded, parts.loaded.settings, parts.loaded.models
     tokenizer = loaded.inspector.model.tokenizer if loaded.has_model else loaded.reader.info.tokenizer
     tokens = parts.sentence_tokens if loaded.has_model else settings.max_sentence_tokens
@@ -151,6 +154,15 @@ def _uploads(parts: Parts, waiting: Waiting, wake_worker: Callable[[], None]) ->
         ),
         kinds=parts.kinds,
         learned=parts.learned,
+        piles=Piles(
+            parts.piles,
+            parts.catalogue,
+            concepts,
+            scans,
+            DecisionStore(parts.database),
+            settings.max_unlabelled,
+        ),
+        has_upstream=bool(settings.upstream_url),
         limits=settings,
         wake_worker=wake_worker,
     )

@@ -1,6 +1,9 @@
 """Read, change and delete concepts."""
 
+import asyncio
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,7 +11,7 @@ from trimtab.detection.measures.lineage import Base, HeldOutScores, settle
 from trimtab.detection.measures.succession import objection
 from trimtab.detection.measures.thresholds import FEWEST, catches_far_less
 from trimtab.engine.writer import Writer
-from trimtab.errors import ConceptNotReady, InvalidRequest
+from trimtab.errors import ConceptNotReady, InvalidRequest, VersionNotFound
 from trimtab.experts.ranking import Expert
 from trimtab.references import Reference
 from trimtab.sentences.labelled import Sentence
@@ -39,6 +42,23 @@ class Concepts:
         """Read a version, after waiting up to `wait` seconds for its job, or for one stage, to finish."""
         read = partial(self._verified, reference)
         return await self.waiting.until_finished(read, wait, lambda found: found.reached(until))
+
+    async def get_or_later(self, reference: Reference, deadline: float, until: Stage | None) -> Version:
+        """The same for a new version. If later answers take its place meanwhile, it gives the latest."""
+        while True:
+            try:
+                return await self.get(reference, deadline - time.monotonic(), until)
+            except VersionNotFound:
+                later = await asyncio.to_thread(self.catalogue.latest, reference.name)
+                if not (later and later.answers_to and later.number > (reference.number or 0)):
+                    raise
+                reference = later.reference
+
+    async def until_detector(self, version: Version, wait: float) -> None:
+        """Wait up to `wait` seconds for a version's detector, even if the version is deleted meanwhile."""
+        with suppress(VersionNotFound):
+            read = partial(find, self.catalogue, version.reference)
+            await self.waiting.until_finished(read, wait, lambda found: found.has_detector)
 
     def all(self, paging: Paging, newest: bool) -> Page[Version]:
         return self.catalogue.concepts(paging, newest)
@@ -121,12 +141,12 @@ class Concepts:
         return objection(setting, if_better, active.recall)
 
     def _held_out(self, version: Version) -> HeldOutScores:
-        return HeldOutScores(self.catalogue.held_out(version.id), self.tensors.background_scores(version))
+        return self.tensors.held_out(version, self.catalogue.held_out(version.id))
 
     def _set_threshold(self, version: Version, threshold: float | None, rate: float | None) -> float:
         check_usable(version, self.models, "detector")
         scores = self._held_out(version)
-        if rate is not None and not scores.measured:
+        if rate is not None and not (scores.survey or scores.measured):
             raise InvalidRequest(
                 f"false_positive_rate: {version.reference} has too few sentences to measure one. "
                 f"Add {FEWEST} of your own on each side; model-written ones do not count.",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from trimtab.concepts import soundness
-from trimtab.detection.kinds.protocol import Recipe, background_scores
+from trimtab.detection.kinds.protocol import Recipe
 from trimtab.detection.measures.lineage import HeldOutScores, settle
 from trimtab.errors import InvalidRequest, OtherModel, UnreadableFile
 from trimtab.references import Reference
@@ -71,7 +71,8 @@ class Exports:
         labelled = [(one.text, one.positive, one.source) for one in own]
         if len({one.text for one in own}) < len(own):
             raise UnreadableFile("The file is damaged: it has a sentence twice.")
-        dataset = self.uploads.builder_for(recipe).build((), None, base=labelled, steering=manifest.steers)
+        builder = replace(self.uploads.builder_for(recipe), ranks_all_corrections=False)
+        dataset = builder.build((), None, base=labelled, steering=manifest.steers)
         if found.experts:
             content = list(archive.sentences)
         else:  # this model ranks its own sample, against stand-ins of its own
@@ -124,6 +125,6 @@ class Exports:
             detector = None
         if detector is not None:
             scored = (((one.text, one.positive, one.source), one.held_out_score) for one in archive.sentences)
-            scores = HeldOutScores.of(scored, background_scores(detector))
+            scores = HeldOutScores.of(scored, detector)
             setting = settle(scores, manifest.false_positive_rate, manifest.threshold)
         return Imported(manifest, setting, detector, manifest.experts if statistics else (), statistics)

@@ -14,11 +14,12 @@ from trimtab.detection.text.segments import Segmenter
 from trimtab.jobs.audit import AuditJob
 from trimtab.jobs.concept import ConceptJob
 from trimtab.jobs.detector import DetectorJob
+from trimtab.jobs.piles import Rounds
 from trimtab.jobs.scan import ScanJob
 from trimtab.jobs.worker import JobKind, Worker
 from trimtab.memory import release_memory
 from trimtab.service.library import Library
-from trimtab.service.loading import Loaded, OpenModel, open_models
+from trimtab.service.loading import Loaded, OpenModel, open_models, upstream_address
 from trimtab.service.scorers import Scorers
 from trimtab.settings import Settings
 from trimtab.steering.calibration import Calibrator
@@ -27,10 +28,11 @@ from trimtab.store.carrying import adopt
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.database import Database, open_database
 from trimtab.store.jobs import JobStore
+from trimtab.store.piles import PileStore
 from trimtab.store.pool import PoolStore
 from trimtab.store.redis import Redis
 from trimtab.store.scans import ScanStore
-from trimtab.store.stages import TUNING_JOB
+from trimtab.store.stages import PILE_JOB, TUNING_JOB
 from trimtab.store.tensor_store import TensorStore
 
 
@@ -48,6 +50,7 @@ class Parts:
     tensors: TensorStore
     audits: AuditStore
     scans: ScanStore
+    piles: PileStore
     jobs: JobStore
 
     @property
@@ -89,13 +92,14 @@ def open_parts(settings: Settings, open_model: OpenModel, stack: ExitStack) -> P
         catalogue=catalogue,
         tensors=tensors,
         scans=ScanStore(database, models),
+        piles=PileStore(database, models.reader_fingerprint),
         audits=AuditStore(database, models),
         jobs=JobStore(database, models.fingerprints, settings.lease_seconds),
     )
 
 
 def start_workers(parts: Parts, stack: ExitStack) -> Worker:
-    """Start workers for detectors, tuning, scans and all other jobs.
+    """Start workers for detectors, piles, tuning, scans and all other jobs.
 
     Return the first, which wakes the rest.
     """
@@ -108,9 +112,12 @@ def start_workers(parts: Parts, stack: ExitStack) -> Worker:
         parts.scorers.for_job,
         parts.scorers.for_trial,
         parts.prefitted,
+        Rounds(parts.piles, parts.learned.gatherer),
+        upstream_address(settings) if (settings := parts.loaded.settings).upstream_url else None,
     )
     first = Worker(parts.jobs, [detector])
-    stack.enter_context(Worker(parts.jobs, [replace(detector, kind=TUNING_JOB)], ahead=first))
+    for kind in (PILE_JOB, TUNING_JOB):
+        stack.enter_context(Worker(parts.jobs, [replace(detector, kind=kind)], ahead=first))
     scan = ScanJob(parts.scans, parts.scorers.for_job, parts.catalogue)
     stack.enter_context(Worker(parts.jobs, [scan], ahead=first))
     if parts.loaded.has_model:

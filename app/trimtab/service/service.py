@@ -14,6 +14,7 @@ from trimtab.service.generation import Inference
 from trimtab.service.keys import Keyring, Rates
 from trimtab.service.loading import Loaded
 from trimtab.service.metrics import Metrics
+from trimtab.service.piles import Piles
 from trimtab.service.policies import Policies
 from trimtab.service.prediction import Prediction
 from trimtab.service.relaying import Relaying
@@ -40,6 +41,7 @@ class Service:
     files: FileReader
     concepts: Concepts
     uploads: Uploads
+    piles: Piles
     exports: Exports
     inference: Inference
     prediction: Prediction

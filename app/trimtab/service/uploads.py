@@ -12,16 +12,26 @@ from trimtab.decisions.decision import Mark
 from trimtab.detection.kinds.learned.kind import Learned
 from trimtab.detection.kinds.protocol import Recipe
 from trimtab.detection.kinds.registry import Kinds
-from trimtab.errors import BaseUndecided, InvalidRequest, LimitExceeded, VersionGone, check_limit
+from trimtab.errors import (
+    BaseUndecided,
+    ConceptNotReady,
+    InvalidRequest,
+    LimitExceeded,
+    VersionGone,
+    check_limit,
+)
+from trimtab.piles.teacher import Teacher
 from trimtab.references import Reference
 from trimtab.sentences.labelled import Labelled
 from trimtab.service.concepts import Concepts
 from trimtab.service.library import again_if_deleted, find
+from trimtab.service.piles import Piles, Unlabelled
 from trimtab.settings import Limits
 from trimtab.store.carrying import Carrier
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.marks import MarkStore
 from trimtab.store.paging import Paging
+from trimtab.store.piles import Pile
 from trimtab.store.policies import PolicyStore, with_guards
 from trimtab.store.records import Version
 from trimtab.store.uploads import Activate, NewVersion, UploadStore
@@ -47,6 +57,16 @@ class UploadOptions:
     """Left out, it is that of the version that this one follows."""
     tune: bool | None = None
     """Left out, it is as for its base."""
+    description: str | None = None
+    """Left out, it is that of its base."""
+    unlabelled: Unlabelled | None = None
+    """They join the pile of its base."""
+    teacher: Teacher | None = None
+
+    @property
+    def begins_anew(self) -> bool:
+        """Whether it brings more than sentences."""
+        return (self.description, self.unlabelled, self.teacher) != (None, None, None)
 
 
 @dataclass(frozen=True)
@@ -70,6 +90,8 @@ class Uploads:
     builder: DatasetBuilder
     kinds: Kinds
     learned: Learned
+    piles: Piles
+    has_upstream: bool
     limits: Limits
     wake_worker: Callable[[], None]
 
@@ -85,18 +107,28 @@ class Uploads:
         activate, steering, rate = options.activate, options.steering, options.false_positive_rate
         if steering:
             self.concepts.check_has_model()
-        base = options.base and self._base(options.base)
+        base = self._base(options.base) if options.base else None
+        if base and base.is_being_taught:
+            if options.teacher:  # waiting would let a request that is sent twice spend its budget twice
+                raise ConceptNotReady(
+                    f"{base.reference} has a teacher at work already.", progress=base.progress
+                )
+            raise BaseUndecided(base.reference, "is still being labelled by its teacher")
         recipe = options.recipe or (self.catalogue.recipe(base.id) if base else Recipe())
         self.kinds[recipe.kind].validate(recipe.config)
-        if not self.kinds[recipe.kind].learns and (positives or negatives or options.from_marks or steering):
+        teaches = bool(positives or negatives or options.from_marks or options.begins_anew)
+        if not self.kinds[recipe.kind].learns and (teaches or steering):
             raise InvalidRequest(
                 f"The kind {recipe.kind} is exact, so it neither learns from sentences nor steers. "
                 f"To change it, upload its {recipe.kind} again.",
                 field=recipe.kind,
             )
-        builder = self.builder_for(recipe)
+        earlier = _described(self.catalogue.labelled(base.id) if base else [], options.description)
+        pile = self.piles.pile(base if self.kinds[recipe.kind].learns else None, options.unlabelled)
+        if pile.size and not (positives or any(positive for _, positive, _ in earlier)):
+            raise InvalidRequest("unlabelled: give a description or positives too.", field="unlabelled")
+        builder = replace(self.builder_for(recipe), ranks_all_corrections=not pile.size)
         if base:
-            earlier = self.catalogue.labelled(base.id)
             sent = [*positives, *(negatives or ())]
             marked = self._marked(base, earlier, sent) if options.from_marks else {}
             sides = [[text for text in marked if marked[text] is side] for side in (True, False)]
@@ -105,14 +137,15 @@ class Uploads:
             dataset = builder.build(*new, "correction", earlier, steering)
         else:
             steering = recipe.kind == Recipe.kind if steering is None else steering
-            dataset = builder.build(positives, negatives, steering=steering)
+            negatives = negatives or None if earlier or pile.size else negatives
+            dataset = builder.build(positives, negatives, base=earlier, steering=steering)
         follows = base.id if base and options.base == Reference(name, None) else None
         if activate == "if_better" and not base:  # it follows the version that it would replace
             base = self._active_version(name)
             activate = activate if base else True
         given = sum(source != "model" for *_, source in dataset.labelled)
         before = base or self.catalogue.latest(name)
-        tune = bool(base and base.tuning) if options.tune is None else options.tune
+        tune = bool(base and base.tuning and not pile.size) if options.tune is None else options.tune
         if tune and not given:
             raise InvalidRequest("tune: there are no sentences to tune on.", field="tune")
         # A base decides the threshold later, unless it is deleted by then.
@@ -131,13 +164,40 @@ class Uploads:
             before.threshold if before and alike else None,
             follows,
             self._overruled(name, positives, negatives or ()),
-            anew=bool(options.base) and not (positives or negatives or options.from_marks),
+            anew=bool(options.base) and not teaches,
             recipe=recipe,
             prevalence=options.prevalence or (before.prevalence if before else None),
             tune=tune,
             threshold_is_own=not (before and alike) or before.threshold_is_own,
         )
-        return Draft(dataset, version)
+        return Draft(
+            dataset, self._with_pile(version, pile, options, base if options.base else None, dataset)
+        )
+
+    def _with_pile(
+        self, version: NewVersion, pile: Pile, options: UploadOptions, base: Version | None, dataset: Dataset
+    ) -> NewVersion:
+        if options.teacher:
+            self._check_teacher(options.teacher, pile, dataset.labelled)
+        if not pile.size:
+            lost = bool(base and (base.surveyed or base.lost_pile))
+            return replace(version, lost_pile=True, threshold_is_own=False) if lost else version
+        if version.tune:
+            raise InvalidRequest("tune: a concept with a pile cannot be tuned.", field="tune")
+        teacher = options.teacher and options.teacher.after(base.teacher if base else None)
+        version = replace(version, pile=pile, teacher=teacher)
+        if base and base.name == version.name and version.activate and not options.begins_anew:
+            return replace(version, answers_to=base.answers_to or base.number)
+        return version
+
+    def _check_teacher(self, teacher: Teacher, pile: Pile, sentences: Sequence[Labelled]) -> None:
+        check_limit("teacher.budget", teacher.budget, self.limits.max_teacher_calls)
+        if not self.has_upstream:
+            raise InvalidRequest(
+                "teacher: this server has no upstream. Set TRIMTAB_UPSTREAM_URL.", field="teacher"
+            )
+        if not (pile.size and any(source == "description" for *_, source in sentences)):
+            raise InvalidRequest("teacher: it needs a description, and unlabelled texts.", field="teacher")
 
     def builder_for(self, recipe: Recipe) -> DatasetBuilder:
         """Only the kind `learned` needs sentences."""
@@ -148,7 +208,9 @@ class Uploads:
         if reference.number is not None or not (latest := self.catalogue.latest(reference.name)):
             return find(self.catalogue, reference)
         if latest.if_better and latest.activation is None and not latest.has("tuning"):
-            raise BaseUndecided(latest.reference)
+            raise BaseUndecided(
+                latest.reference, "becomes active only if it is no worse, and that is not known yet"
+            )
         return latest
 
     def _marked(self, base: Version, earlier: Sequence[Labelled], sent: Sequence[str]) -> dict[str, bool]:
@@ -177,7 +239,8 @@ class Uploads:
         """Every warning that can be known before learning."""
         version = draft.version
         labelled, rate = draft.dataset.labelled, version.false_positive_rate
-        of_sentences = self.learned.foresee(labelled, rate) if version.recipe.kind == Recipe.kind else []
+        plain = version.recipe.kind == Recipe.kind and not version.pile.size
+        of_sentences = self.learned.foresee(labelled, rate) if plain else []
         return [*version.warnings, *of_sentences]
 
     def replacing(self, name: str, sentences: int) -> list[str]:
@@ -237,7 +300,7 @@ class Uploads:
             warning := self.concepts.objection(version, upload.base, upload.activate == "if_better")
         ):
             return [] if warning in version.quality_warnings else [warning]
-        self.store.add([replace(upload, judged=True, follows=None)], self.limits.max_queued_jobs)
+        self.store.add([replace(upload, judged=True)], self.limits.max_queued_jobs)
         return []
 
     def carry_over(self) -> None:
@@ -246,7 +309,9 @@ class Uploads:
             try:
                 recipe = self.catalogue.recipe(source_id)
                 own = [one for one in self.catalogue.labelled(source_id) if one[2] != "model"]
-                builder = replace(self.builder_for(recipe), max_sentences=sys.maxsize)
+                builder = replace(
+                    self.builder_for(recipe), max_sentences=sys.maxsize, ranks_all_corrections=False
+                )
                 dataset = builder.build((), None, base=own, steering=steering)  # it gets stand-ins of its own
             except (InvalidRequest, LimitExceeded, VersionGone) as error:
                 log.warning("%s cannot be learned on these weights. %s", name, error)
@@ -258,3 +323,15 @@ class Uploads:
 
 def _active(name: str, dataset: Dataset) -> NewVersion:
     return NewVersion(name, dataset, dataset.digest, dataset.warnings, True, dataset.steering)
+
+
+def _described(sentences: list[Labelled], description: str | None) -> list[Labelled]:
+    """A description is kept, and learned from, as one more positive."""
+    if description is None:
+        return sentences
+    if not (text := tidy(description)):
+        raise InvalidRequest("description is blank.", field="description")
+    return [
+        *(one for one in sentences if one[2] != "description" and one[0] != text),
+        (text, True, "description"),
+    ]

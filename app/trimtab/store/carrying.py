@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from trimtab.store.database import Database
 from trimtab.store.jobs import Priority
 from trimtab.store.models import Models
+from trimtab.store.piles import pile_of
 from trimtab.store.stages import queue_next_stage
 from trimtab.store.summaries import summary_of
 from trimtab.store.tables import STANDING, carried, jobs, versions
@@ -40,6 +41,7 @@ class Carrier:
                     threshold_is_own=had.threshold_is_own,
                     prevalence=had.prevalence,
                     tune=bool(had.tuning),
+                    pile=pile_of(connection, source_id),
                 )
                 # It is no newer than its source, so it is never carried back, and a later upload outranks it.
                 insert_version(

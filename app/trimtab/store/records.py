@@ -17,6 +17,14 @@ Status: TypeAlias = Literal["queued", "running", "ready", "failed"]
 Stage: TypeAlias = Literal["detector", "tuning", "experts", "levels"]
 StageStatus: TypeAlias = Literal[Status, "skipped"]
 
+_ROUGH = "This detector is rough and unmeasured: it has too few labels. "
+_ANSWER = "Answer its questions, as `trimtab label` lets you."
+_LOST_PILE = (
+    "It has no estimate, since its labels are the hardest texts of a pile that it no longer has. Its other "
+    "figures are for such texts. Add a pile to measure it on real traffic."
+)
+_ADD = "Add a pile of your own texts as unlabelled, and answer its questions."
+
 
 @dataclass(frozen=True)
 class FromJob:
@@ -68,12 +76,29 @@ class Version(Summary, FromJob):
                 len(self.warnings),
                 f"At its threshold it catches only {point.recall:.0%} of its held-out positives.",
             )
+        if self.lost_pile:
+            found.append(_LOST_PILE)
+        elif self.has_detector and (self.description or self.unlabelled) and not self.estimate:
+            found.insert(0, _ROUGH + (_ANSWER if self.unlabelled else _ADD))
+        if (teacher := self.teacher) and teacher.finished and teacher.unclear:
+            found.append(f"The teacher gave no clear yes or no for {teacher.unclear} of its texts.")
+        if teacher and teacher.error:
+            found.append(f"The teacher was stopped after {teacher.calls} calls. {teacher.error}")
+        if self.model_labelled:
+            found.append(
+                f"Its figures rest on {self.model_labelled} model-labelled texts, and are as right as those."
+            )
         return found + (rate_warnings(rate, negatives) if rate is not None and self.has_detector else [])
 
     @property
     def taught(self) -> int:
         """How many sentences its detector learns from."""
         return self.detector_positives + self.detector_negatives
+
+    @property
+    def is_being_taught(self) -> bool:
+        """Whether its teacher may yet add sentences."""
+        return bool(self.teacher and not self.teacher.finished and not self.finished)
 
     @property
     def ranked(self) -> bool:

@@ -149,11 +149,12 @@ def _judge(connection: sa.Connection, version_id: int, setting: Setting) -> None
         .order_by(*PRECEDENCE)
         .limit(1)
     )
-    if active is None:
+    summary = summary_of(connection, version_id)
+    if active is None or (
+        summary.answers_to and not summary.if_better
+    ):  # later answers must build on a round
         return
-    if why := objection(
-        setting, summary_of(connection, version_id).if_better, summary_of(connection, active).recall
-    ):
+    if why := objection(setting, summary.if_better, summary_of(connection, active).recall):
         waiting = sa.update(versions).filter_by(id=version_id, activation=None, activate_when_ready=True)
         if connection.execute(waiting.values(activate_when_ready=False)).rowcount:
             amend(connection, version_id, [why])

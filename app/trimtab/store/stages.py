@@ -4,14 +4,19 @@ One job row serves all stages. It is first a `DETECTOR_JOB` for any worker with 
 then a `TUNING_JOB` for the same, and then a `CONCEPT_JOB` for a worker with its served model.
 """
 
+from typing import Any
+
 import sqlalchemy as sa
 
 from trimtab.store.jobs import Priority, enqueue_again
 from trimtab.store.models import NO_MODEL
+from trimtab.store.piles import is_read, pile_of
 from trimtab.store.tables import detectors, jobs, versions
 
 DETECTOR_JOB = "detector"
 """The kind of job that learns versions' detectors."""
+PILE_JOB = "pile"
+"""The same, where a pile must first be read or a teacher asked, which no other detector should wait for."""
 TUNING_JOB = "tuning"
 """The kind of job that learns a detector again, with a tuned copy of the reader."""
 CONCEPT_JOB = "concept"
@@ -24,11 +29,11 @@ HAS_DETECTOR = sa.exists().where(detectors.c.version_id == versions.c.id)
 
 def queue_next_stage(connection: sa.Connection, job_id: int, priority: Priority | None = None) -> bool:
     """Queue a job for the first stage that its versions lack, and return False if they lack none."""
-    columns = versions.c["steering", "fingerprint", "reader_fingerprint", "summary"]
+    columns = versions.c["id", "steering", "fingerprint", "reader_fingerprint", "summary"]
     own = connection.execute(
         sa.select(*columns, HAS_DETECTOR.label("detects")).filter_by(job_id=job_id)
     ).all()
-    stages = [(DETECTOR_JOB, one.reader_fingerprint, 0.0) for one in own if not one.detects]
+    stages = [(_first_kind(connection, one), one.reader_fingerprint, 0.0) for one in own if not one.detects]
     stages += [
         (TUNING_JOB, one.reader_fingerprint, 0.0) for one in own if one.summary.get("tuning") == "asked"
     ]
@@ -56,3 +61,10 @@ def split_job(connection: sa.Connection, job_id: int) -> list[int]:
         ids.append(connection.execute(named.returning(jobs.c.id)).scalar_one())
         connection.execute(sa.update(versions).filter_by(id=version.id).values(job_id=ids[-1]))
     return ids
+
+
+def _first_kind(connection: sa.Connection, version: sa.Row[*tuple[Any, ...]]) -> str:
+    waits = (teacher := version.summary.get("teacher")) and not teacher["finished"]
+    if waits or not is_read(connection, pile_of(connection, version.id), version.reader_fingerprint):
+        return PILE_JOB
+    return DETECTOR_JOB

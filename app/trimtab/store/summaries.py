@@ -8,9 +8,10 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from trimtab.detection.measures.comparison import Comparison
-from trimtab.detection.measures.estimates import Estimate, estimate, precision
+from trimtab.detection.measures.estimates import Estimate, estimate, precision, restated
 from trimtab.detection.measures.lineage import Setting
 from trimtab.detection.measures.thresholds import FEWEST, ChosenPoint, OperatingPoint
+from trimtab.piles.teacher import Teacher
 from trimtab.steering.levels import Calibration
 from trimtab.store.tables import versions
 
@@ -27,11 +28,21 @@ class Summary:
     """How many are in the sample for ranking, as are `negatives`."""
     negatives: int = 0
     model_written: int = 0
+    model_labelled: int = 0
+    description: str | None = None
+    unlabelled: int = 0
+    """How many distinct texts its pile has."""
+    teacher: Teacher | None = None
+    answers_to: int | None = None
+    """If it only adds answers to its base, the number of the version that their run began with."""
+    lost_pile: bool = False
+    """Whether its labels were chosen from a pile that is gone, so that they are no sample of anything."""
     detector_positives: int = 0
     detector_negatives: int = 0
     held_out_auroc: float | None = None
     measured_on: tuple[int, int] | None = None
     """How many of the user's own positives and negatives its figures rest on."""
+    surveyed: Estimate | None = None
     prevalence: float | None = None
     tuning: Tuning | None = None
     comparison: Comparison | None = None
@@ -68,7 +79,11 @@ class Summary:
     @property
     def estimate(self) -> Estimate | None:
         point, counts = self.point, self.measured_on
-        return estimate(point, counts, self.prevalence) if point and counts else None
+        if found := self.surveyed:
+            found = restated(found, self.prevalence) if self.prevalence else found
+        elif point and counts and not self.lost_pile:
+            found = estimate(point, counts, self.prevalence)
+        return found and replace(found, model_labelled=self.model_labelled)
 
     @property
     def points(self) -> list[dict[str, Any]]:
@@ -84,9 +99,8 @@ class Summary:
         return self.tuning == "used"
 
     def _with_precision(self, point: OperatingPoint) -> dict[str, Any]:
-        return vars(point) | {
-            "precision": precision(point.recall, point.false_positive_rate, self.prevalence)
-        }
+        share = self.prevalence or (self.surveyed.prevalence if self.surveyed else None)
+        return vars(point) | {"precision": precision(point.recall, point.false_positive_rate, share)}
 
 
 SUMMARY = TypeAdapter(Summary)
@@ -117,4 +131,5 @@ def threshold_fields(setting: Setting) -> dict[str, Any]:
         "operating_point": setting.chosen,
         "held_out_auroc": setting.auroc,
         "measured_on": setting.counts,
+        "surveyed": setting.surveyed,
     }

@@ -1,6 +1,7 @@
 """The database's schema. The migrations build it, and a test checks that the two agree."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -123,18 +124,51 @@ experts = sa.Table(
 )
 
 
-def _tensors(name: str, *keys: sa.Column[int]) -> sa.Table:
+def _tensors(name: str, *keys: sa.Column[Any]) -> sa.Table:
     """A table of safetensors, each with its SHA-256."""
     blob, checksum = (
         sa.Column("tensors", sa.LargeBinary, nullable=False),
         sa.Column("checksum", sa.Text, nullable=False),
     )
-    return sa.Table(name, metadata, _version_key(), *keys, blob, checksum)
+    return sa.Table(name, metadata, *keys, blob, checksum)
 
 
-detectors, statistics = _tensors("detectors"), _tensors("statistics")
+detectors, statistics = _tensors("detectors", _version_key()), _tensors("statistics", _version_key())
 # Of the sentences that no other version of the concept had read, some hundreds to a row.
-readings = _tensors("readings", sa.Column("position", sa.Integer, primary_key=True))
+readings = _tensors("readings", _version_key(), sa.Column("position", sa.Integer, primary_key=True))
+
+# A lot is the texts that one upload added to a pile. A version's pile is all of its lots. Versions and
+# concepts share a lot, which goes when the last of them does.
+lots = sa.Table(
+    "lots",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("size", sa.Integer, nullable=False),
+)
+
+
+def _lot_key() -> sa.Column[str]:
+    return sa.Column("lot", sa.ForeignKey("lots.digest", ondelete="CASCADE"), primary_key=True)
+
+
+piles = sa.Table("piles", metadata, _version_key(), _lot_key())
+
+lot_parts = sa.Table(  # a few texts, each with how often it occurs
+    "lot_parts",
+    metadata,
+    _lot_key(),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("texts", sa.JSON, nullable=False),
+)
+
+lot_readings = _tensors(  # of one part
+    "lot_readings",
+    _lot_key(),
+    sa.Column("reader_fingerprint", sa.Text, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+)
+
+questions = sa.Table("questions", metadata, _version_key(), sa.Column("questions", sa.JSON, nullable=False))
 
 audits = sa.Table(
     "audits",

@@ -1,13 +1,14 @@
 """Read what is stored of a version as tensors: its detector, its statistics and its sentences' readings."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sqlalchemy as sa
 
-from trimtab.detection.kinds.protocol import Tensors, background_scores
+from trimtab.detection.kinds.protocol import Tensors
+from trimtab.detection.measures.lineage import HeldOutScores, Scored
 from trimtab.errors import ConceptDamaged, VersionGone
 from trimtab.references import Reference
 from trimtab.steering.statistics import Statistics
@@ -34,8 +35,10 @@ class TensorStore:
     def statistics(self, version_id: int) -> Statistics:
         return Statistics(**self._read(statistics, version_id))
 
-    def background_scores(self, version: Version) -> list[float]:
-        return background_scores(self.detector(version.id)) if version.has_detector else []
+    def held_out(self, version: Version, sentences: Mapping[str, Scored]) -> HeldOutScores:
+        """Its sentences' scores, with those that are stored beside its detector."""
+        tensors = self.detector(version.id) if version.has_detector else {}
+        return replace(HeldOutScores.of((), tensors), sentences=sentences)
 
     def readings(self, version: Version) -> Iterator[Tensors]:
         """Yield all that a version's reader has read for its concept, its base's, and their batches."""

@@ -9,15 +9,18 @@ import sqlalchemy as sa
 
 from trimtab.decisions.decision import Mark
 from trimtab.detection.kinds.protocol import Recipe
+from trimtab.piles.teacher import Teacher
 from trimtab.sentences.labelled import Sentence
 from trimtab.store.catalogue import latest_id
 from trimtab.store.database import Database
 from trimtab.store.jobs import Priority, check_room, enqueue
 from trimtab.store.marks import overrule
 from trimtab.store.models import Models
+from trimtab.store.piles import Pile, add_pile, pile_of
 from trimtab.store.policies import add_guards, check_not_steering, is_policy
+from trimtab.store.rounds import delete_stale_rounds
 from trimtab.store.stages import DETECTOR_JOB, HAS_DETECTOR, queue_next_stage
-from trimtab.store.summaries import SUMMARY, Summary, amend
+from trimtab.store.summaries import SUMMARY, Summary, amend, summary_of
 from trimtab.store.tables import concepts, jobs, sentences, versions
 from trimtab.store.versions import add_sentences, ask_for_steering, make_active, next_ticket
 
@@ -52,6 +55,10 @@ class NewVersion:
     judged: bool = False
     """Whether a version that already has these sentences is known to be fit to become active."""
     threshold_is_own: bool = False
+    pile: Pile = field(default_factory=lambda: Pile({}))
+    teacher: Teacher | None = None
+    answers_to: int | None = None
+    lost_pile: bool = False
 
     @property
     def wishes(self) -> dict[str, Any]:
@@ -94,12 +101,12 @@ class UploadStore:
         """
         priority = Priority.STARTER if max_queued is None else Priority.REQUESTED
         with self.database.write() as connection:
-            for upload in uploads:
+            found = [None if upload.anew else self._same(connection, upload) for upload in uploads]
+            for upload, same in zip(uploads, found, strict=True):
                 latest = upload.follows and connection.scalar(latest_id(self.models, upload.name))
-                if latest not in (None, upload.follows):
+                if latest not in (None, upload.follows, same and same.id):
                     raise Overtaken
                 overrule(connection, upload.overruled)
-            found = [None if upload.anew else self._same(connection, upload) for upload in uploads]
             if max_queued is not None and any(same is None or same.status == "failed" for same in found):
                 check_room(connection, self.models.fingerprints, max_queued)
             rows, job_id = [], None
@@ -112,6 +119,8 @@ class UploadStore:
                 else:
                     rows.append(insert_version(connection, self.models, upload, priority, job_id))
                     job_id = rows[-1].job_id
+                    if upload.answers_to:
+                        delete_stale_rounds(connection, self.models, upload.name)
             if job_id and (others := found.count(None) - 1):
                 name = jobs.c.name + f" and {others} more"
                 connection.execute(sa.update(jobs).filter_by(id=job_id).values(name=name))
@@ -140,6 +149,8 @@ class UploadStore:
             for one in alike
             if Recipe(one.kind, one.config) == upload.recipe
             and bool(one.summary.get("tuning")) == upload.tune
+            and pile_of(connection, one.id).sizes == upload.pile.sizes
+            and _asked(summary_of(connection, one.id).teacher) == _asked(upload.teacher)
         ]
         return next((one for one in alike if corrections <= _corrections(connection, one.id)), None)
 
@@ -158,6 +169,14 @@ def insert_version(
     if number is None:
         number = 1
         connection.execute(sa.insert(concepts).values(name=name, last_version=number))
+    summary = Summary(
+        **upload.wishes,
+        warnings=list(upload.warnings),
+        unlabelled=upload.pile.size,
+        teacher=upload.teacher,
+        answers_to=upload.answers_to,
+        lost_pile=upload.lost_pile,
+    )
     insert = sa.insert(versions).values(
         name=name,
         number=number,
@@ -167,14 +186,21 @@ def insert_version(
         activate_when_ready=bool(upload.activate),
         **vars(upload.recipe),
         ticket=next_ticket(connection) if upload.ticket is None else upload.ticket,
-        summary=SUMMARY.dump_python(Summary(**upload.wishes, warnings=list(upload.warnings))),
+        summary=SUMMARY.dump_python(summary),
         created_at=datetime.now(UTC),
         job_id=job_id
         or enqueue(connection, DETECTOR_JOB, f"{name}@{number}", models.reader_fingerprint, priority),
     )
     row = connection.execute(insert.returning(*versions.c["id", "number", "job_id"])).one()
     add_sentences(connection, row.id, upload.content)
+    if upload.pile.size:
+        add_pile(connection, row.id, upload.pile)
+        queue_next_stage(connection, row.job_id)
     return row
+
+
+def _asked(teacher: Teacher | None) -> tuple[str, int] | None:
+    return (teacher.model, teacher.budget) if teacher else None
 
 
 def _ask_again(

@@ -12,6 +12,7 @@ from trimtab.store.dialects import insert_many
 from trimtab.store.jobs import Priority, check_room, delete_with_jobs
 from trimtab.store.models import Models
 from trimtab.store.needs import check_not_needed
+from trimtab.store.piles import delete_unused_lots
 from trimtab.store.policies import check_not_steering, check_unused
 from trimtab.store.stages import HAS_DETECTOR, queue_next_stage
 from trimtab.store.summaries import amend, threshold_fields
@@ -101,6 +102,7 @@ class VersionStore:
             check_unused(connection, name, number)
             check_not_needed(connection, versions.c.name == name, *numbered)
             delete_with_jobs(connection, versions, versions.c.name == name, *numbered)
+            delete_unused_lots(connection)
 
 
 def add_sentences(connection: sa.Connection, version_id: int, content: Iterable[Sentence]) -> None:
@@ -116,11 +118,15 @@ def add_sentences(connection: sa.Connection, version_id: int, content: Iterable[
         "positives": its.used & its.positive,
         "negatives": its.used & ~its.positive,
         "model_written": its.used & its.source.in_(MODEL_WRITTEN),
+        "model_labelled": its.source == "teacher",
     }
     if not start:  # later ones only stand in for the ranking's negatives
         given = its.source != "model"
         counted |= {"detector_positives": given & its.positive, "detector_negatives": given & ~its.positive}
     counts = sa.select(*(count.filter(which).label(name) for name, which in counted.items()))
+    counts = counts.add_columns(
+        sa.func.max(its.text).filter(its.source == "description").label("description")
+    )
     amend(
         connection,
         version_id,

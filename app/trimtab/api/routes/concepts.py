@@ -28,7 +28,7 @@ router = APIRouter(prefix="/concepts", tags=["Concepts"], route_class=JsonRoute)
 Until = Annotated[Stage | None, Query(description="The stage to wait for, in place of the whole job")]
 
 
-def _named(example: str) -> object:
+def named(example: str) -> object:
     """Build the dependency that parses `{name}` into a `Reference`, with this example for /docs."""
     path = Path(description="A name, or `name@version`", openapi_examples={example: {"value": example}})
 
@@ -38,7 +38,7 @@ def _named(example: str) -> object:
     return Depends(reference)
 
 
-Named = Annotated[Reference, _named("football")]
+Named = Annotated[Reference, named("football")]
 
 
 def answer(version: Version, response: Response, until: Stage | None) -> Concept:
@@ -139,7 +139,7 @@ async def change_concept(
     responses=documented(*LOOKUP_ERRORS, ConceptInUse, ScopeTooSmall, KeyIsPinned),
 )
 async def delete_concept(
-    reference: Annotated[Reference, _named("weather")], service: TheService, key_policy: KeyPolicy
+    reference: Annotated[Reference, named("weather")], service: TheService, key_policy: KeyPolicy
 ) -> None:
     """A bare name deletes every version. If the active one goes, the one that was active before returns.
 

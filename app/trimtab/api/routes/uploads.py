@@ -30,8 +30,13 @@ from trimtab.errors import (
     ConceptNotFound,
     InvalidRequest,
     KeyIsPinned,
+    PolicyNotFound,
+    ScanFailed,
+    ScanNotFound,
+    ScanNotReady,
     ScopeTooSmall,
     TooManyJobs,
+    VersionGone,
     VersionNotFound,
 )
 from trimtab.policy import refusal
@@ -56,6 +61,10 @@ _ERRORS = documented(
     TooManyJobs,
     CannotWrite,
     ConceptInUse,
+    ScanNotFound,
+    ScanNotReady,
+    ScanFailed,
+    PolicyNotFound,
 )
 
 
@@ -78,6 +87,8 @@ def _store(
 ) -> list[DryRun] | list[_Stored]:
     if options.base and key_policy:
         raise refusal(key_policy, "It cannot have a base, which would show it other users' sentences.")
+    if key_policy and (options.unlabelled is not None or options.teacher):
+        raise refusal(key_policy, "It cannot have a pile or a teacher, whose texts no policy checks.")
     for one in sent:
         service.policies.check_changeable(_checked(one.name), key_policy)
     while True:
@@ -86,8 +97,8 @@ def _store(
         if dry_run:
             pairs = zip(sent, drafts, strict=True)
             foreseen, has_model = service.uploads.foreseen, service.loaded.has_model
-            return [DryRun.of(one.name, one, its.dataset, foreseen(its), has_model) for one, its in pairs]
-        with suppress(Overtaken):  # then these corrections join the version that came first
+            return [DryRun.of(one, its, foreseen(its), has_model) for one, its in pairs]
+        with suppress(Overtaken, VersionGone):  # then these corrections join the version that came first
             return [
                 _Stored(reference, warnings, list(one.reports) or None)
                 for one, (reference, warnings) in zip(
@@ -132,7 +143,7 @@ async def _answers(
             await service.concepts.get(one.reference, deadline - time.monotonic(), until)
     for one in done:
         if isinstance(one, _Stored):
-            version = await service.concepts.get(one.reference, deadline - time.monotonic(), until)
+            version = await service.concepts.get_or_later(one.reference, deadline, until)
             shown = answer(replace(version, warnings=list(one.warnings)), response, until)
             answers.append(shown.model_copy(update={"read": one.read}))
         else:
@@ -150,8 +161,8 @@ async def upload_files(
 ) -> Concept | DryRun:
     def work() -> list[DryRun] | list[_Stored]:
         service.policies.check_changeable(body.name, key_policy)
-        sent = replace(body.read(service.files), name=body.name)
-        return _store([sent], body.options(), body.dry_run, service, key_policy)
+        sent, options = body.read(service.files)
+        return _store([sent], options, body.dry_run, service, key_policy)
 
     async with read_form(request, FileUpload) as body:
         return (await _answers(work, service, response, wait, until))[0]

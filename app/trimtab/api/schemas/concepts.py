@@ -58,6 +58,14 @@ class ChosenPoint(OperatingPoint):
     enough_negatives: bool
 
 
+class Teaching(Record):
+    model: str
+    budget: int
+    calls: int = Field(description="So far, failed ones too")
+    unclear: int = Field(description="Texts that it gave no label")
+    finished: bool
+
+
 class Concept(Record):
     """One version of a concept."""
 
@@ -80,10 +88,14 @@ class Concept(Record):
     detector_positives: int = Field(description="How many its detector learns from")
     detector_negatives: int
     model_written: int = Field(description="How many of those sentences a language model wrote")
+    model_labelled: int = Field(description="How many a teacher labelled, and no person has since")
+    description: str | None
+    unlabelled: int = Field(description="How many distinct texts its pile has")
+    teacher: Teaching | None
     best_ap: float | None = Field(description="The top expert's average precision on these same sentences")
     max_k: int | None = Field(description="How many experts are stored")
     held_out_auroc: float | None = Field(description="On your own held-out sentences; 0.5 is guessing")
-    estimate: Estimate | None = Field(description="Null until you have given 10 sentences a side")
+    estimate: Estimate | None = Field(description="Null until there are 10 labels a side, or enough answers")
     tuned: bool = Field(False, description="Whether its detector uses a tuned copy of the reader")
     threshold: float | None = Field(description="A text that scores this or more is flagged")
     thresholds: list[OperatingPoint] = Field(
@@ -111,6 +123,8 @@ class Concept(Record):
 class LabelledSentence(Record):
     text: str
     label: Literal["positive", "negative"]
-    source: Source = Field(description="`starter` and `model` sentences are model-written")
+    source: Source = Field(
+        description="`starter` and `model` are model-written, and `teacher` is model-labelled"
+    )
     used: bool = Field(description="False if the sample for ranking left it out")
     held_out_score: float | None = Field(description="From a detector that was fitted without it")

@@ -4,7 +4,16 @@ from collections import Counter
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    Tag,
+    model_validator,
+)
 
 from trimtab.api.schemas.bounds import AtMost
 from trimtab.api.schemas.fields import (
@@ -18,14 +27,16 @@ from trimtab.api.schemas.fields import (
     is_none,
 )
 from trimtab.api.schemas.files import FORMATS, Attached, FileHints, Form, Names, SideHints, contents
-from trimtab.datasets.dataset import Dataset, tidy
+from trimtab.datasets.dataset import tidy
 from trimtab.datasets.files.isolation import read_isolated
 from trimtab.datasets.files.reading import Contents, FileReader
 from trimtab.datasets.files.report import Report
 from trimtab.detection.kinds.protocol import Recipe
 from trimtab.detection.kinds.registry import KINDS
+from trimtab.piles.teacher import Teacher
 from trimtab.references import Reference
-from trimtab.service.uploads import UploadOptions
+from trimtab.service.piles import FromDecisions, FromScan, Unlabelled
+from trimtab.service.uploads import Draft, UploadOptions
 
 _EXAMPLE: dict[str, Any] = {
     "name": "weather",
@@ -41,9 +52,35 @@ _EXAMPLE: dict[str, Any] = {
         "A new law on housing was passed in the spring.",
         "It was a long film with a clever ending.",
     ],
+    "unlabelled": ["Bring an umbrella tomorrow.", "The train was late again.", "Frost covered the fields."],
 }
-_EXAMPLES_SHOWN = 5
+_EXAMPLES_SHOWN, _USUAL_BUDGET, _DESCRIPTION_CHARACTERS = 5, 200, 4000
 _Sentences = Annotated[Many[Annotated[Text, AtMost("max_sentence_characters")]], AtMost("max_sentences")]
+
+
+class TeacherWish(Body):
+    """The upstream's model answers the questions. The pile's texts are sent to it."""
+
+    model: ShortText = Field(min_length=1, description="As the upstream names it")
+    budget: int = Field(_USUAL_BUDGET, ge=1, description="The most calls that are made, failed ones too")
+
+
+class OfScan(Body):
+    scan: ShortText = Field(description="The id of a finished one")
+
+
+class OfPolicy(Body):
+    policy: Name = Field(description="Whose kept decisions to take, newest first")
+
+
+def _shape(value: object) -> str:
+    return ("scan" if "scan" in value else "policy") if isinstance(value, dict) else "texts"
+
+
+_Unlabelled = Annotated[
+    Annotated[_Sentences, Tag("texts")] | Annotated[OfScan, Tag("scan")] | Annotated[OfPolicy, Tag("policy")],
+    Discriminator(_shape),
+]
 
 
 class _Learning(Body):
@@ -66,6 +103,11 @@ class _Version(_Learning):
     steering: bool | None = Field(
         None, description="False learns the detector alone. Left out, it is as for `base`, or else true"
     )
+    description: Text | None = Field(
+        None,
+        max_length=_DESCRIPTION_CHARACTERS,
+        description="The concept in words. It is enough for a rough detector",
+    )
 
     def options(self) -> UploadOptions:
         base = Reference.parse(self.base) if self.base else None
@@ -76,6 +118,7 @@ class _Version(_Learning):
             self.false_positive_rate,
             prevalence=self.prevalence,
             tune=self.tune,
+            description=self.description,
         )
 
 
@@ -87,10 +130,27 @@ class Upload(_Version):
     positives: _Sentences = Field([], description="Sentences that show the concept")
     negatives: _Sentences | None = Field(None, description="Left out, ordinary text stands in for them")
     from_marks: bool = Field(False, description="Add the decisions that are marked for the concept of `base`")
+    unlabelled: _Unlabelled | None = Field(None, description="A pile of real traffic, to ask questions about")
+    teacher: TeacherWish | None = None
     _recipe: Recipe | None = PrivateAttr(None)
 
     def options(self) -> UploadOptions:
-        return replace(super().options(), from_marks=self.from_marks, recipe=self._recipe)
+        pile: Unlabelled | None
+        match self.unlabelled:
+            case OfScan(scan=scan):
+                pile = FromScan(scan)
+            case OfPolicy(policy=policy):
+                pile = FromDecisions(policy)
+            case texts:
+                pile = texts
+        teacher = Teacher(self.teacher.model, self.teacher.budget) if self.teacher else None
+        return replace(
+            super().options(),
+            from_marks=self.from_marks,
+            recipe=self._recipe,
+            unlabelled=pile,
+            teacher=teacher,
+        )
 
     @model_validator(mode="wrap")
     @classmethod
@@ -116,21 +176,39 @@ class FileUpload(SideHints, FileHints, _Version):
     file: Attached | None = Field(None, description=FORMATS)
     positives: Attached | None = Field(None, description="A file whose sentences all show the concept")
     negatives: Attached | None = Field(None, description="A file whose sentences all do not")
+    unlabelled: Attached | None = Field(None, description="A file of real traffic, to ask questions about")
+    teacher: ShortText | None = Field(
+        None, description="A model of the upstream, which answers those questions"
+    )
+    budget: int = Field(_USUAL_BUDGET, ge=1, description="The most calls to the teacher")
     label_column: ShortText | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if bool(self.file) == bool(self.positives or self.negatives):
+        apart = self.positives or self.negatives
+        if (self.file and apart) or not (self.file or apart or self.unlabelled):
             raise ValueError("give either file, or positives and negatives")
         labels = self.label_column or self.hints().names_sides
         if (self.positive_column or self.negative_column) and self.file and (self.text_column or labels):
             raise ValueError("positive_column and negative_column cannot stand beside text_column or labels")
         return self
 
-    def read(self, reader: FileReader) -> Contents:
+    def read(self, reader: FileReader) -> tuple[Contents, UploadOptions]:
         parts = {"file": self.file, "positives": self.positives, "negatives": self.negatives}
         files = {part: contents(one) for part, one in parts.items() if one}
-        return read_isolated(reader, files, self.hints(corrections=bool(self.base)))
+        sent = (
+            read_isolated(reader, files, self.hints(corrections=bool(self.base)))
+            if files
+            else Contents([], None)
+        )
+        options = replace(
+            self.options(), teacher=Teacher(self.teacher, self.budget) if self.teacher else None
+        )
+        if self.unlabelled:
+            pile = read_isolated(reader, {"unlabelled": contents(self.unlabelled)}, self.hints())
+            sent = replace(sent, reports=[*sent.reports, *pile.reports])
+            options = replace(options, unlabelled=pile.positives)
+        return replace(sent, name=self.name), options
 
 
 class BatchUpload(FileHints, _Learning):
@@ -171,12 +249,14 @@ class DryRun(BaseModel):
     dry_run: Literal[True] = True
     positives: int = Field(description="How many would be ranked")
     negatives: int = Field(description="The same; 0 if the model would write its own")
+    unlabelled: int = Field(description="How many distinct texts its pile would have")
     examples: Examples = Field(description="The first that were sent, of each side")
     warnings: list[str]
     read: list[Report] | None = Field(None, description="Of each file", exclude_if=is_none)
 
     @classmethod
-    def of(cls, name: str, sent: Contents, dataset: Dataset, warnings: list[str], has_model: bool) -> Self:
+    def of(cls, sent: Contents, draft: Draft, warnings: list[str], has_model: bool) -> Self:
+        dataset = draft.dataset
         ranked = dataset.steering and has_model
         used = Counter(one.positive for one in dataset if (one.used if ranked else one.source != "model"))
         positives, negatives = (
@@ -184,7 +264,8 @@ class DryRun(BaseModel):
             for side in (sent.positives, sent.negatives)
         )
         return cls(
-            name=name,
+            name=sent.name,
+            unlabelled=draft.version.pile.size,
             positives=used[True],
             negatives=used[False],
             examples=Examples(positives=positives, negatives=negatives),

@@ -30,7 +30,7 @@ _Answer: TypeAlias = tuple[Any, Iterable[str]]
 
 
 def read_isolated(reader: FileReader, files: Mapping[str, File], hints: Hints) -> Contents:
-    """Read one concept. The keys are either `file`, or `positives` and `negatives`."""
+    """Read one concept. The keys are either `file`, or `unlabelled`, or `positives` and `negatives`."""
     (contents,) = _contents(*_ask("upload", reader, files, hints))
     return contents
 
@@ -127,6 +127,8 @@ def _flattened(concepts: Sequence[Contents]) -> _Answer:
 
 
 def _upload(reader: FileReader, files: Mapping[str, File], hints: Hints) -> _Answer:
+    if "unlabelled" in files:
+        return _flattened([reader.unlabelled(files["unlabelled"], hints)])
     if "file" in files:
         return _flattened([reader.whole(files["file"], hints)])
     return _flattened([reader.apart(files.get("positives"), files.get("negatives"), hints)])

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import PurePosixPath
 from typing import get_args
 
@@ -23,7 +24,7 @@ from trimtab.datasets.files.parquet import parquet_records
 from trimtab.datasets.files.records import read_json, read_records
 from trimtab.datasets.files.report import Report
 from trimtab.datasets.files.scanning import has_sides_apart, scan_rows, two_sided
-from trimtab.datasets.files.sides import both_sides, one_side
+from trimtab.datasets.files.sides import both_sides, every_text, one_side
 from trimtab.datasets.files.table import Table
 from trimtab.datasets.files.text import decode, is_word_list, read_lines
 from trimtab.errors import InvalidRequest, LimitExceeded, TrimtabError, UnreadableFile, check_limit
@@ -105,6 +106,17 @@ class FileReader:
         return Contents(
             side(positives, True) if positives else [], side(negatives, False) if negatives else None, reports
         )
+
+    def unlabelled(self, file: File, hints: Hints) -> Contents:
+        """Read a file's texts as if they were positives. Any labels are ignored."""
+        with _about(file):
+            file = self._unpacked(file)
+            if (report := Report(file.name, _format(file, hints))).format == "onesec":
+                texts = [*chain(*read_onesec(file.data, hints, self.max_rows, report))]
+            else:
+                texts = every_text(self._table(file, hints, report), hints, report)
+            report.unlabelled = self._checked(texts)
+        return Contents(texts, None, [report])
 
     def batch(self, file: File, hints: Hints, max_concepts: int) -> list[Contents]:
         """Read a file that holds several concepts. Together they may have as many sentences as one."""

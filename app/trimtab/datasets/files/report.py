@@ -36,6 +36,7 @@ class Report:
     unused_sheets: list[str] = field(default_factory=list)
     positives: int = 0
     negatives: int = 0
+    unlabelled: int = 0
     skipped: list[Skipped] = field(default_factory=list)
 
     def skip(self, row: int, reason: str) -> None:

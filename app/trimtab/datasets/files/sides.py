@@ -85,6 +85,14 @@ def one_side(table: Table, hints: Hints, positive: bool, report: Report) -> list
     )
 
 
+def every_text(table: Table, hints: Hints, report: Report) -> list[str]:
+    """Return the sentences of a file that was sent as a pile."""
+    column = text_column(table, hints)
+    report.text_column = column.name
+    _account(table, [column], report)
+    return texts_of([column], chosen=bool(hints.text_column or hints.format == "text"))
+
+
 def _labelled(label: Column, hints: Hints, report: Report, offered: bool = False) -> Mapping[int, bool | str]:
     """Map each row's number to whether it is positive, or to the reason why it is skipped."""
     if hints.positive_from is None:

@@ -45,6 +45,15 @@ class Tools:
 
 
 @dataclass(frozen=True)
+class Unlabelled:
+    """N texts of a pile, which show a fit what ordinary traffic is, and which it scores."""
+
+    readings: Tensors
+    random: Tensor
+    """Whether each is of the pile's random sample, [N]."""
+
+
+@dataclass(frozen=True)
 class Lesson:
     """What a version's detector is fitted from."""
 
@@ -55,6 +64,7 @@ class Lesson:
     keep: Callable[[Tensors], None]
     tune: bool = False
     """Whether to try a tuned copy of the reader too, which takes minutes."""
+    unlabelled: Unlabelled | None = None
 
 
 @dataclass(frozen=True)
@@ -68,11 +78,10 @@ class Fitted:
     """The score of the sentence at each position, from a detector that never saw it."""
     warnings: Sequence[str] = ()
     tuned: bool = False
-
-
-def background_scores(tensors: Tensors) -> list[float]:
-    """The held-out scores of the built-in negatives, if those stood in for a version's own."""
-    return tensors["background_scores"].tolist() if "background_scores" in tensors else []
+    ready_made: bool = False
+    """Whether it came with the product, and so needs no check."""
+    unlabelled: Sequence[float] = ()
+    """The score of each of the lesson's unlabelled texts, from a detector that never saw it."""
 
 
 class Detectors(Protocol[Gist]):

@@ -1,6 +1,6 @@
 """What a detector will do on texts like the user's own, where a stated share of them is positive."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trimtab.detection.measures.intervals import Interval, wilson
 from trimtab.detection.measures.thresholds import OperatingPoint
@@ -8,7 +8,7 @@ from trimtab.detection.measures.thresholds import OperatingPoint
 USUAL_PREVALENCE = 0.02
 # An interval is for the rate among the next so many positives, and so many negatives. It never shrinks to
 # nothing, since the detector that serves is not quite any of those that were measured.
-_NEXT_POSITIVES, _NEXT_NEGATIVES = 150, 300
+NEXT_POSITIVES, _NEXT_NEGATIVES = 150, 300
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Estimate:
     intervals: Intervals
     positives: int
     negatives: int
+    model_labelled: int = 0
+    """How many of those labels are a teacher's. The rest are people's."""
+    enough_answers: bool | None = None
+    """For a pile, whether more answers would add little."""
 
 
 def precision(recall: float, false_positive_rate: float, prevalence: float | None) -> float | None:
@@ -39,17 +43,29 @@ def precision(recall: float, false_positive_rate: float, prevalence: float | Non
     return recall * share / flagged if flagged else None
 
 
+def restated(found: Estimate, prevalence: float) -> Estimate:
+    """The same detector's estimate where another share of the texts is positive."""
+    ends = zip(found.intervals.recall, reversed(found.intervals.false_positive_rate), strict=True)
+    low, high = (precision(*one, prevalence) or 0 for one in ends)
+    return replace(
+        found,
+        prevalence=prevalence,
+        prevalence_stated=True,
+        precision=precision(found.recall, found.false_positive_rate, prevalence),
+        intervals=replace(found.intervals, prevalence=(prevalence, prevalence), precision=(low, high)),
+    )
+
+
 def estimate(point: OperatingPoint, counts: tuple[int, int], prevalence: float | None) -> Estimate:
-    caught = wilson(point.recall, 1 / (1 / counts[0] + 1 / _NEXT_POSITIVES))
+    caught = wilson(point.recall, 1 / (1 / counts[0] + 1 / NEXT_POSITIVES))
     alarms = wilson(point.false_positive_rate, 1 / (1 / counts[1] + 1 / _NEXT_NEGATIVES))
-    low, high = (precision(*ends, prevalence) or 0 for ends in zip(caught, reversed(alarms), strict=True))
-    share = prevalence or USUAL_PREVALENCE
-    return Estimate(
-        share,
-        prevalence is not None,
+    rates = Estimate(
+        0,
+        False,
         point.recall,
-        precision(point.recall, point.false_positive_rate, prevalence),
+        None,
         point.false_positive_rate,
-        Intervals((share, share), caught, (low, high), alarms),
+        Intervals((0, 0), caught, (0, 0), alarms),
         *counts,
     )
+    return replace(restated(rates, prevalence or USUAL_PREVALENCE), prevalence_stated=prevalence is not None)

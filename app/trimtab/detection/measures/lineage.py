@@ -12,9 +12,11 @@ from typing import Self, TypeAlias
 import numpy as np
 from scipy.special import expit, logit
 from scipy.stats import t
+from torch import Tensor
 
 from trimtab.detection.measures.comparison import Comparison, compare
-from trimtab.detection.measures.quality import auroc
+from trimtab.detection.measures.estimates import Estimate
+from trimtab.detection.measures.survey import Survey
 from trimtab.detection.measures.thresholds import EVEN_ODDS, FEWEST, ChosenPoint, HeldOut, OperatingPoint
 from trimtab.sentences.labelled import MODEL_WRITTEN, Labelled, Source
 
@@ -33,17 +35,20 @@ class HeldOutScores:
 
     sentences: Mapping[str, Scored]
     background: Sequence[float] = ()
+    survey: Survey | None = None
+    """Of its pile. If it has enough answers, all figures come from it."""
 
     @classmethod
-    def of(cls, sentences: Iterable[tuple[Labelled, float | None]], background: Sequence[float]) -> Self:
-        """From sentences, each with its held-out score if it has one."""
+    def of(cls, sentences: Iterable[tuple[Labelled, float | None]], detector: Mapping[str, Tensor]) -> Self:
+        """From sentences, each with its held-out score if it has one, and what is stored with a detector."""
         return cls(
             {
                 text: (positive, score, source)
                 for (text, positive, source), score in sentences
                 if score is not None
             },
-            background,
+            background_scores(detector),
+            Survey.among(detector),
         )
 
     @cached_property
@@ -86,6 +91,8 @@ class Base:
     reference: str
     threshold: float
     scores: HeldOutScores
+    lends_threshold: bool = True
+    """Whether the new one should have its false alarms."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,7 @@ class Setting:
     """Whether it does far worse than its base on the model-written sentences that they share."""
     follows_measured: bool = False
     """Whether its base has figures of its own, so that it must be shown to be no worse."""
+    surveyed: Estimate | None = None
 
     @property
     def recall(self) -> float | None:
@@ -113,18 +121,25 @@ class Setting:
         )
 
 
+def background_scores(detector: Mapping[str, Tensor]) -> list[float]:
+    """The held-out scores of the texts that stood in for a version's own negatives, if any did."""
+    return detector["background_scores"].tolist() if "background_scores" in detector else []
+
+
 def settle(
     scores: HeldOutScores, rate: float | None, threshold: float | None, base: Base | None = None
 ) -> Setting:
     """Choose by `rate`, or keep `threshold`, or keep the base's false alarms, or else aim at few of them."""
     measured, (before, after) = (
-        scores.measured,
+        scores.survey or scores.measured,
         scores.shared_with(base.scores if base else HeldOutScores({})),
     )
     chosen = measured.choose(rate) if rate is not None and measured else None
     if chosen:
         threshold = chosen.threshold
-    elif threshold is None and base:
+    elif threshold is None and base and base.lends_threshold and scores.survey and base.scores.survey:
+        threshold = scores.survey.threshold_for(base.scores.survey.at(base.threshold).false_positive_rate)
+    elif threshold is None and base and base.lends_threshold:
         old, new = (
             (before.measured, after.measured) if after.measured else (before.everything, after.everything)
         )
@@ -132,19 +147,23 @@ def settle(
     elif threshold is None:
         threshold = _aimed(scores)
     written = after.model_written
-    forgets = written.enough and _auroc(written) < _auroc(before.model_written) - _FORGOTTEN
+    forgets = written.enough and written.auroc < before.model_written.auroc - _FORGOTTEN
     setting = Setting(threshold, forgets=forgets, follows_measured=bool(base and base.scores.measured))
     if not measured:
         return setting
     if base and after.measured:
         comparison = compare(base.reference, before.measured, after.measured, (base.threshold, threshold))
         setting = replace(setting, comparison=comparison)
+    if scores.survey:
+        setting = replace(setting, surveyed=scores.survey.estimate(threshold))
     table = measured.table(threshold)
-    return replace(setting, thresholds=table, counts=measured.counts, auroc=_auroc(measured), chosen=chosen)
+    return replace(setting, thresholds=table, counts=measured.counts, auroc=measured.auroc, chosen=chosen)
 
 
 def _aimed(scores: HeldOutScores) -> float:
-    """A threshold for few false alarms, and never below even odds."""
+    """The best threshold for a pile. Otherwise one for few false alarms, and never below even odds."""
+    if scores.survey:
+        return scores.survey.best_threshold()
     if (own := scores.measured).enough and own.counts[1] >= _FEW_NEGATIVES:
         return max(EVEN_ODDS, own.threshold_for(_AIMED_RATE))
     if own.enough:  # a normal curve through a few negatives is steadier than the highest of them
@@ -158,7 +177,3 @@ def _aimed(scores: HeldOutScores) -> float:
     # Real texts lie nearer to the positives than stand-ins do, so it stays close under the positives.
     under = np.floor(100 * np.quantile(every.scores[every.labels], _GIVEN_UP)).item() / 100
     return max(EVEN_ODDS, every.threshold_for(_AIMED_RATE), min(under, _HIGHEST_GUESS))
-
-
-def _auroc(held_out: HeldOut) -> float:
-    return auroc(held_out.labels.tolist(), held_out.scores.tolist())

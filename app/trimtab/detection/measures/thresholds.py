@@ -1,13 +1,14 @@
 """Choose a detector's threshold from its held-out scores, and say what each threshold would do."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from trimtab.detection.measures import intervals
+from trimtab.detection.measures import intervals, quality
 from trimtab.detection.measures.intervals import Labels, Scores
 
 EVEN_ODDS = 0.5
@@ -40,8 +41,37 @@ class ChosenPoint(OperatingPoint):
     enough_negatives: bool
 
 
+class Rates(ABC):
+    """What is known of a detector's recall and false alarms. It is false if nothing can be measured."""
+
+    @property
+    @abstractmethod
+    def counts(self) -> tuple[int, int]:
+        """Of the positives that it rests on, and of the negatives."""
+
+    @property
+    @abstractmethod
+    def auroc(self) -> float: ...
+
+    @abstractmethod
+    def at(self, threshold: float) -> OperatingPoint: ...
+
+    @abstractmethod
+    def threshold_for(self, rate: float) -> float:
+        """The threshold with the most recall that flags at most this share of the negatives."""
+
+    @abstractmethod
+    def choose(self, rate: float) -> ChosenPoint: ...
+
+    def table(self, chosen: float) -> list[OperatingPoint]:
+        """The points at round thresholds, at round false-positive rates, and at the chosen threshold."""
+        if not self:
+            return []
+        return list(map(self.at, sorted({*ROUND_THRESHOLDS, *map(self.threshold_for, _RATES), chosen})))
+
+
 @dataclass(frozen=True)
-class HeldOut:
+class HeldOut(Rates):
     """Sentences' labels, and their scores from detectors that were fitted without them."""
 
     labels: Labels
@@ -71,19 +101,16 @@ class HeldOut:
 
     @property
     def counts(self) -> tuple[int, int]:
-        """Of the positives, and of the negatives."""
         return int(self.labels.sum()), int((~self.labels).sum())
+
+    @property
+    def auroc(self) -> float:
+        return quality.auroc(self.labels.tolist(), self.scores.tolist())
 
     def at(self, threshold: float) -> OperatingPoint:
         flagged = self.scores >= threshold
         rates = float(flagged[self.labels].mean()), float(flagged[~self.labels].mean())
         return OperatingPoint(threshold, *rates)
-
-    def table(self, chosen: float) -> list[OperatingPoint]:
-        """The points at round thresholds, at round false-positive rates, and at the chosen threshold."""
-        if not self:
-            return []
-        return list(map(self.at, sorted({*ROUND_THRESHOLDS, *map(self.threshold_for, _RATES), chosen})))
 
     def choose(self, rate: float) -> ChosenPoint:
         point, negatives = self.at(self.threshold_for(rate)), self.scores[~self.labels]
@@ -97,13 +124,12 @@ class HeldOut:
         )
 
     def threshold_for(self, rate: float) -> float:
-        """The threshold with the most recall that flags at most this share of the negatives."""
         negatives = np.sort(self.scores[~self.labels])[::-1]
         allowed = math.floor(rate * len(negatives) + 1e-9)
         if allowed >= len(negatives):
             return 0
         highest_passed = float(negatives[allowed])
-        return _between(highest_passed, float(self.scores.min(where=self.scores > highest_passed, initial=1)))
+        return between(highest_passed, float(self.scores.min(where=self.scores > highest_passed, initial=1)))
 
     def threshold_like(self, other: OperatingPoint) -> float:
         """The threshold nearest to another detector's that has no more false alarms, and keeps its recall.
@@ -118,7 +144,7 @@ class HeldOut:
         positives = np.sort(self.scores[self.labels])[::-1]
         needed = float(positives[math.ceil(other.recall * len(positives) - 1e-9) - 1])
         below = float(self.scores.max(where=self.scores < needed, initial=0))
-        return min(max(_between(below, needed), lowest), threshold)
+        return min(max(between(below, needed), lowest), threshold)
 
 
 def negatives_needed(rate: float) -> float:
@@ -141,7 +167,7 @@ def rate_warnings(rate: float, negatives: int) -> list[str]:
     return [f"{negatives} negatives are too few to trust a false-positive rate of {rate:g}. {advice}"]
 
 
-def _between(low: float, high: float) -> float:
+def between(low: float, high: float) -> float:
     """A short number near the middle of two scores, above the first and at most the second."""
     middle = (low + high) / 2
     rounded = (round(middle, digits) for digits in range(2, 17))

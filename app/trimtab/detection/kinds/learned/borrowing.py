@@ -55,22 +55,33 @@ class Borrower:
                 keys = (row.tobytes() for row in part["digests"].numpy())
                 self.known.update(zip(keys, map(Classified, part["odds"], part["views"]), strict=True))
 
-    async def knows(self, readings: Readings, positive: Tensor) -> bool:
-        """Whether a few of the positives are in a language that the classifier reads, and stir its labels."""
+    async def knows(self, readings: Readings, positive: Tensor, wary: bool) -> bool:
+        """Whether a few of the positives are in a language that the classifier reads, and stir its labels.
+
+        To be `wary`, as a whole pile would have to be read, it takes half of a full trial.
+        """
+        if not (native := self._native(readings, positive)):
+            return False
+        odds = (await self.read([*chain(*native)])).odds
+        stirred = [bool(its.max() > _STIRRED) for its in odds.split([len(its) for its in native])]
+        return sum(stirred) >= (_TRIED / 2 if wary else _STIRRED_SHARE * min(_TRIED, int(positive.sum())))
+
+    def reads(self, readings: Readings, chosen: Tensor) -> bool:
+        """Whether most of some texts are in a language that the classifier reads."""
+        return bool(self._native(readings, chosen))
+
+    def _native(self, readings: Readings, chosen: Tensor) -> list[list[str]]:
+        """The first segments of a few texts that are in its language, unless most are not."""
         keys, texts, starts = readings.keys, readings.texts, [0, *readings.counts.cumsum(0).tolist()]
-        tried = heapq.nsmallest(_TRIED, positive.nonzero()[:, 0].tolist(), key=keys.__getitem__)
+        tried = heapq.nsmallest(_TRIED, chosen.nonzero()[:, 0].tolist(), key=keys.__getitem__)
         each = [range(starts[at], starts[at + 1])[:_TRIED_SEGMENTS] for at in tried]
         native = [
-            its
+            [texts[at] for at in its]
             for its in each
             if sum(self.classifier.count_tokens(texts[at]) for at in its)
             <= _FOREIGN * readings.lengths[[*its]].sum()
         ]
-        if len(native) <= len(tried) / 2:
-            return False
-        odds = (await self.read([texts[at] for at in chain(*native)])).odds
-        stirred = [bool(its.max() > _STIRRED) for its in odds.split([len(its) for its in native])]
-        return sum(stirred) >= _STIRRED_SHARE * len(tried)
+        return native if len(native) > len(tried) / 2 else []
 
     async def read(self, texts: Sequence[str], on_progress: OnProgress = lambda _: None) -> Borrowed:
         keys = list(map(digest, texts))

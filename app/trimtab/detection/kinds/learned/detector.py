@@ -98,7 +98,7 @@ class Stacked:
                 (at + first, at + stop) for its, at in zip(each, starts, strict=False) for first, stop in its
             ]
             texts = [one.spelled(*window) for one, its in zip(segments, each, strict=True) for window in its]
-            odds = self._odds(window_views(torch.cat(read), ranges).cpu(), unit_rows(ngrams(texts)))
+            odds = self.odds(window_views(torch.cat(read), ranges).cpu(), unit_rows(ngrams(texts)))
             highest = torch.segment_reduce(odds, "max", lengths=torch.tensor(list(map(len, each))))
         highest = (highest + torch.stack(list(added))).maximum(self._alone(segments, states) + _READ_ALONE)
         return list(map(Gist, views(read).half().cpu(), added, highest))
@@ -114,14 +114,14 @@ class Stacked:
             stirred = {source for source in self._borrowers if its[source].odds.max() > _STIRRED}
             if stirred and (ranges := phrases(segment)):
                 texts = [segment.spelled(*one) for one in ranges]
-                odds = self._odds(window_views(its[self._reader], ranges).cpu(), unit_rows(ngrams(texts)))
+                odds = self.odds(window_views(its[self._reader], ranges).cpu(), unit_rows(ngrams(texts)))
                 for column in (column for source in stirred for column in self._borrowers[source]):
                     best = odds[:, column].topk(_MOST_PHRASES).indices.tolist()
                     chosen += [(at, column, segment.cut(*ranges[one])) for one in best]
         if distinct := list({one.key: one for *_, one in chosen}.values()):
             again = read_together([(one, self.encoders) for one in distinct])
             pooled, texts = views([one[self._reader] for one in again]).cpu(), [one.text for one in distinct]
-            odds = self._odds(pooled, unit_rows(ngrams(texts))) + torch.stack(
+            odds = self.odds(pooled, unit_rows(ngrams(texts))) + torch.stack(
                 [*self._added.gists(distinct, again)]
             )
             by_key = dict(zip((one.key for one in distinct), odds, strict=True))
@@ -136,13 +136,13 @@ class Stacked:
             torch.stack([one.of_windows for one in gists]),
         )
         odds = torch.cat(
-            list(map(self._odds, merged_views(passages, pooled), merged_ngrams(passages, ngrams(texts))))
+            list(map(self.odds, merged_views(passages, pooled), merged_ngrams(passages, ngrams(texts))))
         )
         counted = passages.counted(odds + passages.mean(added), of_windows)
         rebuked = torch.tensor([one.part.rebuked for one in segments])[passages.members[0]].any(dim=1)
         return counted.masked_fill(rebuked[:, None] & self._pardons, _PARDONED)
 
-    def _odds(self, views: Tensor, ngrams: csr_array) -> Tensor:
+    def odds(self, views: Tensor, ngrams: csr_array) -> Tensor:
         """[P, V, D] -> [P, C]. It weighs the `directions` by products of matrices, and never builds them."""
         x = views.transpose(0, 1)
         slopes, precision, centre = (

@@ -17,6 +17,7 @@ from trimtab.detection.kinds.learned.features import BUCKETS, merged_ngrams, mer
 from trimtab.detection.kinds.learned.mixing import mix
 from trimtab.detection.kinds.learned.readings import Readings
 from trimtab.detection.kinds.learned.regression import Design, regress
+from trimtab.detection.measures.estimates import USUAL_PREVALENCE
 from trimtab.detection.measures.quality import auroc
 from trimtab.detection.measures.thresholds import FEWEST
 from trimtab.detection.text.passages import Passages
@@ -28,6 +29,8 @@ _CORRECTION_WEIGHT = 20
 _HARD_WEIGHT = 3
 _BACKGROUND_SHARE = 0.25  # of a class's weight
 _BACKGROUND_WEIGHT = 3  # the most that one of its texts weighs
+_HINT_WEIGHT = 0.7
+_YOUNG_ROOM = 4  # times the usual variances, unless hints say that the concept is a matter of judgement
 _MIXED_A_SIDE = 500
 # The usual variance of the log-odds that a view explains: the means from shallow to deep, the maximum, the
 # n-grams.
@@ -36,6 +39,10 @@ _BORROWED_PRIOR = (0.3, 0.3, 0.1, 0.1, 0.1)  # the same for a classifier's views
 _ODDS_UNIT = 4  # which gives those log-odds about the size of a view
 _HELPER_TRUST, _DOUBT, _LEANING_DOUBT = 0.4, 0.4, 0.02  # the mean and spreads of the prior on their weight
 _LABEL_WORTH = 20
+_ROUGH_RANGE, _STEEPEST = (
+    3.0,
+    50,
+)  # log-odds from the median text to a flagged one; and the most slope for that
 _LINEAR = (
     "weights",
     "ngram_weights",
@@ -54,11 +61,21 @@ class Labels:
     correction: Tensor
     """Whether a user sent it to mend an earlier version, so that it weighs more."""
     background: Tensor
-    """Whether it is one of the built-in negatives, which teach every detector that ordinary text is calm."""
+    """Whether it is built in or of a pile. Those teach every detector that ordinary text is calm."""
     matched: Tensor
     """Whether it is one of those that was chosen to resemble the positives."""
+    hint: Tensor
+    """Whether it is one of those that hint at what a description means. Such a one may be positive."""
     hard_negatives: bool = False
     """Whether the negatives are a starter's, which were written to look like its positives."""
+    young: bool = False
+    """Whether it has a description or a pile, and too few positives to choose between views or labels."""
+    rough: bool = False
+    """Whether they are too few even to calibrate on."""
+
+    @property
+    def ordinary(self) -> Tensor:
+        return self.background & ~self.hint
 
     @property
     def judged(self) -> Tensor:
@@ -90,6 +107,12 @@ class Fit:
         tensors = {name: one * slope if name in _LINEAR else one for name, one in self.tensors.items()}
         tensors["bias"] = tensors["bias"] + intercept
         return replace(self, tensors=tensors, unseen=slope * self.unseen + intercept)
+
+    def levelled(self, ordinary: Tensor) -> Self:
+        """With too few positives to calibrate on, have even odds flag a few of the `ordinary` texts."""
+        middle, high = self.odds[ordinary].quantile(torch.tensor([0.5, 1 - USUAL_PREVALENCE])).tolist()
+        slope = min(_ROUGH_RANGE / max(high - middle, 1e-6), _STEEPEST)
+        return self.scaled(slope, -slope * high)
 
     def calibrated(self, judged: Tensor, positive: Tensor) -> Self:
         """Have the `judged` texts' held-out scores be probabilities.
@@ -124,7 +147,9 @@ def fit_detector(readings: Readings, labels: Labels, borrowed: Borrowed | None =
     importance = _importance(labels, own_column, folds, 0 if label is None else _LABEL_WORTH)
     rarity, sample = _rarity(design.sparse), judged & (ranks < _MIXED_A_SIDE)
     variances = torch.tensor([*prior, _PRIOR[-1]])
-    if not leans:
+    if labels.young:
+        variances *= 1 if labels.hint.any() else _YOUNG_ROOM
+    elif not leans:
         kernels = _kernels(design, rarity, sample, widths)
         variances = yield from within(0.1, 0.2, mix(kernels, labels.positive[sample].float(), variances))
     scales = _scales(design, variances, widths, rarity, labels.positive, importance)
@@ -156,6 +181,8 @@ def fit_detector(readings: Readings, labels: Labels, borrowed: Borrowed | None =
     )
     if leans:
         return fit
+    if labels.rough and label is None:
+        return fit.levelled(labels.ordinary)
     fit = fit.calibrated(judged, labels.positive)
     return fit if borrowed is None or label is None else _no_worse(fit, borrowed.odds, label, labels)
 
@@ -181,6 +208,8 @@ class _Lent:
         features = torch.cat([turned.flatten(1), ((borrowed.odds - middle) / _ODDS_UNIT).half()], dim=1)
         if borrowed.label is not None:
             return cls(features, centre, spread, middle, borrowed.label, 1)
+        if labels.young:  # the label that fires most is the most general
+            return cls(features, centre, spread, middle, int(middle.argmax()), _HELPER_TRUST)
         highest = torch.segment_reduce(borrowed.odds, "max", lengths=readings.counts)
         gaps = highest[counted & labels.positive].mean(dim=0) - highest[counted & ~labels.positive].mean(
             dim=0
@@ -254,7 +283,7 @@ def _ranks(readings: Readings, labels: Labels) -> Tensor:
     Corrections come last, so that the other texts stay in their folds, and two versions can be compared.
     """
     keys = list(zip(labels.correction.tolist(), readings.keys, strict=True))
-    groups = labels.positive + 2 * labels.background + labels.matched
+    groups = labels.positive + 2 * labels.background + labels.matched + 4 * labels.hint
     order = torch.tensor(sorted(range(len(keys)), key=keys.__getitem__))
     ranks = torch.empty_like(order)
     for group in groups.unique():
@@ -282,9 +311,9 @@ def _importance(labels: Labels, own_column: Tensor, folds: int, known: int) -> T
         weights[side] *= each / (known + weights[side].sum(dim=0))
         weights[side & labels.correction] *= others_each.clamp(1, _CORRECTION_WEIGHT)
     weights[sides[1]] *= _HARD_WEIGHT if labels.hard_negatives else 1
-    weights[~judged] *= (_BACKGROUND_SHARE * each / (~judged).sum().clamp(min=1)).clamp(
-        max=_BACKGROUND_WEIGHT
-    )
+    calm = ~judged & ~labels.hint
+    weights[calm] *= (_BACKGROUND_SHARE * each / calm.sum().clamp(min=1)).clamp(max=_BACKGROUND_WEIGHT)
+    weights[labels.hint] *= _HINT_WEIGHT
     return weights
 
 

@@ -10,14 +10,16 @@ from typing import Any, TypeAlias
 
 import torch
 
-from trimtab.detection.kinds.learned.borrowing import Borrowed, Borrower
+from trimtab.detection.kinds.learned.borrowing import Borrower
 from trimtab.detection.kinds.learned.detector import Detector, Stacked
-from trimtab.detection.kinds.learned.fitting import Labels, fit_detector
+from trimtab.detection.kinds.learned.fitting import fit_detector
 from trimtab.detection.kinds.learned.gathering import BuiltIn, Gatherer
 from trimtab.detection.kinds.learned.lexicon import Lexicon
 from trimtab.detection.kinds.learned.packing import signature, unpacked
 from trimtab.detection.kinds.learned.readings import Readings, digest
-from trimtab.detection.kinds.learned.stand_ins import lacks_negatives, stand_ins
+from trimtab.detection.kinds.learned.stand_ins import lacks_negatives
+from trimtab.detection.kinds.learned.supplements import Supplier
+from trimtab.detection.kinds.learned.traffic import Traffic, score
 from trimtab.detection.kinds.learned.tuning import FEWEST_TO_TUNE, tune
 from trimtab.detection.kinds.protocol import Fitted, Lesson, Tensors, Tools
 from trimtab.detection.measures import quality
@@ -36,7 +38,6 @@ Label: TypeAlias = tuple[Classifier, int]
 PARDON_QUOTES = "pardon_quotes"
 _READING_SHARE = 0.85
 _NOT_TUNED = f"It is not tuned. That takes {FEWEST_TO_TUNE} sentences a side, and a gain on held-out ones."
-_MATCHED = 40  # the fewest decoys, and the fewest neighbours, that stand in for negatives
 _MEASURED_EARLY = 5000  # sentences whose lengths a dry run looks at
 _MEASURED_CHARACTERS = 1000
 
@@ -52,6 +53,7 @@ class Learned:
         self._built_in = BuiltIn(self.gatherer)
         self._classified = defaultdict[str, dict[bytes, Classified]](dict)  # built-in segments, by classifier
         self.lexicon = Lexicon(self._built_in)
+        self._supplier = Supplier(self._built_in, self.lexicon)
 
     def validate(self, config: Any) -> None:
         if config not in (None, {PARDON_QUOTES: True}, {PARDON_QUOTES: False}):
@@ -90,24 +92,28 @@ class Learned:
             {its: sentences[at][0] for its, at in places.items()},
             0.05 if lesson.tune else _READING_SHARE,
         )
-        stored = chain(self._built_in.parts, Readings.among(lesson.readings()))
+        pile = [Readings(**lesson.unlabelled.readings)] if lesson.unlabelled else []
+        stored = chain(pile, self._built_in.parts, Readings.among(lesson.readings()))
         parts = await self.gatherer.gather(texts, stored, store, report(0, reading / 2))
         own = [sentences[places[its]] for part in parts for its in part.keys]
-        extra, matched = await self._stand_ins(own, set(places), alone=not start and lacks_negatives(own))
-        readings = Readings.join(parts + extra)
+        traffic = Traffic.of(lesson.unlabelled, places.keys()) if lesson.unlabelled else None
+        more = await self._supplier.supplement(own, traffic, bool(start))
+        readings, labels = Readings.join(parts + more.parts), more.labels(own, bool(traffic))
         del parts  # which may take a gigabyte
-        labels = _labels(own, [its in matched for its in readings.keys[len(own) :]])
 
-        borrowed, tensors, warnings = None, {}, list[str]()
+        borrowed, of_others, tensors, warnings = None, None, {}, list[str]()
         if classifier := start[0] if start else await self._base_classifier(warnings):
-            borrowed = await self._borrow(
-                classifier, lesson, readings, labels, bool(start), shipped, report(reading / 2, reading)
-            )
-            if borrowed:
-                borrowed, tensors = (
-                    replace(borrowed, label=start[1] if start else None),
-                    signature(classifier),
-                )
+            borrower = await self._borrower(classifier, lesson)
+            hinted = more.hints and borrower.reads(readings, labels.judged & ~labels.positive)
+            own_positive = labels.judged & labels.positive
+            if start or hinted or await borrower.knows(readings, own_positive, wary=bool(traffic)):
+                borrowed = await borrower.read(readings.texts, report(reading / 2, reading))
+                borrowed = replace(borrowed, label=start[1] if start else None)
+                tensors = signature(classifier)
+                ordinary = labels.background & ~labels.matched & (not traffic)
+                self._remember(borrower, readings, ordinary | labels.hint | shipped)
+                if traffic and len(traffic.others.counts):
+                    of_others = await borrower.read(traffic.others.texts, report(reading, 1))
         fit = await tools.reader.compute(fit_detector(readings, labels, borrowed))
 
         truth = labels.positive[labels.judged].tolist()
@@ -118,22 +124,33 @@ class Learned:
             )
             fit, scored = (tuned := await tools.reader.compute(work, report(0.1, 1))) or (fit, scored)
         scores = fit.odds.double().sigmoid()
-        tensors |= {**fit.tensors, "background_scores": scores[labels.background & labels.stand_in & scored]}
+        tensors |= {**fit.tensors, "background_scores": scores[labels.ordinary & labels.stand_in & scored]}
 
         lengths = torch.segment_reduce(readings.lengths.float(), "sum", lengths=readings.counts)
-        if not (start or shipped):
+        if not (start or shipped or traffic or labels.rough):
             warnings += quality.size_warnings(truth)
             warnings += (
                 [] if labels.stand_in else quality.length_warnings(truth, lengths[labels.judged].tolist())
             )
         held_out = zip(readings.keys[: len(own)], scores.tolist(), scored.tolist(), strict=False)
+        of_pile = dict(zip(readings.keys, scores.tolist(), strict=True))
+        if traffic:
+            odds = await tools.reader.compute(
+                score(tools.reader, unpacked(tensors, tools), traffic.others, of_others)
+            )
+            of_pile.update(zip(traffic.others.keys, odds.double().sigmoid().tolist(), strict=True))
         return Fitted(
             tensors=tensors,
             positives=sum(truth),
             negatives=len(own) - sum(truth),
-            held_out={places[its]: score for its, score, is_scored in held_out if is_scored},
+            held_out={
+                places[its]: chance
+                for its, chance, is_scored in held_out
+                if is_scored and sentences[places[its]][2] != "description"
+            },
             warnings=warnings + _sampled(len(own), sentences) + [_NOT_TUNED] * (lesson.tune and not tuned),
             tuned=bool(tuned),
+            unlabelled=[of_pile[key] for part in pile for key in part.keys],
         )
 
     def foresee(self, sentences: Sequence[Labelled], rate: float | None) -> list[str]:
@@ -174,59 +191,23 @@ class Learned:
             )
             return None
 
-    async def _borrow(
-        self,
-        classifier: Classifier,
-        lesson: Lesson,
-        readings: Readings,
-        labels: Labels,
-        needed: bool,
-        shipped: bool,
-        on_progress: OnProgress,
-    ) -> Borrowed | None:
-        """Have a classifier read all segments, if it is `needed` or knows the concept."""
-        built_in, texts = self._classified[classifier.name], readings.texts
-        borrower = Borrower(self._tools.reader, classifier, lesson.keep, dict(built_in))
-        await asyncio.to_thread(borrower.recall, lesson.readings())
-        if not (needed or await borrower.knows(readings, labels.positive)):
-            return None
-        borrowed = await borrower.read(texts, on_progress)
-        lasting = (labels.background & ~labels.matched | shipped).repeat_interleave(readings.counts).tolist()
-        built_in |= {key: borrower.known[key] for key in map(digest, compress(texts, lasting))}
-        return borrowed
-
-    async def _stand_ins(
-        self, own: Sequence[Labelled], taken: set[bytes], alone: bool
-    ) -> tuple[list[Readings], set[bytes]]:
-        """Read the negatives that a concept does not bring, and give the keys of those that resemble it."""
-        texts, decoys, matched = background_sentences(), list[str](), list[str]()
-        if alone:
-            subject = await self.lexicon.subject([text for text, positive, _ in own if positive], [])
-            matched = texts
-            if found := await stand_ins(subject, count := max(_MATCHED, 2 * len(subject.positives))):
-                decoys, matched = found.decoys, found.decoys + found.neighbours[:count]
-                texts = texts + found.neighbours
-        parts = await self._built_in.read(text for text in texts if digest(text) not in taken)
-        parts += await self.gatherer.gather(
-            {digest(text): text for text in decoys if digest(text) not in taken}
+    async def _borrower(self, classifier: Classifier, lesson: Lesson) -> Borrower:
+        borrower = Borrower(
+            self._tools.reader, classifier, lesson.keep, dict(self._classified[classifier.name])
         )
-        return parts, {digest(text) for text in matched} - taken
+        await asyncio.to_thread(borrower.recall, lesson.readings())
+        return borrower
+
+    def _remember(self, borrower: Borrower, readings: Readings, built_in: torch.Tensor) -> None:
+        """Keep what a classifier made of those texts that ship with the product."""
+        lasting = compress(readings.texts, built_in.repeat_interleave(readings.counts).tolist())
+        self._classified[borrower.classifier.name] |= {
+            key: borrower.known[key] for key in map(digest, lasting)
+        }
 
 
 def _given(sentences: Sequence[Labelled]) -> list[int]:
     return [at for at, (_, _, source) in enumerate(sentences) if source != "model"]
-
-
-def _labels(own: Sequence[Labelled], matched: Sequence[bool]) -> Labels:
-    """The labels of a concept's own sentences, and then of stand-ins, each of which may be matched."""
-    extra = [False] * len(matched)
-    return Labels(
-        positive=torch.tensor([positive for _, positive, _ in own] + extra),
-        correction=torch.tensor([source == "correction" for _, _, source in own] + extra),
-        background=torch.arange(len(own) + len(extra)) >= len(own),
-        matched=torch.tensor([False] * len(own) + list(matched)),
-        hard_negatives=any(source == "starter" for *_, source in own),
-    )
 
 
 def _sampled(count: int, sentences: Sequence[Labelled]) -> list[str]:

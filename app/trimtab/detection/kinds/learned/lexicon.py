@@ -157,10 +157,10 @@ class Subject:
         names = {word.lower(): word for word in spellings if written[word] > written[word.lower()]}
         return {names.get(word, word): found[word] - _KEY for word in best if found[word] > _KEY}
 
-    async def mentioned(self, texts: Sequence[str]) -> list[bool]:
+    async def mentioned(self, texts: Sequence[str], least: float = _TELLING) -> list[bool]:
         """Whether each text has a word that is very near the subject. Its style counts for nothing."""
         found = await self._relevances(words_of(texts))
-        return [any(found.get(word, 0) >= _TELLING for word in words_of([text])) for text in texts]
+        return [any(found.get(word, 0) >= least for word in words_of([text])) for text in texts]
 
     async def _own_relevances(self) -> dict[str, float]:
         return await self._relevances(some(words_of(self.positives), _OWN_WORDS))

@@ -6,7 +6,8 @@ from torch import Tensor
 from trimtab.detection.addends import Addend, ClassifierAddend, Classifying, Tuned, TunedAddend
 from trimtab.detection.kinds.learned.detector import Detector
 from trimtab.detection.kinds.learned.features import BUCKETS
-from trimtab.detection.kinds.protocol import Tensors, Tools, background_scores
+from trimtab.detection.kinds.protocol import Tensors, Tools
+from trimtab.detection.measures.lineage import background_scores
 from trimtab.engine.reader import Classifier
 from trimtab.errors import InvalidRequest, OtherModel
 from trimtab.tensor_checks import check_sound, check_tensors

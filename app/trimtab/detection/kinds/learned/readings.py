@@ -49,7 +49,7 @@ class Readings:
 
     def where(self, wanted: Sequence[bool]) -> Self:
         """The readings of some of the texts."""
-        texts = torch.tensor(wanted)
+        texts = torch.tensor(wanted, dtype=torch.bool)
         segments = texts.repeat_interleave(self.counts)
         return type(self)(
             digests=self.digests[texts],
