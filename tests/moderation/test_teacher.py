@@ -92,6 +92,13 @@ def test_a_teacher_that_never_answers_clearly_is_stopped_early(client, upstream)
     assert (len(upstream.asked), made["estimate"]) == (20, None)
 
 
+def test_a_teacher_that_says_yes_to_everything_is_stopped_and_teaches_nothing(client, upstream):
+    upstream.will(*[scripted.answer("Yes")] * 200)
+    made = taught(client, "credulous", 200)
+    assert (len(upstream.asked), made["model_labelled"], made["detector_positives"]) == (50, 0, 1)
+    assert "yes to every text" in " ".join(made["warnings"])
+
+
 def test_a_restart_forgets_no_call_and_answers_wait_for_the_teacher(upstream, tmp_path):
     upstream.will(truly, truly, HANG, *[truly] * 9)
     body = {"name": "cats", "description": DESCRIPTION, "unlabelled": (texts := pile(120, 10))}

@@ -15,7 +15,7 @@ from trimtab.sentences.labelled import Sentence
 from trimtab.store.piles import pile_of
 from trimtab.store.records import Version
 from trimtab.store.summaries import amend
-from trimtab.store.versions import add_sentences
+from trimtab.store.versions import add_sentences, drop_last_sentences
 from trimtab.upstream.server import Upstream
 
 _BETWEEN_FITS, _GROWTH = 10, 0.05  # answers, at least; and as a share of those so far
@@ -23,6 +23,8 @@ _PAUSES = (0.5, 1, 2, 4, 8)  # seconds before each further try
 _LONGEST_PAUSE = 60
 _PASSING = (408, 409, 429)
 _BRIEF = {"temperature": 0, "max_tokens": 8}
+_CREDULOUS = 50  # labels without a single no, though five of their texts were drawn at random
+_ALL_YES = "It said yes to every text, even those drawn at random, so its labels were discarded."
 _HOPELESS = 20  # texts without a single label
 
 
@@ -36,6 +38,7 @@ class Teaching:
         self._labelled = version.model_labelled
         self._brief = True  # until the model turns out to need room to think, or to refuse those fields
         self._first = True
+        self._said_no = False
 
     async def aclose(self) -> None:
         await self._upstream.close()
@@ -66,8 +69,12 @@ class Teaching:
                 )
             else:
                 self._labelled += 1
+                self._said_no |= not positive
                 await self._note(self.teacher, Sentence(text, positive, "teacher"))
-        if self._spent or not texts or (not self._labelled and self.teacher.unclear >= _HOPELESS):
+        if self._labelled - self._version.model_labelled >= _CREDULOUS and not self._said_no:
+            await asyncio.to_thread(self._discard)
+            await self._note(replace(self.teacher, finished=True, error=_ALL_YES))
+        elif self._spent or not texts or (not self._labelled and self.teacher.unclear >= _HOPELESS):
             await self._note(replace(self.teacher, finished=True))
 
     @property
@@ -104,6 +111,10 @@ class Teaching:
             said = f"The upstream answered {response.status_code}."
             return response.status_code, said, float(wait) if wait.isdecimal() else 0
         return 200, _content(data), 0
+
+    def _discard(self) -> None:
+        with self._job.store.saving(self._job.claim) as connection:
+            drop_last_sentences(connection, self._version.id, self._labelled - self._version.model_labelled)
 
     async def _note(self, teacher: Teacher, *labels: Sentence) -> None:
         def store() -> None:

@@ -134,6 +134,14 @@ def add_sentences(connection: sa.Connection, version_id: int, content: Iterable[
     )
 
 
+def drop_last_sentences(connection: sa.Connection, version_id: int, count: int) -> None:
+    """Take back what a teacher has added to a version that is not learned yet."""
+    held = sa.select(sa.func.count()).select_from(sentences).filter_by(version_id=version_id)
+    late = sentences.c.position >= connection.execute(held).scalar_one() - count
+    connection.execute(sa.delete(sentences).filter_by(version_id=version_id).where(late))
+    add_sentences(connection, version_id, ())
+
+
 def make_active(connection: sa.Connection, version_id: int, ticket: int | None = None) -> None:
     """Make a version active as of the request that drew `ticket`, or as of now if there is none.
 
