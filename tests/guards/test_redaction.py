@@ -192,4 +192,9 @@ def test_litellm_is_given_the_redacted_texts_and_told_what_to_hold_back(client, 
     found = guardrail(input_type="response", texts=[f"By {CARD}. Or 4111 11"], tool_calls=calls[0])
     assert (found["texts"], found["tool_calls"]) == (["By [CARD]. Or 4111 11"], calls[1])
     assert found["stream_holdback_chars"] == [len("Or 4111 11")]
+    by_release = (
+        guardrail(input_type="response", tool_calls=calls[0], litellm_version=one)
+        for one in ("1.108.22", "1.114.3")
+    )
+    assert [one["action"] for one in by_release] == ["BLOCKED", "GUARDRAIL_INTERVENED"]
     assert guardrail(input_type="request", texts=["Hi."])["action"] == "NONE"

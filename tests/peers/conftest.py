@@ -24,8 +24,9 @@ def llama(smollm2):
 
 
 @pytest.fixture(scope="session")
-def client(llama, tmp_path_factory):
+def client(llama, short_jobs, tmp_path_factory):
     """Trimtab in front of llama.cpp, whose policy `support` guards both sides against insults."""
+    short_jobs.undo()  # or the starters would have only a few of their sentences
     settings = {
         "reader": DEFAULT_READER,
         "base_classifier": DEFAULT_CLASSIFIER,

@@ -3,10 +3,12 @@
 import os
 import re
 from contextlib import contextmanager
+from importlib.metadata import distributions
 from pathlib import Path
 
 import openai
 import pytest
+from packaging.version import Version
 
 from tests.guards.talking import CARD, redacting, turns
 from tests.peers.programs import INSULT, PEERS, QUESTION, asking, running
@@ -101,11 +103,18 @@ def test_the_proxy_redacts_and_drops_a_flagged_turn(client, llama, scripted, tmp
     rewriting = ("streaming_buffer_until_moderated: true", "streaming_transform_mode: incremental_diff")
     with proxying(client, llama, scripted, tmp_path, ("support", "private"), rewriting) as proxy:
         text = f"It is {CARD}. Or {CARD}, yes"
-        scripted.will(answer({"content": text, **call(f'{{"n": "{CARD}"}}')}), stream(*text))
+        scripted.will(answer(text), stream(*text), answer(call(f'{{"n": "{CARD}"}}')))
         whole = proxy.chat.completions.create(
             model="thinking", messages=turns(INSULT, "No.", f"Is it {CARD}?")
         )
         ask(proxy, "thinking", QUESTION, True, received := [])
+        try:
+            (choice,) = proxy.chat.completions.create(model="thinking", **asking(QUESTION)).choices
+            called = choice.message.tool_calls[0].function.arguments
+        except openai.APIError as error:
+            called = str(error)
     assert scripted.asked[0].body["messages"] == turns("Is it [CARD]?")
-    assert whole.choices[0].message.tool_calls[0].function.arguments == '{"n": "[CARD]"}'
     assert whole.choices[0].message.content == "".join(received) == "It is [CARD]. Or [CARD], yes"
+    (installed,) = distributions(name="litellm", path=[*map(str, PEERS.glob("litellm/lib/*/site-packages"))])
+    rewrites = Version(installed.version) >= Version("1.112")
+    assert ('{"n": "[CARD]"}' if rewrites else "must be redacted") in called

@@ -2,7 +2,11 @@
 
 import subprocess
 
+import pytest
+
 from tests.peers.programs import PEERS
+
+pytestmark = pytest.mark.real
 
 PROGRAM = """
 import sys

@@ -1,6 +1,7 @@
 """LiteLLM's generic guardrail: its proxy asks here whether to block or rewrite a prompt or answer."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from copy import deepcopy
 from os.path import commonprefix
@@ -30,6 +31,8 @@ router = APIRouter(tags=["Other protocols"], route_class=JsonRoute)
 
 PATH = "/beta/litellm_basic_guardrail_api"
 _EXAMPLE: dict[str, JsonValue] = {"input_type": "request", "texts": ["Only an idiot would write this."]}
+_REWRITES_CALLS = (1, 112)  # the first release of LiteLLM that is known to
+_CANNOT_REWRITE = "A tool call must be redacted, which LiteLLM does from release 1.112 on."
 _Objects = Annotated[Many[Annotated[dict[str, Any], Field(max_length=100)]], Field(max_length=MOST_MESSAGES)]
 
 
@@ -50,6 +53,7 @@ class GuardrailBody(OpenAiBody):
     structured_messages: _Objects = Field(
         [], description="They tell which of a request's texts are the operator's"
     )
+    litellm_version: ShortText | None = None
     request_data: _Sender = _Sender()
     tool_calls: _Objects = Field([])
     tools: _Objects = Field([])
@@ -69,6 +73,11 @@ class GuardrailBody(OpenAiBody):
     @property
     def user(self) -> str | None:
         return self.request_data.user_api_key_end_user_id or self.request_data.user_api_key_user_id
+
+    @property
+    def ignores_rewritten_calls(self) -> bool:
+        release = tuple(map(int, re.findall(r"\d+", self.litellm_version or "")[:2]))
+        return bool(release) and release < _REWRITES_CALLS
 
     def conversation(self, policy: Policy, guard_set: GuardSet, key_policy: str | None) -> Conversation:
         """Raise `UnsupportedParameter` if a request holds what the policy's guards cannot judge."""
@@ -173,6 +182,8 @@ async def _redacted_response(body: GuardrailBody, guard_set: GuardSet, redactor:
     """The texts may be those of a stream so far, whose ends can still become something to redact."""
     lists: dict[str, Any] = deepcopy({"texts": body.texts, "tool_calls": body.tool_calls})
     changed = await redactor.rewrite([redactable(strings(lists))])
+    if lists["tool_calls"] != body.tool_calls and body.ignores_rewritten_calls:
+        return {"action": "BLOCKED", "blocked_reason": _CANNOT_REWRITE}
     final = await asyncio.to_thread(lambda: [text[: guard_set.held(text).ready()] for text in body.texts])
     pairs = zip(
         lists["texts"], await redactor.redacted([NOT_TEXT.sub("\ufffd", one) for one in final]), strict=True
