@@ -61,7 +61,7 @@ def test_answers_find_the_positives_and_give_an_estimate_that_holds(client):
     loose = client.ok("PATCH", "/concepts/found", {"false_positive_rate": 0.2})
     assert 0.15 < loose["estimate"]["false_positive_rate"] <= 0.2
     file = client.get("/concepts/found/export").content
-    copy = sent(client, "/concepts/import", file, name="moved")
+    copy = sent(client, "/concepts/import", file, name="found-copy")
     assert (copy["estimate"], copy["description"], copy["unlabelled"]) == (loose["estimate"], DESCRIPTION, 0)
 
     client.delete("/concepts/found/unlabelled")
@@ -130,27 +130,27 @@ def test_many_rounds_from_several_people_lose_no_answer_and_leave_few_versions(c
 
 
 def test_an_answer_that_is_sent_twice_cannot_undo_one_that_comes_between(client, monkeypatch):
-    begin(client, "twice", texts := pile(120, 10, seed=7))
-    answer(client, "twice", texts[:1])
+    begin(client, "repeated", texts := pile(120, 10, seed=7))
+    answer(client, "repeated", texts[:1])
     objection = Concepts.objection
 
     def overtaken(*arguments):
         monkeypatch.undo()
-        answer(client, "twice", texts[1:2])
+        answer(client, "repeated", texts[1:2])
         return objection(*arguments)
 
     monkeypatch.setattr(Concepts, "objection", overtaken)
-    answer(client, "twice", texts[:1])
-    assert client.ok("GET", "/concepts/twice/sentences")["total"] == 3
+    answer(client, "repeated", texts[:1])
+    assert client.ok("GET", "/concepts/repeated/sentences")["total"] == 3
 
 
 def test_a_pile_that_is_deleted_and_sent_again_is_stored_again_and_an_exact_kind_drops_it(client):
-    begin(client, "again", texts := pile(120, 10, seed=8))
+    begin(client, "resent", texts := pile(120, 10, seed=8))
     stored = rows(client, "lot_readings")
-    client.delete("/concepts/again")
-    begin(client, "again", texts)
+    client.delete("/concepts/resent")
+    begin(client, "resent", texts)
     assert rows(client, "lot_readings") == stored
-    exact = client.ok("POST", "/concepts?wait=60", {"name": "again", "base": "again", "terms": ["cat"]})
+    exact = client.ok("POST", "/concepts?wait=60", {"name": "resent", "base": "resent", "terms": ["cat"]})
     assert (exact["status"], exact["unlabelled"]) == ("ready", 0)
 
 
@@ -170,12 +170,14 @@ def test_a_pile_comes_from_a_file_a_scan_or_a_policys_decisions(client):
     fields = {"name": "filed", "description": DESCRIPTION, "steering": False}
     filed = client.post("/concepts?wait=60", data=fields, files={"unlabelled": ("all.csv", file)}).json()
     assert filed["read"][0]["unlabelled"] == 30
+    empty = client.post("/concepts", data=fields, files={"unlabelled": ("all.csv", "id,text,channel\n")})
+    assert (empty.status_code, "no rows" in empty.text) == (422, True)
     scan = sent(client, "/scans", [["text"], *zip(texts)], concept="zork")
-    client.ok("PUT", "/policies/kept", {"guards": ["zork"], "keep_decisions": {"days": 1}})
-    detect(client, texts, policy="kept")
-    assert client.ok("GET", "/decisions?policy=kept")["total"] == 30
+    client.ok("PUT", "/policies/piled", {"guards": ["zork"], "keep_decisions": {"days": 1}})
+    detect(client, texts, policy="piled")
+    assert client.ok("GET", "/decisions?policy=piled")["total"] == 30
     begin(client, "scanned", {"scan": scan["id"]})
-    begin(client, "decided", {"policy": "kept"})
+    begin(client, "decided", {"policy": "piled"})
     assert ask(client, "filed", 30) == ask(client, "scanned", 30) == ask(client, "decided", 30) != []
 
 

@@ -16,6 +16,8 @@ MANAGING = {
     ("patch", "/concepts/{name}"),
     ("delete", "/concepts/{name}"),
     ("get", "/concepts/{name}/sentences"),
+    ("get", "/concepts/{name}/questions"),
+    ("delete", "/concepts/{name}/unlabelled"),
     ("put", "/policies/{name}"),
     ("delete", "/policies/{name}"),
     ("post", "/audits"),

@@ -115,6 +115,8 @@ class FileReader:
                 texts = [*chain(*read_onesec(file.data, hints, self.max_rows, report))]
             else:
                 texts = every_text(self._table(file, hints, report), hints, report)
+            if report.format == "words" and _format(file, hints) == "csv":
+                raise UnreadableFile("It has a header, and no rows.")
             report.unlabelled = self._checked(texts)
         return Contents(texts, None, [report])
 

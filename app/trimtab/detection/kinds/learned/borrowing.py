@@ -55,7 +55,7 @@ class Borrower:
                 keys = (row.tobytes() for row in part["digests"].numpy())
                 self.known.update(zip(keys, map(Classified, part["odds"], part["views"]), strict=True))
 
-    async def knows(self, readings: Readings, positive: Tensor, wary: bool) -> bool:
+    async def knows(self, readings: Readings, positive: Tensor, wary: bool = False) -> bool:
         """Whether a few of the positives are in a language that the classifier reads, and stir its labels.
 
         To be `wary`, as a whole pile would have to be read, it takes half of a full trial.
