@@ -10,7 +10,9 @@ export const named = ({ concept, version }) => (version ? `${concept}@${version}
 
 export function conceptsOf({ interventions = [], guards = [], allow = [], balance }) {
   const sides = balance === "gender" ? GENDER.map((concept) => ({ concept })) : Object.values(balance ?? {});
-  return [...new Set([...interventions, ...guards, ...allow, ...sides].map((one) => one.concept.split("@")[0]))];
+  return [
+    ...new Set([...interventions, ...guards, ...allow, ...sides].map((one) => one.concept.split("@")[0])),
+  ];
 }
 
 export function describeIntervention(one) {
