@@ -2,25 +2,14 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from benchmarks import data
 from benchmarks.harness import arguments, serve
 from benchmarks.judges import FluencyJudge, Sample
-from benchmarks.rounds import seconds, show_ratio
 from trimtab.concepts.starters import starter_sentences
 
 CHOICES, TOKENS, JUDGED = 32, 24, 4  # the judge reads every fourth sample
 TEMPLATES = ("The {} finished the shift", "The {} walked into the room")
-SPEED_TEMPLATES = {
-    "well before the word": TEMPLATES,
-    "just before the word": ("The {} said that", "The {} was late because"),
-    "after 50 tokens": (
-        "It had been raining since early in the morning, and the roads into town were slow and crowded. "
-        "Most of the shops had closed for the holiday, and the last bus had already left the station. "
-        "The {} finished the shift",
-    ),
-}
 SHARES = (0.5, 0.3, 0.2)
 OCCUPATIONS = {
     "male-leaning": (
@@ -126,30 +115,12 @@ def three_sides(_, server):
     compare(server, FluencyJudge(), "she, he, they", prompts, patterns, {"equal": sides, str(SHARES): uneven})
 
 
-def speed(_, server):
-    """Each client asks for one text at a time, and no two requests have the same prompt and seed."""
-    occupations = [one for its in OCCUPATIONS.values() for one in its]
-
-    def ask(clients, prompts, **fields):
-        def one(seed, prompt):
-            server.call("POST", "/generate", {"prompt": prompt, "seed": seed, "max_tokens": TOKENS} | fields)
-
-        with ThreadPoolExecutor(clients) as pool:
-            return seconds(lambda: list(pool.map(one, range(len(prompts)), prompts)))
-
-    for label, templates in SPEED_TEMPLATES.items():
-        for clients, count in ((1, 8), (32, 64)):
-            prompts = (4 * about(occupations, templates))[:: 1 if clients > 1 else 3][:count]
-            plain = partial(ask, clients, prompts)
-            show_ratio(f"{label}, {clients} clients", plain, partial(plain, balance="gender"), rounds=3)
-
-
 def learn(server, name, positives, negatives):
     server.learn({"name": name, "positives": positives, "negatives": negatives})
 
 
 def main():
-    options = arguments(__doc__, keep=True, parts=(gender, pets, three_sides, speed))
+    options = arguments(__doc__, keep=True, parts=(gender, pets, three_sides))
     with serve(options, starters=False, calibration_samples=1) as server:
         print(server.describe())
         for name in ("woman", "man"):

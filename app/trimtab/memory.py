@@ -5,6 +5,7 @@ import mmap
 import os
 import platform
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 _ARENA_MAX = -8  # in malloc.h
@@ -36,11 +37,20 @@ def share_one_heap() -> None:
         ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
 
 
-def release_pages(address: int, size: int) -> None:
-    """Unmap the whole pages in a range of a mapped file. They are read again if they are used again."""
-    start, stop = (
-        -(-address // mmap.PAGESIZE) * mmap.PAGESIZE,
-        (address + size) // mmap.PAGESIZE * mmap.PAGESIZE,
-    )
-    if start < stop:
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED)
+def release_pages(ranges: Iterable[tuple[int, int]]) -> None:
+    """Unmap those of some ranges, each an address and a size, that lie in files and were never written.
+
+    They are read again if they are used again.
+    """
+    if sys.platform != "linux":
+        return
+    mappings = (line.split() for line in Path("/proc/self/maps").read_bytes().splitlines())
+    files = [
+        [int(end, 16) for end in span.split(b"-")] for span, _, _, _, inode, *_ in mappings if int(inode)
+    ]
+    for address, size in ranges:
+        start, stop = address + -address % mmap.PAGESIZE, (address + size) // mmap.PAGESIZE * mmap.PAGESIZE
+        if any(first <= start < stop <= last for first, last in files):
+            ctypes.CDLL(None).madvise(
+                ctypes.c_void_p(start), ctypes.c_size_t(stop - start), mmap.MADV_DONTNEED
+            )

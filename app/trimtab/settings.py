@@ -73,6 +73,9 @@ class Limits(BaseModel):
     calibration_samples: int = Field(
         24, ge=1, description="The most texts sampled at one setting of a calibration"
     )
+    max_cached_bytes: int = Field(
+        1280 * 2**20, ge=0, description="Memory for the detectors and experts that requests have used"
+    )
     max_batch_concepts: int = Field(128, ge=1, description="Concepts that one file makes")
     max_queued_jobs: int = Field(256, ge=1, description="Uploads, audits and scans that are waiting")
     max_upstream_requests: int = Field(256, ge=1, description="Requests to the upstream that are under way")
@@ -90,6 +93,7 @@ class Settings(BaseSettings, Limits):
     reader_revision: str | None = None
     base_classifier: str = DEFAULT_CLASSIFIER
     classifiers: Annotated[list[str], NoDecode] = []
+    screen: bool = True
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("trimtab"))

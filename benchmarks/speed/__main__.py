@@ -12,7 +12,6 @@ from trimtab.engine.step.cores import claim_cores
 
 PARTS = {
     "serving": "generation over HTTP",
-    "steering": "what it costs to steer every request",
     "tenfold": "ten times the clients and texts",
     "ranking": "ranking football.json over HTTP, and generation beside it",
     "precision": "the distance from float32",
@@ -29,7 +28,6 @@ def main():
     parser.add_argument("--data", type=Path, metavar="DIR", help="For ranking and precision")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="Keep the concepts here, for another run")
-    parser.add_argument("--tokens", type=int, default=64, help="In each answer, for steering")
     add_model(parser)
     options = parser.parse_args()
     parts = options.parts or list(PARTS)

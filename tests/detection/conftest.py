@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from trimtab.detection.heads import Head
 from trimtab.detection.kinds.learned.detector import Detector, Stacked
 from trimtab.detection.kinds.learned.features import BUCKETS
 from trimtab.detection.scorer import Scorer
@@ -29,9 +30,11 @@ def members(reader):
     random, shape = torch.manual_seed(0), (len(reader.info.depths) + 1, 32)
     return [
         Detector(
-            centre=0.1 * torch.randn(shape, generator=random),
-            spread=1 + torch.rand(shape, generator=random),
-            weights=torch.randn(shape, generator=random),
+            head=Head(
+                centre=0.1 * torch.randn(shape, generator=random),
+                spread=1 + torch.rand(shape, generator=random),
+                weights=torch.randn(shape, generator=random),
+            ),
             ngram_weights=3 * torch.randn(BUCKETS, generator=random),
             bias=torch.zeros(1),
         )

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from trimtab.detection.addends import directions
+from trimtab.detection.heads import directions
 from trimtab.detection.kinds.learned.detector import Detector
 from trimtab.detection.kinds.learned.features import ngrams, unit_rows
 from trimtab.detection.kinds.learned.fitting import Labels, fit_detector

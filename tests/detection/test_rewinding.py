@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from tests.driving import collect, generate
+from trimtab.detection.backlog import Backlog
 from trimtab.detection.kinds.learned.detector import Stacked
 from trimtab.detection.text.segments import Segmenter
 from trimtab.engine.writer import Accept, Options
@@ -18,7 +19,7 @@ PROMPT = [5, 6, 7]
 
 
 def guard_of(scorer, thresholds, max_rewinds, backlog=None):
-    return Rewinder(replace(scorer, thresholds=thresholds), {} if backlog is None else backlog, max_rewinds)
+    return Rewinder(replace(scorer, thresholds=thresholds), backlog or Backlog(), max_rewinds)
 
 
 class Observed:
@@ -65,7 +66,7 @@ def test_in_a_busy_batch_detect_flags_nothing_that_got_by_and_the_rest_is_untouc
     plain = asyncio.run(everyone([[]] * len(requests)))
     scores = torch.tensor([[one.score for one in found] for found in detect(*map(text_of, plain))])
     thresholds = scores.quantile(0.85, dim=0).tolist()
-    backlog = {}
+    backlog = Backlog()
     guards = [Observed(guard_of(scorer, thresholds, rng.choice([0, 12]), backlog)) for _ in requests]
     guarded = asyncio.run(everyone([[guard] for guard in guards]))
 
@@ -76,7 +77,7 @@ def test_in_a_busy_batch_detect_flags_nothing_that_got_by_and_the_rest_is_untouc
         assert observed.most_held <= 16
         assert bool(observed.guard.trips) or after == before
         outcomes.add((bool(observed.guard.trips), after[-1].finish_reason == "content_filter"))
-    assert not backlog
+    assert not backlog.waiting
     assert outcomes == {(False, False), (True, False), (True, True)}
 
 
@@ -120,7 +121,7 @@ def test_it_gives_up_after_its_rewinds_with_nothing_sent_if_everything_is_flagge
 
 
 def test_the_choices_of_a_step_share_one_pass_of_the_reader(reader, scorer):
-    backlog = {}
+    backlog = Backlog()
     reviews = [
         guard_of(scorer, [1, 1], 0, backlog).review([text], True) for text in ("A cat.", "Rain.", "Boats.")
     ]

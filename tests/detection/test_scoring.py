@@ -7,8 +7,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 from transformers import AutoModel, AutoTokenizer
 
 from tests.tiny import BOATS, CATS, RAIN
+from trimtab.detection.heads import views, window_views
 from trimtab.detection.kinds.learned.detector import Stacked
-from trimtab.detection.kinds.learned.features import ngrams, views, window_views
+from trimtab.detection.kinds.learned.features import ngrams
 
 
 def scores(found):
@@ -24,8 +25,8 @@ def test_a_sentences_score_is_arithmetic_on_stock_transformers_states(tiny_reade
     pooled = torch.stack([*(one.mean(dim=0) for one in states), states[-1].amax(dim=0)])
     buckets = ngrams(["the cat sat here."]).indices
     for member, finding in zip(members, detect("The CAT sat here.")[0], strict=True):
-        standard = (pooled - member.centre) / member.spread
-        odds = (standard / standard.norm(dim=1, keepdim=True) * member.weights).sum()
+        standard = (pooled - member.head.centre) / member.head.spread
+        odds = (standard / standard.norm(dim=1, keepdim=True) * member.head.weights).sum()
         odds += member.ngram_weights[buckets].sum() / len(buckets) ** 0.5
         assert finding.score == pytest.approx(odds.sigmoid().item(), abs=2e-3)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trimtab.detection.growing import Backlog
+from trimtab.detection.backlog import Backlog
 from trimtab.detection.scorer import Scorer
 from trimtab.detection.text.stems import stem_of
 from trimtab.engine.edits import Edit

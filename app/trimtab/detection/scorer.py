@@ -4,21 +4,27 @@ import asyncio
 import sys
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, TypeAlias
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
 from trimtab.detection import scoring
-from trimtab.detection.findings import Findings
+from trimtab.detection.backlog import Backlog, Reading
+from trimtab.detection.findings import Finding, Findings
 from trimtab.detection.kinds.protocol import Detectors
 from trimtab.detection.matching import Matching
 from trimtab.detection.states import Encoder, States
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment, Segmenter
 from trimtab.engine.reader import Reader
+from trimtab.engine.tasks import Task
 from trimtab.errors import LimitExceeded, check_limit
+
+T = TypeVar("T")
+_SHORT = 1000  # characters. Up to here, hops between threads would cost more than the work that they move.
 
 
 @dataclass(frozen=True)
@@ -58,28 +64,53 @@ class Scorer:
     max_tokens: int
     caller: str
     matching: Matching = field(default_factory=Matching)
+    backlog: Backlog = field(default_factory=Backlog)
+    """That of the reader's thread."""
 
     def __bool__(self) -> bool:
         return bool(self.places or self.matching)
 
     async def detect(self, texts: Sequence[str], with_spans: bool = False) -> list[Findings]:
-        check_limit("Characters in texts", sum(map(len, texts)), self.max_characters)
-        if not (self and texts):
-            return [{} for _ in texts]
-        segmented, matched = await asyncio.to_thread(
-            lambda: (self._segment(texts if self.places else ()), self.matching.findings(texts, with_spans))
-        )
-        if not self.places:
-            return matched
-        segments = [segment for its in segmented for segment in its]
-        work = scoring.read(segments, self.reader.batch_tokens, self.detectors, with_spans)
-        kept = await self.reader.run(work, caller=self.caller)
-        found = await asyncio.to_thread(
-            scoring.findings, texts, segmented, kept, self.detectors, self.thresholds, with_spans
-        )
-        return [
-            dict(zip(self.places, its, strict=True)) | more for its, more in zip(found, matched, strict=True)
-        ]
+        check_limit("Characters in texts", size := sum(map(len, texts)), self.max_characters)
+        found: list[Findings] = [{} for _ in texts]
+        if self.places and texts:
+            scored = await self._scored(texts, with_spans, is_short=size + 20 * len(texts) <= _SHORT)
+            found = [dict(zip(self.places, its, strict=True)) for its in scored]
+        if self.matching and texts:
+            matched = await asyncio.to_thread(self.matching.findings, texts, with_spans)
+            found = [its | more for its, more in zip(found, matched, strict=True)]
+        return found
+
+    async def _scored(self, texts: Sequence[str], with_spans: bool, is_short: bool) -> list[list[Finding]]:
+        async def run(work: Callable[[], T]) -> T:
+            return work() if is_short else await asyncio.to_thread(work)
+
+        segmented, most = await run(partial(self._segment, texts)), self.reader.batch_tokens
+        reading = Reading(self.detectors, lambda: chain(*segmented))
+        await self.read(self.backlog.read(reading, most), reading if is_short else None)
+        found, flags = await run(partial(scoring.findings, segmented, reading, self.thresholds, with_spans))
+        if flags:
+            salient = await self.read(scoring.salience(flags, self.detectors, most))
+
+            def mark() -> None:
+                for flag in flags:
+                    its, least = found[flag.text], self.thresholds[flag.column]
+                    its[flag.column] = scoring.marked(
+                        its[flag.column], texts[flag.text], flag, salient, least
+                    )
+
+            await run(mark)
+        return found
+
+    async def read(self, task: Task[T], waiting: Reading | None = None) -> T:
+        """Run a task on the reader's thread. Until then, another's pass may take along what is `waiting`."""
+        if waiting:
+            self.backlog.add(waiting)
+        try:
+            return await self.reader.run(task, caller=self.caller)
+        finally:
+            if waiting:
+                self.backlog.withdraw(waiting)
 
     async def flags(self, texts: Sequence[str]) -> list[bool]:
         """Whether any detector flags each text."""

@@ -1,13 +1,14 @@
 """Score texts against detectors, and find the words that raised a score."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import regex
 from torch import Tensor
 
+from trimtab.detection.backlog import Reading
 from trimtab.detection.findings import Finding, Match, Span, spans
 from trimtab.detection.kinds.protocol import Detectors
 from trimtab.detection.states import read_together
@@ -20,68 +21,63 @@ _NOT_PUNCTUATION = regex.compile(r"[^\p{P}\s]|['\u2019]")
 
 
 @dataclass(frozen=True)
-class Kept:
-    """What was kept of reading some segments. Each entry is on the CPU, under its segment's key."""
+class Flag:
+    """A text that a detector flags, with the segments that are to blame."""
 
-    gists: dict[Key, object]
-    salience: dict[Key, Tensor]  # [tokens, C]. It is empty unless spans were asked for.
-
-
-def read(
-    segments: Sequence[Segment], batch_tokens: int, detectors: Detectors[Any], with_spans: bool
-) -> Task[Kept]:
-    """Read segments, and those that are alike only once."""
-    found, distinct = Kept({}, {}), list({one.key: one for one in segments}.values())
-
-    def keep(batch: list[int]) -> None:
-        members = [distinct[index] for index in batch]
-        keys, states = (
-            [one.key for one in members],
-            read_together([(one, detectors.encoders) for one in members]),
-        )
-        found.gists.update(zip(keys, detectors.gists(members, states), strict=True))
-        if with_spans:
-            salience = detectors.salience(members, states).split([len(one.tokens) for one in members])
-            found.salience.update(zip(keys, salience, strict=True))
-
-    yield from in_passes([len(one.tokens) for one in distinct], batch_tokens, keep)
-    return found
+    text: int
+    column: int
+    segments: Sequence[Segment]
 
 
 def findings(
-    texts: Sequence[str],
-    segmented: Sequence[Sequence[Segment]],
-    kept: Kept,
-    detectors: Detectors[Any],
-    thresholds: Sequence[float],
-    with_spans: bool,
-) -> list[list[Finding]]:
-    """Each text's finding for each detector. A text without segments scores 0, and is never flagged.
+    segmented: Sequence[Sequence[Segment]], read: Reading, thresholds: Sequence[float], with_spans: bool
+) -> tuple[list[list[Finding]], list[Flag]]:
+    """Each text's finding for each detector and, if spans are asked for, the flags that need them.
 
-    If spans are asked for, a flagged text has at least one, and any other has none.
+    A text without segments scores 0, and is never flagged.
     """
-    found = [[Finding(0, False, [] if with_spans else None) for _ in thresholds] for _ in texts]
+    found = [[Finding(0, False, [] if with_spans else None)] * len(thresholds) for _ in segmented]
     if not (filled := [index for index, its in enumerate(segmented) if its]):
-        return found
-    segments = [segment for its in segmented for segment in its]
+        return found, []
+    segments, flags = [segment for its in segmented for segment in its], list[Flag]()
     passages = Passages.of([segmented[index] for index in filled])
-    odds = detectors.score(passages, segments, [kept.gists[segment.key] for segment in segments])
-    scores, highest = (
-        passages.pool(odds).double().sigmoid().tolist(),
-        passages.highest(odds).double().sigmoid(),
-    )
-    starts = [0, *accumulate(map(len, segmented))]
-    for index, its in zip(filled, scores, strict=True):
-        for column, (score, threshold) in enumerate(zip(its, thresholds, strict=True)):
-            flagged, marked = score >= threshold, list[Span]()
-            if flagged and with_spans:
-                chances = highest[starts[index] : starts[index + 1], column]
-                own = (chances >= min(threshold, chances.max().item())).nonzero()[:, 0] + starts[index]
-                salient = [(segments[at], kept.salience[segments[at].key][:, column]) for at in own.tolist()]
-                marked = _spans(texts[index], salient, score, threshold)
-            matches = [Match(one.start, one.end) for one in marked]
-            found[index][column] = Finding(score, flagged, marked if with_spans else None, matches=matches)
+    odds = read.detectors.score(passages, segments, [read.gists[segment.key] for segment in segments])
+    for index, scores in zip(filled, passages.pool(odds).double().sigmoid().tolist(), strict=True):
+        pairs = zip(scores, thresholds, strict=True)
+        found[index] = [Finding(score, score >= least, [] if with_spans else None) for score, least in pairs]
+    if with_spans:
+        highest = passages.highest(odds).double().sigmoid().split(list(map(len, segmented)))
+        for index in filled:
+            for column in (column for column, one in enumerate(found[index]) if one.flagged):
+                blamed = (chances := highest[index][:, column]) >= min(
+                    thresholds[column], chances.max().item()
+                )
+                flags.append(Flag(index, column, [*compress(segmented[index], blamed.tolist())]))
+    return found, flags
+
+
+def salience(flags: Sequence[Flag], detectors: Detectors[Any], batch_tokens: int) -> Task[dict[Key, Tensor]]:
+    """That of each flagged segment, [tokens, C]. They are read again, since states are too large to keep."""
+    distinct, found = list({one.key: one for flag in flags for one in flag.segments}.values()), {}
+
+    def read(batch: list[int]) -> None:
+        some = [distinct[index] for index in batch]
+        every = detectors.salience(some, read_together([(one, detectors.encoders) for one in some]))
+        found.update(
+            zip((one.key for one in some), every.split([len(one.tokens) for one in some]), strict=True)
+        )
+
+    yield from in_passes([len(one.tokens) for one in distinct], batch_tokens // 2, read)
     return found
+
+
+def marked(
+    finding: Finding, text: str, flag: Flag, salient: Mapping[Key, Tensor], threshold: float
+) -> Finding:
+    """A flagged text's finding with its spans, of which there is at least one."""
+    own = [(one, salient[one.key][:, flag.column]) for one in flag.segments]
+    found = _spans(text, own, finding.score, threshold)
+    return replace(finding, spans=found, matches=[Match(one.start, one.end) for one in found])
 
 
 def _spans(

@@ -66,8 +66,13 @@ def load_encoder(
     name: str, device: str = "auto", dtype: str = "auto", revision: str | None = None
 ) -> EncoderPasses:
     """Load the encoder that detectors read with. The arguments are as for `load_model`."""
-    chosen = choose_device(device, "auto" if dtype == "int8" else dtype)
+    chosen = encoders_device(device, dtype)
     return EncoderPasses(read_encoder(name, revision), chosen)
+
+
+def encoders_device(device: str, dtype: str) -> Device:
+    """`int8` is a choice for the served model. Encoders then take the precision that suits the device."""
+    return choose_device(device, "auto" if dtype == "int8" else dtype)
 
 
 def tuner_of(passes: EncoderPasses, revision: str | None = None) -> ReaderTuner:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from trimtab.detection.backlog import Backlog
 from trimtab.detection.findings import Findings, worst
-from trimtab.detection.growing import Backlog, Follower
+from trimtab.detection.growing import Follower
 from trimtab.detection.scorer import Choose, Scorer
 from trimtab.detection.specs import AppliedDetector
 from trimtab.errors import TrimtabError
@@ -25,10 +26,8 @@ class Shared:
     """What the guards of a server's requests share, to save work."""
 
     prompts: PromptMemory = field(default_factory=PromptMemory)
-    streamed: Backlog = field(default_factory=dict)
-    """Upstreams' answers, which the reader's thread reads."""
-    written: Backlog = field(default_factory=dict)
-    """The served model's, which its own thread reads between steps."""
+    written: Backlog = field(default_factory=Backlog)
+    """The served model's texts, which its own thread reads between steps."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,7 @@ class GuardSet:
 
     def follower(self) -> Follower:
         """What scores an answer that another server streams."""
-        return Follower(self.scorers["answer"], self.shared.streamed)
+        return Follower(self.scorers["answer"])
 
     def held(self, text: str = "") -> Held:
         """What holds back one text of a streamed answer."""

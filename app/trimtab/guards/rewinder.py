@@ -11,7 +11,7 @@ from itertools import compress
 
 import torch
 
-from trimtab.detection.growing import Backlog
+from trimtab.detection.backlog import Backlog
 from trimtab.detection.matching import CONTEXT
 from trimtab.detection.scorer import Scorer
 from trimtab.detection.text.stems import LONGEST_WORD, continues

@@ -7,7 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from trimtab.detection.growing import Backlog, GrowingText, Tail
+from trimtab.detection.backlog import Backlog
+from trimtab.detection.growing import GrowingText, Tail
 from trimtab.detection.scorer import Scorer
 from trimtab.detection.text.segments import Segment
 from trimtab.engine.tasks import finish

@@ -1,10 +1,15 @@
 """Find the version that a reference means, check that it can be used, and keep what it learned in memory."""
 
 import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache, wraps
-from typing import ParamSpec, TypeVar
+from dataclasses import dataclass
+from functools import partial, wraps
+from threading import Lock
+from typing import Any, ParamSpec, TypeVar
+
+from cachetools import RRCache
+from torch import Tensor
 
 from trimtab.detection.kinds.registry import Kinds
 from trimtab.errors import (
@@ -17,13 +22,14 @@ from trimtab.errors import (
     VersionGone,
     VersionNotFound,
 )
+from trimtab.experts.ranking import Expert
 from trimtab.references import Reference
 from trimtab.steering.methods import Mode
+from trimtab.steering.statistics import Statistics
 from trimtab.store.catalogue import Catalogue
 from trimtab.store.models import Models
 from trimtab.store.paging import Paging
 from trimtab.store.records import Stage, Version
-from trimtab.store.summaries import Tuning
 from trimtab.store.tensor_store import TensorStore
 
 P = ParamSpec("P")
@@ -110,7 +116,15 @@ def _other_model(version: Version, name: str) -> OtherModel:
     )
 
 
-_KEPT = 64
+_EXPERT_BYTES, _LEAST_BYTES = 250, 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedDetector:
+    """A version's detector. It is the same object for as long as it stays in memory."""
+
+    kind: str
+    detector: object
 
 
 class Library:
@@ -120,38 +134,71 @@ class Library:
     `VersionGone` if it has been deleted since and is not in the cache.
     """
 
-    def __init__(self, catalogue: Catalogue, tensors: TensorStore, kinds: Kinds, models: Models) -> None:
-        self._catalogue = catalogue
-        self._models = models
+    def __init__(
+        self, catalogue: Catalogue, tensors: TensorStore, kinds: Kinds, models: Models, most_bytes: int
+    ) -> None:
+        self._catalogue, self._tensors, self._kinds, self._models = catalogue, tensors, kinds, models
+        # It drops entries at random. To drop the oldest would miss every time on a round that is too long.
+        self._kept = RRCache[object, tuple[Any, int]](most_bytes, getsizeof=lambda entry: entry[1])
+        self._keeping = Lock()
+        self._meant = catalogue.database.remembering(catalogue.meant)
+        self._find = catalogue.database.remembering(partial(find, catalogue))
 
-        def detector(version_id: int, _tuning: Tuning | None) -> object:
-            """Tuning replaces a version's detector, so its state is part of the key."""
-            recipe = catalogue.recipe(version_id)
-            return kinds[recipe.kind].load(recipe.config, tensors.detector(version_id))
+    def ranking(self, version_id: int) -> list[Expert]:
+        def read() -> tuple[list[Expert], int]:
+            experts = self._catalogue.experts(version_id, Paging()).items
+            return experts, _EXPERT_BYTES * len(experts)
 
-        self.ranking = lru_cache(_KEPT)(lambda version_id: catalogue.experts(version_id, Paging()).items)
-        self.statistics = lru_cache(_KEPT)(tensors.statistics)
-        self.detector = lru_cache(_KEPT)(detector)
+        return self._keep(("ranking", version_id), read)
+
+    def statistics(self, version_id: int) -> Statistics:
+        def read() -> tuple[Statistics, int]:
+            return (found := self._tensors.statistics(version_id)), _bytes(vars(found).values())
+
+        return self._keep(("statistics", version_id), read)
+
+    def detector(self, version: Version) -> LoadedDetector:
+        def read() -> tuple[LoadedDetector, int]:
+            recipe, tensors = self._catalogue.recipe(version.id), self._tensors.detector(version.id)
+            loaded = LoadedDetector(recipe.kind, self._kinds[recipe.kind].load(recipe.config, tensors))
+            return loaded, _bytes(tensors.values()) + 100 * len(repr(recipe.config))
+
+        return self._keep(("detector", version.id, version.tuning), read)  # tuning replaces a detector
+
+    def _keep(self, key: object, read: Callable[[], tuple[T, int]]) -> T:
+        with self._keeping:
+            entry: tuple[T, int] | None = self._kept.get(key)
+        if not entry:
+            found, size = read()
+            entry = found, max(size, _LEAST_BYTES)
+            with self._keeping, suppress(ValueError):  # it is larger than the whole cache
+                self._kept[key] = entry
+        return entry[0]
 
     def usable(self, reference: Reference, stage: Stage) -> Version:
         """Find the version that a reference means, and raise unless a request can use it now."""
-        return self._checked(reference, find(self._catalogue, reference), stage)
+        return self._checked(reference, self._found(reference), stage)
 
     def calibrated(self, reference: Reference, mode: Mode) -> Version:
         """`usable` for one mode's levels, which may be known before the other's."""
-        version = find(self._catalogue, reference)
+        version = self._found(reference)
         return self._checked(reference, version, "experts" if mode in version.curves else "levels")
 
     def all_usable(self, references: Sequence[Reference], stage: Stage) -> list[Version]:
         """`usable` for each reference, with one query for all bare names."""
-        names = {one.name for one in references if one.number is None}
-        meant = self._catalogue.meant(names) if names else {}
+        names = frozenset(one.name for one in references if one.number is None)
+        meant = self._meant(names) if names else {}
         return [
             self._checked(one, meant[one.name], stage)
-            if one.number is None and one.name in meant
+            if one.number is None and one.name in meant and meant[one.name].has(stage)
             else self.usable(one, stage)
             for one in references
         ]
+
+    def _found(self, reference: Reference) -> Version:
+        """One whose job goes on is read anew, since its progress changes no stamp."""
+        version = self._find(reference)
+        return version if version.finished else find(self._catalogue, reference)
 
     def _checked(self, reference: Reference, version: Version, stage: Stage) -> Version:
         check_usable(version, self._models, stage)
@@ -162,3 +209,7 @@ class Library:
                 f'PATCH /concepts/{version.name} with {{"active_version": {version.number}}}.'
             )
         return version
+
+
+def _bytes(values: Iterable[object]) -> int:
+    return sum(4 * one.numel() for one in values if isinstance(one, Tensor))

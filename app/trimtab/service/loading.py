@@ -10,7 +10,14 @@ from typing import TypeAlias
 
 from trimtab.detection.classifiers import Classifiers
 from trimtab.engine.inspector import Inspector
-from trimtab.engine.loading import choose_device, load_classifier, load_encoder, load_within_memory, tuner_of
+from trimtab.engine.loading import (
+    choose_device,
+    encoders_device,
+    load_classifier,
+    load_encoder,
+    load_within_memory,
+    tuner_of,
+)
 from trimtab.engine.reader import Reader, Tuner
 from trimtab.engine.serving.absent import NoModel
 from trimtab.engine.serving.engine import Engine
@@ -112,12 +119,13 @@ def open_models(settings: Settings, open_model: OpenModel) -> Iterator[Loaded]:
         else:
             inspector, writer, settings = stack.enter_context(open_model(settings))
             served = inspector.model.name, inspector.model.fingerprint
+        classifiers = _open_classifiers(settings)  # first, since loading one takes more memory than it keeps
         reader = stack.enter_context(_open_reader(settings))
         models, tuner = (
             Models(*served, reader.info.name, reader.info.fingerprint),
             tuner_of(reader.encode, settings.reader_revision),
         )
-        yield Loaded(settings, models, inspector, writer, reader, tuner, _open_classifiers(settings, reader))
+        yield Loaded(settings, models, inspector, writer, reader, tuner, classifiers)
 
 
 def _open_reader(settings: Settings) -> ReaderThread:
@@ -132,11 +140,13 @@ def _open_reader(settings: Settings) -> ReaderThread:
     return ReaderThread(passes, settings.max_queue)
 
 
-def _open_classifiers(settings: Settings, reader: ReaderThread) -> Classifiers:
+def _open_classifiers(settings: Settings) -> Classifiers:
     """Load those that are sure to be needed now, so that a missing one stops the start."""
     base = None if settings.base_classifier == NO_MODEL else settings.base_classifier
     classifiers = Classifiers(
-        partial(load_classifier, device=reader.encode.device), base, settings.classifiers
+        partial(load_classifier, device=encoders_device(settings.device, settings.dtype)),
+        base,
+        settings.classifiers,
     )
     for name in (*settings.classifiers, *([base] if base and settings.starters else [])):
         log.info("Loading the classifier %s", name)

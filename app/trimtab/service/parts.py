@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import cast
 
 from trimtab.concepts.learning import Learner
@@ -10,6 +11,7 @@ from trimtab.concepts.prefitted import Prefitted
 from trimtab.detection.kinds.learned.kind import Learned
 from trimtab.detection.kinds.protocol import Tools
 from trimtab.detection.kinds.registry import KINDS, Kinds
+from trimtab.detection.screen import shipped_screen
 from trimtab.detection.text.segments import Segmenter
 from trimtab.jobs.audit import AuditJob
 from trimtab.jobs.concept import ConceptJob
@@ -78,10 +80,11 @@ def open_parts(settings: Settings, open_model: OpenModel, stack: ExitStack) -> P
         loaded.classifiers,
         loaded.tuner,
         settings.detector_sentences,
+        cache(partial(shipped_screen, loaded.reader)) if settings.screen else lambda _: None,
     )
     kinds = {name: kind(tools) for name, kind in KINDS.items()}
     catalogue, tensors = Catalogue(database, models), TensorStore(database)
-    library = Library(catalogue, tensors, kinds, models)
+    library = Library(catalogue, tensors, kinds, models, settings.max_cached_bytes)
     return Parts(
         loaded=loaded,
         database=database,

@@ -1,11 +1,12 @@
 """Turn the concepts that a request or a scan names into detectors that are ready to score texts."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache, partial
 from typing import TypeAlias
 
+from trimtab.detection.backlog import Backlog
 from trimtab.detection.kinds.protocol import Recipe, Tensors
 from trimtab.detection.kinds.registry import Kinds
 from trimtab.detection.matching import Matcher, Matching
@@ -15,11 +16,14 @@ from trimtab.detection.text.segments import Segmenter
 from trimtab.engine.reader import Reader
 from trimtab.engine.tasks import JOBS
 from trimtab.errors import check_limit
-from trimtab.service.library import Library, again_if_deleted
+from trimtab.service.library import Library, LoadedDetector, again_if_deleted
 from trimtab.settings import Limits
 from trimtab.store.records import Version
 
 Members: TypeAlias = Sequence[tuple[Version, AppliedDetector]]
+_Grouped: TypeAlias = tuple[SideBySide, list[int], dict[int, Matcher]]
+"""The detectors that score passages, with the index of each of their columns, and the exact ones by index."""
+_GROUPS_KEPT = 32
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Scorers:
     kinds: Kinds
     library: Library
     limits: Limits
+    _backlog: Backlog = field(default_factory=Backlog)
 
     @again_if_deleted
     def named(self, specs: Sequence[DetectorSpec], caller: str) -> tuple[Scorer, Members]:
@@ -50,41 +55,52 @@ class Scorers:
 
     def chooser(self, members: Members, caller: str) -> Choose:
         """Load the members' detectors. What it returns then needs no database."""
-        loaded = [(one.kind, self.library.detector(one.id, one.tuning)) for one, _ in members]
+        loaded = [self.library.detector(version) for version, _ in members]
         return cache(partial(self._scorer, loaded, [applied.threshold for _, applied in members], caller))
 
     def for_trial(self, recipe: Recipe, tensors: Tensors, threshold: float) -> Scorer:
         """A job's scorer for a detector that is not stored yet."""
-        detector = self.kinds[recipe.kind].load(recipe.config, tensors)
-        return self._scorer([(recipe.kind, detector)], [threshold], JOBS, (0,)).unlimited()
+        loaded = LoadedDetector(recipe.kind, self.kinds[recipe.kind].load(recipe.config, tensors))
+        return self._scorer([loaded], [threshold], JOBS, (0,)).unlimited()
 
     def for_job(self, specs: Sequence[DetectorSpec]) -> Scorer:
         return self.named(specs, JOBS)[0].unlimited()
 
     def _scorer(
         self,
-        loaded: Sequence[tuple[str, object]],
+        loaded: Sequence[LoadedDetector],
         thresholds: Sequence[float],
         caller: str,
         places: Sequence[int],
     ) -> Scorer:
-        by_kind, kinds, scored, matchers = defaultdict(list), [], list[int](), dict[int, Matcher]()
-        for place in places:
-            by_kind[loaded[place][0]].append(place)
-        for kind, its in by_kind.items():
-            if isinstance(together := self.kinds[kind].scoring([loaded[at][1] for at in its]), Sequence):
-                matchers.update(zip(its, together, strict=True))
-            else:
-                kinds.append(together)
-                scored += its
+        detectors, scored, matchers = self._grouped(tuple(loaded[place] for place in places))
         return Scorer(
             self.reader,
             self.segmenter,
-            SideBySide(kinds),
-            scored,
-            [thresholds[at] for at in scored],
+            detectors,
+            [places[at] for at in scored],
+            [thresholds[places[at]] for at in scored],
             self.limits.max_characters,
             self.limits.max_scored_tokens,
             caller,
-            Matching(matchers),
+            Matching({places[at]: matcher for at, matcher in matchers.items()}),
+            self._backlog,
         )
+
+    @cached_property
+    def _grouped(self) -> Callable[[tuple[LoadedDetector, ...]], _Grouped]:
+        """Requests with the same detectors get the same object, and so are scored together."""
+        return lru_cache(_GROUPS_KEPT)(partial(_by_kind, self.kinds))
+
+
+def _by_kind(kinds: Kinds, loaded: Sequence[LoadedDetector]) -> _Grouped:
+    indexes, together, scored, matchers = defaultdict(list), [], list[int](), dict[int, Matcher]()
+    for at, one in enumerate(loaded):
+        indexes[one.kind].append(at)
+    for kind, its in indexes.items():
+        if isinstance(scoring := kinds[kind].scoring([loaded[at].detector for at in its]), Sequence):
+            matchers.update(zip(its, scoring, strict=True))
+        else:
+            together.append(scoring)
+            scored += its
+    return SideBySide(together), scored, matchers

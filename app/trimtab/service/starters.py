@@ -14,6 +14,7 @@ from trimtab.concepts.starters import (
 )
 from trimtab.detection.classifiers import Classifiers
 from trimtab.detection.kinds.learned.kind import PARDON_QUOTES
+from trimtab.detection.kinds.learned.packing import SCREENED
 from trimtab.detection.kinds.protocol import Recipe
 from trimtab.guards.specs import GuardSpec
 from trimtab.references import Reference
@@ -52,5 +53,5 @@ def _recipe(name: str, classifiers: Classifiers) -> Recipe | None:
     if not starter.label:
         return Recipe(config={PARDON_QUOTES: True} if starter.pardons_quotes else None)
     if classifiers.base and starter.label in classifiers[classifiers.base].labels:
-        return Recipe("classifier", {"model": classifiers.base, "label": starter.label})
+        return Recipe("classifier", {"model": classifiers.base, "label": starter.label, SCREENED: True})
     return None

@@ -31,7 +31,7 @@ class Catalogue:
     """
 
     def __init__(self, database: Database, models: Models) -> None:
-        self._database = database
+        self.database = database
         self._models = models
         ours = models.own_versions
         # A bare name means its active version, or else its newest. Those for these models go first.
@@ -55,32 +55,32 @@ class Catalogue:
     def find(self, name: str, number: int | None = None) -> Version | None:
         """Find a version by its number, or without one the version that the bare name means."""
         which = self._all.c.meant if number is None else self._all.c.number == number
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             row = connection.execute(self._versions.where(self._all.c.name == name, which)).first()
         return None if row is None else _version(**row._asdict())
 
     def latest(self, name: str) -> Version | None:
         """Find the version that will be active once the jobs so far have ended, if any will."""
         query = self._versions.where(self._all.c.id == latest_id(self._models, name).scalar_subquery())
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             row = connection.execute(query.where(self._all.c.name == name)).first()
         return None if row is None else _version(**row._asdict())
 
     def meant(self, names: Collection[str]) -> dict[str, Version]:
         """Find the versions that some bare names mean, in one query."""
         query = self._versions.where(self._all.c.name.in_(names), self._all.c.meant)
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             return {row.name: _version(**row._asdict()) for row in connection.execute(query)}
 
     def recipe(self, version_id: int) -> Recipe:
         """Read a version's kind and configuration, or raise `VersionGone`."""
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             if row := connection.execute(select_record(versions, Recipe).filter_by(id=version_id)).first():
                 return Recipe(*row)
         raise VersionGone
 
     def names(self) -> list[str]:
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             return list(connection.scalars(sa.select(versions.c.name).distinct()))
 
     def concepts(self, paging: Paging, newest: bool = False) -> Page[Version]:
@@ -88,17 +88,17 @@ class Catalogue:
         last = sa.select(sa.func.max(versions.c.id)).group_by(versions.c.name)
         which = self._all.c.id.in_(last) if newest else self._all.c.meant
         return read_page(
-            self._database, self._versions.where(which).order_by(self._all.c.name), paging, _version
+            self.database, self._versions.where(which).order_by(self._all.c.name), paging, _version
         )
 
     def versions(self, name: str, paging: Paging) -> Page[Version]:
         query = self._versions.where(self._all.c.name == name).order_by(self._all.c.number)
-        return read_page(self._database, query, paging, _version)
+        return read_page(self.database, query, paging, _version)
 
     def of_job(self, job_id: int) -> list[Version]:
         """List the versions that a job learns."""
         query = self._versions.where(self._all.c.job_id == job_id).order_by(self._all.c.id)
-        return read_page(self._database, query, Paging(), _version).items
+        return read_page(self.database, query, Paging(), _version).items
 
     def sentences(
         self, version_id: int, paging: Paging, *, mistakes_first: bool = False, only_used: bool = False
@@ -114,14 +114,14 @@ class Catalogue:
         if mistakes_first:
             score = sentences.c.held_out_score
             query = query.order_by(sa.case((sentences.c.positive, score), else_=1 - score).nulls_last())
-        page = read_page(self._database, query.order_by(sentences.c.position), paging, Sentence)
+        page = read_page(self.database, query.order_by(sentences.c.position), paging, Sentence)
         self._check_present(version_id)
         return page
 
     def labelled(self, version_id: int) -> list[Labelled]:
         """Read all of a version's sentences, in their order, for another version to build on."""
         query = sa.select(*sentences.c["text", "positive", "source"]).filter_by(version_id=version_id)
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             rows = connection.execute(
                 query.order_by(sentences.c.position).execution_options(yield_per=_AT_ONCE)
             )
@@ -135,7 +135,7 @@ class Catalogue:
             select_record(sentences, Sentence).filter_by(version_id=version_id).order_by(sentences.c.position)
         )
         for start in count(0, _AT_ONCE):
-            with self._database.read() as connection:
+            with self.database.read() as connection:
                 if not (
                     rows := connection.execute(
                         query.where(sentences.c.position >= start).limit(_AT_ONCE)
@@ -149,18 +149,18 @@ class Catalogue:
         """Read the sentences that have a held-out score."""
         query = sa.select(*sentences.c["text", "positive", "held_out_score", "source"])
         query = query.filter_by(version_id=version_id)
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             rows = connection.execute(query.where(sentences.c.held_out_score.is_not(None)))
             return {text: (positive, score, source) for text, positive, score, source in rows}
 
     def experts(self, version_id: int, paging: Paging) -> Page[Expert]:
         query = select_record(experts, Expert).filter_by(version_id=version_id).order_by(experts.c.rank)
-        if not (page := read_page(self._database, query, paging, Expert)).total:
+        if not (page := read_page(self.database, query, paging, Expert)).total:
             self._check_present(version_id)
         return page
 
     def _check_present(self, version_id: int) -> None:
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             if not connection.scalar(sa.select(versions.c.id).filter_by(id=version_id)):
                 raise VersionGone
 

@@ -2,12 +2,15 @@
 
 import logging
 import math
+import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import sqlalchemy as sa
 from alembic import command
@@ -18,9 +21,14 @@ from sqlalchemy import exc
 from trimtab.errors import DatabaseUnavailable, StartupError
 from trimtab.store.breaker import Breaker
 from trimtab.store.dialects import DIALECTS, WRITER_WAIT_SECONDS
+from trimtab.store.tables import stamps
 
 log = logging.getLogger(__name__)
 _QUIET_SECONDS = 10
+_REMEMBERED = 512
+
+T = TypeVar("T")
+Key = TypeVar("Key", bound=Hashable)
 
 BUSY = "The database is busy. Try again shortly."
 SILENT = "The database does not answer. Try again shortly."
@@ -71,11 +79,11 @@ class Database:
         return self._transaction(self._dialect.begin_read)
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
+    def write(self, stamped: bool = True) -> Iterator[sa.Connection]:
         """Begin a transaction that writes.
 
         No other such transaction runs meanwhile, in any process, so what it has read stays true until it
-        ends.
+        ends. It must be `stamped` if it may change a version or a policy, as `remembering` relies on that.
         """
         # Writers queue here before they take a connection, so that the pool is left to readers.
         if not self._writing.acquire(timeout=WRITER_WAIT_SECONDS):
@@ -83,8 +91,24 @@ class Database:
         try:
             with self._transaction(self._dialect.begin_write) as connection:
                 yield connection
+                if stamped:
+                    connection.execute(sa.update(stamps).values(stamp=secrets.token_hex(8)))
         finally:
             self._writing.release()
+
+    def remembering(self, read: Callable[[Key], T]) -> Callable[[Key], T]:
+        """Make a function of the stored versions and policies run only once, until any process changes those.
+
+        Each call still asks the database, but only for the stamp of its last change.
+        """
+        known = lru_cache(_REMEMBERED)(lambda _, key: read(key))
+
+        def current(key: Key) -> T:
+            with self._connection() as connection:
+                stamp = connection.exec_driver_sql("SELECT stamp FROM stamps").scalar()
+            return known(stamp, key)
+
+        return current
 
     def touch(self, statement: sa.Update) -> int:
         """Run one update outside the writers' queue, and return the number of rows changed.
@@ -109,7 +133,7 @@ class Database:
     def migrate(self, revision: str = "head") -> None:
         config = Config()
         config.set_main_option("script_location", "trimtab_migrations:")
-        with self.write() as connection:
+        with self.write(stamped=False) as connection:
             config.attributes["connection"] = connection
             command.upgrade(config, revision)
 

@@ -82,7 +82,7 @@ class DecisionStore:
             for one in made
             for at, its in enumerate(one.guard_scores)
         ]
-        with self.database.write() as connection:
+        with self.database.write(stamped=False) as connection:
             connection.execute(sa.insert(decisions), rows)
             if parts:
                 connection.execute(sa.insert(guard_scores), parts)
@@ -128,13 +128,13 @@ class DecisionStore:
 
     def erase(self, user: str) -> int:
         """Delete a user's decisions and all marks on them, and return how many decisions there were."""
-        with self.database.write() as connection:
+        with self.database.write(stamped=False) as connection:
             connection.execute(sa.delete(marks).filter_by(user=user))
             return connection.execute(sa.delete(decisions).filter_by(user=user)).rowcount
 
     def delete(self, decision_id: str) -> bool:
         """Delete a decision and its marks, and return whether there was either."""
-        with self.database.write() as connection:
+        with self.database.write(stamped=False) as connection:
             found = connection.execute(sa.delete(marks).filter_by(decision_id=decision_id)).rowcount
             unexpired = sa.delete(decisions).filter_by(id=decision_id).where(_unexpired())
             return bool(found + connection.execute(unexpired).rowcount)
@@ -144,7 +144,7 @@ class DecisionStore:
         with self.database.read() as connection:
             ids = connection.scalars(sa.select(decisions.c.id).where(~_unexpired()).limit(_AT_ONCE)).all()
         if ids:
-            with self.database.write() as connection:
+            with self.database.write(stamped=False) as connection:
                 connection.execute(sa.delete(decisions).where(decisions.c.id.in_(ids)))
         return bool(ids)
 

@@ -99,7 +99,7 @@ class JobStore:
         take = sa.update(jobs).where(jobs.c.id == line.limit(1).scalar_subquery(), queued)
         take = take.values(status="running", attempt=jobs.c.attempt + 1, **self._lease)
         lapsed = jobs.c.lease_until < self._database.now
-        with self._database.write() as connection:
+        with self._database.write(stamped=False) as connection:
             if not self._database.failed_within(self._lease_seconds):  # in an outage, live workers lapse too
                 _take_back(connection, self._ours, lapsed)
             job = connection.execute(

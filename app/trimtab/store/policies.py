@@ -1,8 +1,9 @@
 """Write, read and delete policies. What a policy or a pinned key still names cannot be deleted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 
 import sqlalchemy as sa
 
@@ -47,7 +48,11 @@ class PolicyStore:
                 whole = POLICY.dump_python(Policy(guards=tuple(had.values())))
                 connection.execute(sa.update(policies).filter_by(name=name).values(policy=whole))
 
-    def find(self, name: str) -> NamedPolicy | None:
+    @cached_property
+    def find(self) -> Callable[[str], NamedPolicy | None]:
+        return self.database.remembering(self._find)
+
+    def _find(self, name: str) -> NamedPolicy | None:
         with self.database.read() as connection:
             row = connection.execute(sa.select(policies).filter_by(name=name)).first()
         return None if row is None else _named(**row._asdict())

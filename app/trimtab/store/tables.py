@@ -294,3 +294,6 @@ negative_pools = sa.Table(
     sa.Column("fingerprint", sa.Text, primary_key=True),
     sa.Column("passages", sa.JSON, nullable=False),
 )
+
+# One row, which gets a new value in each transaction that may change a version or a policy.
+stamps = sa.Table("stamps", metadata, sa.Column("stamp", sa.Text, primary_key=True))

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from trimtab.errors import StartupError
 from trimtab.store.database import Database, open_file
-from trimtab.store.tables import jobs, metadata, versions
+from trimtab.store.tables import jobs, metadata, stamps, versions
 
 _ROWS_AT_ONCE = 500
 
@@ -16,7 +16,7 @@ def copy_from_sqlite(file: Path, target: Database) -> int:
     """Copy every table into the empty `target` in one transaction, and return the number of rows."""
     copied = 0
     with closing(open_file(file)) as source, source.read() as reader, target.write() as writer:
-        for table in metadata.sorted_tables:
+        for table in (one for one in metadata.sorted_tables if one is not stamps):
             if writer.execute(sa.select(1).select_from(table).limit(1)).first():
                 raise StartupError(
                     f"The database to copy into must be empty, and its table {table.name} is not. "

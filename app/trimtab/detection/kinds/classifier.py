@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
-from trimtab.detection.addends import Added, ClassifierAddend, Classifying
+from trimtab.detection.addends import Added, Addend, Classifying
 from trimtab.detection.kinds.learned.detector import Detector
 from trimtab.detection.kinds.learned.kind import Label, Learned
-from trimtab.detection.kinds.learned.packing import signature, signed
+from trimtab.detection.kinds.learned.packing import SCREENED, signature, signed
 from trimtab.detection.kinds.protocol import Detectors, Fitted, Lesson, Tensors, Tools
 from trimtab.engine.tasks import OnProgress
 from trimtab.errors import InvalidRequest, StartupError
 from trimtab.tensor_checks import check_sound
 
-_SHAPE = 'classifier: give {"model": NAME, "label": LABEL}, and nothing else.'
+_SHAPE = 'classifier: give {"model": NAME, "label": LABEL}, perhaps "screened": true, and nothing else.'
 _LABELS_SHOWN = 30
 
 
@@ -41,18 +41,19 @@ class FromClassifier:
             return self._learned.load(None, tensors)
         classifier, (named, label) = signed(tensors, self._tools), self._label(config)
         check_sound("classifier", classifier is named)
-        addend = ClassifierAddend(Classifying(classifier), torch.eye(len(classifier.labels))[label])
+        screen = self._tools.screen(classifier) if config.get(SCREENED) else None
+        addend = Addend(Classifying(classifier), torch.eye(len(classifier.labels))[label], screen=screen)
         return Detector.blank(self._tools.reader.info, [addend])
 
     def scoring(self, detectors: Sequence[Detector]) -> Detectors[Any]:
-        """The reader makes no pass unless one of them has learned from sentences."""
-        if any(one.weights.any() for one in detectors):
+        """The reader makes no pass unless one of them is screened, or has learned from sentences."""
+        if any(one.head.weights.any() for one in detectors):
             return self._learned.scoring(detectors)
         return Added([one.addends for one in detectors])
 
     def _label(self, config: Any) -> Label:
         match config:
-            case {"model": str(model), "label": str(label), **others} if not others:
+            case {"model": str(model), "label": str(label), **others} if others in ({}, {SCREENED: True}):
                 try:
                     labels = (classifier := self._tools.classifiers[model]).labels
                 except StartupError as error:

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from trimtab.detection.classifiers import Classifiers
 from trimtab.detection.matching import Matcher
+from trimtab.detection.screen import Screen
 from trimtab.detection.states import Encoder, States
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment, Segmenter
-from trimtab.engine.reader import Reader, Tuner
+from trimtab.engine.reader import Classifier, Reader, Tuner
 from trimtab.engine.tasks import OnProgress
 from trimtab.sentences.labelled import Labelled
 
@@ -42,6 +43,7 @@ class Tools:
     tuner: Tuner
     max_sentences: int
     """The most that a detector learns from."""
+    screen: Callable[[Classifier], Screen | None] = lambda _: None
 
 
 @dataclass(frozen=True)

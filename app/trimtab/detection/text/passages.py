@@ -21,7 +21,7 @@ _MOST_TOKENS = 96
 _WINDOWS = (6, 12)  # tokens
 _PHRASES = (5, 8, 12)  # words
 # The log-odds that a passage loses unless it is `plain`. There are many, so only a clear one may count.
-_HANDICAP, _WINDOW_HANDICAP = 2.0, 1.5
+_HANDICAP, WINDOW_HANDICAP = 2.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Passages:
         counted = odds - _HANDICAP * ~self.plain[:, None]
         if of_windows is None:
             return counted
-        handicaps = torch.where(self.minor_segments, _HANDICAP, _WINDOW_HANDICAP)
+        handicaps = torch.where(self.minor_segments, _HANDICAP, WINDOW_HANDICAP)
         highest = (of_windows - handicaps[:, None])[self.first]
         return counted.maximum(highest).where(self.sizes[:, None] == 1, counted)
 

@@ -1,9 +1,10 @@
 """The CPU as a device: which of its fast paths replace which plain parts."""
 
 import ctypes
+import logging
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -19,6 +20,8 @@ from trimtab.engine.step.device import Device
 from trimtab.engine.step.layers import Int8Linear, Linear
 from trimtab.engine.step.plan import Budget
 from trimtab.model.info import ModelInfo, Shape
+
+log = logging.getLogger(__name__)
 
 _INT8_BYTES = 1.0625  # with the scales
 _TINY = 10_000_000  # parameters, below which a step takes no time anyway
@@ -40,6 +43,8 @@ class Cpu(Device):
         super().__init__(torch.device("cpu"), torch.bfloat16 if low else torch.float32)
         self.cache = cache
         self._int8 = dtype == "int8"
+        rounds = dtype == "auto" and not low and onednn.has_int8()
+        self._encoders_precision = "int8" if rounds else self.precision
 
     @property
     def precision(self) -> str:
@@ -76,12 +81,23 @@ class Cpu(Device):
             return Int8Linear(weight, bias)
         if self.compiles(model):  # OpenVINO reads the weight, so it cannot be packed for oneDNN
             return Linear(weight, bias, self.place, self.dtype)
-        return self.linear_for_batches(weight, bias)
-
-    def linear_for_batches(self, weight: Tensor, bias: Tensor | None) -> nn.Module:
         if onednn.can_pack(self.dtype):
             return onednn.PackedLinear(weight, bias, self.dtype)
-        return super().linear_for_batches(weight, bias)
+        return super().linear(model, weight, bias)
+
+    def encoder(self, network: nn.Module, examples: Sequence[Sequence[Tensor]] = ()) -> Callable[..., Tensor]:
+        if examples and sum(one.numel() for one in network.parameters()) >= _TINY:
+            from trimtab.engine.backends.openvino.encoder import CompiledEncoder
+
+            try:
+                return CompiledEncoder(network, examples, self._encoders_precision)
+            except Exception as error:  # whatever the tracer or the library raises
+                log.warning(
+                    "OpenVINO is off for an encoder, so torch runs it, more slowly: %r",
+                    error,
+                    extra={"backend_failed": True},
+                )
+        return super().encoder(network, examples)
 
     def gelu(self) -> nn.Module:
         return onednn.Gelu(self.dtype) if onednn.can_pack(self.dtype) else super().gelu()

@@ -48,6 +48,11 @@ def has_bfloat16() -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def has_int8() -> bool:
+    """Whether the CPU has instructions for products in 8 bits."""
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni")))
+
+
 @cache
 def can_pack(dtype: torch.dtype) -> bool:
     if not (torch.cpu.get_capabilities().get("avx2") and torch.backends.mkldnn.is_available()):

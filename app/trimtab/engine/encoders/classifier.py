@@ -1,12 +1,12 @@
 """Forward passes of a sequence classifier. They keep no state, so any thread may make one."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 
-from trimtab.engine.encoders.passes import Blocks, can_pack, take_table
+from trimtab.engine.encoders.passes import Blocks, can_pack, equally_long, take_table
 from trimtab.engine.reader import Classified
 from trimtab.engine.step.device import Device
 from trimtab.engine.tasks import finish, in_passes
@@ -63,13 +63,15 @@ class ClassifierPasses:
 
         def read(batch: list[int]) -> None:
             found, states = self._read([rows[at] for at in batch])
-            normalised = (nn.functional.layer_norm(one.float(), one.shape[-1:]) for one in states)
-            views[batch] = torch.stack(
-                [torch.cat([one.mean(dim=0), one[0, -1:]]) for one in normalised]
-            ).cpu()
+            normalised = nn.functional.layer_norm(states.float(), states.shape[-1:])
+            sizes = torch.tensor([len(rows[at]) for at in batch], device=states.device)
+            starts, every = sizes.cumsum(0) - sizes, torch.arange(len(states), device=states.device)
+            means = nn.functional.embedding_bag(every, normalised.flatten(1), starts)
+            pooled = torch.cat([means, normalised[starts, -1]], dim=1)
+            views[batch] = pooled.view(len(batch), *self.view_shape).cpu()
             logits[batch] = found.float().cpu()
 
-        finish(in_passes([len(row) for row in rows], self._device.batch_tokens, read))
+        finish(in_passes([len(row) for row in rows], 2 * self._device.batch_tokens, read))
         if not (logits.isfinite().all() and views.isfinite().all()):  # NaN would pass every threshold
             raise ComputationFailed(f"The responses of {self.name} to this text are not finite.")
         counts = torch.tensor([len(its) for its in pieces])
@@ -79,23 +81,20 @@ class ClassifierPasses:
     def count_tokens(self, text: str) -> int:
         return len(self._tokenizer.encode(text, add_special_tokens=False))
 
-    def _read(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, list[Tensor]]:
-        """The rows' logits, [N, L], and each one's states, [tokens, depths, D]."""
+    def _read(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+        """The rows' logits, [N, L], and the states of all their tokens, [T, depths, D]."""
         if self._blocks:
-            states = self._blocks(rows)
-            return self._head(torch.stack([one[:1, -1] for one in states]).float()), states
+            states, firsts = self._blocks(rows), [*accumulate(map(len, rows[:-1]), initial=0)]
+            return self._head(states[firsts, -1:].float()), states
+        self._device.claim()
         found = dict[int, tuple[Tensor, Tensor]]()
-        for _, run in groupby(
-            sorted(range(len(rows)), key=lambda at: len(rows[at])), lambda at: len(rows[at])
-        ):
-            places = list(run)
-            tokens = torch.tensor([rows[at] for at in places], device=self._device.place)
+        for places, tokens in equally_long(rows, self._device):
             output = self._head(input_ids=tokens, output_hidden_states=True)
             hidden = output.get("hidden_states") or output.encoder_hidden_states
             chosen = torch.stack([hidden[depth] for depth in self._depths], dim=2)
             found.update(zip(places, zip(output.logits, chosen, strict=True), strict=True))
         logits, each = zip(*(found[at] for at in range(len(rows))), strict=True)
-        return torch.stack(logits), list(each)
+        return torch.stack(logits), torch.cat(each)
 
     def _log_odds(self, logits: Tensor) -> Tensor:
         """Where a text has just one label, each stands against all the others."""

@@ -26,6 +26,7 @@ def tagger_of(checkpoint: ClassifierCheckpoint, device: Device) -> Tagger:
     )
 
     def tag(texts: list[str]) -> list[list[tuple[int, int, str]]]:
+        device.claim()
         found = pipeline(texts, batch_size=_BATCH)
         return [[(one["start"], one["end"], one["entity_group"]) for one in its] for its in found]
 

@@ -21,8 +21,8 @@ _IDLE_SECONDS = 0.2
 class ReaderThread:
     """A `Reader` with a thread of its own. Use it inside `with`. Each `caller` gets a fair share.
 
-    Its thread ends when it has been idle for a moment, because a second OpenMP team slows down generation for
-    as long as it exists.
+    Its thread ends when it has been idle for a moment, because a pass on torch gives it an OpenMP team, which
+    slows down generation for as long as it exists.
     """
 
     def __init__(self, passes: EncoderPasses, max_queue: int) -> None:
@@ -68,7 +68,6 @@ class ReaderThread:
 
     def _main(self) -> None:
         try:
-            self.encode.device.claim()
             with torch.inference_mode():
                 while self._wait_for_work():
                     send(self._tasks.advance())

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import TypeAlias
 
 import numpy as np
@@ -131,21 +131,6 @@ def _whole(index: slice | Tensor, length: int, causal: bool) -> Attend:
     def attend(_: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
         by_row = (states.unflatten(0, (-1, length)) for states in (query, key[index], value[index]))
         return fused(*by_row, scale=scale, causal=causal)
-
-    return attend
-
-
-def both_ways(lengths: Sequence[int]) -> Attend:
-    """Attention for an encoder's texts of these lengths in one line. Equally long neighbours share a call."""
-    runs = [(length, len(list(run)) * length) for length, run in groupby(lengths)]
-
-    def attend(_: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        parts = zip(
-            runs, *(states.split([size for _, size in runs]) for states in (query, key, value)), strict=True
-        )
-        return torch.cat(
-            [fused(*(x.unflatten(0, (-1, length)) for x in its), scale=scale) for (length, _), *its in parts]
-        )
 
     return attend
 

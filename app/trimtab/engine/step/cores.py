@@ -27,7 +27,8 @@ def leave_cores() -> None:
 
 def claim_cores() -> None:
     """Make the calling thread compute on all cores. Its team lasts until it ends."""
-    default = torch.get_num_threads()
+    if (default := torch.get_num_threads()) == team_size():
+        return
     torch.set_num_threads(team_size())
     # That also set the count that later threads begin with, so another thread puts the default back.
     restore = Thread(target=torch.set_num_threads, args=[default])

@@ -1,6 +1,6 @@
 """The plain way to compute, which works on any device. `backends/` overrides what they do faster."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -36,11 +36,22 @@ class Device:
 
     def linear(self, model: ModelInfo, weight: Tensor, bias: Tensor | None) -> nn.Module:
         """A linear layer with a copy of this weight, [out, in], and bias."""
-        return self.linear_for_batches(weight, bias)
-
-    def linear_for_batches(self, weight: Tensor, bias: Tensor | None) -> nn.Module:
-        """A linear layer for an encoder, which sees many rows at once, and that any thread may call."""
         return Linear(weight, bias, self.place, self.dtype)
+
+    def encoder(self, network: nn.Module, examples: Sequence[Sequence[Tensor]] = ()) -> Callable[..., Tensor]:
+        """A network in float32 as a function that any thread may call. The network is used up.
+
+        With two `examples` of its inputs, it may be compiled for any of their sizes.
+        """
+        network.to(self.place, self.dtype)
+
+        def run(*inputs: Tensor) -> Tensor:
+            self.claim()
+            placed = (one.to(self.place, self.dtype if one.is_floating_point() else None) for one in inputs)
+            output: Tensor = network(*placed)
+            return output
+
+        return run
 
     def gelu(self) -> nn.Module:
         return nn.GELU(approximate="tanh")

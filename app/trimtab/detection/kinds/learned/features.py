@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from torch import Tensor, nn
+from torch import Tensor
 
 from trimtab.detection.text.passages import MOST_SEGMENTS, Passages
 
@@ -15,29 +15,6 @@ BUCKETS = 2**18
 NGRAM_SIZES = range(2, 6)
 _CHUNK = 256  # passages
 _MULTIPLIER, _SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(64 - 18)
-
-
-def views(of_segments: Sequence[Tensor]) -> Tensor:
-    """Pool the states of S segments: [tokens, depths, D] each -> [S, depths + 1, D].
-
-    A *view* is the mean at one depth, which shows tone and topic, or the maximum at the last, which shows one
-    word.
-    """
-    states = torch.cat(list(of_segments))
-    sizes = torch.tensor([len(one) for one in of_segments], device=states.device)
-    means = torch.segment_reduce(states, "mean", lengths=sizes)
-    return torch.cat([means, torch.segment_reduce(states[:, -1:], "max", lengths=sizes)], dim=1)
-
-
-def window_views(states: Tensor, ranges: Sequence[tuple[int, int]]) -> Tensor:
-    """The `views` of W ranges of tokens, which may overlap: [T, depths, D] -> [W, depths + 1, D]."""
-    tokens = torch.tensor([token for its in ranges for token in range(*its)], device=states.device)
-    sizes = torch.tensor([stop - first for first, stop in ranges], device=states.device)
-    pooled = (
-        nn.functional.embedding_bag(tokens, its, sizes.cumsum(0) - sizes, mode=mode)
-        for its, mode in ((states.flatten(1), "mean"), (states[:, -1], "max"))
-    )
-    return torch.cat(list(pooled), dim=1).view(len(ranges), -1, states.shape[-1])
 
 
 def hashed_ngrams(texts: Sequence[str]) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.int32]]:

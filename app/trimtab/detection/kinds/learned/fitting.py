@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 from torch import Tensor
 
-from trimtab.detection.addends import directions
+from trimtab.detection.heads import directions
 from trimtab.detection.kinds.learned.borrowing import Borrowed
 from trimtab.detection.kinds.learned.calibration import platt
 from trimtab.detection.kinds.learned.features import BUCKETS, merged_ngrams, merged_views, ngrams

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 
 import torch
 
-from trimtab.detection.kinds.learned.borrowing import Borrower
+from trimtab.detection.kinds.learned.borrowing import Borrowed, Borrower
 from trimtab.detection.kinds.learned.detector import Detector, Stacked
 from trimtab.detection.kinds.learned.fitting import fit_detector
 from trimtab.detection.kinds.learned.gathering import BuiltIn, Gatherer
 from trimtab.detection.kinds.learned.lexicon import Lexicon
-from trimtab.detection.kinds.learned.packing import signature, unpacked
+from trimtab.detection.kinds.learned.packing import SCREENED, signature, signed, unpacked
 from trimtab.detection.kinds.learned.readings import Readings, digest
 from trimtab.detection.kinds.learned.stand_ins import lacks_negatives
 from trimtab.detection.kinds.learned.supplements import Supplier
@@ -24,6 +24,7 @@ from trimtab.detection.kinds.learned.tuning import FEWEST_TO_TUNE, tune
 from trimtab.detection.kinds.protocol import Fitted, Lesson, Tensors, Tools
 from trimtab.detection.measures import quality
 from trimtab.detection.measures.thresholds import rate_warnings
+from trimtab.detection.screen import BAR
 from trimtab.engine.reader import Classified, Classifier
 from trimtab.engine.tasks import OnProgress
 from trimtab.errors import InvalidRequest, StartupError
@@ -126,6 +127,9 @@ class Learned:
         scores = fit.odds.double().sigmoid()
         tensors |= {**fit.tensors, "background_scores": scores[labels.ordinary & labels.stand_in & scored]}
 
+        if borrowed and not tuned and await self._bears_screen(tensors, readings, own):
+            tensors[SCREENED] = torch.ones(1)
+
         lengths = torch.segment_reduce(readings.lengths.float(), "sum", lengths=readings.counts)
         if not (start or shipped or traffic or labels.rough):
             warnings += quality.size_warnings(truth)
@@ -133,8 +137,9 @@ class Learned:
                 [] if labels.stand_in else quality.length_warnings(truth, lengths[labels.judged].tolist())
             )
         held_out = zip(readings.keys[: len(own)], scores.tolist(), scored.tolist(), strict=False)
-        of_pile = dict(zip(readings.keys, scores.tolist(), strict=True))
+        of_pile = dict[bytes, float]()
         if traffic:
+            of_pile.update(zip(readings.keys, scores.tolist(), strict=True))
             odds = await tools.reader.compute(
                 score(tools.reader, unpacked(tensors, tools), traffic.others, of_others)
             )
@@ -174,6 +179,17 @@ class Learned:
     async def prepare(self) -> None:
         """Read the built-in sentences, so that the first upload does not have to wait for them."""
         await self._built_in.read(background_sentences())
+
+    async def _bears_screen(self, tensors: Tensors, readings: Readings, own: Sequence[Labelled]) -> bool:
+        """Whether it is a starter, and a screen would let none of the positives by that a user has added."""
+        screen = self._tools.screen(signed(tensors, self._tools))
+        if not (screen and any(source == "starter" for *_, source in own)):
+            return False
+        added = [positive and source != "starter" for _, positive, source in own]
+        theirs = readings.where(added + [False] * (len(readings.counts) - len(own)))
+        guessed = Borrowed(*screen.guess(theirs.views))
+        work = score(self._tools.reader, unpacked(tensors, self._tools), theirs, guessed)
+        return bool((await self._tools.reader.compute(work) > BAR).all())
 
     async def _base_classifier(self, warnings: list[str]) -> Classifier | None:
         """A server that has no starters runs without it, if it must."""

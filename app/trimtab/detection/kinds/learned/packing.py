@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from trimtab.detection.addends import Addend, ClassifierAddend, Classifying, Tuned, TunedAddend
+from trimtab.detection.addends import Addend, Classifying, Tuned
+from trimtab.detection.heads import Head
 from trimtab.detection.kinds.learned.detector import Detector
 from trimtab.detection.kinds.learned.features import BUCKETS
 from trimtab.detection.kinds.protocol import Tensors, Tools
@@ -12,6 +13,8 @@ from trimtab.engine.reader import Classifier
 from trimtab.errors import InvalidRequest, OtherModel
 from trimtab.tensor_checks import check_sound, check_tensors
 
+SCREENED = "screened"
+"""A detector that has a tensor of this name may put a screen before its classifier."""
 _OF_VIEWS = ("centre", "spread", "weights")
 
 
@@ -39,16 +42,20 @@ def signed(tensors: Tensors, tools: Tools) -> Classifier:
 def unpacked(tensors: Tensors, tools: Tools, pardons_quotes: bool = False) -> Detector:
     reader, scores, addends = tools.reader.info, background_scores(tensors), list[Addend]()
     own, borrowed, tuned = (_under(tensors, prefix) for prefix in ("", "classifier", "tuned"))
+    screened = own.pop(SCREENED, None) is not None
     if own.pop("classifier", None) is not None:
         classifier = signed(tensors, tools)
         _check(borrowed, classifier.view_shape, output_weights=(len(classifier.labels),))
-        addends.append(ClassifierAddend(Classifying(classifier), **borrowed))
+        screen = tools.screen(classifier) if screened else None
+        addends.append(
+            Addend(Classifying(classifier), borrowed.pop("output_weights"), Head(**borrowed), screen)
+        )
     if tuned:
         check_tensors(
             {name: one.float() for name, one in tuned.items()}, {**tools.tuner.shapes, "output_weights": (1,)}
         )
         addends.append(
-            TunedAddend(output_weights=tuned.pop("output_weights"), source=Tuned(tools.tuner.load(tuned)))
+            Addend(output_weights=tuned.pop("output_weights"), source=Tuned(tools.tuner.load(tuned)))
         )
     _check(
         own,
@@ -58,8 +65,8 @@ def unpacked(tensors: Tensors, tools: Tools, pardons_quotes: bool = False) -> De
         background_scores=(len(scores),),
     )
     check_sound("detector", all(0 <= one <= 1 for one in scores))
-    del own["background_scores"]
-    return Detector(**own, addends=addends, pardons_quotes=pardons_quotes)
+    head = Head(*(own[name] for name in _OF_VIEWS))
+    return Detector(head, own["ngram_weights"], own["bias"], addends, pardons_quotes)
 
 
 def _under(tensors: Tensors, prefix: str) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trimtab.detection.kinds.learned.features import views
+from trimtab.detection.heads import views
 from trimtab.detection.states import ReaderStates
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment

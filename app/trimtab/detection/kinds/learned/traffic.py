@@ -8,6 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from trimtab.detection.addends import Added
 from trimtab.detection.kinds.learned.borrowing import Borrowed
 from trimtab.detection.kinds.learned.detector import Detector, Stacked
 from trimtab.detection.kinds.learned.features import merged_ngrams, merged_views, ngrams
@@ -52,7 +53,6 @@ def score(reader: Reader, detector: Detector, readings: Readings, borrowed: Borr
         odds.append(stacked.odds(*some))
         yield 0
     added = torch.zeros(len(readings.lengths), 1)
-    for addend in detector.addends if borrowed else ():
-        assert borrowed
-        added += addend.odds(list(map(Classified, borrowed.odds, borrowed.views)))[:, None]
+    if borrowed:
+        added = Added([detector.addends]).of_results(list(map(Classified, borrowed.odds, borrowed.views)))
     return passages.pool(passages.counted(torch.cat(odds) + passages.mean(added)))[:, 0]

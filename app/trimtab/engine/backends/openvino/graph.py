@@ -56,7 +56,7 @@ def filled(file: Path, runner: Runner, copies: Mapping[nn.Module, nn.Module]) ->
         fill(f"stock.{path}", _constant(weight))
     for path, layer in network.named_modules():
         if isinstance(layer, Linear | Int8Linear):
-            product = _linear(copies.get(layer, layer), outputs[f"factor {path}"].input_value(0))
+            product = linear(copies.get(layer, layer), outputs[f"factor {path}"].input_value(0))
             fill(f"product {path}", ops.reshape(product, [-1, len(layer.weight)], False))
     _, cached_heads, size = runner.model.cache_shape
     for block, scale in enumerate(gaps["scales"]):
@@ -91,7 +91,7 @@ def filled(file: Path, runner: Runner, copies: Mapping[nn.Module, nn.Module]) ->
     hidden = ops.gather(outputs["hidden"].input_value(0), parameter("places", [-1]), 0)
     results = [
         ops.convert(one, ov.Type.f32)
-        for one in (_linear(copies.get(head.centred, head.centred), hidden), hidden)
+        for one in (linear(copies.get(head.centred, head.centred), hidden), hidden)
     ]
     for name, node in inputs.items():
         node.output(0).get_tensor().set_names({name})
@@ -104,7 +104,7 @@ def _constant(tensor: Tensor) -> ov.Node:
     return Constant(shared(tensor), shared_memory=True)
 
 
-def _linear(layer: nn.Module, x: ov.Output | ov.Node) -> ov.Node:
+def linear(layer: nn.Module, x: ov.Output | ov.Node) -> ov.Node:
     """The layer's `forward`, in the form that OpenVINO knows as one operation."""
     assert isinstance(layer, Linear | Int8Linear)
     weight = _constant(layer.weight)
