@@ -34,7 +34,7 @@ from trimtab.store.piles import PileStore
 from trimtab.store.pool import PoolStore
 from trimtab.store.redis import Redis
 from trimtab.store.scans import ScanStore
-from trimtab.store.stages import PILE_JOB, TUNING_JOB
+from trimtab.store.stages import LARGE_JOB, PILE_JOB, TUNING_JOB
 from trimtab.store.tensor_store import TensorStore
 
 
@@ -102,7 +102,7 @@ def open_parts(settings: Settings, open_model: OpenModel, stack: ExitStack) -> P
 
 
 def start_workers(parts: Parts, stack: ExitStack) -> Worker:
-    """Start workers for detectors, piles, tuning, scans and all other jobs.
+    """Start workers for detectors, large uploads, piles, tuning, scans and all other jobs.
 
     Return the first, which wakes the rest.
     """
@@ -119,7 +119,7 @@ def start_workers(parts: Parts, stack: ExitStack) -> Worker:
         upstream_address(settings) if (settings := parts.loaded.settings).upstream_url else None,
     )
     first = Worker(parts.jobs, [detector])
-    for kind in (PILE_JOB, TUNING_JOB):
+    for kind in (LARGE_JOB, PILE_JOB, TUNING_JOB):
         stack.enter_context(Worker(parts.jobs, [replace(detector, kind=kind)], ahead=first))
     scan = ScanJob(parts.scans, parts.scorers.for_job, parts.catalogue)
     stack.enter_context(Worker(parts.jobs, [scan], ahead=first))

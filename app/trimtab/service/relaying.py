@@ -15,7 +15,7 @@ from trimtab.settings import Limits
 from trimtab.steering.interventions import Explicit
 from trimtab.store.records import NamedPolicy
 from trimtab.upstream.choices import Describe, Exchange
-from trimtab.upstream.relay import Relay, Streamed
+from trimtab.upstream.relay import Relay, Streamed, encoded
 from trimtab.upstream.request import read_request, stems
 from trimtab.upstream.server import Reply, Upstream
 from trimtab.upstream.vllm import Vllm
@@ -60,6 +60,10 @@ class Relaying:
             return Exchange(chat, sent, policy, guard_set, describe, begun, n), conversation, applied
 
         exchange, conversation, applied = await asyncio.to_thread(prepare)
+        early = None
+        if exchange.guard_set.scorers["prompt"] and not self.upstream.is_connected:
+            early = self.upstream.begin(exchange.path, await asyncio.to_thread(encoded, exchange.body))
+            cleanup.push_async_callback(early.aclose)
         hearing = await conversation.hear()
         exchange.body.update(conversation.fields, **{"messages": conversation.messages} if chat else {})
-        return await Relay(self.upstream, exchange, hearing).answer(cleanup), applied
+        return await Relay(self.upstream, exchange, hearing, early).answer(cleanup), applied

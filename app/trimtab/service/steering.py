@@ -1,8 +1,9 @@
 """Turn the concepts that a request names into a plan of edits, and into the solver for its contrast."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 
 from trimtab.engine.writer import Writer
 from trimtab.errors import ContrastNotFound, InvalidRequest, check_limit
@@ -13,6 +14,8 @@ from trimtab.service.library import Library, again_if_deleted
 from trimtab.steering.interventions import Calibrated, Explicit, Intervention, Plan, plan
 from trimtab.steering.methods import Method
 from trimtab.store.records import Version
+
+_PLANS_KEPT = 128
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,15 @@ class Steering:
         self.writer.model.check_can_predict()
         check_limit("interventions", len(interventions), self.max_interventions)
         resolved = [self._spell_out(index, one) for index, one in enumerate(interventions)]
-        by_id = [(version.id, one) for version, one in resolved]
-        made = plan(self.writer.model, by_id, self.library.ranking, self.library.statistics)
-        return made, [one for _, one in resolved]
+        return self._plan(tuple((version.id, one) for version, one in resolved)), [one for _, one in resolved]
+
+    @cached_property
+    def _plan(self) -> Callable[[Sequence[tuple[int, Explicit]]], Plan]:
+        """Requests that steer alike get the same edit, which the engine then has in its buffers already."""
+        library = self.library
+        return lru_cache(_PLANS_KEPT)(
+            partial(plan, self.writer.model, ranking=library.ranking, statistics=library.statistics)
+        )
 
     def _spell_out(self, index: int, one: Intervention) -> tuple[Version, Explicit]:
         """Find an intervention's version, and fill in what it leaves to the calibration."""

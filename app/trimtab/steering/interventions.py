@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 from trimtab.engine.edits import Edit
@@ -47,6 +48,13 @@ class Plan:
 
     def edit(self, *more: TopExperts) -> Edit | None:
         """Combine the interventions and any further experts into one edit. None means no change."""
+        return self._combined(more) if more else self._own
+
+    @cached_property
+    def _own(self) -> Edit | None:
+        return self._combined(())
+
+    def _combined(self, more: Sequence[TopExperts]) -> Edit | None:
         return combine([do(self.units, [*self.top_experts, *more]), *self.others])
 
 

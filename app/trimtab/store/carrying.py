@@ -44,9 +44,10 @@ class Carrier:
                     pile=pile_of(connection, source_id),
                 )
                 # It is no newer than its source, so it is never carried back, and a later upload outranks it.
-                insert_version(
+                row = insert_version(
                     connection, self.models, replace(kept, ticket=source.changed), Priority.STARTER
                 )
+                queue_next_stage(connection, row.job_id)
 
     @property
     def _target(self) -> str:

@@ -31,10 +31,10 @@ def delete_stale_rounds(connection: sa.Connection, models: Models, name: str) ->
             row is not rows[0]
             and row.summary.get("answers_to")
             and later.created_at - row.created_at < _SETTLED
-            and _all_within(connection, row.id, rows[-1].id)
         )
         learning = row.status == "running" and not row.detects
-        if stale and not (row is active or row.adjusted or learning or row.number == newest_detector):
+        needed = row is active or row.adjusted or learning or row.number == newest_detector
+        if stale and not needed and _all_within(connection, row.id, rows[-1].id):
             with suppress(ConceptInUse):
                 check_unused(connection, name, row.number)
                 check_not_needed(connection, versions.c.id == row.id)

@@ -4,17 +4,21 @@ One job row serves all stages. It is first a `DETECTOR_JOB` for any worker with 
 then a `TUNING_JOB` for the same, and then a `CONCEPT_JOB` for a worker with its served model.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
+from trimtab.sentences.labelled import MODEL_WRITTEN
 from trimtab.store.jobs import Priority, enqueue_again
 from trimtab.store.models import NO_MODEL
 from trimtab.store.piles import is_read, pile_of
-from trimtab.store.tables import detectors, jobs, versions
+from trimtab.store.tables import detectors, jobs, sentences, versions
 
 DETECTOR_JOB = "detector"
 """The kind of job that learns versions' detectors."""
+LARGE_JOB = "large"
+"""The same for many sentences, so that a small upload never waits for a large one."""
 PILE_JOB = "pile"
 """The same, where a pile must first be read or a teacher asked, which no other detector should wait for."""
 TUNING_JOB = "tuning"
@@ -23,6 +27,8 @@ CONCEPT_JOB = "concept"
 """The kind of job that learns versions' experts and levels."""
 DETECTOR_SHARE = 0.1
 """How much of a job's progress the detector is, if more stages follow."""
+
+_LARGE = 40_000  # characters, which are read in a few seconds
 
 HAS_DETECTOR = sa.exists().where(detectors.c.version_id == versions.c.id)
 
@@ -33,7 +39,8 @@ def queue_next_stage(connection: sa.Connection, job_id: int, priority: Priority 
     own = connection.execute(
         sa.select(*columns, HAS_DETECTOR.label("detects")).filter_by(job_id=job_id)
     ).all()
-    stages = [(_first_kind(connection, one), one.reader_fingerprint, 0.0) for one in own if not one.detects]
+    waiting = [one for one in own if not one.detects]
+    stages = [(_first_kind(connection, waiting), one.reader_fingerprint, 0.0) for one in waiting[:1]]
     stages += [
         (TUNING_JOB, one.reader_fingerprint, 0.0) for one in own if one.summary.get("tuning") == "asked"
     ]
@@ -63,8 +70,17 @@ def split_job(connection: sa.Connection, job_id: int) -> list[int]:
     return ids
 
 
-def _first_kind(connection: sa.Connection, version: sa.Row[*tuple[Any, ...]]) -> str:
-    waits = (teacher := version.summary.get("teacher")) and not teacher["finished"]
-    if waits or not is_read(connection, pile_of(connection, version.id), version.reader_fingerprint):
-        return PILE_JOB
-    return DETECTOR_JOB
+def _first_kind(connection: sa.Connection, waiting: Sequence[sa.Row[*tuple[Any, ...]]]) -> str:
+    for one in (one for one in waiting if one.summary.get("unlabelled")):
+        is_taught = (teacher := one.summary.get("teacher")) and not teacher["finished"]
+        if is_taught or not is_read(connection, pile_of(connection, one.id), one.reader_fingerprint):
+            return PILE_JOB
+    some = (
+        sa.select(sentences)
+        .where(sentences.c.version_id.in_([one.id for one in waiting]))
+        .limit(_LARGE)
+        .subquery()
+    )
+    own = sa.func.count().filter(some.c.source.not_in(MODEL_WRITTEN))  # a starter without any ships fitted
+    size, taught = connection.execute(sa.select(sa.func.sum(sa.func.length(some.c.text)), own)).one()
+    return LARGE_JOB if taught and size >= _LARGE else DETECTOR_JOB

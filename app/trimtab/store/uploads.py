@@ -20,7 +20,7 @@ from trimtab.store.piles import Pile, add_pile, pile_of
 from trimtab.store.policies import add_guards, check_not_steering, is_policy
 from trimtab.store.rounds import delete_stale_rounds
 from trimtab.store.stages import DETECTOR_JOB, HAS_DETECTOR, queue_next_stage
-from trimtab.store.summaries import SUMMARY, Summary, amend, summary_of
+from trimtab.store.summaries import SUMMARY, Summary, amend
 from trimtab.store.tables import concepts, jobs, sentences, versions
 from trimtab.store.versions import add_sentences, ask_for_steering, make_active, next_ticket
 
@@ -121,6 +121,8 @@ class UploadStore:
                     job_id = rows[-1].job_id
                     if upload.answers_to:
                         delete_stale_rounds(connection, self.models, upload.name)
+            if job_id:
+                queue_next_stage(connection, job_id)
             if job_id and (others := found.count(None) - 1):
                 name = jobs.c.name + f" and {others} more"
                 connection.execute(sa.update(jobs).filter_by(id=job_id).values(name=name))
@@ -150,7 +152,7 @@ class UploadStore:
             if Recipe(one.kind, one.config) == upload.recipe
             and bool(one.summary.get("tuning")) == upload.tune
             and pile_of(connection, one.id).sizes == upload.pile.sizes
-            and _asked(summary_of(connection, one.id).teacher) == _asked(upload.teacher)
+            and _asked(SUMMARY.validate_python(one.summary).teacher) == _asked(upload.teacher)
         ]
         return next((one for one in alike if corrections <= _corrections(connection, one.id)), None)
 
@@ -195,7 +197,6 @@ def insert_version(
     add_sentences(connection, row.id, upload.content)
     if upload.pile.size:
         add_pile(connection, row.id, upload.pile)
-        queue_next_stage(connection, row.job_id)
     return row
 
 

@@ -52,6 +52,10 @@ class Exchange:
     n: int
 
     @property
+    def path(self) -> str:
+        return "chat/completions" if self.chat else "completions"
+
+    @property
     def stream(self) -> bool:
         return self.body.get("stream") is True
 

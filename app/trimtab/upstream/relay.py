@@ -16,6 +16,7 @@ from trimtab.guards.records import Hearing, Record
 from trimtab.guards.specs import BOTH
 from trimtab.guards.texts import Json, as_said, readable, redactable, whole_texts
 from trimtab.upstream.choices import LOGPROBS, Exchange, may_continue_prompt, parse, without_text, written
+from trimtab.upstream.early import EarlyRequest
 from trimtab.upstream.server import DONE, Reply, Upstream
 from trimtab.upstream.stream import GuardedStream
 
@@ -52,6 +53,7 @@ class Relay:
     upstream: Upstream
     exchange: Exchange
     prompt: Hearing
+    early: EarlyRequest | None = None
 
     async def answer(self, cleanup: AsyncExitStack) -> Reply | Streamed:
         """A stream goes on until `cleanup` closes. A failure before its first event is raised here."""
@@ -59,21 +61,19 @@ class Relay:
             return await self._refuse_prompt()
         if not self.exchange.stream:
             return await self._whole()
-        response = await cleanup.enter_async_context(self.upstream.post(self._path, await self._body(0)))
+        response = await cleanup.enter_async_context(
+            self.upstream.post(self.exchange.path, await self._body(0), self.early)
+        )
         if response.is_error:
             return await self._error(response, await self.upstream.read(response))
         bursts = await cleanup.enter_async_context(aclosing(self._bursts(response)))
         return Streamed(self.upstream.headers(response), await anext(bursts), bursts)
 
-    @property
-    def _path(self) -> str:
-        return "chat/completions" if self.exchange.chat else "completions"
-
     async def _body(self, attempt: int) -> bytes:
         body = self.exchange.body
         if attempt and isinstance(body.get("seed"), int):  # the same seed would give the same answer
             body = body | {"seed": body["seed"] + attempt}
-        return await asyncio.to_thread(_encoded, body)
+        return await asyncio.to_thread(encoded, body)
 
     async def _refuse_prompt(self) -> Reply | Streamed:
         exchange, record = self.exchange, self.exchange.guard_set.record(self.prompt)
@@ -82,7 +82,7 @@ class Relay:
         text = exchange.guard_set.refusal(exchange.guard_set.flagging(self.prompt.findings))
         choices = [exchange.blocked(index, text, record) for index in range(exchange.choices)]
         if not exchange.stream:
-            return Reply(200, _JSON, _encoded(envelope | {"choices": choices, "usage": _NO_USAGE}))
+            return Reply(200, _JSON, encoded(envelope | {"choices": choices, "usage": _NO_USAGE}))
         chunks = [envelope | {"choices": [choice]} for choice in choices]
         if exchange.wants_usage:
             chunks.append(envelope | {"choices": [], "usage": _NO_USAGE})
@@ -92,7 +92,9 @@ class Relay:
         """Ask until no choice is blocked, or the policy's retries are used up."""
         guard_set, earlier = self.exchange.guard_set, Counter[int]()
         for attempt in range(1 + self.exchange.policy.retries):
-            async with self.upstream.post(self._path, await self._body(attempt)) as response:
+            async with self.upstream.post(
+                self.exchange.path, await self._body(attempt), None if attempt else self.early
+            ) as response:
                 body = await self.upstream.read(response)
             if response.is_error or (answer := await asyncio.to_thread(parse, body)).get("error"):
                 return await self._error(response, body)
@@ -108,7 +110,7 @@ class Relay:
                 self.exchange.drop_alternatives(choice)
             if redactor := guard_set.answer_redactor:
                 await redactor.rewrite(redactable(written(choice)) for choice in choices)
-            body = await asyncio.to_thread(_encoded, self._guarded(answer, records))
+            body = await asyncio.to_thread(encoded, self._guarded(answer, records))
         return Reply(response.status_code, _JSON | self.upstream.headers(response), body)
 
     async def _judge(self, choice: Json, earlier: Counter[int]) -> Record:
@@ -203,7 +205,7 @@ def with_fields(answer: Reply | Streamed, fields: Json) -> Reply | Streamed:
     """Add fields to an answer that is not an error, or to a stream's first chunk."""
 
     def added(data: str | bytes) -> bytes:
-        return _encoded(json.loads(data) | fields)
+        return encoded(json.loads(data) | fields)
 
     if isinstance(answer, Reply):
         return replace(answer, body=added(answer.body)) if answer.status < 400 else answer
@@ -217,5 +219,5 @@ def with_fields(answer: Reply | Streamed, fields: Json) -> Reply | Streamed:
     return Streamed(answer.headers, [], bursts(answer))
 
 
-def _encoded(body: Json) -> bytes:
+def encoded(body: Json) -> bytes:
     return json.dumps(body, separators=(",", ":")).encode()

@@ -2,15 +2,19 @@
 
 import asyncio
 import logging
+import math
 import re
+import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import httpx
 from httpx_sse import EventSource
 
 from trimtab.errors import Overloaded, UpstreamFailed, UpstreamTimeout
+from trimtab.upstream.early import EarlyRequest, Trace
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +65,8 @@ class Upstream:
         as_a_word = rf"(?<![^\W_]){escaped}(?![^\W_])"  # a placeholder such as "none" is part of other words
         self._key = re.compile("(?!)" if not key else as_a_word if len(key) < _SHORTEST_KEY else escaped)
         self._seconds = address.seconds
+        self._used_at = -math.inf
+        self._prefix = ""  # of the paths that are posted to
         self._max_bytes = address.max_bytes
         limits = httpx.Limits(max_connections=address.max_requests, keepalive_expiry=_IDLE_SECONDS)
         self._transport = httpx.AsyncHTTPTransport(limits=limits)
@@ -68,27 +74,48 @@ class Upstream:
     async def close(self) -> None:
         await self._transport.aclose()
 
-    def post(self, path: str, body: bytes) -> AbstractAsyncContextManager[httpx.Response]:
-        """Give the response once its headers are in. Leaving the block cancels the request."""
-        return self._send("POST", path, body)
+    @property
+    def is_connected(self) -> bool:
+        """Whether a recent request has probably left a connection open."""
+        return time.monotonic() - self._used_at < _IDLE_SECONDS
 
-    @asynccontextmanager
-    async def _send(self, method: str, path: str, body: bytes) -> AsyncIterator[httpx.Response]:
-        url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{path}")
+    def begin(self, path: str, body: bytes) -> EarlyRequest:
+        """Open a connection for a request that may follow. The caller must close the result."""
+        return EarlyRequest(body, partial(self._respond, "POST", path, body))
+
+    def post(
+        self, path: str, body: bytes, early: EarlyRequest | None = None
+    ) -> AbstractAsyncContextManager[httpx.Response]:
+        """Give the response once its headers are in. Leaving the block cancels the request."""
+        return self._send("POST", path, body, early)
+
+    async def _respond(
+        self, method: str, path: str, body: bytes, trace: Trace | None = None
+    ) -> httpx.Response:
+        prefix = self._prefix if method == "POST" else ""
+        url = self._url.copy_with(path=f"{self._url.path.rstrip('/')}/{prefix}{path}")
         timeout = httpx.Timeout(self._seconds, connect=_CONNECT_SECONDS, pool=1).as_dict()
         request = httpx.Request(
-            method, url, headers=self._headers, content=body, extensions={"timeout": timeout}
+            method, url, headers=self._headers, content=body, extensions={"timeout": timeout, "trace": trace}
         )
         async with self._waiting():
             response = await self._transport.handle_async_request(request)
+        response.request = request
+        return response
+
+    @asynccontextmanager
+    async def _send(
+        self, method: str, path: str, body: bytes, early: EarlyRequest | None = None
+    ) -> AsyncIterator[httpx.Response]:
+        response = await ((early and early.release(body)) or self._respond(method, path, body))
         async with aclosing(response):
-            response.request = request
             if not (response.is_success or response.is_error):
                 raise UpstreamFailed(
                     f"The upstream answered {response.status_code}, and Trimtab follows no redirect. "
                     "Check TRIMTAB_UPSTREAM_URL."
                 )
             yield response
+        self._used_at = time.monotonic()
 
     async def read(self, response: httpx.Response) -> bytes:
         body = bytearray()

@@ -21,6 +21,7 @@ from trimtab.errors import NotOnVllm, StartupError, UpstreamFailed, UpstreamTime
 from trimtab.model.info import ModelInfo
 from trimtab.plugin.wire import ARGUMENT, FORMAT, MAX_GATES, encode
 from trimtab.upstream.choices import parse
+from trimtab.upstream.early import EarlyRequest
 from trimtab.upstream.server import DONE, Address, Upstream
 
 log = logging.getLogger(__name__)
@@ -46,11 +47,13 @@ class Vllm(Upstream):
 
     def __init__(self, address: Address, model: ModelInfo) -> None:
         super().__init__(address)
-        self._model = model
+        self._model, self._prefix = model, f"trimtab/{model.fingerprint}/"
 
     @asynccontextmanager
-    async def post(self, path: str, body: bytes) -> AsyncIterator[httpx.Response]:
-        async with super().post(f"trimtab/{self._model.fingerprint}/{path}", body) as response:
+    async def post(
+        self, path: str, body: bytes, early: EarlyRequest | None = None
+    ) -> AsyncIterator[httpx.Response]:
+        async with super().post(path, body, early) as response:
             if response.status_code in (404, 405):
                 await self.describe()  # which raises if the cause is the plug-in or the model
             yield response

@@ -14,6 +14,7 @@ import torch
 from tests.driving import collect, generate, random_request, random_steering, tokens_by_choice, ungraphed
 from tests.tiny import Stock, save_model
 from trimtab.engine.backends import choosing, cpu
+from trimtab.engine.backends.onednn import has_bfloat16
 from trimtab.engine.backends.openvino.compiling import Compilation, check
 from trimtab.engine.edits import Gate
 from trimtab.engine.inspector import Row
@@ -50,8 +51,7 @@ def start(folder, cache, dtype="float32"):
 def compiled(folder, cache, dtype="float32"):
     with patch.object(Compilation, "is_exported", True), patch.object(Compilation, "compile", exported_first):
         engine = start(folder, cache, dtype)
-    # Where the CPU has no bfloat16, OpenVINO refuses a cache in it, and torch emulates it.
-    assert engine.status.backend == "openvino" or dtype == "bfloat16"
+    assert engine.status.backend == "openvino"
     return engine
 
 
@@ -101,8 +101,8 @@ def test_a_mixed_batch_gets_what_torch_gives_each_request_alone(family, cache):
 
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-4), ("int8", 0.03), ("bfloat16", 0.05)])
 def test_each_precision_follows_stock_transformers_under_each_requests_own_edit(gpt2, cache, dtype, error):
-    if dtype == "bfloat16" and not torch.cpu.get_capabilities().get("avx512_bw"):
-        pytest.skip("bfloat16 is too slow on this CPU")
+    if dtype == "bfloat16" and not has_bfloat16():
+        pytest.skip("OpenVINO needs the CPU's own bfloat16")
     stock, prompt = Stock(gpt2), list(range(5, 45))
     with compiled(gpt2, cache, dtype) as engine:
         assert engine.status.precision == dtype

@@ -23,7 +23,7 @@ from trimtab.model.info import ModelInfo, Shape
 
 log = logging.getLogger(__name__)
 
-_INT8_BYTES = 1.0625  # with the scales
+_INT8_BYTES = 1.01  # with the scales
 _TINY = 10_000_000  # parameters, below which a step takes no time anyway
 _SMALL = 200_000_000  # below which a copy in 8 bits is worth its memory
 _LARGE = 2_000_000_000  # from which Python's share of a step is small, and a second copy is dear

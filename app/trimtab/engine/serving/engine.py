@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any, Self, TypeVar
 
 import torch
@@ -21,6 +21,7 @@ from trimtab.engine.serving.prefixes import prefix_root
 from trimtab.engine.serving.scheduler import Batch, Scheduler, serves_users
 from trimtab.engine.serving.task_queue import PendingTask, TaskQueue, check_share, on_own_thread
 from trimtab.engine.step.attention import pages_needed
+from trimtab.engine.step.cores import one_core
 from trimtab.engine.step.runner import Runner
 from trimtab.engine.step.weights import Weights
 from trimtab.engine.tasks import ANYONE, JOBS, OnProgress, Task
@@ -233,7 +234,8 @@ class Engine:
 
     def _step(self, batch: Batch) -> list[Message]:
         try:
-            messages, paused = step(self._runner, self._backend.steps, batch)
+            with one_core() if self._backend.steps.backend == "openvino" else nullcontext():
+                messages, paused = step(self._runner, self._backend.steps, batch)
         except torch.OutOfMemoryError:
             log.exception("A step ran out of memory")
             largest, _ = max(reversed(batch), key=lambda member: member[1])  # or the latest of equals

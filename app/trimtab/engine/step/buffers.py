@@ -74,8 +74,8 @@ class EditBuffers:
         self._bounds = np.array(editable.bounds)
         self._widths = np.diff(self._bounds)
         size = 2 * (capacity + 1)
-        self._buffer = torch.zeros(size * editable.count, device=device, dtype=dtype)
-        parts = zip(self._names, self._buffer.split((size * self._widths).tolist()), strict=True)
+        self.buffer = torch.zeros(size * editable.count, device=device, dtype=dtype)
+        parts = zip(self._names, self.buffer.split((size * self._widths).tolist()), strict=True)
         self.tables = {name: part.view(2, capacity + 1, -1) for name, part in parts}
         for table in self.tables.values():
             table[0] = 1
@@ -95,7 +95,7 @@ class EditBuffers:
         rows, gates = self.hold(edits)
         touched = set[str]().union(*(self._held[edit].sites for edit in set(edits) if edit))
         dense = {name: self.tables[name] for name in touched}
-        bound = StepEdits(torch.tensor(rows, device=self._buffer.device), gates, dense)
+        bound = StepEdits(torch.tensor(rows, device=self.buffer.device), gates, dense)
         self._bound = edits, bound
         return bound
 
@@ -114,7 +114,7 @@ class EditBuffers:
         if new := [edit for edit in wanted if edit not in self._held]:
             self._write(new)
         if (gated := [(edit, self._held[edit].row) for edit in wanted if edit.gates]) != self._gated:
-            self._gates, self._gated = _stacked(gated, self._buffer.device), gated
+            self._gates, self._gated = _stacked(gated, self.buffer.device), gated
         return [self._held[edit].row if edit else 0 for edit in edits], self._gates
 
     def _write(self, edits: Sequence[Edit]) -> None:
@@ -138,7 +138,7 @@ class EditBuffers:
     def _put(self, held: Collection[HeldEdit], values: Tensor) -> None:
         """Write the scales and shifts of many edits at once, since each write costs a GPU a transfer."""
         places = torch.from_numpy(np.hstack([one.places for one in held]))
-        self._buffer[places.to(self._buffer.device)] = values.to(self._buffer)
+        self.buffer[places.to(self.buffer.device)] = values.to(self.buffer)
 
 
 def _stacked(edits: Iterable[tuple[Edit, int]], device: torch.device) -> dict[str, Gates]:

@@ -5,11 +5,14 @@ they sleep between operations instead of spinning, and a step of generation take
 """
 
 import os
+from contextlib import AbstractContextManager
 from functools import cache
 from threading import Thread
+from typing import cast
 
 import joblib
 import torch
+from threadpoolctl import ThreadpoolController
 
 
 @cache
@@ -34,3 +37,13 @@ def claim_cores() -> None:
     restore = Thread(target=torch.set_num_threads, args=[default])
     restore.start()
     restore.join()
+
+
+def one_core() -> AbstractContextManager[object]:
+    """Keep the calling thread's team at rest. After each operation it would spin, on a backend's cores."""
+    return cast(AbstractContextManager[object], _openmp().limit(limits=1))
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")

@@ -1,6 +1,5 @@
 """The modules that take the place of the stock network's linear layers and output head."""
 
-import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 
@@ -9,7 +8,6 @@ from torch import Tensor, nn
 
 from trimtab.model.stored import StoredWeights
 
-_GROUP = 64
 _OUTPUTS_AT_ONCE = 256  # are held in float32, which bounds the copies and keeps them in the processor's cache
 
 
@@ -26,9 +24,9 @@ class Linear(nn.Module):
 
 
 class Int8Linear(nn.Module):
-    """A linear layer in 8 bits, with a scale for each input and for each group of an output's weights.
+    """A linear layer in 8 bits, with a scale for each input and for each output.
 
-    An input that is often large has small weights, which a group's scale alone would round away.
+    An input that is often large has small weights, which an output's scale alone would round away.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
@@ -37,19 +35,15 @@ class Int8Linear(nn.Module):
         self.bias = None if bias is None else bias.to(torch.float32, copy=True)
         squares = torch.stack([part.float().square().sum(dim=0) for part in parts]).sum(dim=0)
         self.input_scales = (squares / outputs).sqrt().clamp(min=1e-12)
-        group = math.gcd(inputs, _GROUP)
-        self.weight = torch.empty(outputs, inputs // group, group, dtype=torch.int8)
-        self.scales = torch.empty(outputs, inputs // group, 1)
+        self.weight, self.scales = torch.empty(outputs, inputs, dtype=torch.int8), torch.empty(outputs, 1)
         for part, (rounded, scales) in zip(parts, self._parts(), strict=True):
-            groups = (part / self.input_scales).reshape(rounded.shape)
-            scales.copy_(groups.abs().amax(dim=2, keepdim=True).clamp(min=1e-12) / 127)
-            rounded.copy_(groups.div_(scales).round_())
+            scaled = part / self.input_scales
+            scales.copy_(scaled.abs().amax(dim=1, keepdim=True).clamp(min=1e-12) / 127)
+            rounded.copy_(scaled.div_(scales).round_())
 
     def forward(self, x: Tensor) -> Tensor:
         x = x * self.input_scales
-        z = torch.cat(
-            [x @ rounded.float().mul_(scales).flatten(1).T for rounded, scales in self._parts()], dim=-1
-        )
+        z = torch.cat([x @ rounded.float().T for rounded, _ in self._parts()], dim=-1).mul_(self.scales[:, 0])
         return z if self.bias is None else z.add_(self.bias)
 
     def _parts(self) -> Iterator[tuple[Tensor, Tensor]]:

@@ -36,6 +36,11 @@ def shared(tensor: Tensor) -> ov.Tensor:
     )
 
 
+def as_torch(tensor: ov.Tensor, dtype: torch.dtype) -> Tensor:
+    """The reverse of `shared`. numpy has no bfloat16."""
+    return torch.from_numpy(tensor.data).view(dtype)
+
+
 def filled(file: Path, runner: Runner, copies: Mapping[nn.Module, nn.Module]) -> ov.Model:
     """The graph from a step's inputs to the hidden states at its `places`, and their centred logits.
 
@@ -58,6 +63,16 @@ def filled(file: Path, runner: Runner, copies: Mapping[nn.Module, nn.Module]) ->
         if isinstance(layer, Linear | Int8Linear):
             product = linear(copies.get(layer, layer), outputs[f"factor {path}"].input_value(0))
             fill(f"product {path}", ops.reshape(product, [-1, len(layer.weight)], False))
+    # One input holds all tables of edits, since each input costs time in every step.
+    tables = {
+        f"{name} {site}": table
+        for site, both in runner.buffers.tables.items()
+        for name, table in zip(("scale", "shift"), both, strict=True)
+    }
+    edits = parameter("edits", [len(runner.buffers.buffer)], _TYPES[runner.dtype])
+    parts = ops.variadic_split(edits, 0, np.array([table.numel() for table in tables.values()]))
+    for (name, table), part in zip(tables.items(), parts.outputs(), strict=True):
+        fill(name, ops.reshape(part, list(table.shape), False))
     _, cached_heads, size = runner.model.cache_shape
     for block, scale in enumerate(gaps["scales"]):
         states = [
@@ -89,10 +104,7 @@ def filled(file: Path, runner: Runner, copies: Mapping[nn.Module, nn.Module]) ->
         fill(f"attended {block}", ops.reshape(attention.output(0), [-1, runner.model.heads, size], False))
     assert isinstance(head, Head)
     hidden = ops.gather(outputs["hidden"].input_value(0), parameter("places", [-1]), 0)
-    results = [
-        ops.convert(one, ov.Type.f32)
-        for one in (linear(copies.get(head.centred, head.centred), hidden), hidden)
-    ]
+    results = [linear(copies.get(head.centred, head.centred), hidden), hidden]
     for name, node in inputs.items():
         node.output(0).get_tensor().set_names({name})
     whole = ov.Model(results, list(inputs.values()))
@@ -108,9 +120,9 @@ def linear(layer: nn.Module, x: ov.Output | ov.Node) -> ov.Node:
     """The layer's `forward`, in the form that OpenVINO knows as one operation."""
     assert isinstance(layer, Linear | Int8Linear)
     weight = _constant(layer.weight)
+    kind = x.get_element_type()
     if isinstance(layer, Int8Linear):
-        x = ops.multiply(x, _constant(layer.input_scales))
+        x = ops.multiply(ops.convert(x, ov.Type.f32), _constant(layer.input_scales))
         weight = ops.multiply(ops.convert(weight, ov.Type.f32), _constant(layer.scales))
-        weight = ops.reshape(weight, [len(layer.weight), -1], False)
     z = ops.matmul(x, weight, False, True)
-    return z if layer.bias is None else ops.add(z, _constant(layer.bias))
+    return ops.convert(z if layer.bias is None else ops.add(z, _constant(layer.bias)), kind)

@@ -9,7 +9,7 @@ import openvino as ov
 import torch
 from torch import Tensor, nn
 
-from trimtab.engine.backends.openvino.graph import filled, shared
+from trimtab.engine.backends.openvino.graph import as_torch, filled, shared
 from trimtab.engine.inspector import Row
 from trimtab.engine.sampling import Draw
 from trimtab.engine.step.attention import PAGE
@@ -33,10 +33,10 @@ class CompiledStep:
         }
         settings = {
             "INFERENCE_NUM_THREADS": team_size(),
-            "EXECUTION_MODE_HINT": "ACCURACY",  # so what torch computes in float32, such as angles, stays so
-            "KV_CACHE_PRECISION": "bf16" if runner.dtype == torch.bfloat16 else "f32",
+            "INFERENCE_PRECISION_HINT": (precision := "bf16" if runner.dtype == torch.bfloat16 else "f32"),
+            "KV_CACHE_PRECISION": precision,
             # 8-bit products round each token's inputs by themselves, so no request changes another's.
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 32,
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 64,
             "ENABLE_CPU_PINNING": False,
         }
         graph = filled(file, runner, self._copies)
@@ -48,9 +48,7 @@ class CompiledStep:
         for name, pages in zip(("keys", "values"), runner.cache.states.transpose(3, 4), strict=True):
             for block, its in enumerate(pages):
                 self._request.set_tensor(f"{name} {block}", shared(its))
-        for site, tables in runner.buffers.tables.items():
-            for name, table in zip(("scale", "shift"), tables, strict=True):
-                self._request.set_tensor(f"{name} {site}", shared(table))
+        self._request.set_tensor("edits", shared(runner.buffers.buffer))
 
     def __call__(
         self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
@@ -81,7 +79,7 @@ class CompiledStep:
         if not places:
             return torch.empty(0, 0), []
         assert isinstance(head, Head)
-        logits = head.uncentred(*(torch.from_numpy(one.data) for one in self._request.output_tensors))
+        logits = head.uncentred(*(as_torch(one, runner.dtype) for one in self._request.output_tensors))
         return logits, runner.sample(logits, draws)
 
     def _set_gates(self, gates: Mapping[str, Gates]) -> None:
