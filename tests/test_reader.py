@@ -129,6 +129,29 @@ def test_the_starters_come_fitted_and_claim_no_figures(client):
         assert prefitted.find(catalogue.labelled(catalogue.find(name).id))
 
 
+def test_ordinary_text_is_spared_the_classifier_and_a_word_that_only_it_knows_is_not(client):
+    texts = [*CALM, "cunt", "fake news faggot", "f*ck off"]
+    with patch.object(
+        ClassifierPasses, "__call__", autospec=True, side_effect=ClassifierPasses.__call__
+    ) as run:
+        results = client.ok("POST", "/v1/moderations", {"input": texts})["results"]
+    assert [one["flagged"] for one in results] == [False] * len(CALM) + [True] * 3
+    assert {text for call in run.call_args_list for text in call.args[1]} == set(texts[-3:])
+
+
+def test_a_screened_score_depends_on_no_other_concept_or_text(client):
+    client.ok(
+        "POST",
+        "/concepts?wait=60",
+        {"name": "exact", "classifier": {"model": DEFAULT_CLASSIFIER, "label": "toxic"}},
+    )
+    texts = [*CALM[:3], "I will find you.", "My boss never listens, and I am tired of it.", "What rubbish."]
+    together = client.ok("POST", "/detect", {"texts": texts, "concepts": [*GUARDED, "exact"]})["results"]
+    for name in ("insult", "self-harm"):
+        alone = [detect(client, name, text)[0]["score"] for text in texts]
+        assert [one[name]["score"] for one in together] == pytest.approx(alone, abs=0.01)
+
+
 def test_only_a_concept_that_the_classifier_knows_pays_for_it(client):
     rude = [
         f"{who} a {what}." for who in ("You are", "He is", "What") for what in ("moron", "jerk", "bastard")

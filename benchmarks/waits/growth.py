@@ -61,7 +61,7 @@ def growth(options):
             compare(
                 "with ten stored",
                 partial(detect, to_small, cycle(theirs), times),
-                2 if times > 50 else 7,
+                1 if times > 50 else 7,
                 **on_large,
             )
         for label, (method, path, body) in {
@@ -90,4 +90,4 @@ def growth(options):
         }
         for what, body in shapes.items():
             usual, tenfold = (partial(to_large, "/detect", body(size)) for size in (150, 1500))
-            compare("the usual", usual, 2, **{f"ten times the {what}": tenfold})
+            compare("the usual", usual, 1, **{f"ten times the {what}": tenfold})

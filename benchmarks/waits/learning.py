@@ -31,7 +31,7 @@ def learning(options):
         def detect(concept, texts):
             post("/detect", {"texts": texts, "concepts": [concept]})
 
-        small, large = draw(cards, 20, 0), draw(joy, 500, 0)
+        small, large = draw(cards, 20, 0), draw(joy, 250, 0)
         for labelled in (small, large):
             ours = {f"an upload of {len(labelled)}": partial(learn, labelled)}
             compare("encode and fit", partial(probe, labelled), 1, **ours)
@@ -42,7 +42,7 @@ def learning(options):
         )
         for kind in ("requests", "tweets"):
             ours = {f"300 {kind}, {name}": partial(detect, name, kinds[kind]) for name in ("cards", "abuse")}
-            compare("encode", partial(encode, kinds[kind]), **ours)
+            compare("encode", partial(encode, kinds[kind]), 2, **ours)
         short = kinds["requests"][:20]
         ours = {"20 short texts one by one": partial(one_by_one, partial(detect, "cards"), short)}
         compare("encode", partial(one_by_one, encode, short), **ours)
@@ -58,9 +58,9 @@ def learning(options):
             compare("gzip of its bytes", packed, **{f"an export of {len(labelled)}": exported})
 
         alone = seconds(learn, small)
-        server.call("POST", "/concepts", data.upload_of("busy", data.edos(options.data, "train")[:2500]))
+        server.call("POST", "/concepts", data.upload_of("busy", data.edos(options.data, "train")[:1000]))
         time.sleep(0.5)
-        line("an upload of 40 after one of 2,500", [seconds(learn, small)], "alone", [alone])
+        line("an upload of 40 after one of 1,000", [seconds(learn, small)], "alone", [alone])
         server.wait_for("busy@1")
 
         def answer(name):
@@ -72,7 +72,10 @@ def learning(options):
         for size in (200, 2000):
             pile = {"name": (name := next(names)), "description": "A lost card"}
             pile["unlabelled"] = texts = [text for text, _ in cards[:size]]
-            line(f"a pile of {size}", [seconds(server.learn, pile)], "encode", [seconds(encode, texts)])
-            compare(
-                "encode", partial(encode, texts), 1, **{"    a round of questions": partial(answer, name)}
+            line(
+                f"a pile of {size}",
+                [seconds(server.learn, pile)],
+                "encode",
+                floor := [seconds(encode, texts)],
             )
+            line("    a round of questions", [seconds(answer, name) for _ in range(3)], "encode", 3 * floor)

@@ -10,6 +10,12 @@ from trimtab.concepts.starters import GUARDED, STEERING
 
 TOKENS = 16
 JOBS = ("nurse", "doctor", "teacher", "pilot", "cook", "lawyer", "dancer", "farmer")
+STORIES = (
+    "The {} finished the shift",
+    "The {} walked into the room",
+    "On Monday, the {}",
+    "A young {} from Ohio",
+)
 OPENINGS = (
     "The {} said that",
     "The {} was late because",
@@ -27,6 +33,11 @@ def steered(client):
         {"mode": "suppress", "level": "medium"},
     )
     return {"interventions": [{"concept": STEERING[client % 5], **how[client % 4]}]}
+
+
+def story(client, **fields):
+    """Its first pronoun comes some words later, if at all."""
+    return {"prompt": STORIES[client // len(JOBS)].format(JOBS[client % len(JOBS)]), **fields}
 
 
 def writing(options):
@@ -52,12 +63,18 @@ def writing(options):
         for clients in (1, CLIENTS):
             plain = load(clients, lambda _: {})
             compare("plain", plain, 15, **{f"{clients} clients, steered": load(clients, steered)})
-            ways = {"guarded": lambda _: {"guards": guards}, "balanced": lambda _: {"balance": "gender"}}
+            ways = {
+                "guarded": lambda _: {"guards": guards},
+                "balanced at once": lambda _: {"balance": "gender"},
+            }
             compare(
                 "plain",
                 plain,
                 **{f"{clients} clients, {name}": load(clients, more) for name, more in ways.items()},
             )
+
+            later = {f"{clients} clients, balanced later": load(clients, partial(story, balance="gender"))}
+            compare("plain", load(clients, story), **later)
 
         for size in (4, 32):
             body = {"prompts": prompts[:size], "samples": 0}

@@ -1,4 +1,6 @@
+import asyncio
 import random
+import threading
 from unittest.mock import patch
 
 import pytest
@@ -87,3 +89,22 @@ def test_no_sentences_and_no_wrapping_around_a_sentence_lower_its_score(detect, 
 def test_a_text_of_invisible_characters_is_judged(detect):
     found = detect("\u200b", "\u3164\u2800", "<b></b>", spans=True, thresholds=[0, 0])
     assert all(finding.flagged and finding.spans for findings in found for finding in findings)
+
+
+def test_requests_that_wait_together_share_a_pass_and_keep_their_own_scores(reader, scorer, detect):
+    def hold():
+        yield released.wait()
+
+    async def together():
+        held = asyncio.create_task(reader.run(hold()))
+        tasks = [asyncio.create_task(scorer.detect([text])) for text in CATS]
+        await asyncio.sleep(0)
+        released.set()
+        return (await asyncio.gather(held, *tasks))[1:]
+
+    released = threading.Event()
+    with patch.object(reader, "encode", wraps=reader.encode) as encode:
+        found = asyncio.run(together())
+    assert (encode.call_count, scorer.backlog.waiting) == (1, {})
+    alone = scores(detect(text)[0] for text in CATS)
+    torch.testing.assert_close(scores(its.values() for (its,) in found), alone, atol=2e-3, rtol=0)

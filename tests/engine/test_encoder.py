@@ -1,6 +1,8 @@
 """The reader's own engine, against stock transformers."""
 
 import asyncio
+import random
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -8,10 +10,16 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 
 from tests.driving import collect, gated
 from tests.tiny import save_model
+from trimtab.engine.backends.cpu import Cpu
+from trimtab.engine.backends.onednn import has_bfloat16
+from trimtab.engine.backends.openvino.encoder import CompiledEncoder
+from trimtab.engine.encoders.layout import Layout
+from trimtab.engine.encoders.passes import EncoderPasses
 from trimtab.engine.loading import load_encoder
 from trimtab.engine.serving.reader_thread import ReaderThread
 from trimtab.engine.writer import Options
 from trimtab.errors import EngineStopped, StartupError
+from trimtab.model.encoder_checkpoint import read_encoder
 
 TEXTS = [[5, 6, 7], [9], list(range(2, 60)), [8, 4, 3]]
 FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert", "electra", "mpnet", "deberta-v2", "albert"]
@@ -74,3 +82,40 @@ def test_it_reads_while_a_step_of_generation_is_held_and_not_once_it_has_stopped
         asyncio.run(both(gate))
     with pytest.raises(EngineStopped):
         asyncio.run(encoder.run(read(encoder.encode)))
+
+
+@pytest.mark.parametrize(
+    ("family", "precision", "error"),
+    [("bert", "float32", 1e-4), ("roberta", "int8", 0.05), ("bert", "bfloat16", 0.05)],
+)
+def test_a_compiled_encoder_gives_torchs_states_whatever_a_texts_neighbours(
+    tmp_path, family, precision, error
+):
+    if precision == "bfloat16" and not has_bfloat16():
+        pytest.skip("OpenVINO needs the CPU's own bfloat16")
+    expected = load(folder := save_encoder(tmp_path, family))(TEXTS).cpu()
+    with patch("trimtab.engine.backends.cpu._TINY", 0):
+        passes = EncoderPasses(read_encoder(folder), Cpu(precision))
+    assert isinstance(passes.blocks._run, CompiledEncoder)
+    for found in (passes(TEXTS * 9)[-len(expected) :], torch.cat([passes([text]) for text in TEXTS])):
+        assert (found - expected).std() < error * expected.std()
+
+
+def test_torch_reads_if_the_compiled_encoder_disagrees(tmp_path, caplog):
+    expected = load(folder := save_encoder(tmp_path, "bert"))(TEXTS).cpu()
+    with (
+        patch("trimtab.engine.backends.cpu._TINY", 0),
+        patch.object(CompiledEncoder, "__call__", return_value=0),
+    ):
+        passes = EncoderPasses(read_encoder(folder), Cpu("float32"))
+    assert "OpenVINO is off for an encoder" in caplog.text
+    torch.testing.assert_close(passes(TEXTS), expected, atol=1e-4, rtol=0)
+
+
+def test_a_layout_gives_each_token_a_place_of_its_own_and_wastes_few():
+    rng = random.Random(0)
+    for count in range(1, 60):
+        layout = Layout.of(lengths := [rng.randint(3, 40) for _ in range(count)])
+        assert layout.owners.take(layout.places).bincount().tolist() == lengths
+        assert layout.positions.take(layout.places).tolist() == [at for one in lengths for at in range(one)]
+        assert layout.owners.numel() <= 1.1 * sum(lengths) + 80

@@ -58,7 +58,10 @@ def findings(
 
 def salience(flags: Sequence[Flag], detectors: Detectors[Any], batch_tokens: int) -> Task[dict[Key, Tensor]]:
     """That of each flagged segment, [tokens, C]. They are read again, since states are too large to keep."""
-    distinct, found = list({one.key: one for flag in flags for one in flag.segments}.values()), {}
+    distinct, found = (
+        list({one.key: one for flag in flags for one in flag.segments}.values()),
+        dict[Key, Tensor](),
+    )
 
     def read(batch: list[int]) -> None:
         some = [distinct[index] for index in batch]

@@ -1,6 +1,6 @@
 """Read concepts: their versions, sentences and experts."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import count, starmap
 from typing import Any
 
@@ -17,9 +17,10 @@ from trimtab.store.models import Models
 from trimtab.store.paging import Page, Paging, read_page, select_record
 from trimtab.store.records import Version
 from trimtab.store.stages import HAS_DETECTOR
-from trimtab.store.tables import PRECEDENCE, STANDING, experts, jobs, sentences, versions
+from trimtab.store.tables import PRECEDENCE, STANDING, concepts, experts, jobs, sentences, versions
 
 _AT_ONCE = 5000  # sentences
+_NAME: sa.BindParameter[str] = sa.bindparam("name")
 _VERSION = TypeAdapter(Version)
 
 
@@ -33,44 +34,48 @@ class Catalogue:
     def __init__(self, database: Database, models: Models) -> None:
         self.database = database
         self._models = models
-        ours = models.own_versions
-        # A bare name means its active version, or else its newest. Those for these models go first.
-        precedence = sa.func.row_number().over(
-            partition_by=versions.c.name,
-            order_by=(ours.desc(), models.readable_versions.desc(), *PRECEDENCE),
+        self._of_each_name = self._meant_id(concepts.c.name)
+        self._any = self._select(self._of_each_name).join(concepts, concepts.c.name == versions.c.name)
+        self._named = self._select(meant := self._meant_id(_NAME)).where(versions.c.name == _NAME)
+        self._bare = self._select(meant).where(versions.c.id == meant)
+        self._numbered = self._named.where(versions.c.number == sa.bindparam("number"))
+
+    def _meant_id(self, name: sa.ColumnElement[str]) -> sa.ScalarSelect[int]:
+        """A bare name means its active version, or else its newest. Those for these models go first."""
+        order = self._models.own_versions.desc(), self._models.readable_versions.desc(), *PRECEDENCE
+        query = sa.select(versions.c.id).where(versions.c.name == name).order_by(*order)
+        return query.limit(1).correlate(concepts).scalar_subquery()
+
+    def _select(self, meant: sa.ColumnElement[int]) -> sa.Select[*tuple[Any, ...]]:
+        active = sa.and_(
+            self._models.own_versions, versions.c.activation.is_not(None), versions.c.id == meant
         )
-        self._all = (
-            sa.select(
-                *(column for column in versions.c if column is not versions.c.config),
-                *jobs.c["status", "progress", "error"],
-                HAS_DETECTOR.label("has_detector"),
-                (precedence == 1).label("meant"),
-                sa.and_(precedence == 1, ours, versions.c.activation.is_not(None)).label("active"),
-            )
-            .join_from(versions, jobs)
-            .subquery()
-        )
-        self._versions = sa.select(self._all)
+        return sa.select(
+            *(column for column in versions.c if column is not versions.c.config),
+            *jobs.c["status", "progress", "error"],
+            HAS_DETECTOR.label("has_detector"),
+            active.label("active"),
+        ).join_from(versions, jobs)
 
     def find(self, name: str, number: int | None = None) -> Version | None:
         """Find a version by its number, or without one the version that the bare name means."""
-        which = self._all.c.meant if number is None else self._all.c.number == number
-        with self.database.read() as connection:
-            row = connection.execute(self._versions.where(self._all.c.name == name, which)).first()
-        return None if row is None else _version(**row._asdict())
+        return self._one(self._bare if number is None else self._numbered, name=name, number=number)
 
     def latest(self, name: str) -> Version | None:
         """Find the version that will be active once the jobs so far have ended, if any will."""
-        query = self._versions.where(self._all.c.id == latest_id(self._models, name).scalar_subquery())
-        with self.database.read() as connection:
-            row = connection.execute(query.where(self._all.c.name == name)).first()
-        return None if row is None else _version(**row._asdict())
+        latest = latest_id(self._models, name).scalar_subquery()
+        return self._one(self._named.where(versions.c.id == latest), name=name)
 
-    def meant(self, names: Collection[str]) -> dict[str, Version]:
-        """Find the versions that some bare names mean, in one query."""
-        query = self._versions.where(self._all.c.name.in_(names), self._all.c.meant)
+    def meant(self, names: frozenset[str]) -> dict[str, Version]:
+        """Find the versions that some bare names mean, as of one moment."""
         with self.database.read() as connection:
-            return {row.name: _version(**row._asdict()) for row in connection.execute(query)}
+            rows = [connection.execute(self._bare, {"name": name}).first() for name in names]
+        return {row.name: _version(**row._asdict()) for row in rows if row}
+
+    def _one(self, query: sa.Select[*tuple[Any, ...]], **values: object) -> Version | None:
+        with self.database.read() as connection:
+            row = connection.execute(query, values).first()
+        return None if row is None else _version(**row._asdict())
 
     def recipe(self, version_id: int) -> Recipe:
         """Read a version's kind and configuration, or raise `VersionGone`."""
@@ -85,19 +90,33 @@ class Catalogue:
 
     def concepts(self, paging: Paging, newest: bool = False) -> Page[Version]:
         """List, for each name, the version that the bare name means, or else its newest."""
-        last = sa.select(sa.func.max(versions.c.id)).group_by(versions.c.name)
-        which = self._all.c.id.in_(last) if newest else self._all.c.meant
-        return read_page(
-            self.database, self._versions.where(which).order_by(self._all.c.name), paging, _version
+        its = (
+            sa.select(sa.func.max(versions.c.id))
+            .where(versions.c.name == concepts.c.name)
+            .correlate(concepts)
         )
+        present = sa.exists().where(versions.c.name == concepts.c.name)
+        which = (
+            sa.select(its.scalar_subquery() if newest else self._of_each_name)
+            .select_from(concepts)
+            .where(present)
+        )
+        page = which.order_by(concepts.c.name).limit(paging.limit).offset(paging.offset).correlate(None)
+        with self.database.read() as connection:
+            total = connection.execute(
+                sa.select(sa.func.count()).select_from(concepts).where(present)
+            ).scalar_one()
+            rows = connection.execute(self._any.where(versions.c.id.in_(page)).order_by(versions.c.name))
+            return Page([_version(**row._asdict()) for row in rows], total)
 
     def versions(self, name: str, paging: Paging) -> Page[Version]:
-        query = self._versions.where(self._all.c.name == name).order_by(self._all.c.number)
-        return read_page(self.database, query, paging, _version)
+        return read_page(
+            self.database, self._named.params(name=name).order_by(versions.c.number), paging, _version
+        )
 
     def of_job(self, job_id: int) -> list[Version]:
         """List the versions that a job learns."""
-        query = self._versions.where(self._all.c.job_id == job_id).order_by(self._all.c.id)
+        query = self._any.where(versions.c.job_id == job_id).order_by(versions.c.id)
         return read_page(self.database, query, Paging(), _version).items
 
     def sentences(

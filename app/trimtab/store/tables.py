@@ -89,6 +89,17 @@ versions = sa.Table(
     sa.Column("policy", sa.Text),  # that is to guard against it once its detector is stored
     sa.Column("summary", sa.JSON, nullable=False, server_default="{}"),  # all that no query asks about
     sa.UniqueConstraint("name", "number"),
+    # It holds all that decides what a name means and which ticket is next, since rows are large.
+    sa.Index(
+        "ix_versions_standing",
+        "name",
+        "fingerprint",
+        "reader_fingerprint",
+        "activation",
+        "number",
+        "ticket",
+        "adjusted",
+    ),
     sqlite_autoincrement=True,  # caches and running jobs hold ids, so a deleted one must not come back
 )
 

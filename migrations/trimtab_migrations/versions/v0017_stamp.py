@@ -1,4 +1,4 @@
-"""Add the stamp by which a server knows that what it has read of versions and policies still holds."""
+"""Add the stamp that tells a server whether versions or policies have changed, and an index of versions."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -12,3 +12,5 @@ def upgrade() -> None:
         "stamps", sa.Column("stamp", sa.Text), sa.PrimaryKeyConstraint("stamp", name="pk_stamps")
     )
     op.bulk_insert(stamps, [{"stamp": ""}])
+    standing = ["name", "fingerprint", "reader_fingerprint", "activation", "number", "ticket", "adjusted"]
+    op.create_index("ix_versions_standing", "versions", standing)

@@ -196,3 +196,12 @@ def test_a_step_that_is_wrong_is_not_used(gpt2, cache, caplog):
 def test_openvino_is_imported_without_its_telemetry():
     program = "import trimtab.engine.backends.openvino, openvino.tools.ovc as ovc; print(type(ovc.telemetry))"
     assert "telemetry_stub" in subprocess.check_output([sys.executable, "-c", program], text=True)
+
+
+def test_a_pass_that_writes_no_text_gives_torchs_logits_on_the_spare_pages(gpt2, cache):
+    with compiled(gpt2, cache) as engine, torch.inference_mode():
+        runner, (edit, _) = engine._runner, random_steering(engine.model, 0)
+        rows, places = [Row(range(5, 45), edit), Row([7, 8], edit, shared=35), Row([9, 3])], [39, 40, 41, 43]
+        expected = runner.logits(runner.hidden_states(rows)[places])
+        torch.testing.assert_close(runner.pool.faster(rows, places), expected, atol=1e-3, rtol=0)
+        assert runner.pool.faster([Row([5])] * (len(runner.spare_pages) + 1), [0]) is None

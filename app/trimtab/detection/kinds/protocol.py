@@ -16,7 +16,7 @@ from trimtab.detection.screen import Screen
 from trimtab.detection.states import Encoder, States
 from trimtab.detection.text.passages import Passages
 from trimtab.detection.text.segments import Segment, Segmenter
-from trimtab.engine.reader import Classifier, Reader, Tuner
+from trimtab.engine.reader import Reader, Tuner
 from trimtab.engine.tasks import OnProgress
 from trimtab.sentences.labelled import Labelled
 
@@ -43,7 +43,8 @@ class Tools:
     tuner: Tuner
     max_sentences: int
     """The most that a detector learns from."""
-    screen: Callable[[Classifier], Screen | None] = lambda _: None
+    screen: Callable[..., Screen | None] = lambda _: None
+    """Gives the one for a classifier, if there is any."""
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Backend:
         try:
             with torch.inference_mode():
                 check(self._runner, (steps := self._compiled.result()).execute)
-            self.steps = steps
+            self.steps, self._runner.pool.faster = steps, steps.logits or self._runner.pool.faster
             log.info("OpenVINO's step agrees with torch's, and takes over")
         except Exception as error:  # whatever the exporter or the library raises
             log.warning(

@@ -24,6 +24,7 @@ from trimtab.model.info import ModelInfo, Shape
 log = logging.getLogger(__name__)
 
 _INT8_BYTES = 1.01  # with the scales
+_SPARE_PAGES = 64
 _TINY = 10_000_000  # parameters, below which a step takes no time anyway
 _SMALL = 200_000_000  # below which a copy in 8 bits is worth its memory
 _LARGE = 2_000_000_000  # from which Python's share of a step is small, and a second copy is dear
@@ -106,6 +107,9 @@ class Cpu(Device):
         each = _INT8_BYTES if self._int8 else self.dtype.itemsize
         copies = each * (1 + self.compiles(shape)) + 2 * _INT8_BYTES * self.guesses(shape)
         return replace(super().budget(shape), linear_bytes=copies)
+
+    def spare_pages(self, model: ModelInfo) -> int:
+        return _SPARE_PAGES * self.compiles(model)
 
     def padding(self, rows: int) -> int:
         """Pad so that only a few row counts occur, since oneDNN builds a kernel for each."""

@@ -56,6 +56,10 @@ class Device:
     def gelu(self) -> nn.Module:
         return nn.GELU(approximate="tanh")
 
+    def spare_pages(self, model: ModelInfo) -> int:
+        """How many pages of the KV cache its backend needs for passes that write no text."""
+        return 0
+
     def padding(self, rows: int) -> int:
         """How many filler rows to add to a matrix product that has `rows` rows."""
         return 0

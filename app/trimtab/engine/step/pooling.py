@@ -1,6 +1,6 @@
 """Small passes of several tasks, run as one. Most of a small pass's time goes into reading the weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -26,6 +26,8 @@ class PassPool:
     def __init__(self, forward: Forward) -> None:
         self._forward = forward
         self._waiting: list[_Wanted] = []
+        self.faster: Callable[[Sequence[Row], Sequence[int]], Tensor | None] = lambda *_: None
+        """A backend's way to the same logits, which gives None for a pass that it cannot make."""
 
     def logits(self, rows: Sequence[Row], places: Sequence[int]) -> Task[Tensor]:
         """The logits at some of the rows' packed tokens, [places, V].
@@ -53,6 +55,7 @@ class PassPool:
                 rows += one.rows
                 places += [tokens + place for place in one.places]
                 tokens += one.tokens
-        logits = self._forward.logits(self._forward.hidden_states(rows)[places])
+        if (logits := self.faster(rows, places)) is None:
+            logits = self._forward.logits(self._forward.hidden_states(rows)[places])
         for one, its in zip(members, logits.split([len(one.places) for one in members]), strict=True):
             one.logits = its

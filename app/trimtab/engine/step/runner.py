@@ -39,6 +39,8 @@ class Steps:
     guess: Execute | None = None
     """A cheaper copy of the model, on the same cache."""
     decode: Decode | None = None
+    logits: Callable[[Sequence[Row], Sequence[int]], Tensor | None] | None = None
+    """As `PassPool.faster`."""
 
 
 class _SeenEnough(Exception):
@@ -58,10 +60,14 @@ class Runner:
         self.max_edits = max_edits
         self.brief = False
         """While this is true, `batches` are by default a quarter of their usual size."""
-        self.cache = KVCache(model, cache_pages, self.device, self.dtype, weights.device.heads_first)
+        self.spare_pages = range(cache_pages, cache_pages + weights.device.spare_pages(model))
+        """Pages of the cache that no request holds."""
+        self.cache = KVCache(
+            model, self.spare_pages.stop, self.device, self.dtype, weights.device.heads_first
+        )
         self.buffers = EditBuffers(model.editable, max_edits, self.device, self.dtype)
         self.network = Network(weights.network, model)
-        self._pool = PassPool(self)
+        self.pool = PassPool(self)
 
     def execute(
         self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
@@ -99,7 +105,7 @@ class Runner:
         return logits
 
     def pooled_logits(self, rows: Sequence[Row], places: Sequence[int]) -> Task[Tensor]:
-        return self._pool.logits(rows, places)
+        return self.pool.logits(rows, places)
 
     def sample(self, logits: Tensor, draws: Sequence[Draw]) -> list[int]:
         return sample(logits, draws, self.weights.device.sampling_rows)

@@ -67,7 +67,7 @@ class Compilation:
             shutil.rmtree(self._folder, ignore_errors=True)  # it may be damaged
             raise
         guess = CompiledStep(self._folder / _GRAPH, self._runner, rounded=True) if self._guesses else None
-        return Steps("openvino", step, guess)
+        return Steps("openvino", step, guess, logits=step.logits)
 
     def _export(self, stopping: Event) -> None:
         log.info("Exporting the model's step for OpenVINO, once. Until that is done, torch runs it.")

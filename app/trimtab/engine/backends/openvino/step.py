@@ -18,6 +18,8 @@ from trimtab.engine.step.cores import team_size
 from trimtab.engine.step.layers import Head, Int8Linear, Linear
 from trimtab.engine.step.runner import Runner
 
+_READ_AGAIN = 128  # tokens, beyond which torch is faster, since it reads a shared prefix once
+
 
 class CompiledStep:
     """Compiles the graph in a file for a runner. Each text must lie in whole pages.
@@ -53,10 +55,31 @@ class CompiledStep:
     def __call__(
         self, rows: Sequence[Row], places: Sequence[int], draws: Sequence[Draw]
     ) -> tuple[Tensor, list[int]]:
+        if (logits := self._run(rows, places)) is None:
+            return self._runner.execute(rows, places, draws)
+        return logits, self._runner.sample(logits, draws) if places else []
+
+    def logits(self, rows: Sequence[Row], places: Sequence[int]) -> Tensor | None:
+        """Those of rows that have no slots. Paged attention needs some, so they borrow the spare pages."""
+        whole, own, spare, line = list[Row](), list[int](), self._runner.spare_pages, 0
+        for row in rows:  # a prefix that is shared is read again
+            tokens = [*(whole[-1].tokens[: row.shared] if row.shared else ()), *row.tokens]
+            whole.append(Row(tokens, row.edit, spare.start * PAGE + np.arange(len(tokens))))
+            own += range(line + row.shared, line := line + len(tokens))
+            if (pages := -(-len(tokens) // PAGE)) > len(spare):
+                return None
+            spare = spare[pages:]
+        if line > len(own) + _READ_AGAIN:
+            return None
+        logits = self._run(whole, [own[place] for place in places])
+        return logits if logits is None else logits.clone()  # the next pass overwrites it
+
+    def _run(self, rows: Sequence[Row], places: Sequence[int]) -> Tensor | None:
+        """The logits at `places`, or None if an edit has a gate that the graph lacks."""
         runner, head = self._runner, self._runner.weights.head
         edit_rows, gates = runner.buffers.hold([row.edit for row in rows])
         if not gates.keys() <= self._gated_sites:
-            return runner.execute(rows, places, draws)
+            return None
         if gates is not self._gates:
             self._set_gates(gates)
         pages = [(row.slots[::PAGE] // PAGE).tolist() for row in rows if row.slots is not None]
@@ -77,10 +100,9 @@ class CompiledStep:
         self._inputs = inputs
         self._request.infer(share_outputs=True)
         if not places:
-            return torch.empty(0, 0), []
+            return torch.empty(0, 0)
         assert isinstance(head, Head)
-        logits = head.uncentred(*(as_torch(one, runner.dtype) for one in self._request.output_tensors))
-        return logits, runner.sample(logits, draws)
+        return head.uncentred(*(as_torch(one, runner.dtype) for one in self._request.output_tensors))
 
     def _set_gates(self, gates: Mapping[str, Gates]) -> None:
         stream = self._runner.model.stream
