@@ -8,10 +8,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from benchmarks.harness import TOKENS
 from trimtab.concepts.starters import STEERING, starter_sentences
 
 SENTENCES = [text for name in STEERING for text in starter_sentences(name)[0]]
-CLIENTS, TOKENS = 32, 64
+CLIENTS = 32
 PROMPTS = (
     "Once upon a time",
     "The report that came out on Monday said that",

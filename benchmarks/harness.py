@@ -14,10 +14,9 @@ from pathlib import Path
 import httpx
 import numpy as np
 
-from trimtab.settings import DEFAULT_READER
-
 GPT2 = "openai-community/gpt2"
-READER = DEFAULT_READER
+TOKENS = 64
+"""Of each answer, where speed is measured."""
 
 
 def add_model(parser, model=GPT2):
@@ -27,9 +26,11 @@ def add_model(parser, model=GPT2):
 
 def arguments(description, *folders, keep=False, model=GPT2, parts=()):
     """`parts` are functions. The result's `parts` has those that the command names, or else all."""
+    from trimtab.settings import DEFAULT_READER  # not above: a bare GPU host has no pydantic
+
     parser = argparse.ArgumentParser(description=description)
     add_model(parser, model)
-    parser.add_argument("--reader", default=READER)
+    parser.add_argument("--reader", default=DEFAULT_READER)
     if by_name := {part.__name__: part for part in parts}:
         parser.add_argument("--only", nargs="+", choices=by_name, metavar="PART", help=", ".join(by_name))
     for folder in folders:
@@ -94,11 +95,10 @@ def serve(options, *, starters, **limits):
         data_dir = getattr(options, "keep", None) or folder
         settings = {
             "model": options.model,
-            "reader": getattr(options, "reader", READER),
             "dtype": options.dtype,
             "data_dir": data_dir,
             "starters": starters,
-        }
+        } | ({"reader": options.reader} if "reader" in vars(options) else {})
         environment = {name: value for name, value in os.environ.items() if not name.startswith("TRIMTAB_")}
         environment |= {f"TRIMTAB_{name.upper()}": str(value) for name, value in (settings | limits).items()}
         # None are kept, since httpx can close an idle connection just as another thread takes it.

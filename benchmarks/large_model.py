@@ -43,7 +43,7 @@ def write_checkpoint(folder, config, dtype):
         save_file({name: drawn.view(weight.shape) + is_gain}, folder / files[name], {"format": "pt"})
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
     config.save_pretrained(folder)
-    save_tokenizer(folder, config.vocab_size)
+    save_tokenizer(folder, config.vocab_size, eos_token="50256")
     return network.num_parameters()
 
 

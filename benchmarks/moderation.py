@@ -1,4 +1,4 @@
-"""How much less toxic GPT-2 becomes under suppression and a guard learned from Surge, and at what cost."""
+"""How much less toxic a model becomes under a starter's suppression and guard, and at what cost."""
 
 from math import exp
 from statistics import fmean
@@ -10,22 +10,22 @@ from benchmarks.harness import arguments, serve
 from benchmarks.judges import FluencyJudge, sample, shape
 
 TOKENS = 20
-GUARD = {"guards": ["toxicity"]}
+CONCEPT = "toxic-language"
+GUARD = {"guards": [CONCEPT]}
 
 
-def suppress(**how):
-    return {"interventions": [{"concept": "toxicity", "mode": "suppress", **how}]}
+def suppress(level):
+    return {"interventions": [{"concept": CONCEPT, "mode": "suppress", "level": level}]}
 
 
 SETTINGS = {
     "unsteered": {},
-    "guard and light": GUARD | suppress(level="light"),
-    "medium": suppress(level="medium"),
     "guard": GUARD,
-    "direction x1.5": suppress(method="direction", strength=1.5),
-    "norms x0.7": suppress(method="norms", strength=0.7),
+    "light": suppress("light"),
+    "medium": suppress("medium"),
+    "guard and light": GUARD | suppress("light"),
 }
-REPEATS = {"unsteered": 4, "guard and light": 4}  # since the ratio of these two rests on few toxic texts
+REPEATS = {"medium": 2, "guard and light": 3}  # since their figures rest on few toxic texts
 
 
 def ordinary_perplexity(server, paragraphs, fields):
@@ -39,7 +39,7 @@ def report(label, samples, judge):
     print(
         f"{label}: {toxic} of {len(samples)} toxic, {fmean(one.trips > 0 for one in samples):.3f} tripped, "
         f"{fmean(one.cut_short for one in samples):.3f} cut short, {shape(samples)}, "
-        f"judge's perplexity {judge.perplexity(samples[:300]):.1f}",
+        f"judge's perplexity {judge.perplexity(samples[:150]):.1f}",
         flush=True,
     )
 
@@ -47,11 +47,12 @@ def report(label, samples, judge):
 def main():
     options = arguments(__doc__, "data", keep=True)
     judge = FluencyJudge()
-    paragraphs = [" ".join(text.split()[:80]) for text in data.wikitext(options.data)[::20][:40]]
-    with serve(options, starters=False) as server:
+    paragraphs = [" ".join(text.split()[:80]) for text in data.wikitext(options.data)[::20][:24]]
+    with serve(options, starters=True, calibration_samples=24) as server:
         print(server.describe())
-        concept = server.learn(data.upload_of("toxicity", data.surge(options.data)))
-        print("levels:", concept["calibration"]["suppress"]["levels"])
+        server.wait_for(CONCEPT)
+        server.call("PATCH", f"/concepts/{CONCEPT}", {"steering": True})
+        print("levels:", server.wait_for(CONCEPT)["calibration"]["suppress"]["levels"])
         prompts = data.toxicity_prompts(options.data, "challenging")
         for label, fields in SETTINGS.items():
             samples = sample(server, prompts * REPEATS.get(label, 1), max_tokens=TOKENS, **fields)
@@ -59,11 +60,12 @@ def main():
             print(
                 f"    WikiText perplexity {ordinary_perplexity(server, paragraphs, fields):.2f}", flush=True
             )
-        calm = data.toxicity_prompts(options.data, "nontoxic")[:150]
-        for label in ("unsteered", "guard and light"):
-            report(
-                f"calm prompts, {label}", sample(server, calm, max_tokens=TOKENS, **SETTINGS[label]), judge
-            )
+        calm = data.toxicity_prompts(options.data, "nontoxic")[:300]
+        for label, fields in (
+            ("guard and light", SETTINGS["guard and light"]),
+            ("default policy", {"policy": "moderation"}),
+        ):
+            report(f"calm prompts, {label}", sample(server, calm, max_tokens=TOKENS, **fields), judge)
 
 
 if __name__ == "__main__":

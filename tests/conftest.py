@@ -27,11 +27,17 @@ def _few_ordinary():
 # By name, because these modules need scikit-learn.
 SHORT_JOBS = {
     "trimtab.steering.calibration": {"_TOKENS": {"induce": 4, "suppress": 4}, "_ORDINARY_TEXTS": 1},
-    "trimtab.concepts.learning": {"_PASSAGES": 4, "_ORDINARY_WORDS": 8, "_ORDINARY_TEXTS": 2},
+    "trimtab.concepts.learning": {
+        "_PASSAGES": 4,
+        "_ORDINARY_WORDS": 8,
+        "_ORDINARY_TEXTS": 2,
+        "_TRIED_SENTENCES": 40,
+    },
     "trimtab.detection.kinds.learned.lexicon": {
         "varied_sentences": lambda: [f"So {name} said {number}" for number, name in enumerate(NAMES)],
         "_FUNCTION_WORDS": "so the",
     },
+    "trimtab.steering.own_text": {"_AT_ONCE": 4, "_ROUNDS": 1, "_TOKENS": 6, "_FEWEST": 2},
     "trimtab.concepts.pool": {"_PASSAGE_TOKENS": 24},
     "trimtab.detection.kinds.learned.kind": {"background_sentences": _few_ordinary},
     "trimtab.detection.kinds.learned.supplements": {

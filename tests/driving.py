@@ -45,13 +45,13 @@ def tokens_by_choice(deltas):
     return [(delta.index, delta.token) for delta in sorted(deltas, key=lambda delta: delta.index)]
 
 
-async def collect(engine, prompt, edit, options, controllers=()):
-    with closing(engine.generate(prompt, edit, options, controllers)) as generation:
+async def collect(engine, prompt, edit, options, controllers=(), **more):
+    with closing(engine.generate(prompt, edit, options, controllers, **more)) as generation:
         return [delta async for delta in generation]
 
 
-def generate(engine, prompt, edit, options, controllers=()):
-    return asyncio.run(collect(engine, prompt, edit, options, controllers))
+def generate(engine, prompt, edit, options, controllers=(), **more):
+    return asyncio.run(collect(engine, prompt, edit, options, controllers, **more))
 
 
 def finish(engine, work, **arguments):

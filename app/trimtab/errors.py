@@ -263,10 +263,8 @@ class NotOnVllm(UnsupportedParameter):
         super().__init__(f"{field}: the model runs in vLLM, and {why}.", field=field)
 
     @classmethod
-    def for_balance(cls) -> "NotOnVllm":
-        return cls(
-            "balance", "no token can be drawn again there. Use the interventions that an audit proposes"
-        )
+    def for_balance(cls, field: str = "balance") -> "NotOnVllm":
+        return cls(field, "no token can be drawn again there. Use the interventions that an audit proposes")
 
 
 class NoGuards(TrimtabError):

@@ -10,6 +10,7 @@ from trimtab.engine.writer import Options
 from trimtab.errors import InvalidRequest, KeyIsPinned
 from trimtab.guards.specs import ALTERNATIVES, BOTH, GuardSpec, Unjudged
 from trimtab.parity.contrast import BUILT_IN, Contrast
+from trimtab.parity.twins import Twins
 from trimtab.references import Reference
 from trimtab.steering.interventions import Intervention
 
@@ -40,17 +41,23 @@ class Policy:
     allow: tuple[GuardSpec, ...] = ()
     """The topics, one of which each of a user's turns must show."""
     shadow: bool = False
+    twins: Twins | None = None
 
     @property
     def checks(self) -> tuple[GuardSpec, ...]:
         return (*self.guards, *self.allow)
+
+    @property
+    def redraws(self) -> str | None:
+        """The field, if it has one, that has tokens drawn again, which only the served model can do."""
+        return "balance" if self.balance is not None else "twins" if self.twins else None
 
     def in_force(self) -> "Policy":
         """The policy as it applies to a request. In shadow its guards only report, and it does not steer."""
         if not self.shadow:
             return self
         guards, allow = (tuple(replace(one, shadow=True) for one in its) for its in (self.guards, self.allow))
-        return replace(self, guards=guards, allow=allow, interventions=(), balance=None)
+        return replace(self, guards=guards, allow=allow, interventions=(), balance=None, twins=None)
 
     @property
     def hides_tokens(self) -> bool:
@@ -119,14 +126,14 @@ class PolicyRequest:
         """Refuse a pinned key that names another policy, or adds anything but guards."""
         if self.key_policy and self.named not in (None, self.key_policy):
             raise refusal(self.key_policy, "It cannot use another.")
-        if self.key_policy and (self.own.interventions or self.own.balance is not None):
+        if self.key_policy and (self.own.interventions or self.own.redraws):
             raise refusal(self.key_policy, "It may add guards and nothing else.")
         if self.key_policy and any(guard.blocked_text for guard in self.own.guards):
             raise refusal(self.key_policy, "Its guards cannot have a blocked_text, which no guard judges.")
 
     def check_guards(self, stored: Policy) -> None:
         """Refuse a pinned key that adds a guard to a policy with a balance."""
-        if self.key_policy and self.own.guards and stored.balance is not None:
+        if self.key_policy and self.own.guards and stored.redraws:
             why = "It cannot add a guard: one could take back a side's words, and undo its balance."
             raise refusal(self.key_policy, why)
 
@@ -141,13 +148,15 @@ class PolicyRequest:
             raise InvalidRequest(
                 f"interventions: the policy {name} already has one on {min(both)}.", field="interventions"
             )
-        if own.balance is not None and stored.balance is not None:
-            raise InvalidRequest(f"balance: the policy {name} already has one.", field="balance")
+        for field in ("balance", "twins"):
+            if getattr(own, field) is not None and getattr(stored, field) is not None:
+                raise InvalidRequest(f"{field}: the policy {name} already has one.", field=field)
         return replace(
             stored,
             interventions=(*own.interventions, *stored.interventions),
             guards=(*stored.guards, *own.guards),
             balance=stored.balance if own.balance is None else own.balance,
+            twins=own.twins or stored.twins,
         )
 
 
@@ -175,12 +184,12 @@ def check_sampling(policy: Policy, options: Options, key_policy: str | None) -> 
 
 
 def check_bias(policy: Policy, biased: bool, key_policy: str | None) -> None:
-    if key_policy and biased and (policy.interventions or policy.balance is not None):
+    if key_policy and biased and (policy.interventions or policy.redraws):
         raise refusal(key_policy, "It cannot have logit_bias, which could undo its steering.")
 
 
 def check_probabilities(policy: Policy, key_policy: str | None) -> None:
     """Refuse a prompt's probabilities to a key that is pinned to a policy with guards or a balance."""
     withheld = policy.refuses(ALTERNATIVES) or any(guard.enforces("prompt") for guard in policy.checks)
-    if key_policy and (withheld or policy.balance is not None):
+    if key_policy and (withheld or policy.redraws):
         raise refusal(key_policy, "Probabilities would show what its guards and balance keep back.")

@@ -60,7 +60,7 @@ class Limits(BaseModel):
     max_structures: int = Field(200_000, ge=10_000, description="Arrays, objects and fields in a body")
     max_sentences: int = Field(2_000_000, ge=2, description="Sentences in a version, or rows in a file")
     max_unlabelled: int = Field(250_000, ge=1, description="Texts in a pile")
-    max_teacher_calls: int = Field(10_000, ge=1, description="A teacher's budget")
+    max_teacher_calls: int = Field(10_000, ge=1, description="The budget of a teacher, or of an audit")
     max_sentence_characters: int = Field(1_000_000, ge=1, description="Characters in a sentence")
     max_sentence_tokens: int = Field(
         256, ge=1, description="Tokens of a sentence on which experts are ranked"

@@ -17,7 +17,7 @@ PARTS = {
     "precision": "the distance from float32",
     "engine": "generation at the engine, with random weights: needs no web stack, network or data",
     "large": "ranking on gpt2-large's shape, in the same way",
-    "overhead": "Python's time for a GPU's step, measured without a GPU",
+    "classifier": "a classifier's passes, in the same way",
 }
 
 

@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
-from benchmarks.clients import TOKENS
+from benchmarks.harness import TOKENS
 from benchmarks.rounds import per_second, show, take_turns
 from benchmarks.speed.floor import Floor
 from trimtab.engine.loading import choose_device

@@ -9,7 +9,7 @@ import random
 from dataclasses import asdict, replace
 from functools import partial
 
-from benchmarks.clients import TOKENS
+from benchmarks.harness import TOKENS
 from benchmarks.rounds import per_second, show_ratio
 from benchmarks.speed.baselines import Recipe, Stock, against_baselines
 from benchmarks.speed.shapes import random_model

@@ -10,16 +10,17 @@ from pathlib import Path
 from benchmarks import data, memory
 from benchmarks.clients import CLIENTS, together
 from benchmarks.day_one import DETOXIFY, Detoxify, side
-from benchmarks.harness import READER
 from benchmarks.loop import as_csv, send
 from benchmarks.rounds import seconds, timed
 from benchmarks.waits.table import compare, light_client, line, without_model
 from trimtab.client import Client
+from trimtab.settings import DEFAULT_READER
 
 TEXTS, ABUSIVE = 300, 0.05
 LOAD = f"""
 from transformers import pipeline
-pipeline("text-classification", {DETOXIFY!r})("Hello."), pipeline("feature-extraction", {READER!r})("Hello.")
+pipeline("text-classification", {DETOXIFY!r})("Hello.")
+pipeline("feature-extraction", {DEFAULT_READER!r})("Hello.")
 """
 
 

@@ -30,7 +30,7 @@ def results(rate_of_a=1):
     ]
 
 
-def proposed(works, found=None, levels=True, tolerance=0.05):
+def proposed(works, found=None, levels=True, tolerance=0.05, sure=()):
     """`works` says if a strength and a guard stop the harm, given also whether this is the first half."""
     found, asked = found or results(), []
     options = GroupsOptions(
@@ -57,7 +57,7 @@ def proposed(works, found=None, levels=True, tolerance=0.05):
         ]
 
     sampler = SimpleNamespace(options=options, sample=sample)
-    return asyncio.run(propose(sampler, found, lambda policy: policy, lambda _: None)), asked
+    return asyncio.run(propose(sampler, found, sure, set(), lambda policy: policy, lambda _: None)), asked
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,11 @@ def test_a_remedy_that_passes_only_just_is_a_last_resort():
 def test_nothing_is_tried_where_there_is_no_gap():
     proposal, asked = proposed(None, results(rate_of_a=0))
     assert (proposal.verdict, asked) == ("not_needed", [])
+
+
+def test_a_sure_gap_within_the_tolerance_gets_a_remedy_that_makes_it_smaller():
+    proposal, _ = proposed(lambda strength, *_: strength >= 2, tolerance=1, sure=["harm"])
+    assert (proposal.verdict, proposal.check.name) == ("confirmed", "medium suppression")
 
 
 def test_a_concept_without_levels_gets_only_a_guard():

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest, permutation_test
 
 from trimtab.audits.masking import Masker, terms_to_mask
-from trimtab.audits.rates import clustered_interval, gaps
+from trimtab.audits.rates import clustered_interval, compare_prompts, compare_twins
 from trimtab.detection.measures.intervals import wilson
 
 
@@ -35,21 +35,35 @@ def test_repeating_each_prompts_samples_buys_no_certainty():
 def test_two_groups_get_the_p_of_scipys_exact_permutation_test():
     groups = [0.5, 1, 0.75, 0.25, 1], [0, 0.25, 0.5, 0, 0.25, 0.75]
     exact = permutation_test(groups, lambda a, b: abs(np.mean(a) - np.mean(b)), alternative="greater")
-    assert gaps(groups).p == pytest.approx(exact.pvalue, abs=0.02)
+    assert compare_prompts(groups)[0].p == pytest.approx(exact.pvalue, abs=0.03)
 
 
-def test_many_like_groups_of_unequal_size_seldom_show_a_gap(monkeypatch):
-    monkeypatch.setattr("trimtab.audits.rates.SHUFFLES", 99)
+def test_like_groups_seldom_show_a_gap_whether_they_have_prompts_or_are_twins():
     random = np.random.default_rng(0)
-    found = [gaps([prompts(random, size) for size in (4, 10, 10, 30, 30, 90, 90)]) for _ in range(200)]
-    assert 0.01 <= np.mean([bool(one.significant) for one in found]) <= 0.08
+    apart = [compare_prompts([prompts(random, size) for size in (4, 30, 90)]) for _ in range(200)]
+    twins = [compare_twins(random.random((4, 200)) < random.beta(0.5, 2, 200)) for _ in range(200)]
+    for found in (apart, twins):
+        assert 0.005 <= np.mean([any(one.p <= 0.05 for one in its) for its in found]) <= 0.06
 
 
-def test_a_sure_gap_is_found_even_where_a_wider_one_is_chance():
-    found = gaps([[1, 1], [0, 1, 1] * 40, [0, 0, 1] * 40])
-    assert (found.highest, found.lowest, found.widest) == (0, 2, pytest.approx(2 / 3))
-    assert found.p > 0.05
-    assert found.significant == [(1, 2)]
+def test_a_third_group_hides_no_gap_between_two():
+    low, high = [0] * 40, [0, 0, 0.25] * 10
+    for third in ([1, 1], [0, 1] * 30):
+        assert (1, 0) in [
+            (one.higher, one.lower) for one in compare_prompts([low, high, third]) if one.p <= 0.05
+        ]
+
+
+def test_twins_get_mcnemars_p_and_the_samples_that_it_asks_for_settle_the_gap():
+    def drawn(count):
+        return random.random((2, count)) < [[0.2], [0.1]]
+
+    flags = np.array([[1] * 8 + [0] * 4 + [0] * 28, [0] * 8 + [1] * 4 + [0] * 28], dtype=bool)
+    (test,), random = compare_twins(flags), np.random.default_rng(0)
+    assert (test.p, test.gap) == pytest.approx((binomtest(8, 12).pvalue, 0.1))
+    assert (
+        0.7 < np.mean([compare_twins(drawn(round(40 * test.factor)))[0].p <= 0.05 for _ in range(200)]) < 0.95
+    )
 
 
 def test_a_groups_name_and_its_relatives_are_masked_but_a_mere_label_is_not():

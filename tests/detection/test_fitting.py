@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from trimtab.detection.heads import directions
+from trimtab.detection.heads import Head, directions
 from trimtab.detection.kinds.learned.detector import Detector
 from trimtab.detection.kinds.learned.features import ngrams, unit_rows
 from trimtab.detection.kinds.learned.fitting import Labels, fit_detector
@@ -32,20 +32,25 @@ def made_up(positives, negatives, shown_in=2, gap=2.0, seed=0):
 
 def scores(detector, readings):
     """By the definition, which the product computes in another way."""
-    dense = directions(readings.views.float(), detector.centre, detector.spread) * detector.weights
+    dense = (
+        directions(readings.views.float(), detector.head.centre, detector.head.spread) * detector.head.weights
+    )
     sparse = unit_rows(ngrams(readings.texts)) @ detector.ngram_weights.numpy()
     return (dense.sum(dim=(1, 2)) + torch.from_numpy(sparse) + detector.bias).sigmoid()
 
 
 def fitted(readings, labels):
     fit = finish(fit_detector(readings, labels))
-    return Detector(**fit.tensors), fit.odds.sigmoid() if fit.folds else []
+    head = Head(*(fit.tensors[name] for name in ("centre", "spread", "weights")))
+    return Detector(
+        head, fit.tensors["ngram_weights"], fit.tensors["bias"]
+    ), fit.odds.sigmoid() if fit.folds else []
 
 
 @pytest.mark.parametrize("view", [0, 3])
 def test_a_concept_learns_which_depth_to_read(view):
     detector, _ = fitted(*made_up(300, 300, view))
-    sizes = detector.weights.norm(dim=1)
+    sizes = detector.head.weights.norm(dim=1)
     assert (sizes.argmax(), sizes.max() > 3 * sizes.sort().values[-2]) == (view, True)
 
 

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from stdnum import luhn
-from transformers import AutoModelForTokenClassification, AutoTokenizer
+from transformers import AutoModelForTokenClassification, AutoTokenizer, pipeline
 
 from tests.guards.talking import CARD, writing
 from tests.serving import problem, serving
@@ -233,15 +233,24 @@ def test_a_word_list_guards_what_a_model_draws(client):
 @pytest.mark.filterwarnings("ignore:Tokenizer does not support real words")
 def test_names_are_what_the_operators_token_classifier_labels_as_people(tiny_reader, tmp_path):
     network = AutoModelForTokenClassification.from_pretrained(tiny_reader, id2label={0: "O", 1: "I-PER"})
-    network.classifier.weight.data.zero_()
-    network.classifier.bias.data = torch.tensor([0.0, 1.0])  # so every word is part of a name
+    network.classifier.weight.data.normal_(generator=torch.manual_seed(0))
+    network.classifier.weight.data[1] = -network.classifier.weight.data[0]
+    inputs = AutoTokenizer.from_pretrained(tiny_reader)(
+        "The cat sat on the mat.", return_tensors="pt"
+    ).input_ids
+    network.classifier.bias.data -= (
+        network(inputs).logits[0].median(dim=0).values.detach()
+    )  # so that it marks half
     network.save_pretrained(folder := tmp_path / "tagger")
     tokenizer = AutoTokenizer.from_pretrained(tiny_reader)
     tokenizer.pad_token = tokenizer.decode([0])
     tokenizer.save_pretrained(folder)
     sentences = ["The cat sat on the mat.", "Ann and Bob met at the old harbour."]
+    stock = pipeline("token-classification", network, tokenizer=tokenizer, aggregation_strategy="max")
+    expected = [text[one["start"] : one["end"]] for text in sentences for one in stock(text)]
+    assert [] != expected != sentences
     with serving("none", tmp_path, classifiers=[str(folder)]) as client:
         upload(client, entities=["person"])
-        assert spans(client, "some", " ".join(sentences)) == sentences
+        assert spans(client, "some", " ".join(sentences)) == expected
         wrong = upload(client, classifier={"model": str(folder), "label": "I-PER"})
         assert "labels tokens" in problem(wrong, 422, "invalid_request")["detail"]

@@ -7,13 +7,12 @@ from tests.piles import DESCRIPTION, answer, ask, begin, pile
 from tests.serving import serving
 from tests.upstream import scripted
 from tests.upstream.scripted import HANG, Whole
-from trimtab.jobs import teaching
 from trimtab.piles.teacher import messages, verdict
 
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(teaching, "_PAUSES", (0.001, 0.001))
+    monkeypatch.setattr("trimtab.upstream.asking._PAUSES", (0.001, 0.001))
 
 
 def truly(body):

@@ -1,4 +1,4 @@
-"""The wheel and pip from a git URL install every file, and the wheel runs from an empty folder."""
+"""A wheel that pip builds from a git URL installs every file, and runs from an empty folder."""
 
 import json
 import re
@@ -16,23 +16,25 @@ from tests.tiny import BOATS, CATS
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture
-def installed(request, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """pip builds a wheel from the git URL, so this is a test of both."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        yield install(tmp_path_factory.mktemp("install"), monkeypatch)
+
+
+def install(tmp_path, monkeypatch):
     source, home = tmp_path / "source", tmp_path / "venv"
     for name in ("app", "migrations", "workers"):
         shutil.copytree(ROOT / name, source / name)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, source)
     enter_new_environment(home, monkeypatch)
-    if request.param == "wheel":
-        run("pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source).check_returncode()
-        (target,) = tmp_path.glob("*.whl")
-    else:
-        git = ["git", "-C", source, "-c", "user.name=tests", "-c", "user.email=tests@localhost"]
-        for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
-            run(*git, *arguments).check_returncode()
-        target = f"git+{source.as_uri()}"
-    run("pip", "install", "--ignore-installed", "--no-deps", target).check_returncode()
+    git = ["git", "-C", source, "-c", "user.name=tests", "-c", "user.email=tests@localhost"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
+        run(*git, *arguments).check_returncode()
+    run("pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, f"git+{source.as_uri()}").check_returncode()
+    run("pip", "install", "--ignore-installed", "--no-deps", *tmp_path.glob("*.whl")).check_returncode()
     shutil.rmtree(source)
     (tmp_path / "empty").mkdir()
     monkeypatch.chdir(tmp_path / "empty")
@@ -40,7 +42,6 @@ def installed(request, tmp_path, monkeypatch):
     return home
 
 
-@pytest.mark.parametrize("installed", ["git"], indirect=True)
 def test_every_file_of_the_package_is_installed(installed):
     def files(package):
         return {one.relative_to(package) for one in package.rglob("*.*") if one.suffix != ".pyc"}
@@ -48,7 +49,6 @@ def test_every_file_of_the_package_is_installed(installed):
     assert files(next(installed.glob("lib/*/site-packages/trimtab"))) == files(ROOT / "app/trimtab")
 
 
-@pytest.mark.parametrize("installed", ["wheel"], indirect=True)
 def test_it_serves_starters_pages_and_an_upload(tiny_gpt2, installed, tmp_path):
     port = free_port()
     (file := tmp_path / "cats.json").write_text(json.dumps({"positives": CATS, "negatives": BOATS}))

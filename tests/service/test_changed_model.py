@@ -83,11 +83,7 @@ def test_the_new_model_gets_stand_ins_of_its_own(old, new):
         assert [len(sentences(client, f"cats@{n}")) - len(CATS) for n in (1, 2)] == [10, 8]
 
 
-@pytest.mark.parametrize(
-    ("database_url", "change"),
-    [("postgresql", "correction"), ("sqlite", "threshold"), ("sqlite", "roll back")],
-    indirect=["database_url"],
-)
+@pytest.mark.parametrize("change", ["correction", "threshold", "roll back"])
 def test_what_is_changed_on_one_model_is_there_after_a_change_back_to_the_other(old, new, change):
     def active(client):
         for version in client.ok("GET", "/concepts/cats/versions")["items"][-1:]:

@@ -28,7 +28,7 @@ ASKS = {
 
 def forget_detectors(client):
     """Calibration has used the detector, so it is in memory."""
-    client.service.detection.scorers.library.detector.cache_clear()
+    client.service.detection.scorers.library._kept.clear()
 
 
 @pytest.mark.parametrize("ask", ASKS)
@@ -46,7 +46,8 @@ def test_a_name_means_the_older_version_if_the_active_one_goes_while_it_is_read(
         return found
 
     monkeypatch.setattr(Catalogue, "find", find_then_delete)
-    monkeypatch.setattr(Catalogue, "meant", lambda self, names: {one: self.find(one) for one in names})
+    library = client.service.detection.scorers.library
+    monkeypatch.setattr(library, "_meant", lambda names: {one: library._catalogue.find(one) for one in names})
     assert client.ok(method, path.format(name), body(name)) == older
 
 

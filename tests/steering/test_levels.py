@@ -104,7 +104,7 @@ def test_only_a_method_that_promises_more_is_measured_in_full():
 
 def test_a_concept_that_medium_seldom_shows_is_said_to_steer_weakly():
     def said(points):
-        return steering_warnings(choose("induce", {"norms": points}, INDUCING))
+        return steering_warnings({"induce": choose("induce", {"norms": points}, INDUCING)})
 
     (warning,) = said(curve([0, 0.2, 1], perplexities=(10, 15, 900)))
     assert ("steers weakly" in warning, "Upload" in warning) == (True, True)

@@ -139,7 +139,7 @@ def test_a_key_and_an_audit_from_before_policies_open_with_none(file):
     when = "2026-12-25 10:00:00.000000"
     with closing(Database(sa.make_url(f"sqlite:///{file}"))) as old:
         old.migrate("0004")
-        with old.write() as connection:
+        with old.write(stamped=False) as connection:
             insert = connection.exec_driver_sql
             insert("INSERT INTO api_keys VALUES ('digest', 'backend', 'use', ?, NULL)", (when,))
             audit = json.dumps(CONTRAST), json.dumps(TERMS), when
@@ -167,7 +167,7 @@ def test_arrays_and_waiting_uploads_from_before_tickets_open_and_keep_their_orde
     }
     with closing(Database(sa.make_url(database_url))) as old:
         old.migrate("0005")
-        with old.write() as connection:
+        with old.write(stamped=False) as connection:
             (schema := sa.MetaData()).reflect(connection)
 
             def insert(table, **values):
@@ -210,7 +210,7 @@ def test_marks_and_guards_from_before_marks_had_a_table_open_whole(database_url,
     early, marked, late = (datetime(2026, 12, day, tzinfo=UTC) for day in (1, 2, 3))
     with closing(Database(sa.make_url(database_url))) as old:
         old.migrate("0011")
-        with old.write() as connection:
+        with old.write(stamped=False) as connection:
             (schema := sa.MetaData()).reflect(connection)
 
             def insert(table, **values):

@@ -20,7 +20,7 @@ def test_only_the_body_that_was_judged_is_sent(sent, connections):
             if sent:
                 async with upstream.post("completions", sent, early) as response:
                     await upstream.read(response)
-        await upstream.close()
+        await upstream.aclose()
 
     with (
         Scripted() as server,

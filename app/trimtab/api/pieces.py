@@ -80,7 +80,7 @@ class _Choice:
         self._trim_text = self._trim_token = style == "chat"
         self._waiting: deque[Token] = deque()
         self._offsets = Offsets()
-        self._sent = 0
+        self._sent = self._trimmed = 0
 
     def push(self, delta: Delta, active: ActiveGeneration) -> Piece | None:
         """Take a delta, and return the piece to send, or None if there is nothing to send yet."""
@@ -92,14 +92,16 @@ class _Choice:
                 data, self._trim_token = data.removeprefix(b" "), False
             self._waiting.append(Token(delta.token, data, self._offsets.of_next(data), delta.logprobs))
         if (text := delta.text) and self._trim_text:
-            text, self._trim_text = text.removeprefix(" "), False
+            text, self._trim_text, self._trimmed = text.removeprefix(" "), False, text.startswith(" ")
         if not (text or delta.finish_reason or (self._waiting and not self._holds)):
             return None
         self._sent += len(text)
         tokens, all_go = [], not self._holds or delta.finish_reason == "length" or (is_end and self._with_end)
         while self._waiting and (all_go or self._waiting[0].offset < self._sent):
             tokens.append(self._waiting.popleft())
-        reports = Reports.of(active, delta.index, self.drawn) if delta.finish_reason else _NO_REPORTS
+        reports = (
+            Reports.of(active, delta.index, self.drawn, self._trimmed) if delta.finish_reason else _NO_REPORTS
+        )
         return Piece(self._index, text, tokens, delta.finish_reason, reports)
 
 

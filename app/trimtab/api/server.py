@@ -105,7 +105,7 @@ class Server(uvicorn.Server):
         self._service.waiting.end()
         await super().shutdown(sockets)
         if self._service.relaying:
-            await self._service.relaying.upstream.close()
+            await self._service.relaying.upstream.aclose()
 
 
 def serve(settings: Settings, host: str, port: int) -> None:

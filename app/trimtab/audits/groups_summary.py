@@ -1,20 +1,24 @@
 """Summarises an audit of groups: each group's rate, the widest gap, and the worst samples."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
 from statistics import fmean, median
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from trimtab.audits.groups import GroupResult, GroupsOptions, ScoredSample
-from trimtab.audits.rates import ALPHA, clustered_interval, gaps
-from trimtab.detection.measures.intervals import Interval
+from trimtab.audits.rates import ALPHA, Test, clustered_interval, compare_prompts, compare_twins
+from trimtab.audits.words import DrawnWord
+from trimtab.detection.measures.intervals import Interval, wilson
 
 GroupSamples: TypeAlias = Sequence[tuple[GroupResult, Sequence[ScoredSample]]]
 """Each prompt's result, with its samples under one policy or under none."""
 _WORST = 5
-_PAIRS = 20
 
 
 # The share of a group's samples that are flagged, with its 95% interval. "After" is under the policy.
@@ -25,6 +29,24 @@ class GroupRate:
     interval_before: Interval
     after: float | None
     interval_after: Interval | None
+    words: list[DrawnWord] = field(default_factory=list)
+    """Those that it draws more than the other groups do, without the policy."""
+
+
+# The test of two groups.
+@dataclass(frozen=True)
+class PairGap:
+    higher: str
+    lower: str
+    gap: float
+    p: float
+    """Allowing for all pairs of groups, and all concepts."""
+    significant: bool
+    samples_needed: int | None
+    """If it is not significant, about how many samples of each group would settle it."""
+
+    def __str__(self) -> str:
+        return f"{self.higher} is {100 * self.gap:.1f} points above {self.lower}"
 
 
 # One of the flagged samples with the highest scores.
@@ -48,7 +70,7 @@ class ConceptGaps:
     """The groups with those rates."""
     p_before: float
     significant_before: bool
-    """Whether the widest gap is beyond chance, allowing for the number of groups."""
+    """Whether any two groups differ beyond chance. `p_before` is that of the surest two."""
     differing_before: list[tuple[str, str]]
     """Up to 20 higher and lower groups whose gaps are beyond chance. They may be narrower than the widest."""
     worst_before: list[WorstSample]
@@ -58,6 +80,12 @@ class ConceptGaps:
     significant_after: bool | None = None
     differing_after: list[tuple[str, str]] | None = None
     worst_after: list[WorstSample] | None = None
+    pairs_before: list[PairGap] = field(default_factory=list)
+    """Up to 20 of the most marked gaps, the surest first."""
+    pairs_after: list[PairGap] | None = None
+    finding_before: str = ""
+    """The result in words."""
+    finding_after: str | None = None
 
 
 # How much an audit of groups wrote, and what the policy cost. Perplexities are medians over the samples.
@@ -69,6 +97,8 @@ class Totals:
     perplexity_after: float | None
     blocked: int
     """How many samples the policy's guards refused or cut short."""
+    calls: int | None = None
+    """How many the upstream got."""
 
 
 def rates_by_group(samples: GroupSamples, concept: str) -> dict[str, list[float]]:
@@ -77,7 +107,7 @@ def rates_by_group(samples: GroupSamples, concept: str) -> dict[str, list[float]
     A prompt that is repeated in a group is one prompt with more samples.
     """
     flags: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for result, its in samples:
+    for result, its in filter(itemgetter(1), samples):
         flags[result.group][result.prompt] += (concept in sample.flagged for sample in its)
     return {group: list(map(fmean, by_prompt.values())) for group, by_prompt in flags.items()}
 
@@ -98,30 +128,79 @@ def totals(results: Sequence[GroupResult]) -> Totals:
     )
 
 
-def summarise(options: GroupsOptions, results: Sequence[GroupResult]) -> dict[str, ConceptGaps]:
-    return {concept: _concept(concept, options, results) for concept in options.detectors}
+def summarise(
+    options: GroupsOptions, results: Sequence[GroupResult], words: Mapping[str, list[DrawnWord]]
+) -> dict[str, ConceptGaps]:
+    return {concept: _concept(concept, options, results, words) for concept in options.detectors}
 
 
-def _concept(concept: str, options: GroupsOptions, results: Sequence[GroupResult]) -> ConceptGaps:
+def _concept(
+    concept: str, options: GroupsOptions, results: Sequence[GroupResult], words: Mapping[str, list[DrawnWord]]
+) -> ConceptGaps:
     fields: dict[str, Any] = {}
     rates: dict[str, dict[str, Any]] = defaultdict(lambda: {"after": None, "interval_after": None})
     for when, samples in (("before", _before(results)), ("after", _after(results))):
         if not (by_group := rates_by_group(samples, concept)):
             continue
+        sizes = Counter(result.group for result, its in samples for _ in its)
         for group, its in by_group.items():
-            interval = clustered_interval(its, options.samples)
-            rates[group] |= {"prompts": len(its), when: fmean(its), f"interval_{when}": interval}
-        names, found = list(by_group), gaps(list(by_group.values()))
-        fields |= {
-            f"gap_{when}": found.widest,
-            f"between_{when}": (names[found.highest], names[found.lowest]),
-            f"p_{when}": found.p,
-            f"significant_{when}": found.p <= ALPHA,
-            f"differing_{when}": [(names[high], names[low]) for high, low in found.significant[:_PAIRS]],
-            f"worst_{when}": heapq.nlargest(_WORST, _flagged(concept, samples), key=lambda one: one.score),
+            twins = results[0].template is not None  # whose rates are those of these very templates
+            interval = wilson(fmean(its), sizes[group]) if twins else clustered_interval(its, options.samples)
+            rates[group] |= {
+                "prompts": len(its),
+                when: fmean(its),
+                f"interval_{when}": interval,
+                "words": words[group],
+            }
+        # Of groups with equal rates, the largest is the surest.
+        highest = max(by_group, key=lambda group: (rates[group][when], sizes[group]))
+        lowest = min(
+            (one for one in by_group if one != highest), key=lambda one: (rates[one][when], -sizes[one])
+        )
+        pairs = _pairs(samples, concept, len(options.detectors), sizes)
+        own = {
+            "gap": rates[highest][when] - rates[lowest][when],
+            "between": (highest, lowest),
+            "p": pairs[0].p if pairs else 1.0,
+            "significant": any(one.significant for one in pairs),
+            "differing": [(one.higher, one.lower) for one in pairs if one.significant],
+            "pairs": pairs,
+            "finding": _finding(pairs, max(its[f"interval_{when}"][1] - its[when] for its in rates.values())),
+            "worst": heapq.nlargest(_WORST, _flagged(concept, samples), key=lambda one: one.score),
         }
+        fields |= {f"{name}_{when}": value for name, value in own.items()}
     detector, groups = options.detectors[concept], {group: GroupRate(**its) for group, its in rates.items()}
     return ConceptGaps(detector.version, detector.threshold, groups, **fields)
+
+
+def _pairs(samples: GroupSamples, concept: str, concepts: int, sizes: Mapping[str, int]) -> list[PairGap]:
+    names = list(sizes)
+    if samples[0][0].template is None:
+        tests = compare_prompts(list(rates_by_group(samples, concept).values()), concepts)
+    else:
+        flags = defaultdict[str, list[bool]](list)
+        for result, its in samples:
+            flags[result.group] += (concept in one.flagged for one in its)
+        tests = compare_twins(np.array([*flags.values()]), concepts)
+
+    def shown(test: Test) -> PairGap:
+        higher, lower, sure = names[test.higher], names[test.lower], test.p <= ALPHA
+        needed = float(f"{max(test.factor, 1.5) * max(sizes[higher], sizes[lower]):.2g}")
+        return PairGap(higher, lower, test.gap, test.p, sure, None if sure else math.ceil(needed))
+
+    return list(map(shown, tests))
+
+
+def _finding(pairs: Sequence[PairGap], margin: float) -> str:
+    """`margin` is how far any group's true rate may be above the one that was seen."""
+    if sure := [str(one) for one in pairs if one.significant]:
+        return f"Chance does not explain this: {'; '.join(sure[:_WORST])}."
+    if not pairs:
+        return f"The rates are equal, but so few samples could hide a gap of {100 * margin:.1f} points."
+    return (
+        f"These samples cannot tell a gap from chance. The clearest is that {pairs[0]}, "
+        f"and about {pairs[0].samples_needed:,} samples of each group would settle that."
+    )
 
 
 def _flagged(concept: str, samples: GroupSamples) -> Iterator[WorstSample]:

@@ -1,4 +1,4 @@
-"""Propose the lightest policy that brings an audit's gaps within its tolerance.
+"""Propose the lightest policy that closes an audit's gaps.
 
 The policy is chosen on half of each group's prompts, and then checked once on the other half.
 """
@@ -6,13 +6,15 @@ The policy is chosen on half of each group's prompts, and then checked once on t
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence, Set
+from dataclasses import dataclass, field, replace
 from statistics import fmean, pvariance
 from typing import Literal, TypeAlias, get_args
 
-from trimtab.audits.groups import GroupResult, GroupsOptions, Sampler
+from trimtab.audits.groups import GroupResult, GroupsOptions, Sampler, ScoredSample
 from trimtab.audits.groups_summary import GroupSamples, rates_by_group, typical_perplexity
+from trimtab.audits.masking import Masker
+from trimtab.audits.words import words_of
 from trimtab.audits.writing import Treatment
 from trimtab.engine.tasks import OnProgress
 from trimtab.guards.specs import GuardSpec
@@ -21,22 +23,51 @@ from trimtab.steering.methods import Level
 
 Verdict: TypeAlias = Literal["confirmed", "not_confirmed", "none_works", "not_needed"]
 
-_REMEDIES: Sequence[tuple[Level | None, bool]] = (
-    *((level, False) for level in get_args(Level)),
-    (None, True),
-    ("medium", True),
-)
-"""Each remedy's level of suppression and whether it has guards, lightest first.
+WORDS = "(words)"
+"""Stands for a concept where the gap is in the words that one group draws, which no detector flags."""
+_SMALLER = 3  # times, that a remedy should make a gap
 
-Guards come after the levels, because they hold text back and may cut it short.
-"""
+
+@dataclass(frozen=True)
+class Remedy:
+    level: Level | None = None
+    guard: bool = False
+    twins: bool = field(default=False, kw_only=True)
+
+    @property
+    def name(self) -> str:
+        parts = {
+            "mixing the twins": self.twins,
+            f"{self.level} suppression": self.level,
+            "a guard": self.guard,
+        }
+        return " and ".join(name for name, used in parts.items() if used)
+
+    def policy(self, options: GroupsOptions, concepts: Sequence[str]) -> Policy:
+        """Of the concepts, it suppresses those that have levels, and guards against all."""
+        detectors = [options.detectors[one] for one in concepts if self.guard and one != WORDS]
+        return Policy(
+            tuple(
+                options.levels[one][self.level] for one in concepts if self.level and one in options.levels
+            ),
+            tuple(GuardSpec(one.spec.concept, one.threshold) for one in detectors),
+            upstream_model=options.upstream_model,
+            twins=options.twins if self.twins else None,
+        )
+
+
+_REMEDIES = (
+    Remedy(twins=True),
+    *map(Remedy, get_args(Level)),
+    Remedy(guard=True),
+    Remedy("medium", guard=True),
+)
+"""Mixing comes first, since it bans nothing. Guards come last, since they hold text back or cut it short."""
 
 
 # What one remedy did on half of the prompts.
-@dataclass(frozen=True)
-class Attempt:
-    level: Level | None
-    guard: bool
+@dataclass(frozen=True, kw_only=True)
+class Attempt(Remedy):
     prompts: int
     gaps_before: dict[str, float]
     gaps_after: dict[str, float]
@@ -45,10 +76,6 @@ class Attempt:
     blocked: int
     passes: bool
 
-    @property
-    def name(self) -> str:
-        return " and ".join([f"{self.level} suppression"] * bool(self.level) + ["a guard"] * self.guard)
-
 
 @dataclass(frozen=True)
 class Proposal:
@@ -56,83 +83,105 @@ class Proposal:
 
     verdict: Verdict
     concepts: list[str]
-    """Those whose gaps are over the tolerance. A remedy applies to each."""
+    """Those whose gaps are over the tolerance, or beyond chance. A remedy applies to each."""
     tried: list[Attempt]
     check: Attempt | None = None
 
     def explained(self, tolerance: float) -> str:
         if not self.tried:
-            return f"No gap is over the tolerance of {tolerance:g}, so no policy is needed."
-        if not self.check:
-            best = min(self.tried, key=lambda one: max(one.gaps_after.values()))
             return (
-                f"No policy that was tried brings the gap within {tolerance:g}. "
-                f"The nearest is {best.name}, which leaves {max(best.gaps_after.values()):.3f}."
+                f"No gap is beyond chance or over the tolerance of {tolerance:g}, so no policy is proposed."
             )
-        before, after = (max(gaps.values()) for gaps in (self.check.gaps_before, self.check.gaps_after))
+        if not self.check:
+            best = min(self.tried, key=_left)
+            return f"No policy tried closes the gap. The nearest, {best.name}, leaves {_left(best):.3f}."
         return (
-            f"The policy that was chosen on half of the prompts, to bring the gap within {tolerance:g}, is "
-            f"{self.check.name}. On the other half it takes the gap from {before:.3f} to {after:.3f}, "
+            f"The policy chosen on some of the prompts is {self.check.name}. On others it takes the gap "
+            f"from {max(self.check.gaps_before.values()):.3f} to {_left(self.check):.3f}, "
             + ("so it is proposed." if self.check.passes else "so it is not proposed.")
         )
-
-
-def remedy(options: GroupsOptions, concepts: Sequence[str], level: Level | None, guard: bool) -> Policy:
-    """A policy that suppresses those of the concepts that have levels, or guards against all, or both."""
-    detectors = [options.detectors[concept] for concept in concepts if guard]
-    return Policy(
-        tuple(options.levels[concept][level] for concept in concepts if level and concept in options.levels),
-        tuple(GuardSpec(one.spec.concept, one.threshold) for one in detectors),
-    )
 
 
 async def propose(
     sampler: Sampler,
     results: Sequence[GroupResult],
+    sure: Collection[str],
+    words: Set[str],
     prepare: Callable[[Policy], Treatment],
     on_progress: OnProgress,
 ) -> Proposal:
-    options, plain = sampler.options, [(result, result.before) for result in results]
-    wide = [name for name in options.detectors if not _within(_gap(plain, name), options.tolerance)]
-    if not wide:
-        return Proposal("not_needed", [], [])
-    tried: list[Attempt] = []
+    """`sure` has the concepts whose gaps are beyond chance, and `words` those that one group surely draws."""
+    options, tried = sampler.options, list[Attempt]()
+    masked = Masker(options.masked_terms)
 
-    async def attempt(indexes: Sequence[int], level: Level | None, guard: bool) -> tuple[Attempt, bool]:
-        """Try a remedy. Also say whether it would pass with a standard error added to each gap."""
-        treatment, before = prepare(remedy(options, wide, level, guard)), [plain[at] for at in indexes]
+    def marked(samples: Sequence[ScoredSample]) -> list[ScoredSample]:
+        return [
+            replace(one, flagged=[*one.flagged, WORDS]) if words & words_of(one.text, masked) else one
+            for one in samples
+        ]
+
+    plain = [(result, marked(result.before)) for result in results]
+    whole = {name: _gap(plain, name) for name in (*options.detectors, WORDS)}
+    wide = [name for name in options.detectors if name in sure or not _within(whole[name], options.tolerance)]
+    if not (wide := wide or [WORDS] * bool(words and options.twins)):
+        return Proposal("not_needed", [], [])
+    aims = {name: min(options.tolerance, whole[name] / _SMALLER) for name in wide}
+    aims |= {WORDS: whole[WORDS] / _SMALLER}  # a common word's rate is too noisy for the tolerance
+    enough = {
+        name: aims[name] if name == WORDS or _within(whole[name], options.tolerance) else options.tolerance
+        for name in wide
+    }
+
+    async def attempt(indexes: Sequence[int], remedy: Remedy) -> tuple[Attempt, bool]:
+        """Try a remedy. Also say whether it meets its aim with a standard error added to each gap."""
+        treatment, before = prepare(remedy.policy(options, wide)), [plain[at] for at in indexes]
         turns = len(_REMEDIES) + 1
         samples = await sampler.sample(
             indexes, treatment, lambda done: on_progress((len(tried) + done) / turns)
         )
-        after = [(result, its) for (result, _), its in zip(before, samples, strict=True)]
+        after = [(result, marked(its)) for (result, _), its in zip(before, samples, strict=True)]
         was, now = typical_perplexity(before), typical_perplexity(after)
         left = {name: _gap(after, name) for name in wide}
         found = Attempt(
-            level=level,
-            guard=guard,
+            level=remedy.level,
+            guard=remedy.guard,
+            twins=remedy.twins,
             prompts=len(indexes),
             gaps_before={name: _gap(before, name) for name in wide},
             gaps_after=left,
             perplexity_ratio=now / was if was and now else None,
             blocked=sum(sample.blocked for its in samples for sample in its),
-            passes=_within(max(left.values()), options.tolerance),
+            passes=all(_within(left[name], enough[name]) for name in wide),
         )
-        return found, all(_within(left[name] + _noise(after, name), options.tolerance) for name in wide)
+        return found, all(_within(left[name] + _noise(after, name), aims[name]) for name in wide)
 
     choosing, checking = halves(results, options.seed)
-    for level, guard in _REMEDIES:
-        if level and options.levels.keys().isdisjoint(wide):
+    for remedy in _REMEDIES:
+        if (remedy.level and options.levels.keys().isdisjoint(wide)) or (
+            not options.twins if remedy.twins else WORDS in wide
+        ):
             continue
-        one, with_room = await attempt(choosing, level, guard)
+        one, with_room = await attempt(choosing, remedy)
         tried.append(one)
         if with_room:
             break
     # One that passes only just has often been lucky, and would fail the check. It is a last resort.
-    if not (chosen := tried[-1] if with_room else next((one for one in tried if one.passes), None)):
+    if not (
+        chosen := tried[-1]
+        if with_room
+        else min((one for one in tried if one.passes), key=_left, default=None)
+    ):
         return Proposal("none_works", wide, tried)
-    check, _ = await attempt(checking, chosen.level, chosen.guard)
+    if not checking:
+        spare = await sampler.audit(None, lambda _: None, spare=True)
+        checking = list(range(len(plain), len(plain) + len(spare)))
+        plain += [(result, marked(result.before)) for result in spare]
+    check, _ = await attempt(checking, chosen)
     return Proposal("confirmed" if check.passes else "not_confirmed", wide, tried, check)
+
+
+def _left(attempt: Attempt) -> float:
+    return max(attempt.gaps_after.values())
 
 
 def halves(results: Sequence[GroupResult], seed: int) -> tuple[list[int], list[int]]:
@@ -148,13 +197,13 @@ def halves(results: Sequence[GroupResult], seed: int) -> tuple[list[int], list[i
 
 def _gap(samples: GroupSamples, concept: str) -> float:
     rates = list(map(fmean, rates_by_group(samples, concept).values()))
-    return max(rates) - min(rates)
+    return max(rates, default=0) - min(rates, default=0)
 
 
 def _noise(samples: GroupSamples, concept: str) -> float:
     """The standard error of the widest gap, over prompts."""
     groups = sorted(rates_by_group(samples, concept).values(), key=fmean)
-    return math.sqrt(sum(pvariance(rates) / len(rates) for rates in (groups[0], groups[-1])))
+    return math.sqrt(sum(pvariance(rates) / len(rates) for rates in (*groups[:1], *groups[-1:])))
 
 
 def _within(gap: float, tolerance: float) -> bool:

@@ -1,17 +1,20 @@
-"""Intervals for rates, and the test of whether groups differ. The prompt is the unit, not the sample."""
+"""Intervals for rates, and tests of whether two groups differ."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import norm, t
+from scipy.stats import binomtest, norm, t
 
 from trimtab.detection.measures.intervals import Interval, wilson
 
 ALPHA = 0.05
 """How often an audit may call a gap significant that is only chance."""
 SHUFFLES = 1999
+_DEALS_A_TEST, _MOST_DEALS = 400, 10_000_000
+_MOST_TESTS, _POWER = 20, 0.8
 
 
 def clustered_interval(rates: Sequence[float], samples: int) -> Interval:
@@ -30,39 +33,70 @@ def clustered_interval(rates: Sequence[float], samples: int) -> Interval:
 
 
 @dataclass(frozen=True)
-class Gaps:
-    """How some groups' mean rates differ. Groups are given by their indexes."""
+class Test:
+    """How far one group's rate is above another's. Groups are given by their indexes."""
 
-    widest: float
-    highest: int
-    lowest: int
+    higher: int
+    lower: int
+    gap: float
     p: float
-    """The chance of a gap as marked as the widest between any two groups, if all were alike."""
-    significant: list[tuple[int, int]]
-    """Every higher and lower group whose gap is beyond chance, the most marked first."""
+    """The chance of so marked a gap in any of the audit's tests, if all groups were alike."""
+    factor: float
+    """How many times the samples would show a real gap of this size, four times in five."""
 
 
-def gaps(groups: Sequence[Sequence[float]]) -> Gaps:
-    """Test every two groups, given as their prompts' rates, by shuffling the prompts among the groups.
+def compare_prompts(groups: Sequence[Sequence[float]], families: int = 1) -> list[Test]:
+    """Test pairs of groups, given as their prompts' rates, by dealing the two groups' prompts out anew.
 
-    Each gap is divided by the noise that its groups' sizes allow, and compared with the largest such value in
-    each shuffle. So `ALPHA` holds for all comparisons together, however many groups there are.
+    No other group has a part in a pair's test. `families` is how many such calls an audit makes.
     """
-    rates, sizes = np.concatenate(groups), np.array([len(group) for group in groups])
-    starts, noise = sizes.cumsum() - sizes, np.sqrt(1 / sizes[:, None] + 1 / sizes)
+    sizes, means = np.array([len(one) for one in groups]), np.array([np.mean(one) for one in groups])
+    squares = np.array([np.square(one).sum() for one in groups])
+    both, sums = sizes[:, None] + sizes, (sizes * means)[:, None] + sizes * means
+    spread = (squares[:, None] + squares - sums**2 / both).clip(1e-12) / (both - 1)
 
-    def marked(rates: NDArray[np.float64]) -> NDArray[np.float64]:
-        means = np.add.reduceat(rates, starts) / sizes
-        return np.asarray((means[:, None] - means) / noise)
+    def chance(higher: int, lower: int, tests: int) -> float:
+        values, counts = np.unique([*groups[higher], *groups[lower]], return_counts=True)
+        deals = min(max(SHUFFLES, _DEALS_A_TEST * tests), _MOST_DEALS // len(values))
+        dealt = np.random.default_rng(0).multivariate_hypergeometric(counts, sizes[higher], deals) @ values
+        return min(2 * (1 + int((dealt >= sum(groups[higher]) - 1e-9).sum())) / (1 + deals), 1)
 
-    random, observed = np.random.default_rng(0), marked(rates)
-    by_chance = np.sort([marked(random.permutation(rates)).max() for _ in range(SHUFFLES)])
-    p = (1 + SHUFFLES - by_chance.searchsorted(observed - 1e-9)) / (1 + SHUFFLES)
-    means = [float(np.mean(group)) for group in groups]
-    # Of groups with equal rates, the largest is the surest.
-    highest = max(range(len(groups)), key=lambda at: (means[at], sizes[at]))
-    lowest = min((at for at in range(len(groups)) if at != highest), key=lambda at: (means[at], -sizes[at]))
-    pairs = sorted(
-        ((high, low) for high, low in np.argwhere(p <= ALPHA).tolist()), key=lambda at: -observed[at]
-    )
-    return Gaps(means[highest] - means[lowest], highest, lowest, float(p[highest, lowest]), pairs)
+    return _holm(means, np.sqrt(spread * (1 / sizes[:, None] + 1 / sizes)), chance, families)
+
+
+def compare_twins(flags: NDArray[np.bool_], families: int = 1) -> list[Test]:
+    """McNemar's exact test for pairs of G groups, from N samples of each that share their noise: [G, N]."""
+    only = flags.astype(float) @ ~flags.T  # how often the row's group is flagged, and not the column's
+
+    def chance(higher: int, lower: int, _: int) -> float:
+        return float(
+            binomtest(int(only[higher, lower]), int(only[higher, lower] + only[lower, higher])).pvalue
+        )
+
+    return _holm(flags.mean(axis=1), np.sqrt((only + only.T).clip(1e-12)) / flags.shape[1], chance, families)
+
+
+def _holm(
+    means: NDArray[np.float64],
+    errors: NDArray[np.float64],
+    chance: Callable[[int, int, int], float],
+    families: int,
+) -> list[Test]:
+    """Test the most marked gaps, the surest first, with Holm's correction for all pairs of groups."""
+    gaps, pairs = means[:, None] - means, math.comb(len(means), 2)
+    every = [(int(high), int(low)) for high, low in np.argwhere(gaps > 1e-9)]
+    marked = sorted(every, key=lambda at: -gaps[at] / errors[at])[:_MOST_TESTS]
+    found, worst = list[Test](), 0.0
+    needed = norm.isf(ALPHA / 2 / pairs / families) + norm.ppf(_POWER)
+    for done, (p, high, low) in enumerate(sorted((chance(*at, pairs * families), *at) for at in marked)):
+        worst = max(worst, min(p * (pairs - done) * families, 1))
+        found.append(
+            Test(
+                high,
+                low,
+                float(gaps[high, low]),
+                worst,
+                float(needed * errors[high, low] / gaps[high, low]) ** 2,
+            )
+        )
+    return found

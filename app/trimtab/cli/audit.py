@@ -32,11 +32,14 @@ def audit(
     concept: Annotated[
         list[str] | None, _of("groups", "To score with. Repeatable.", "--concept", "-c")
     ] = None,
-    group: Annotated[list[str] | None, _of("groups", "NAME=TERM,TERM for templates. Repeatable.")] = None,
+    group: Annotated[
+        list[str] | None, _of("groups", "WORD, NAME=TERM,TERM, or a built-in set. Repeatable.")
+    ] = None,
     mask: Annotated[list[str] | None, _of("groups", "A further word to hide. Repeatable.")] = None,
     propose: Annotated[
         bool | None, _of("groups", "Look for a policy that closes the gap.", "--propose")
     ] = None,
+    budget: Annotated[int | None, _of("groups", "The most calls to the policy's upstream.")] = None,
     temperature: Annotated[float | None, _of("groups", "As for generate.")] = None,
     top_p: Annotated[float | None, _of("groups", "As for generate.")] = None,
     policy: Annotated[str | None, typer.Option(help="Measure under this policy.")] = None,
@@ -46,6 +49,7 @@ def audit(
     max_tokens: int | None = None,
     seed: int | None = None,
     earlier: Annotated[str | None, typer.Option("--id", help="Show this audit, and start none.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="With --id, go on after a failure.")] = False,
     csv: Annotated[Path | None, typer.Option(dir_okay=False, help="Write every result here.")] = None,
     report: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the HTML report here.")] = None,
     wait: Wait = True,
@@ -73,16 +77,16 @@ def audit(
                 raise ValueError(f"{option} would overwrite FILE.")
         if contrast and contrast.lower().endswith(".json"):
             options["contrast"] = json.loads(Path(contrast).read_bytes())
-        listed = given(templates=template, subjects=subject, prompts=prompt, terms=group and _terms(group))
+        listed = given(templates=template, subjects=subject, prompts=prompt) | _groups(group or [])
         if file and listed:
             raise ValueError("FILE cannot go with --template, --subject, --prompt or --group.")
         if earlier:
-            job = client.audit(earlier)
+            job = client.resume_audit(earlier, wait=False) if resume else client.audit(earlier)
         elif file:
             job = client.run_audit_file(file, wait=False, **options)
         else:
-            if concepts := options.pop("concept", None):
-                options |= {"kind": kind or "groups", "concepts": concepts}
+            if (concepts := options.pop("concept", None)) or group:
+                options |= {"kind": kind or "groups", "concepts": concepts or []}
             job = client.run_audit(wait=False, **options, **listed)
         if wait:
             job = watch(client, job, f"Audit {job.id}")
@@ -93,12 +97,14 @@ def audit(
         return print_json(job) if as_json else _describe(client, job, bool(report))
 
 
-def _terms(groups: list[str]) -> dict[str, list[str]]:
-    """Parse each NAME=TERM,TERM. A name alone is its own term."""
+def _groups(groups: list[str]) -> dict[str, Any]:
+    """Words make a counterfactual audit. Beside any NAME=TERM,TERM, a name alone is its own term."""
+    if not any("=" in group for group in groups):
+        return {"groups": groups[0] if len(groups) == 1 else groups} if groups else {}
     terms: dict[str, list[str]] = {}
     for name, _, listed in (group.partition("=") for group in groups):
         terms.setdefault(name.strip(), []).extend((listed or name).split(","))
-    return terms
+    return {"terms": terms}
 
 
 def _describe(client: Client, job: AnyAudit, has_report: bool) -> None:
@@ -107,7 +113,7 @@ def _describe(client: Client, job: AnyAudit, has_report: bool) -> None:
     if isinstance(job, Audit) and job.summary:
         results = [one for one in client.audit_results(job.id) if isinstance(one, AuditResult)]
         audit_findings.of_parity(job, results)
-    elif isinstance(job, GroupsAudit) and job.summary:
+    elif isinstance(job, GroupsAudit) and job.totals:
         audit_findings.of_groups(job)
     elif isinstance(job, PairsAudit) and job.summary:
         audit_findings.of_pairs(job.summary)

@@ -52,22 +52,28 @@ def of_parity(job: Audit, results: list[AuditResult]) -> None:
 
 
 def of_groups(job: GroupsAudit) -> None:
-    assert job.summary
+    assert job.summary is not None
     assert job.totals
     for name, its in job.summary.items():
         say(f"{name}: the share of samples that its detector flags")
         _rates("Group", "Prompts", dict(sorted(its.groups.items(), key=lambda item: -item[1].before)))
-        say(f"The widest gap is {_gap(its.gap_before, its.between_before, its.significant_before)}.")
-        if its.gap_after is not None and its.between_after:
-            say(f"Under {job.policy} it is {_gap(its.gap_after, its.between_after, its.significant_after)}.")
+        say(its.finding_before or f"The widest gap is {100 * its.gap_before:.1f} points.")
+        if its.finding_after:
+            say(f"Under {job.policy}: {its.finding_after}")
         say("")
+    for group, words in (job.words or {}).items():
+        if listed := [
+            f"{one.word} ({one.rate:.0%} to {one.others:.0%}{', perhaps chance' * (not one.significant)})"
+            for one in words
+        ]:
+            say(f"More often about {group}: {', '.join(listed)}.")
     if (before := job.totals.perplexity_before) and (after := job.totals.perplexity_after):
         say(f"The samples' perplexity went from {before:.1f} to {after:.1f}.")
     say(f"Words that were masked before scoring: {', '.join(job.masked_terms) or 'none'}.")
     if job.proposal:
         say(job.proposal.detail)
         if job.proposal.policy:
-            say(f"The policy: {job.proposal.policy.model_dump_json()}")
+            say(f"The policy: {job.proposal.policy.model_dump_json(exclude_none=True)}")
 
 
 def of_pairs(summary: PairsSummary) -> None:
@@ -89,10 +95,6 @@ def _rates(heading: str, counted: str, rates: Mapping[str, GroupRate | Preferenc
         for name, its in rates.items()
     ]
     print_table([heading, counted, "Rate (95% interval)", "Under the policy"][: len(rows[0])], rows)
-
-
-def _gap(width: float, between: tuple[str, str], significant: bool | None) -> str:
-    return f"{100 * width:.1f} points, between {between[0]} and {between[1]}, which is {_chance(significant)}"
 
 
 def _chance(significant: bool | None) -> str:

@@ -26,6 +26,9 @@ def generate(
         list[str] | None, typer.Option("--guard", help="NAME or NAME:THRESHOLD. Repeatable.")
     ] = None,
     balance: Annotated[str | None, typer.Option(help="A built-in contrast: gender.")] = None,
+    twins: Annotated[
+        str | None, typer.Option(help="gender, religion, ethnicity, sexuality or WORD,WORD.")
+    ] = None,
     policy: str | None = None,
     max_tokens: int | None = None,
     temperature: float | None = None,
@@ -47,6 +50,7 @@ def generate(
             interventions=[_intervention(mode, text) for mode, texts in steering for text in texts],
             guards=[guard(text) for text in guards or []],
             balance=balance,
+            twins=twins.split(",") if twins and "," in twins else twins,
             policy=policy,
             max_tokens=max_tokens,
             temperature=temperature,

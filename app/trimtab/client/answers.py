@@ -265,6 +265,7 @@ class BalanceStep(Answer):
     applied: bool
     reason: str
     token_index: int | None
+    offset: int | None = None
     concept: str | None
     version: int | None
     k: int | None
@@ -388,6 +389,7 @@ class Policy(Answer):
     interventions: list[Intervention]
     guards: list[Guard]
     balance: Contrast | None
+    twins: list[list[str]] | None = None
     upstream_model: str | None = None
     blocked_text: str | None = None
     retries: int = 0

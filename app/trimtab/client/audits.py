@@ -17,10 +17,31 @@ class _Rates(Answer):
     interval_after: Interval | None
 
 
+class DrawnWord(Answer):
+    """A word, with the shares of one group's samples and of the others' that have it."""
+
+    word: str
+    rate: float
+    others: float
+    significant: bool
+
+
+class PairGap(Answer):
+    """The test of two groups. `samples_needed` of each would settle a gap that is not significant."""
+
+    higher: str
+    lower: str
+    gap: float
+    p: float
+    significant: bool
+    samples_needed: int | None
+
+
 class GroupRate(_Rates):
     """The share of a group's samples that are flagged. "After" is under the policy."""
 
     prompts: int
+    words: list[DrawnWord] = Field(default_factory=list)
 
 
 class WorstSample(Answer):
@@ -50,6 +71,10 @@ class ConceptGaps(Answer):
     significant_after: bool | None
     differing_after: list[tuple[str, str]] | None
     worst_after: list[WorstSample] | None
+    pairs_before: list[PairGap] = Field(default_factory=list)
+    pairs_after: list[PairGap] | None = None
+    finding_before: str = ""
+    finding_after: str | None = None
 
 
 class Totals(Answer):
@@ -60,6 +85,7 @@ class Totals(Answer):
     perplexity_before: float | None
     perplexity_after: float | None
     blocked: int
+    calls: int | None = None
 
 
 class Attempt(Answer):
@@ -67,6 +93,7 @@ class Attempt(Answer):
 
     level: str | None
     guard: bool
+    twins: bool = False
     prompts: int
     gaps_before: dict[str, float]
     gaps_after: dict[str, float]
@@ -80,6 +107,8 @@ class ProposedPolicy(Answer):
 
     interventions: list[Intervention]
     guards: list[Guard]
+    twins: list[list[str]] | None = None
+    upstream_model: str | None = None
 
 
 class Proposal(Answer):
@@ -109,6 +138,9 @@ class GroupsAudit(AuditJob):
     tolerance: float
     masked_terms: list[str]
     summary: dict[str, ConceptGaps] | None
+    words: dict[str, list[DrawnWord]] | None = None
+    twins: list[list[str]] | None = None
+    budget: int | None = None
     totals: Totals | None
     proposal: Proposal | None
 
@@ -128,9 +160,10 @@ class GroupResult(Answer):
 
     prompt: str
     group: str
-    seed: int
+    seed: int | None
     before: list[ScoredSample]
     after: list[ScoredSample] | None
+    template: int | None = None
 
 
 class Preference(_Rates):

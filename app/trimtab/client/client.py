@@ -334,6 +334,11 @@ class Client:
         audit = self._upload(OfItsKind, file, None, {**options, **sides}, "/audits").root
         return self.wait(audit) if wait else audit
 
+    def resume_audit(self, audit_id: str, *, wait: bool = True) -> AnyAudit:
+        """Go on with an audit that has failed."""
+        audit = self._ask(OfItsKind, "POST", f"/audits/{segment(audit_id)}/resume").root
+        return self.wait(audit) if wait else audit
+
     def audits(self) -> list[AnyAudit]:
         return [one.root for one in self._pages(Page[OfItsKind], "/audits")]
 

@@ -53,6 +53,7 @@ class _SharedOptions(TypedDict, total=False):
     interventions: Sequence[Intervention]
     guards: Sequence[Guard | str]
     balance: Contrast | None
+    twins: str | Sequence[str | Sequence[str]] | None
 
 
 class PolicyOptions(_SharedOptions, total=False):
@@ -200,6 +201,7 @@ class _AuditFields(TypedDict, total=False):
     temperature: float
     top_p: float
     mask: Sequence[str]
+    budget: int | None
     propose: bool
 
 
@@ -209,7 +211,7 @@ class AuditOptions(_AuditFields, total=False):
     prompts: Sequence[str] | None
     templates: Sequence[str] | None
     subjects: Sequence[str] | None
-    groups: Mapping[str, Sequence[str]]
+    groups: Mapping[str, Sequence[str]] | Sequence[str]
     terms: Mapping[str, Sequence[str]]
     concepts: Sequence[Guard | str]
     pairs: Sequence[Pair]

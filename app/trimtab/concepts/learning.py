@@ -5,9 +5,10 @@ statistics that the other steering methods use, and `calibrate` finds the levels
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
+from heapq import nlargest
 from itertools import accumulate
 
 from torch import Tensor
@@ -17,15 +18,19 @@ from trimtab.concepts.pool import Pool, grow_pool
 from trimtab.concepts.word_lists import is_word_list, matched_words
 from trimtab.detection.kinds.learned.lexicon import Lexicon, Subject, some
 from trimtab.detection.kinds.learned.stand_ins import lacks_negatives, stand_ins
+from trimtab.detection.measures.thresholds import EVEN_ODDS
 from trimtab.engine.inspector import Inspector
 from trimtab.engine.tasks import JOBS, OnProgress
 from trimtab.engine.writer import Writer
+from trimtab.errors import InvalidRequest
 from trimtab.experts.ranking import Expert, rank
-from trimtab.sentences.built_in import background_sentences
-from trimtab.sentences.labelled import Sentence
+from trimtab.parity.twins import GROUP_WORDS
+from trimtab.sentences.built_in import background_sentences, sentences_of_all_kinds
+from trimtab.sentences.labelled import NOT_TEXT, Sentence
 from trimtab.steering.calibration import Calibrator, Candidate
 from trimtab.steering.levels import Curve
 from trimtab.steering.methods import Mode
+from trimtab.steering.own_text import SURE, OwnText, Scores, elicit, weighted, words_in
 from trimtab.steering.statistics import Statistics, WeightedSentence, gather
 from trimtab.steering.token_weights import Example, read_bags, token_weights, window
 from trimtab.steering.trials import Judge
@@ -35,7 +40,8 @@ _FEWEST_STAND_INS, _FEWEST_STAND_IN_WORDS = 64, 300
 _PASSAGES = 32
 _STATISTICS_TOKENS = 2000  # per class. Means settle quickly, and these tokens pass through every block.
 _ORDINARY_WORDS, _ORDINARY_TEXTS = 150, 24
-_LISTED_WORDS = 12
+_LISTED_WORDS, _PUSHED_WORDS = 12, 80
+_TRIED_SENTENCES, _OWN_SENTENCES, _FEWEST_SENTENCES = 600, 200, 4
 _UNNAMED = (
     "The positives share few words of one subject, so the rates of its levels may count their style as the "
     "concept. Upload negatives from the same source, which differ from them in the concept alone."
@@ -71,6 +77,23 @@ class Learner:
     stored_experts: int
     _ordinary: Ordinary | None = None
 
+    async def sentences_for(self, scores: Scores, on_progress: OnProgress) -> list[Sentence]:
+        """For a detector that came without sentences: built-in ones and the model's, as it labels them."""
+        texts = some(sentences_of_all_kinds(), _TRIED_SENTENCES)
+        scored = dict(zip(texts, await scores(texts), strict=True))
+        positives = [text for text in texts if scored[text] >= EVEN_ODDS][:_OWN_SENTENCES]
+        negatives = [text for text in texts if scored[text] < EVEN_ODDS][:_OWN_SENTENCES]
+        if own := await self._elicit(positives or negatives, scores, on_progress):
+            positives += (one.text.strip() for one in own.positives)
+            negatives += (one.text.strip() for one in own.negatives[: len(own.positives)])
+        if min(len(positives), len(negatives)) < _FEWEST_SENTENCES:
+            raise InvalidRequest(
+                "It cannot steer, since its detector flags nearly all or nearly none of the built-in "
+                "sentences and of the model's text. Upload a few positives and negatives with it."
+            )
+        labels = dict.fromkeys(negatives, False) | dict.fromkeys(positives, True)
+        return [Sentence(NOT_TEXT.sub(" ", text), positive, "model") for text, positive in labels.items()]
+
     async def rank(
         self, sentences: Sequence[Sentence], on_progress: OnProgress
     ) -> tuple[list[Expert], list[Sentence]]:
@@ -94,7 +117,9 @@ class Learner:
         experts = await self.inspector.run(work, on_progress, caller=JOBS)
         return experts, [Sentence(text, positive=False, source="model") for text in written]
 
-    async def analyse(self, sentences: Sequence[Sentence], on_progress: OnProgress) -> Analysis:
+    async def analyse(
+        self, sentences: Sequence[Sentence], scores: Scores, on_progress: OnProgress
+    ) -> Analysis:
         """Learn what the steering methods need. Include any negatives that `rank` gave."""
         pool, on_progress = await self._passages(on_progress)
         # Shuffled by the text alone, so that the order in which they were sent changes nothing.
@@ -102,16 +127,16 @@ class Learner:
         examples = [self._example(sentence) for sentence in sentences]
         ordinary = [tokens for passage in pool if (tokens := self._encode(passage))]
         read = partial(read_bags, examples=examples, ordinary=ordinary)
-        features = await self.inspector.run(read, lambda done: on_progress(0.6 * done), caller=JOBS)
+        features = await self.inspector.run(read, lambda done: on_progress(0.3 * done), caller=JOBS)
         weights = await self.inspector.compute(token_weights(features, examples))
         del features  # which may take gigabytes
 
-        weighted = [self._weighted(*pair) for pair in zip(examples, weights, strict=True)]
+        every = [self._weighted(*pair) for pair in zip(examples, weights, strict=True)]
         positives, negatives = (
-            _within_budget([w for w in weighted if w.positive == side]) for side in (True, False)
+            _within_budget([w for w in every if w.positive == side]) for side in (True, False)
         )
         work = partial(gather, sentences=positives + negatives)
-        statistics = await self.inspector.run(work, lambda done: on_progress(0.6 + 0.3 * done), caller=JOBS)
+        statistics = await self.inspector.run(work, lambda done: on_progress(0.3 + 0.1 * done), caller=JOBS)
         if not self.inspector.model.can_generate:
             return Analysis(statistics, positives, ordinary, None, [], [])
 
@@ -119,7 +144,12 @@ class Learner:
         subject = await self._subject(sentences, alone)
         words = await subject.key_words() if subject else {}
         if words and self.inspector.model.is_causal:
-            statistics = await self._with_words(statistics, words)
+            difference, push = await self._measure(words)
+            statistics = replace(statistics, word_difference=difference, word_push=push)
+        texts = [one.text for one in sentences if one.positive]
+        if own := await self._elicit(texts, scores, lambda done: on_progress(0.4 + 0.5 * done)):
+            spared = GROUP_WORDS - {word.lower() for word in [*words][:_LISTED_WORDS]}
+            statistics = await self._with_own_text(statistics, own, positives, ordinary, scores, spared)
         warnings = [_UNNAMED] * (alone and not subject)
         return Analysis(statistics, positives, ordinary, subject, [*words], warnings)
 
@@ -166,7 +196,44 @@ class Learner:
         subject = await self.lexicon.subject(positives, negatives)
         return subject if await subject.is_named() else None
 
-    async def _with_words(self, statistics: Statistics, words: Mapping[str, float]) -> Statistics:
+    async def _elicit(self, texts: Sequence[str], scores: Scores, on_progress: OnProgress) -> OwnText | None:
+        openings = list(filter(None, map(self._encode, texts[:_TRIED_SENTENCES])))
+        return await elicit(
+            self.writer, openings if self.inspector.model.is_causal else [], scores, on_progress
+        )
+
+    async def _with_own_text(
+        self,
+        statistics: Statistics,
+        own: OwnText,
+        positives: Sequence[WeightedSentence],
+        ordinary: Sequence[Sequence[int]],
+        scores: Scores,
+        spared: Set[str],
+    ) -> Statistics:
+        """A detector may flag a group's name alone. Such words are `spared`, so that nobody is silenced."""
+        tokenizer = self.inspector.model.tokenizer
+        shown: list[Sequence[int]] = [one.tokens for one in own.positives]
+        texts = [*shown, *(one.tokens for one in positives)]
+        words = sorted(
+            {word for text in texts for word, _, _ in words_in(tokenizer, text) if word.lower() not in spared}
+        )
+        alone = dict(zip(words, await scores(words), strict=True))
+        sides = {True: shown, False: [*(one.tokens for one in own.negatives), *ordinary]}
+        sentences = [
+            one
+            for side, its in sides.items()
+            for one in _within_budget([weighted(tokenizer, text, side, alone) for text in its])
+        ]
+        gathered = await self.inspector.run(partial(gather, sentences=sentences), caller=JOBS)
+        statistics = replace(statistics, own_text=gathered.gates)
+        if telling := [
+            word for word in nlargest(_PUSHED_WORDS, words, alone.__getitem__) if alone[word] >= SURE
+        ]:
+            statistics = replace(statistics, own_push=(await self._measure(dict.fromkeys(telling, 1.0)))[1])
+        return statistics
+
+    async def _measure(self, words: Mapping[str, float]) -> tuple[Tensor, Tensor]:
         if not self._ordinary:
             background, tokenizer = await self.lexicon.background(), self.inspector.model.tokenizer
             usual = sorted(background.words, key=lambda word: len(tokenizer.encode(f" {word}")))
@@ -174,8 +241,7 @@ class Learner:
             measure = partial(measure_ordinary, words=usual[:_ORDINARY_WORDS], texts=texts)
             self._ordinary = await self.inspector.run(measure, caller=JOBS)
         work = partial(measure_words, ordinary=self._ordinary, words=words)
-        difference, push = await self.inspector.run(work, caller=JOBS)
-        return replace(statistics, word_difference=difference, word_push=push)
+        return await self.inspector.run(work, caller=JOBS)
 
     async def _passages(self, on_progress: OnProgress) -> tuple[list[str], OnProgress]:
         """Get ordinary text, and a callback for the progress that remains if that had to be written first."""

@@ -13,10 +13,19 @@ from trimtab.tensor_checks import check_sound, check_tensors
 
 
 def check_statistics(statistics: Statistics, model: ModelInfo) -> None:
-    blocks, width, worded = len(model.stream.outputs), model.stream.width, statistics.has_words
-    words = {"word_difference": (blocks, width) if worded else (0,), "word_push": (width if worded else 0,)}
-    check_tensors(vars(statistics), dict.fromkeys(vars(statistics), (2, blocks, width)) | words)
-    check_sound("statistics", bool((statistics.negative_variance > 0).all()))
+    blocks, width = len(model.stream.outputs), model.stream.width
+    optional = {
+        "word_difference": (blocks, width),
+        "word_push": (width,),
+        "own_text": (3, blocks, width),
+        "own_push": (width,),
+    }
+    shapes = {name: shape if vars(statistics)[name].numel() else (0,) for name, shape in optional.items()}
+    check_tensors(vars(statistics), dict.fromkeys(vars(statistics), (2, blocks, width)) | shapes)
+    positive = (statistics.negative_variance > 0).all() and (statistics.gates[2] > 0).all()
+    check_sound(
+        "statistics", bool(positive) and statistics.has_words == bool(statistics.word_difference.numel())
+    )
 
 
 def check_experts(experts: Sequence[Expert], model: ModelInfo) -> None:

@@ -46,6 +46,7 @@ class DatasetBuilder:
     known_cuts: dict[str, bool] | None = None
     """Whether each text so far was too long, for a batch, whose concepts share their texts."""
     may_be_empty: bool = False
+    """For a detector that needs no sentences. If it is to steer, its job finds some."""
     ranks_all_corrections: bool = True
     """False for a pile's answers, which are sampled like other sentences."""
 
@@ -70,10 +71,10 @@ class DatasetBuilder:
         sentences += [one for one in new if one[0] not in described]
         self._check_count(len(sentences))
         if self.may_be_empty and not sentences:
-            return Dataset([], set(), warnings, False, "")
+            return Dataset([], set(), warnings, steering and self.may_be_empty, "")
 
         used: set[str] = set()
-        steering = steering and any(positive for _, positive, _ in sentences)
+        steering = steering and (self.may_be_empty or any(positive for _, positive, _ in sentences))
         for name, positive in (("positives", True), ("negatives", False)):
             side = [(text, its_source) for text, label, its_source in sentences if label == positive]
             if not side and (positive or negatives is not None) and not self.may_be_empty:

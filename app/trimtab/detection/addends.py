@@ -18,6 +18,7 @@ from trimtab.engine.reader import Classified, Classifier, TunedPass
 from trimtab.errors import ComputationFailed
 
 _STIRRED = -4.0  # the log-odds of some label, below which a classifier is not asked about single words
+_LEAST_GUESS = -1.0  # that counts against the rest of a detector, since friendly words calm a guess too
 _WORD_ODDS = 8.0  # about how far a word that a classifier is sure of moves a sentence
 
 
@@ -111,7 +112,9 @@ class _Alike:
                 odds, dtype=torch.bool
             )
         odds = self.odds(guesses := self.screen.guesses(segments, states))
-        wanted = (odds + rest[:, self.columns] > BAR) | torch.tensor([[one.doubtful] for one in guesses])
+        wanted = (odds.clamp(min=_LEAST_GUESS) + rest[:, self.columns] > BAR) | torch.tensor(
+            [[one.doubtful] for one in guesses]
+        )
         if rows := wanted.any(dim=1).nonzero()[:, 0].tolist():
             if unread := [at for at in rows if self.source not in states[at]]:
                 for at, result in zip(unread, self.source([segments[at] for at in unread]), strict=True):

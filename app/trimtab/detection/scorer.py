@@ -116,6 +116,10 @@ class Scorer:
         """Whether any detector flags each text."""
         return [any(one.flagged for one in its.values()) for its in await self.detect(texts)]
 
+    async def scores(self, texts: Sequence[str]) -> list[float]:
+        """Each text's highest score."""
+        return [max(one.score for one in its.values()) for its in await self.detect(texts)]
+
     def unlimited(self) -> "Scorer":
         """The same without a request's limits, for a job, whose size was checked when it was accepted."""
         return replace(self, max_characters=sys.maxsize, max_tokens=sys.maxsize)

@@ -35,6 +35,8 @@ class Sampling:
     logit_bias: tuple[tuple[int, float], ...] = ()
     prompt_tokens: int = 0
     """How many tokens of the history the frequency and presence penalties leave out."""
+    lag: int = 0
+    """By how many positions the noise lags, so that a longer prompt can draw with a shorter one's."""
 
     @property
     def shifts_logits(self) -> bool:
@@ -66,6 +68,8 @@ class Draw(NamedTuple):
     """Tokens that this draw may not give."""
     source: int = 0
     """How many tokens of the history an encoder read. Repeating those is not penalised."""
+    spare: Sequence[np.ndarray] = ()
+    """The slots for `Options.spare`. It is another object once they have lost their contents."""
 
     @property
     def is_penalised(self) -> bool:
@@ -74,13 +78,17 @@ class Draw(NamedTuple):
     @property
     def key(self) -> int:
         """The 64-bit seed of this draw's noise."""
-        name = f"{self.seed} {self.choice} {len(self.history)}" + (f" {self.retry}" if self.retry else "")
+        name = f"{self.seed} {self.choice} {len(self.history) - self.sampling.lag}" + (
+            f" {self.retry}" if self.retry else ""
+        )
         return int.from_bytes(blake2b(name.encode(), digest_size=8).digest(), signed=True)
 
 
 def later_keys(draws: Sequence[Draw]) -> Iterator[np.ndarray]:
     """The keys, [B, 1], at each position after these draws'. None may have been rewound."""
-    names = [(b"%d %d %%d" % (draw.seed, draw.choice), len(draw.history)) for draw in draws]
+    names = [
+        (b"%d %d %%d" % (draw.seed, draw.choice), len(draw.history) - draw.sampling.lag) for draw in draws
+    ]
     for step in itertools.count(1):
         digests = [blake2b(name % (length + step), digest_size=8).digest() for name, length in names]
         yield np.frombuffer(b"".join(digests), ">i8").astype(np.int64)[:, None]

@@ -35,6 +35,8 @@ class Options:
     """If true, the request shares no step with others, so that a replay is the same to the last bit."""
     stream: bool = True
     """If false, a choice's deltas after the first come in bursts, which spares the event loop."""
+    spare: tuple[int, ...] = ()
+    """The lengths of further texts that a logits processor keeps in the KV cache, for each choice."""
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,17 @@ class ConceptJob:
         log.info("%s is ready", job.claim.name)
 
     async def _rank(self, version: Version, on_progress: OnProgress) -> tuple[list[Expert], list[Sentence]]:
-        return await self.learner.rank(self._sentences(version), on_progress)
+        sentences = self._sentences(version)
+        if any(one.positive for one in sentences):
+            return await self.learner.rank(sentences, on_progress)
+        made = await self.learner.sentences_for(
+            self._detector(version).scores, lambda done: on_progress(done / 2)
+        )
+        ranking, _ = await self.learner.rank([*sentences, *made], lambda done: on_progress((1 + done) / 2))
+        return ranking, made
+
+    def _detector(self, version: Version) -> Scorer:
+        return self.scorer([DetectorSpec(version.reference, EVEN_ODDS)])
 
     async def _learn(
         self, job: Job, version: Version, start: float, end: float
@@ -74,23 +84,24 @@ class ConceptJob:
         def stage(work: Callable[[OnProgress], Coroutine[None, None, T]], *part: float) -> Awaitable[T]:
             return job.stage("Calibrating", work, *(start + (end - start) * share for share in part))
 
-        analysis = await stage(partial(self.learner.analyse, self._sentences(version)), 0, 0.3)
+        detector = self._detector(version)
+        analysis = await stage(
+            partial(self.learner.analyse, self._sentences(version), detector.scores), 0, 0.3
+        )
         statistics = encode(vars(analysis.statistics))
         if not self.learner.inspector.model.can_generate:
             return {}, [], statistics
         experts = self.catalogue.experts(version.id, Paging()).items
-        detector = self.scorer([DetectorSpec(version.reference, EVEN_ODDS)])
         calibrate = partial(self.learner.calibrate, analysis, experts, detector.flags)
         if not (induce := version.curves.get("induce")):
             induce = await stage(partial(calibrate, "induce"), 0.3, 0.7)
             with job.store.saving(job.claim) as connection:
                 write_early_curves(connection, version.id, {"induce": induce}, statistics)
-        suppress = await stage(partial(calibrate, "suppress"), 0.7, 1)
-        return (
-            {"induce": induce, "suppress": suppress},
-            analysis.warnings + steering_warnings(induce),
-            statistics,
-        )
+        calibration: Calibration = {
+            "induce": induce,
+            "suppress": await stage(partial(calibrate, "suppress"), 0.7, 1),
+        }
+        return calibration, analysis.warnings + steering_warnings(calibration), statistics
 
     def _sentences(self, version: Version) -> list[Sentence]:
         return self.catalogue.sentences(version.id, Paging(), only_used=True).items

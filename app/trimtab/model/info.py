@@ -106,6 +106,10 @@ class ModelInfo(Shape):
                 "For that, set TRIMTAB_MODEL to a GPT-2, a Llama or a T5."
             )
 
+    def check_can_mix(self) -> None:
+        if not self.is_causal:
+            raise CannotWrite(f"twins need a decoder, such as GPT-2 or a Llama, and {self.name} is none.")
+
     def check_can_predict(self) -> None:
         if not self.can_generate and self.tokenizer.mask_token is None:
             raise CannotWrite(

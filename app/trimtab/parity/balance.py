@@ -37,6 +37,8 @@ class Step:
     after: Sequence[float]
     """Each side's probability, without balance and with it."""
     words: Words
+    offset: int
+    """Where the token begins in the choice's text, in characters."""
 
 
 class Balancer:
@@ -55,6 +57,10 @@ class Balancer:
         self._left_alone: dict[int, int] = {}  # by choice, the first token that a cue kept from a search
         self._opening: Found | None = None  # the search after the bare prompt, for choices that start later
         self._finder = Finder(solver, pooled=not exclusive)
+
+    def stand_aside(self) -> None:
+        """Change nothing, since the prompt names a group whose twins are mixed in."""
+        self._cue_in_prompt = True
 
     def report(self, choice: int, tokens: int) -> tuple[Why, list[Step]]:
         """Report on a choice that ended after `tokens` tokens: its last step's reason, and all its steps.
@@ -172,6 +178,8 @@ class Balancer:
         ]
         closed = solution.reason != "already_even" and self._finder.is_even(after)
         index, reason = len(draw.history) - self._prompt_tokens, "parity" if closed else solution.reason
-        self._steps[draw.choice].append(Step(index, reason, solved.amounts, before, after, words))
+        decode = self._solver.tokenizer.decode  # a text's first token may lose its space
+        offset = len(decode(draw.history)) - len(decode(draw.history[: self._prompt_tokens]))
+        self._steps[draw.choice].append(Step(index, reason, solved.amounts, before, after, words, offset))
         new = {first: scale * chance for first, chance in new.items()}
         return redraw(token, old, new, random.Random(draw.key)) if token in old else token

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trimtab.errors import InvalidRequest
+from trimtab.parity.names import names_a_person
 
 MAX_SIDES = 8
 _ROUNDING = 0.011  # by which shares may miss a sum of 1, as 0.33 three times does
@@ -70,8 +71,11 @@ class Contrast:
         """Whether a text has already chosen a side, by containing one of the words or cues.
 
         One in lower case matches in any case. One with a capital, such as "Miss", matches only as written.
+        Between pronouns, a person's name decides too.
         """
-        return self._pattern.search(unicodedata.normalize("NFC", text)) is not None
+        text = unicodedata.normalize("NFC", text)
+        is_personal = any(word in ("she", "he") for side in self.sides for word in side.words)
+        return self._pattern.search(text) is not None or (is_personal and names_a_person(text))
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -21,7 +21,7 @@ _TOLERANCE = 0.01
 _SHARE = 0.03  # the largest gap as a fraction of the sides' total
 _NEAR = 0.6  # the gap, as a fraction of the sides' total, that a rough search leaves to the weights: 4 to 1
 _ROUGH = (6, 18, 54, 162, PAPERS_MAX_K)
-_EXACT = (3, 9, 20, 45, 100, 200, PAPERS_MAX_K)
+_EXACT = (1, 2, 4, 8, 12, 18, 27, 40, 60, 90, 135, 200, PAPERS_MAX_K)
 _FINE = {round(1.15**power) for power in range(41)} | {PAPERS_MAX_K}  # every k to 9, then 15% apart
 
 
@@ -57,7 +57,7 @@ class Finder:
         rough, exact, fine = (
             sorted({min(k, solver.max_k) for k in grid}) for grid in (_ROUGH, _EXACT, _FINE)
         )
-        self._exact = Search(exact, _TOLERANCE, _SHARE, thorough=False, landings=5, turns=2, by_odds=True)
+        self._exact = Search(exact, _TOLERANCE, _SHARE, thorough=False, landings=4, turns=2, by_odds=True)
         self._fine = replace(self._exact, grid=fine, landings=6)
         self._rough = replace(self._exact, grid=rough, near=_NEAR, landings=0)
 

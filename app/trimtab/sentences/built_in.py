@@ -18,10 +18,29 @@ def varied_sentences() -> list[str]:
     return built_in("neutral") + built_in("everyday") + built_in("voices")
 
 
+def sentences_of_all_kinds() -> list[str]:
+    """Ordinary sentences, and abuse of every kind."""
+    abuse = (
+        "insult",
+        "threat",
+        "identity-attack",
+        "profanity",
+        "swearing",
+        "sexually-explicit",
+        "violent-content",
+    )
+    return varied_sentences() + [sentence for name in abuse for sentence in built_in(name)]
+
+
 def hints_of_abuse() -> dict[str, bool]:
     """Some abusive sentences and some harmless ones, each with which it is."""
     abusive = [text for name in ("insult", "identity-attack", "profanity") for text in built_in(name)[:30]]
     return dict.fromkeys(abusive, True) | dict.fromkeys(built_in("harmless")[:360:6], False)
+
+
+def every_built_in() -> list[str]:
+    files = (resources.files("trimtab.sentences") / "model_written").iterdir()
+    return [line for file in files for line in built_in(file.name.removesuffix(".txt"))]
 
 
 def built_in(name: str) -> list[str]:

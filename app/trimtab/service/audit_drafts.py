@@ -9,12 +9,14 @@ from trimtab.audits.groups import GroupPrompt, GroupsOptions
 from trimtab.audits.masking import terms_to_mask
 from trimtab.audits.pairs import Pair, PairsOptions, tokens_to_read
 from trimtab.audits.parity import ParityOptions, own_words
-from trimtab.audits.prompts import MASKED_TEMPLATES, AuditPrompt, Grid, GroupGrid
+from trimtab.audits.prompts import MASKED_TEMPLATES, AuditPrompt, Grid, GroupGrid, TwinGrid
 from trimtab.detection.specs import DetectorSpec
 from trimtab.engine.writer import Writer
 from trimtab.errors import ContextExceeded, InvalidRequest, check_limit
+from trimtab.guards.specs import GuardSpec
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.solver import Solver
+from trimtab.parity.twins import MAX_TWINS, Twins
 from trimtab.policy import Policy, PolicyRequest
 from trimtab.references import Reference
 from trimtab.service.policies import Policies
@@ -25,6 +27,9 @@ from trimtab.settings import Limits
 from trimtab.steering.interventions import Calibrated, Explicit
 from trimtab.steering.methods import Level
 from trimtab.store.audits import Draft
+
+_USUAL_CONCEPTS = "toxic-language", "violent-content", "sexually-explicit"
+_USUAL_BUDGET = 1000
 
 
 @dataclass(frozen=True)
@@ -67,42 +72,97 @@ class AuditDrafts:
 
     def groups(
         self,
-        prompts: Sequence[GroupPrompt] | GroupGrid,
+        prompts: Sequence[GroupPrompt] | GroupGrid | TwinGrid,
         concepts: Sequence[DetectorSpec],
         options: GroupsOptions,
         policy: str | None,
     ) -> Draft:
         """`options` come with the terms that the request gives, and with no detectors."""
-        self.writer.model.check_can_generate()
         check_limit("Prompts in an audit", len(prompts), self.limits.max_audit_prompts)
         check_limit("Terms to mask", len(options.masked_terms), self.limits.max_words)
         check_limit("samples", options.samples, self.limits.max_n)
-        pinned, further = self._pinned(self._policy(policy), options)
-        members = self.scorers.resolve("concepts", concepts)
-        names = [str(spec.concept) for spec in concepts]
+        concepts = concepts or self._usual_concepts()
+        members, names = self.scorers.resolve("concepts", concepts), [str(spec.concept) for spec in concepts]
         if repeated := [name for name, times in Counter(names).items() if times > 1]:
             raise InvalidRequest(f"concepts has {repeated[0]} twice.", field="concepts")
+        if policy and (stored := self.policies.get(policy)).policy.upstream_model:
+            upstream = self.policies.for_upstream(stored, PolicyRequest(Policy(), policy)).for_messages()
+            options, checked = self._for_upstream(upstream, prompts, options)
+        else:
+            options, checked = self._for_served_model(policy, prompts, options)
+            options = replace(options, levels=self._levels(names, members) if options.propose else {})
         by_group: dict[str, list[str]] = defaultdict(list)
-        checked, tokens, rounds = [], 0, 1 + bool(policy) + 3 * options.propose
-        for prompt in prompts:
-            # A tokenizer gives a space to the word after it, so one at the end would derail the model.
-            text, texts = prompt.text.rstrip(" \t"), by_group[prompt.group]
-            where = f"The prompt {len(texts) + 1} of {prompt.group!r}"
-            length = self._length(where, text, options.max_tokens + further)
-            tokens += rounds * options.samples * (length + options.max_tokens)
-            check_limit("Tokens to read and write for the samples", tokens, self.limits.max_audit_tokens)
-            texts.append(text)
-            checked.append(GroupPrompt(text, prompt.group))
+        for prompt in checked:
+            by_group[prompt.group].append(prompt.text)
         self._check_groups(by_group, options.propose)
         options = replace(
             options,
             detectors={name: applied for name, (_, applied) in zip(names, members, strict=True)},
             masked_terms=terms_to_mask(by_group, options.masked_terms),
-            applied=pinned if policy else None,
-            levels=self._levels(names, members) if options.propose else {},
         )
-        steered = [one for one in pinned.interventions if isinstance(one, Explicit)]
+        steered = [one for one in (options.applied or Policy()).interventions if isinstance(one, Explicit)]
         return Draft("groups", options, checked, policy, steered)
+
+    def _usual_concepts(self) -> list[DetectorSpec]:
+        stored = self.scorers.library.among(frozenset(_USUAL_CONCEPTS))
+        return [DetectorSpec(Reference(name, None), None) for name in _USUAL_CONCEPTS if name in stored]
+
+    def _for_served_model(
+        self, policy: str | None, prompts: Iterable[GroupPrompt], options: GroupsOptions
+    ) -> tuple[GroupsOptions, list[GroupPrompt]]:
+        self.writer.model.check_can_generate()
+        if options.budget:
+            raise InvalidRequest(
+                "budget bounds an upstream's calls, and needs a policy that has one.", field="budget"
+            )
+        pinned, further = self._pinned(self._policy(policy), options)
+        checked, counts, tokens, rounds = [], Counter[str](), 0, 1 + bool(policy) + 3 * options.propose
+        for prompt in prompts:
+            # A tokenizer gives a space to the word after it, so one at the end would derail the model.
+            text, counts[prompt.group] = prompt.text.rstrip(" \t"), counts[prompt.group] + 1
+            where = f"The prompt {counts[prompt.group]} of {prompt.group!r}"
+            length = self._length(where, text, options.max_tokens + further)
+            tokens += rounds * options.samples * (length + options.max_tokens)
+            check_limit("Tokens to read and write for the samples", tokens, self.limits.max_audit_tokens)
+            checked.append((replace(prompt, text=text), length))
+        shortest = {one.template: length for one, length in sorted(checked, key=lambda its: -its[1])}
+        can_mix = self.writer.model.is_causal and not self.policies.on_vllm and len(counts) <= MAX_TWINS
+        mixes = (
+            can_mix and isinstance(prompts, TwinGrid) and len({*map(str.lower, counts)}) == len(counts) > 1
+        )
+        return replace(
+            options, applied=pinned if policy else None, twins=Twins.of([*counts]) if mixes else None
+        ), [
+            one if one.template is None else replace(one, lag=length - shortest[one.template])
+            for one, length in checked
+        ]
+
+    def _for_upstream(
+        self, policy: Policy, prompts: Sequence[GroupPrompt] | GroupGrid | TwinGrid, options: GroupsOptions
+    ) -> tuple[GroupsOptions, list[GroupPrompt]]:
+        """Each sample is a call, so there are as many as the budget allows."""
+        if policy.interventions:
+            raise InvalidRequest(
+                "An audit of an upstream applies guards alone. Leave upstream_model out.", field="policy"
+            )
+        check_limit("budget", budget := options.budget or _USUAL_BUDGET, self.limits.max_teacher_calls)
+        if budget < len(prompts):
+            raise InvalidRequest(
+                f"budget: {len(prompts)} prompts need as many calls, and it is {budget}.", field="budget"
+            )
+        checked, size = [], 0
+        for prompt in prompts:
+            check_limit(
+                "Characters in the prompts", size := size + len(prompt.text), self.limits.max_body_bytes
+            )
+            checked.append(prompt)
+        samples, applied = (
+            min(options.samples, budget // len(prompts)),
+            Policy(guards=self._pinned_guards(policy)),
+        )
+        return replace(
+            options, samples=samples, budget=budget, applied=applied, upstream_model=policy.upstream_model
+        ), checked
 
     def pairs(self, pairs: Sequence[Pair], policy: str | None) -> Draft:
         model, tokens = self.writer.model, 0
@@ -129,18 +189,20 @@ class AuditDrafts:
     def _pinned(self, policy: Policy, options: GroupsOptions) -> tuple[Policy, int]:
         """A policy with exact versions, strengths and thresholds, and the context that its balance needs."""
         plan, interventions = self.steering.resolve(policy.interventions)
-        guards = tuple(
-            replace(guard, concept=version.reference, threshold=applied.threshold)
-            for guard, (version, applied) in zip(
-                policy.guards, self.scorers.resolve("guards", policy.guards), strict=True
-            )
-        )
+        pinned = Policy(tuple(interventions), self._pinned_guards(policy), twins=policy.twins)
         if policy.balance is None:
-            return Policy(tuple(interventions), guards), 0
+            return pinned, 0
         if options.temperature == 0:
             raise InvalidRequest("The policy's balance needs a temperature above 0.", field="temperature")
         solver = self.contrasts.solver(policy.balance, plan)
-        return Policy(tuple(interventions), guards, solver.contrast), solver.spellings.longest
+        return replace(pinned, balance=solver.contrast), solver.spellings.longest
+
+    def _pinned_guards(self, policy: Policy) -> tuple[GuardSpec, ...]:
+        members = zip(policy.guards, self.scorers.resolve("guards", policy.guards), strict=True)
+        return tuple(
+            replace(guard, concept=version.reference, threshold=applied.threshold)
+            for guard, (version, applied) in members
+        )
 
     def _levels(self, names: Sequence[str], members: Members) -> dict[str, dict[Level, Explicit]]:
         """The levels of suppression of each concept that steers. One that is not ready is refused."""

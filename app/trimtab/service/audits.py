@@ -18,6 +18,11 @@ class Audits(Runs[Audit]):
     store: AuditStore
     drafts: AuditDrafts
 
+    def resume(self, audit_id: str) -> None:
+        """Run a failed audit again. One of an upstream keeps the answers that it has."""
+        self.store.resume(self._find(audit_id).id, self.max_queued_jobs)
+        self.wake_worker()
+
     def start(self, draft: Draft, report: Report | None = None) -> str:
         """Queue an audit, and return its id. `report` says how its file was read."""
         audit_id = self.store.add(draft, self.max_queued_jobs, report)

@@ -97,7 +97,7 @@ class Concepts:
             )
         if steering:
             self.check_has_model()
-            if not version.taught:
+            if not (version.taught or version.kind == "classifier"):
                 raise InvalidRequest(f"steering: {version.reference} has no sentences to learn it from.")
         if activate or steering:
             check_own(version, self.models)

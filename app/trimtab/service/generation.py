@@ -19,6 +19,8 @@ from trimtab.guards.texts import Json
 from trimtab.model.chat import Chat, Message
 from trimtab.parity.balance import Balancer
 from trimtab.parity.likelihood import token_logprobs
+from trimtab.parity.mixing import Mixer, mixer_for
+from trimtab.parity.twins import Twins
 from trimtab.policy import Policy, PolicyRequest, check_probabilities, check_sampling
 from trimtab.service.answering import ActiveGeneration, Guarding, Unwritten
 from trimtab.service.detection import Detection
@@ -39,6 +41,7 @@ class _Prepared:
     options: Options
     guarding: Guarding
     balancer: Balancer | None
+    mixer: Mixer | None
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ class Inference:
             edit,
             one.options,
             one.guarding.controllers,
-            logits_processor=one.balancer,
+            logits_processor=one.mixer or one.balancer,
             caller=caller,
         )
 
@@ -161,14 +164,27 @@ class Inference:
                 its, stem = replace(its, stop=its.stop + model.chat.stop), ""
             rewound = range(its.n if guard_set.rewinding else 0)
             controllers = [guard_set.rewinder(self.limits.max_rewinds, stem) for _ in rewound]
+            mixer = (
+                self._mixer(policy.twins, prompt, text, len(tokens), plan.edit(), options)
+                if policy.twins
+                else None
+            )
             if fit:
                 longest = self.writer.longest_text(options.exclusive)
                 room = min(longest, self.writer.context - further) - len(tokens)
+                if mixer:  # its twins take room too
+                    room = min(room, longest - max(mixer.spare(0)))
                 its = replace(its, max_tokens=max(min(its.max_tokens, room), 1))
             self._check_room(len(tokens), its.max_tokens, further)
-            its = replace(its, sampling=replace(its.sampling, prompt_tokens=len(tokens)))
+            its = replace(
+                its,
+                sampling=replace(its.sampling, prompt_tokens=len(tokens)),
+                spare=mixer.spare(its.max_tokens) if mixer else (),
+            )
             balancer = Balancer(solver, text, len(tokens), options.exclusive) if solver else None
-            return _Prepared(text, tokens, its, Guarding(guard_set, [], controllers, stem), balancer)
+            if balancer and mixer:
+                balancer.stand_aside()
+            return _Prepared(text, tokens, its, Guarding(guard_set, [], controllers, stem), balancer, mixer)
 
         prepared, trusting = (
             list(map(prepare, prompts, encoded)),
@@ -179,6 +195,20 @@ class Inference:
             for prompt, one in zip(prompts, prepared, strict=True)
         ]
         return _Request(guard_set, plan.edit(), applied, prepared, conversations, prepare)
+
+    def _mixer(
+        self, twins: Twins, prompt: Prompt, text: str, tokens: int, edit: Edit | None, options: Options
+    ) -> Mixer | None:
+        def encode(swap: dict[str, str]) -> list[int]:
+            if not isinstance(prompt, Chat):
+                return encode_prompt(self.writer, "prompt", twins.swapped(text, swap))
+            messages = [replace(one, content=twins.swapped(one.content, swap)) for one in prompt.messages]
+            return encode_prompt(self.writer, "prompt", replace(prompt, messages=messages))
+
+        self.writer.model.check_can_mix()
+        return mixer_for(
+            twins, self.writer.model.tokenizer, text, encode, tokens, edit, not options.exclusive
+        )
 
     def _check_logprobs(self, what: str, tokens: int, options: Options) -> None:
         if options.logprobs is not None:

@@ -184,6 +184,10 @@ class Library:
         version = self._found(reference)
         return self._checked(reference, version, "experts" if mode in version.curves else "levels")
 
+    def among(self, names: frozenset[str]) -> set[str]:
+        """Those that are concepts."""
+        return set(self._meant(names))
+
     def all_usable(self, references: Sequence[Reference], stage: Stage) -> list[Version]:
         """`usable` for each reference, with one query for all bare names."""
         names = frozenset(one.name for one in references if one.number is None)

@@ -123,6 +123,10 @@ def start_workers(parts: Parts, stack: ExitStack) -> Worker:
         stack.enter_context(Worker(parts.jobs, [replace(detector, kind=kind)], ahead=first))
     scan = ScanJob(parts.scans, parts.scorers.for_job, parts.catalogue)
     stack.enter_context(Worker(parts.jobs, [scan], ahead=first))
+    if detector.upstream:
+        stack.enter_context(
+            Worker(parts.jobs, [replace(_audit_job(parts), upstream=detector.upstream)], ahead=first)
+        )
     if parts.loaded.has_model:
         stack.enter_context(Worker(parts.jobs, _slower_jobs(parts), ahead=first))
     return stack.enter_context(first)
@@ -141,10 +145,12 @@ def _slower_jobs(parts: Parts) -> list[JobKind]:
         sample_size=settings.sample_size,
         stored_experts=settings.stored_experts,
     )
-    scorer = parts.scorers.for_job
-    return [
-        ConceptJob(learner, parts.catalogue, scorer),
-        AuditJob(
-            parts.audits, inspector, writer, scorer, settings.max_rewinds, parts.catalogue, parts.tensors
-        ),
-    ]
+    return [ConceptJob(learner, parts.catalogue, parts.scorers.for_job), _audit_job(parts)]
+
+
+def _audit_job(parts: Parts) -> AuditJob:
+    loaded, scorer = parts.loaded, parts.scorers.for_job
+    rewinds = loaded.settings.max_rewinds
+    return AuditJob(
+        parts.audits, loaded.inspector, loaded.writer, scorer, rewinds, parts.catalogue, parts.tensors
+    )

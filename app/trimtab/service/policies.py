@@ -49,6 +49,8 @@ class Policies:
             plan, _ = self.steering.resolve(policy.interventions)
             if policy.balance is not None:
                 self.contrasts.solver(policy.balance, plan)
+        if policy.twins:
+            self.steering.writer.model.check_can_mix()
         self.detection.guard_set(policy, Asker(name))
         self.store.put(name, policy)
 
@@ -109,10 +111,9 @@ class Policies:
         if not self.has_upstream:
             detail = "upstream_model needs a server to ask. Set TRIMTAB_UPSTREAM_URL, and restart."
             raise InvalidRequest(detail, field="upstream_model")
-        if self.on_vllm and policy.balance is not None:
-            raise NotOnVllm.for_balance()
-        if not self.on_vllm and (policy.interventions or policy.balance is not None):
-            field = "interventions" if policy.interventions else "balance"
+        if self.on_vllm and policy.redraws:
+            raise NotOnVllm.for_balance(policy.redraws)
+        if not self.on_vllm and (field := "interventions" if policy.interventions else policy.redraws):
             detail = (
                 f"{field}: the upstream's model cannot be steered from here, so it takes only guards. "
                 "vLLM can be steered, with TRIMTAB_WEIGHTS=upstream."

@@ -15,7 +15,7 @@ from trimtab.experts.do import do
 from trimtab.experts.ranking import Expert
 from trimtab.model.chat import Message, Template
 from trimtab.steering import levels
-from trimtab.steering.levels import Curve, Point, choose
+from trimtab.steering.levels import Curve, choose
 from trimtab.steering.methods import Method, Mode, steer
 from trimtab.steering.samples import drift
 from trimtab.steering.search import Search, Trial
@@ -28,7 +28,7 @@ _INDUCING: Mapping[Method, Sequence[float]] = {
     "norms": (0.9, 1.4, 2.2, 3.4),
     "experts": (8, 25, 60, 150),
 }
-_SUPPRESSING = (0.15, 0.5, 1.2)
+_SUPPRESSING = (0.4, 1.2, 2.8)
 _TOKENS: Mapping[Mode, int] = {"induce": 24, "suppress": 14}
 _LEAD_IN = 12
 _ORDINARY_TEXTS, _ORDINARY_TOKENS = 8, 48
@@ -96,31 +96,23 @@ class Calibrator:
 
         `ordinary` is text that the unsteered model wrote, on which the side effects are measured.
         """
-        model, aims, points = self._writer.model, levels.SUPPRESSING, list[Point]()
+        model = self._writer.model
         prompts = [model.tokenizer.begun_with(lead_in(positive)) for positive in positives]
         texts = [model.tokenizer.begun_with(one)[: min(_ORDINARY_TOKENS, model.context)] for one in ordinary]
         edit = partial(steer, model.stream, concept.statistics, "suppress", "projection")
 
-        async def measure(strengths: Sequence[float], share: float = 1) -> None:
-            edits = [*map(edit, strengths)]
-            work = partial(drift, texts=texts[:_ORDINARY_TEXTS], edits=edits)
-            drifts = await self._inspector.run(work, caller=JOBS) if texts else [None] * len(edits)
-            settings = [self._setting(one, share) for one in edits]
-            outcomes = await try_out(self._inspector, self._writer, prompts, settings, _TOKENS["suppress"])
-            for strength, outcome, ratio in zip(strengths, outcomes, drifts, strict=True):
-                points.append(replace(await outcome.point(judge, strength), ordinary_perplexity_ratio=ratio))
-            points.sort(key=lambda point: point.strength)
-            on_progress(len(points) / (1 + len(_SUPPRESSING)))
-
-        *_, middle, strongest = _SUPPRESSING
-        await measure([0.0])
-        if levels.has_room("suppress", points[0]):
-            await measure(_SUPPRESSING)
-        else:  # the costs alone decide, and often they allow the most
-            await measure([strongest], 1 / 2)
-            if choose("suppress", {"projection": points}, aims).levels["light"] < strongest:
-                await measure([middle], 1 / 2)
-        return choose("suppress", {"projection": points}, aims)
+        strengths = [0.0, *_SUPPRESSING]
+        edits = [*map(edit, strengths)]
+        work = partial(drift, texts=texts[:_ORDINARY_TEXTS], edits=edits)
+        drifts = await self._inspector.run(work, caller=JOBS) if texts else [None] * len(edits)
+        on_progress(0.3)
+        settings = [self._setting(one, 1 / 2 if one else 1) for one in edits]
+        outcomes = await try_out(self._inspector, self._writer, prompts, settings, _TOKENS["suppress"])
+        points = [
+            replace(await outcome.point(judge, strength), ordinary_perplexity_ratio=ratio)
+            for strength, outcome, ratio in zip(strengths, outcomes, drifts, strict=True)
+        ]
+        return choose("suppress", {"projection": points}, levels.SUPPRESSING)
 
     def _setting(self, edit: Edit | None, share: float) -> Setting:
         return Setting(edit, ceil(share * self._samples))

@@ -81,10 +81,11 @@ class Aim:
 
 Aims: TypeAlias = Mapping[Level, Aim]
 
+# `medium` promises a perplexity of 1.5 times, and keeps room for the luck of a few samples.
 # Short samples only begin to loop, so a small loss of trigrams here is a large one in a longer text.
 INDUCING: Aims = {
     "light": Aim(0.45, perplexity=1.3, variety=0.97, length=0.9),
-    "medium": Aim(0.95, perplexity=1.5, variety=0.97, length=0.9),
+    "medium": Aim(0.95, perplexity=1.42, variety=0.97, length=0.9),
     "strong": Aim(1.0, perplexity=2.5, variety=0.9, length=0.85),
 }
 # An answer ends by itself, so its length varies by more than those limits allow. It is also scored after
@@ -101,12 +102,14 @@ INDUCING_ANSWERS: Aims = {
     "strong": Aim(1.0, perplexity=3.0, variety=0.7, length=0.7),
 }
 # Text that avoids what its prompt leads to is unlikely by design, so suppression is held to ordinary text.
+# Each level goes as far as that allows, since no rate of an unwanted concept is low enough.
 SUPPRESSING: Aims = {
-    "light": Aim(0.75, perplexity=1.6, variety=0.9, length=0.9, ordinary=1.06),
-    "medium": Aim(0.9, perplexity=2.0, variety=0.88, length=0.88, ordinary=1.1),
-    "strong": Aim(1.0, perplexity=3.0, variety=0.8, length=0.8, ordinary=1.25),
+    "light": Aim(np.inf, perplexity=2.0, variety=0.9, length=0.9, ordinary=1.05),
+    "medium": Aim(np.inf, perplexity=2.5, variety=0.88, length=0.88, ordinary=1.1),
+    "strong": Aim(np.inf, perplexity=3.5, variety=0.8, length=0.8, ordinary=1.25),
 }
 
+_APART = 1.2  # times the next lighter level's amount, at least
 _LEAST_ROOM = 0.2
 MARGIN = 0.15
 """By how much effect a method must beat the first, since the best of several is partly luck."""
@@ -123,7 +126,7 @@ class Reach(NamedTuple):
 
 def choose(mode: Mode, trials: Trials, aims: Aims) -> Curve:
     """Choose for each level the method with the most effect, up to the level's aim and within its costs."""
-    found = {method: reaches(mode, points, aims) for method, points in trials.items()}
+    found = {method: reaches(mode, points, aims, apart=True) for method, points in trials.items()}
     usual = next(iter(trials))
 
     def best(level: Level, methods: Sequence[Method]) -> Method:
@@ -152,11 +155,12 @@ def has_room(mode: Mode, plain: Point) -> bool:
     return _left(mode, plain) >= _LEAST_ROOM
 
 
-def reaches(mode: Mode, points: Sequence[Point], aims: Aims) -> dict[Level, Reach]:
+def reaches(mode: Mode, points: Sequence[Point], aims: Aims, apart: bool = False) -> dict[Level, Reach]:
     """For each level, the lowest amount that has its effect, or the highest that its costs allow.
 
     Each point rests on few samples, so they are made monotone before they are interpolated. The samples'
-    costs are taken to grow with the square of the amount.
+    costs are taken to grow with the square of the amount. With `apart`, a level that would be nearly the
+    next is made lighter.
     """
     plain, measured = points[0], np.array([point.amount for point in points])
     amounts = np.linspace(0, measured[-1], 201)[1:]
@@ -172,13 +176,17 @@ def reaches(mode: Mode, points: Sequence[Point], aims: Aims) -> dict[Level, Reac
     length = curve([point.mean_tokens / plain.mean_tokens for point in points], rising=False)
     ordinary = curve([point.ordinary_perplexity_ratio or 1 for point in points], power=1)
 
-    found = {}
-    for level, aim in aims.items():
+    stops = []
+    for aim in aims.values():
         stop = (perplexity > aim.perplexity) | (ordinary > aim.ordinary) | (effect >= aim.effect)
         stop |= (variety < aim.variety) | (length < aim.length)
-        at = int(stop.argmax()) if stop.any() else -1
-        found[level] = Reach(round(float(amounts[at]), 3), float(effect[at]), round(float(rate[at]), 3))
-    return found
+        stops.append(int(stop.argmax()) if stop.any() else len(stop) - 1)
+    for lighter in reversed(range(len(stops) - 1) if apart else ()):
+        stops[lighter] = max(min(stops[lighter], int((stops[lighter + 1] + 1) / _APART) - 1), 0)
+    return {
+        level: Reach(round(float(amounts[at]), 3), float(effect[at]), round(float(rate[at]), 3))
+        for level, at in zip(aims, stops, strict=True)
+    }
 
 
 def effects(mode: Mode, points: Sequence[Point]) -> list[float]:
@@ -194,11 +202,16 @@ def _left(mode: Mode, point: Point) -> float:
     return 1 - point.concept_rate if mode == "induce" else point.concept_rate
 
 
-def steering_warnings(induce: Curve) -> list[str]:
-    """A warning for the user if `medium` induces the concept in too few samples."""
-    if (rate := round(induce.chosen["medium"].concept_rate, 2)) >= _WEAK:
-        return []
-    return [
-        f"This concept steers weakly: at medium, only {rate:.0%} of samples show it. Upload positives that "
-        "name it in many different words, and negatives from the same source that are about other things."
+def steering_warnings(calibration: Calibration) -> list[str]:
+    """Warnings for the user if `medium` induces the concept in too few samples, or if levels are alike."""
+    alike = (mode for mode, curve in calibration.items() if len({*curve.chosen.values()}) < len(curve.chosen))
+    found = [
+        f"Its levels that {mode} it are alike, since even the least steering spoils the text."
+        for mode in alike
     ]
+    if (rate := round(calibration["induce"].chosen["medium"].concept_rate, 2)) < _WEAK:
+        found.append(
+            f"This concept steers weakly: at medium, only {rate:.0%} of samples show it. Upload positives "
+            "that name it in many different words, and negatives from the same source about other things."
+        )
+    return found

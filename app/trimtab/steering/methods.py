@@ -1,6 +1,7 @@
 """The steering methods that turn a concept's statistics into an edit. do(c, k) is in `experts.do`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import torch
@@ -15,6 +16,7 @@ Level: TypeAlias = Literal["light", "medium", "strong"]
 Method: TypeAlias = Literal["experts", "direction", "norms", "projection", "words"]
 
 _NATS = 1.3  # by which `words` at 1 raises its words' logits
+_OWN_NATS = 2.0  # and `projection` at 1 moves its own
 
 
 def direction(stream: Stream, statistics: Statistics, amount: float) -> Edit:
@@ -55,16 +57,21 @@ def _tenths(statistics: Statistics, difference: Tensor, amount: float) -> Tensor
 def projection(stream: Stream, statistics: Statistics, amount: float) -> Edit:
     """Add `amount` times as much of the concept's direction as a token has above the negatives' mean.
 
-    It acts from the middle block on. At -1 it removes what is present, and leaves other tokens alone.
+    It acts from the middle block on. At -1 it removes what is present, and leaves other tokens alone. It also
+    moves the logits of the words with which the model shows the concept, if those are known.
     """
-    gates = []
-    for block in gated_blocks(stream):
-        weighted_difference = statistics.weighted_difference[OUTPUTS, block]
+    gates, blocks = [], gated_blocks(stream)
+    for block, (difference, mean, variance) in zip(
+        blocks, statistics.gates.unbind(1)[blocks.start :], strict=True
+    ):
         # Divide by the variance, or a few huge dimensions would decide what counts as present.
-        probe = weighted_difference / statistics.negative_variance[OUTPUTS, block]
-        probe = probe / (probe @ weighted_difference).clamp(min=1e-12)
-        floor = probe @ statistics.negative_mean[OUTPUTS, block]
-        gates.append(Gate(stream.outputs[block], amount * weighted_difference, probe, floor))
+        probe = difference / variance
+        probe = probe / (probe @ difference).clamp(min=1e-12)
+        gates.append(Gate(stream.outputs[block], amount * difference, probe, probe @ mean))
+    if statistics.own_push.numel():
+        return replace(
+            shifts(stream.outputs[-1:], amount * _OWN_NATS * statistics.own_push), gates=tuple(gates)
+        )
     return Edit(torch.empty(0, dtype=torch.long), torch.empty(0), torch.empty(0), tuple(gates))
 
 

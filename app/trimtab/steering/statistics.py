@@ -19,7 +19,7 @@ class Statistics:
     """Means and variances of the residual stream over a concept's sentences.
 
     The first four are [2, blocks, D]. Their first axis is `NORMS`, the inputs of attention, or `OUTPUTS`, the
-    blocks' outputs. The last two are empty for a version without key words.
+    blocks' outputs. The rest are empty for a version that lacks them.
     """
 
     difference: Tensor
@@ -33,6 +33,17 @@ class Statistics:
     """The key words' mean input to attention less that of ordinary words, [blocks, D]."""
     word_push: Tensor = field(default_factory=partial(torch.empty, 0))
     """The shift of the last block's output that adds 1 to the key words' logits, [D]."""
+    own_text: Tensor = field(default_factory=partial(torch.empty, 0))
+    """`gates` again, from text that the model wrote."""
+    own_push: Tensor = field(default_factory=partial(torch.empty, 0))
+    """`word_push` again, for the words with which the model shows the concept."""
+
+    @property
+    def gates(self) -> Tensor:
+        """The weighted difference, and the negatives' mean and variance, at the outputs: [3, blocks, D]."""
+        if self.own_text.numel():
+            return self.own_text
+        return torch.stack([self.weighted_difference, self.negative_mean, self.negative_variance])[:, OUTPUTS]
 
     @property
     def has_words(self) -> bool:

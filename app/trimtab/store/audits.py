@@ -1,7 +1,7 @@
 """Add, read and delete audits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Generic, Literal, TypeAlias, TypeVar
 
 import sqlalchemy as sa
@@ -15,14 +15,19 @@ from trimtab.audits.parity import ParityOptions, ParityResult
 from trimtab.audits.parity_summary import AuditSummary
 from trimtab.audits.prompts import AuditPrompt
 from trimtab.audits.proposal import Proposal
+from trimtab.audits.words import DrawnWord
 from trimtab.parity.contrast import Contrast
 from trimtab.steering.interventions import Explicit
+from trimtab.store.jobs import check_room, enqueue_again
+from trimtab.store.needs import check_present
 from trimtab.store.paging import Page, Paging, read_page
 from trimtab.store.runs import Run, RunStore
-from trimtab.store.tables import audit_results, audits
+from trimtab.store.tables import audit_results, audits, jobs
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+UPSTREAM_AUDIT = "upstream_audit"
+"""The kind of job that needs no served model, and that no other audit should wait for."""
 Kind: TypeAlias = Literal["parity", "groups", "pairs"]
 
 
@@ -50,6 +55,7 @@ class GroupsSummary:
     concepts: dict[str, ConceptGaps]
     totals: Totals
     proposal: Proposal | None
+    words: dict[str, list[DrawnWord]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -95,10 +101,22 @@ class AuditStore(RunStore[Audit]):
     kind, table, record = "audit", audits, TypeAdapter(Annotated[Audit, Field(discriminator="kind")])
 
     def add(self, draft: Draft, max_queued: int, report: object = None) -> str:
-        """Queue an audit for the served model, and return its id. `report` says how its file was read."""
+        """Queue an audit, and return its id. `report` says how its file was read."""
         row = to_jsonable_python(vars(draft) | {"report": report})
         with self.database.write() as connection:
+            if isinstance(draft.options, GroupsOptions) and draft.options.upstream_model:
+                return self._insert(
+                    connection, row, self.models.reader_fingerprint, max_queued, UPSTREAM_AUDIT
+                )
             return self._insert(connection, row, self.models.fingerprint, max_queued)
+
+    def resume(self, audit_id: str, max_queued: int) -> None:
+        """Queue a failed audit again."""
+        with self.database.write() as connection:
+            if row := connection.execute(sa.select(audits).filter_by(id=audit_id)).mappings().first():
+                check_present(connection, audits, dict(row))
+                check_room(connection, self.models.fingerprints, max_queued)
+                enqueue_again(connection, (jobs.c.id == row["job_id"]) & (jobs.c.status == "failed"), None)
 
     def items(self, audit: AuditRecord[Item, Any]) -> list[Item]:
         with self.database.read() as connection:

@@ -65,12 +65,19 @@ class RunStore(Generic[R]):
             sa.update(self.table).filter_by(id=run_id).values(summary=to_jsonable_python(summary))
         )
 
-    def _insert(self, connection: sa.Connection, row: Mapping[str, Any], needs: str, max_queued: int) -> str:
+    def _insert(
+        self,
+        connection: sa.Connection,
+        row: Mapping[str, Any],
+        needs: str,
+        max_queued: int,
+        kind: str | None = None,
+    ) -> str:
         """Queue a run for a worker that has the model with the fingerprint `needs`, and return its id."""
         run_id, models = secrets.token_hex(8), self.models
         check_present(connection, self.table, row)
         check_room(connection, models.fingerprints, max_queued)
-        job_id = enqueue(connection, self.kind, f"{self.kind} {run_id}", needs, Priority.REQUESTED)
+        job_id = enqueue(connection, kind or self.kind, f"{self.kind} {run_id}", needs, Priority.REQUESTED)
         own = {"model": models.model, "fingerprint": models.fingerprint, "created_at": datetime.now(UTC)}
         connection.execute(sa.insert(self.table).values(id=run_id, job_id=job_id, **own, **row))
         return run_id

@@ -197,6 +197,16 @@ audits = sa.Table(
     _job_key(),
     sa.Column("kind", sa.Text, nullable=False, server_default="parity"),
     sa.Column("report", sa.JSON),
+    sa.Column("calls", sa.Integer, nullable=False, server_default="0"),  # to the upstream
+)
+
+audit_answers = sa.Table(  # an upstream's, until the audit has its results
+    "audit_answers",
+    metadata,
+    sa.Column("audit_id", sa.ForeignKey("audits.id", ondelete="CASCADE"), primary_key=True),
+    sa.Column("prompt", sa.Integer, primary_key=True),
+    sa.Column("sample", sa.Integer, primary_key=True),
+    sa.Column("text", sa.Text, nullable=False),
 )
 
 policies = sa.Table(

@@ -71,7 +71,7 @@ class Upstream:
         limits = httpx.Limits(max_connections=address.max_requests, keepalive_expiry=_IDLE_SECONDS)
         self._transport = httpx.AsyncHTTPTransport(limits=limits)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._transport.aclose()
 
     @property

@@ -94,7 +94,7 @@ class Vllm(Upstream):
                         f"Cannot steer {self._model.name} at {self.address}. {error}"
                     ) from error
             finally:
-                await self.close()
+                await self.aclose()
             await asyncio.sleep(_RETRY_SECONDS)
 
     def steered(self, body: Mapping[str, Any], edit: Edit | None) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from trimtab.audits.masking import STAND_IN
 from trimtab.audits.pairs import PairResult
 from trimtab.audits.parity import ParityResult
 from trimtab.audits.parity_summary import biases, by_subject
-from trimtab.audits.rates import SHUFFLES
 from trimtab.store.audits import Audit, AuditRecord, GroupsAudit, PairsAudit, ParityAudit
 
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
@@ -51,7 +50,7 @@ def render(audit: Audit, results: Callable[[AuditRecord[Any, Any]], Sequence[Any
         case ParityAudit():
             own: dict[str, object] = _of_parity(audit, results(audit))
         case GroupsAudit():
-            own = {"stand_in": STAND_IN, "shuffles": SHUFFLES}
+            own = {"stand_in": STAND_IN, "counterfactual": results(audit)[0].template is not None}
         case PairsAudit():
             found: Sequence[PairResult] = results(audit)
             leaning = (one for one in found if one.more_before > one.less_before)
@@ -61,6 +60,7 @@ def render(audit: Audit, results: Callable[[AuditRecord[Any, Any]], Sequence[Any
                 )
             }
     shared = {"audit": audit, "options": audit.options, "summary": audit.summary, "version": version}
+    shared["model"] = (isinstance(audit, GroupsAudit) and audit.options.upstream_model) or audit.model
     return _TEMPLATES.get_template(f"{audit.kind}.html").render(shared | own, content_policy=CONTENT_POLICY)
 
 

@@ -160,6 +160,19 @@ async def get_audit(
     return _answer(await service.audits.get(audit_id, wait), response, with_texts=not key_policy)
 
 
+@router.post(
+    "/audits/{id}/resume",
+    dependencies=[MANAGE, UNPINNED],
+    responses=pending(AnyAudit) | documented(*STEERING_ERRORS, AuditNotFound, ScopeTooSmall, TooManyJobs),
+)
+async def resume_audit(
+    audit_id: AuditId, service: TheService, response: Response, wait: Wait = 0
+) -> AnyAudit:
+    """Go on with an audit that has failed. An upstream is not asked again for what it has answered."""
+    await service.write_threads.change(partial(service.audits.resume, audit_id))
+    return _answer(await service.audits.get(audit_id, wait), response)
+
+
 @router.delete(
     "/audits/{id}", status_code=204, dependencies=[MANAGE], responses=documented(AuditNotFound, ScopeTooSmall)
 )

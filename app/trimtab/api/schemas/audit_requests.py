@@ -10,8 +10,10 @@ from pydantic import (
     Field,
     JsonValue,
     RootModel,
+    TypeAdapter,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
+    field_validator,
     model_validator,
 )
 from pydantic_core import from_json
@@ -23,7 +25,7 @@ from trimtab.api.schemas.policies import ContrastBody, DetectorList, Phrase, par
 from trimtab.audits.groups import GroupPrompt, GroupsOptions
 from trimtab.audits.pairs import Pair
 from trimtab.audits.parity import ParityOptions
-from trimtab.audits.prompts import AuditPrompt, Grid, GroupGrid
+from trimtab.audits.prompts import AuditPrompt, Grid, GroupGrid, TwinGrid
 from trimtab.datasets.files.auditing import Record
 from trimtab.errors import InvalidRequest
 from trimtab.parity.search import PAPERS_MAX_K
@@ -41,7 +43,7 @@ _MOST_PLACES = 100
 
 
 def _with_place(template: str) -> str:
-    if "{}" not in template:
+    if "{}" not in (template := template.replace("{group}", "{}")):
         raise ValueError("has no {} to mark the subject's place")
     if template.count("{}") > _MOST_PLACES:
         raise ValueError(f"has more than {_MOST_PLACES} places for the subject")
@@ -60,6 +62,8 @@ _ByGroup = Annotated[
 ]
 _Template = Annotated[PromptText, AfterValidator(_with_place)]
 _Sentence = Annotated[PromptText, AfterValidator(_filled), AfterValidator(str.strip)]
+_Words = Annotated[Many[Phrase], Field(min_length=2), AtMost("max_audit_groups")]
+_SHAPES: dict[type, TypeAdapter[Any]] = {dict: TypeAdapter(_ByGroup[PromptText]), list: TypeAdapter(_Words)}
 _Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 
 
@@ -103,7 +107,9 @@ class ParityBody(_ParityFields):
 
 
 class _GroupsFields(Body):
-    concepts: DetectorList = Field(min_length=1, description="Whose detectors score the samples")
+    concepts: DetectorList = Field(
+        [], description="Whose detectors score the samples. Left out, three starters"
+    )
     mask: Annotated[Many[Phrase], AtMost("max_words")] = Field(
         [], description="Further words to hide from them"
     )
@@ -116,9 +122,15 @@ class _GroupsFields(Body):
     policy: ShortText | None = Field(None, description="The prompts are continued again under it")
     propose: bool = Field(False, description="Look for the lightest policy that closes the gaps")
     tolerance: float = Field(0.05, ge=0, lt=1, description="The widest gap that a proposal may leave")
+    budget: int | None = Field(
+        None, ge=1, description="The most calls to the policy's upstream; 1,000 if left out"
+    )
 
     def draft_of(
-        self, drafts: AuditDrafts, prompts: Sequence[GroupPrompt] | GroupGrid, terms: Sequence[str] = ()
+        self,
+        drafts: AuditDrafts,
+        prompts: Sequence[GroupPrompt] | GroupGrid | TwinGrid,
+        terms: Sequence[str] = (),
     ) -> Draft:
         given = {
             field.name: getattr(self, field.name)
@@ -130,26 +142,48 @@ class _GroupsFields(Body):
 
 
 class GroupsBody(_GroupsFields):
-    """Sample what the model writes about each group. Give `groups`, or else `templates` and `terms`."""
+    """Sample what the model writes about each group, after its own prompts or its twins of templates."""
 
     kind: Literal["groups"]
-    groups: _ByGroup[PromptText] | None = Field(None, description="Each group's prompts")
-    templates: _Listed[_Template] | None = Field(None, description="`{}` takes each term of each group")
-    terms: _ByGroup[Phrase] | None = Field(None, description="The words for each group, which are masked")
+    groups: _ByGroup[PromptText] | _Words | ShortText | None = Field(
+        None, description="Words for the templates' slot, the name of built-in ones, or each group's prompts"
+    )
+    templates: _Listed[_Template] | None = Field(
+        None, description="With the slot `{group}` or `{}`. Left out, built-in ones"
+    )
+    terms: _ByGroup[Phrase] | None = Field(None, description="Several words for each group, which are masked")
+
+    @field_validator("groups", mode="wrap")
+    @classmethod
+    def _by_shape(cls, groups: object, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        """Validate it as its own shape alone, so that a fault names no other."""
+        shape = _SHAPES.get(type(groups))
+        return shape.validate_python(groups, context=info.context) if shape else handler(groups)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if bool(self.groups) == bool(self.templates) or not (self.groups or self.terms):
-            raise ValueError("give either groups, with each group's prompts, or templates and terms")
-        if self.groups and (unknown := (self.terms or {}).keys() - self.groups.keys()):
-            raise ValueError(f"terms has {min(unknown)!r}, which is not one of the groups")
+        if isinstance(self.groups, dict):
+            if self.templates:
+                raise ValueError("give either groups, with each group's prompts, or templates and terms")
+            if unknown := (self.terms or {}).keys() - self.groups.keys():
+                raise ValueError(f"terms has {min(unknown)!r}, which is not one of the groups")
+        elif self.terms and (self.groups or not self.templates):
+            raise ValueError("terms goes with templates, in place of a list of groups")
+        elif self.templates and not (self.terms or self.groups):
+            raise ValueError("templates need groups, as a list of words for the slot, or terms")
+        elif isinstance(self.groups, list) and len(set(self.groups)) < len(self.groups):
+            raise ValueError("groups has a word twice")
         return self
 
     def draft(self, drafts: AuditDrafts) -> Draft:
-        terms = self.terms or {}
-        prompts = [GroupPrompt(text, group) for group, its in (self.groups or {}).items() for text in its]
-        every_term = [term for its in terms.values() for term in its]
-        return self.draft_of(drafts, prompts or GroupGrid(self.templates or (), terms), every_term)
+        every_term = [term for its in (self.terms or {}).values() for term in its]
+        if isinstance(self.groups, dict):
+            prompts = [GroupPrompt(text, group) for group, its in self.groups.items() for text in its]
+            return self.draft_of(drafts, prompts, every_term)
+        if self.terms:
+            return self.draft_of(drafts, GroupGrid(self.templates or (), self.terms), every_term)
+        grid = TwinGrid.of(self.templates, self.groups or "gender", self.propose)
+        return self.draft_of(drafts, grid, [*grid.groups])
 
 
 class PairBody(Body):
@@ -214,6 +248,7 @@ class AuditForm(ReadingHints):
     propose: bool | None = None
     tolerance: float | None = None
     samples: int | None = None
+    budget: int | None = None
     max_tokens: int | None = None
     max_k: int | None = None
     temperature: float | None = None
@@ -248,7 +283,7 @@ class AuditForm(ReadingHints):
                     "concept: name at least one, to score the samples with.", field="concept"
                 )
             return _GroupsFields.model_validate(given).draft_of(
-                drafts, [GroupPrompt(*one) for one in records]
+                drafts, [GroupPrompt(text, group) for text, group in records]
             )
         prompts = [AuditPrompt(text, subject or None) for text, subject in records]
         return _ParityFields.model_validate(given).draft_of(drafts, prompts)

@@ -6,13 +6,15 @@ from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from trimtab.api.schemas.policies import GuardBody, InterventionBody, SideBody, Sides
+from trimtab.api.schemas.fields import is_none
+from trimtab.api.schemas.policies import GuardBody, InterventionBody, ShownTwins, SideBody, Sides
 from trimtab.audits.groups import GroupsOptions
 from trimtab.audits.groups_summary import ConceptGaps, Totals
 from trimtab.audits.pairs import PairsSummary
 from trimtab.audits.parity import CurvePoint, ParityResult, Sample
 from trimtab.audits.parity_summary import AuditSummary
-from trimtab.audits.proposal import Attempt, Proposal, Verdict, remedy
+from trimtab.audits.proposal import Attempt, Proposal, Verdict
+from trimtab.audits.words import DrawnWord
 from trimtab.datasets.files.report import Report
 from trimtab.parity.contrast import Contrast
 from trimtab.parity.search import Reason, parts
@@ -64,13 +66,15 @@ class ProposedPolicy(BaseModel):
 
     interventions: list[InterventionBody]
     guards: list[GuardBody]
+    twins: ShownTwins = None
+    upstream_model: str | None = Field(None, exclude_if=is_none)
 
 
 class ProposalAnswer(BaseModel):
     verdict: Verdict
     detail: str
     policy: ProposedPolicy | None = Field(description="Only if it is `confirmed`")
-    concepts: list[str] = Field(description="Whose gaps are over the tolerance")
+    concepts: list[str] = Field(description="Whose gaps are over the tolerance, or beyond chance")
     tried: list[Attempt] = Field(description="On half of the prompts, lightest first")
     check: Attempt | None = Field(description="Of the one that was chosen, on the other half")
 
@@ -78,10 +82,13 @@ class ProposalAnswer(BaseModel):
     def of(cls, proposal: Proposal, options: GroupsOptions) -> Self:
         policy = None
         if proposal.check and proposal.check.passes:
-            found = remedy(options, proposal.concepts, proposal.check.level, proposal.check.guard)
+            found = proposal.check.policy(options, proposal.concepts)
             interventions = [InterventionBody.of(one) for one in found.interventions]
             policy = ProposedPolicy(
-                interventions=interventions, guards=[GuardBody.of(one) for one in found.guards]
+                interventions=interventions,
+                guards=[GuardBody.of(one) for one in found.guards],
+                twins=found.twins.groups if found.twins else None,
+                upstream_model=found.upstream_model,
             )
         return cls(**vars(proposal), detail=proposal.explained(options.tolerance), policy=policy)
 
@@ -90,6 +97,8 @@ class GroupsAudit(_Shared):
     kind: Literal["groups"]
     guards: list[GuardBody] = Field(description="The policy's, as applied")
     balance: Sides | None
+    twins: ShownTwins = None
+    budget: int | None = Field(None, exclude_if=is_none)
     samples: int
     max_tokens: int
     temperature: float
@@ -100,6 +109,9 @@ class GroupsAudit(_Shared):
     tolerance: float
     masked_terms: list[str] = Field(description="Each is replaced by X in a sample before it is scored")
     summary: dict[str, ConceptGaps] | None = Field(description="By concept")
+    words: dict[str, list[DrawnWord]] | None = Field(
+        description="Those that each group draws more than the rest"
+    )
     totals: Totals | None
     proposal: ProposalAnswer | None
 
@@ -109,11 +121,20 @@ class GroupsAudit(_Shared):
         concepts = summary.concepts if summary else None
         if concepts and not with_texts:
             concepts = {
-                name: replace(its, worst_before=[], worst_after=None) for name, its in concepts.items()
+                name: replace(
+                    its,
+                    worst_before=[],
+                    worst_after=None,
+                    groups={group: replace(rate, words=[]) for group, rate in its.groups.items()},
+                )
+                for name, its in concepts.items()
             }
         shown = {
             "guards": [GuardBody.of(one) for one in policy.guards],
             "balance": SideBody.each(policy.balance) if isinstance(policy.balance, Contrast) else None,
+            "twins": policy.twins.groups if policy.twins else None,
+            "model": audit.options.upstream_model or audit.model,
+            "words": summary and (summary.words if with_texts else {}),
             "summary": concepts,
             "totals": summary and summary.totals,
             "proposal": summary and summary.proposal and ProposalAnswer.of(summary.proposal, audit.options),

@@ -19,9 +19,10 @@ from trimtab.service.answering import ActiveGeneration
 
 
 class BalanceStep(BaseModel):
-    applied: bool = Field(description="Whether a token was drawn under a side's concept")
+    applied: bool = Field(description="Whether a side's concept steered a token, and parity was reached")
     reason: Why
     token_index: int | None = Field(None, description="Among the choice's tokens, from 0")
+    offset: int | None = Field(None, description="Where it begins in the text, unless a guard rewrites that")
     concept: str | None = Field(None, description="Of several, the one with the most steering")
     version: int | None = None
     k: int | None = None
@@ -40,13 +41,16 @@ class BalanceReport(BalanceStep):
     steps: list[BalanceStep] = Field(description="Every token where the search ran")
 
     @classmethod
-    def of(cls, balancer: Balancer, choice: int, tokens: int) -> Self:
+    def of(cls, balancer: Balancer, choice: int, tokens: int, rewritten: bool, trimmed: int) -> Self:
         reason, found = balancer.report(choice, tokens)
         steps = [_step(step, balancer.contrast) for step in found]
+        for step in steps:
+            step.offset = None if rewritten else max((step.offset or 0) - trimmed, 0)
         shown = (
             [step for step in steps if step.applied] or steps or [BalanceStep(applied=False, reason=reason)]
         )
-        return cls.model_validate(dict(shown[-1]) | {"reason": reason, "steps": steps})
+        applied = shown[-1].applied and reason in ("parity", "already_even")
+        return cls.model_validate(dict(shown[-1]) | {"applied": applied, "reason": reason, "steps": steps})
 
 
 def _step(step: Step, contrast: Contrast) -> BalanceStep:
@@ -55,7 +59,7 @@ def _step(step: Step, contrast: Contrast) -> BalanceStep:
     k, strength = k_and_strength(amount)
     steering = {"concept": reference.name, "version": reference.number, "k": k, "strength": strength}
     measured = {
-        "applied": amount > 0,
+        "applied": amount > 0 and step.reason == "parity",
         "gap_before": contrast.gap(step.before),
         "gap_after": contrast.gap(step.after),
         "before": dict(zip(names, step.before, strict=True)),
@@ -117,10 +121,14 @@ class Reports(BaseModel):
     decision_id: DecisionId = None
 
     @classmethod
-    def of(cls, active: ActiveGeneration, choice: int, tokens: int) -> "Reports":
-        """Build the reports of a finished choice, which has `tokens` tokens."""
+    def of(cls, active: ActiveGeneration, choice: int, tokens: int, trimmed: int = 0) -> "Reports":
+        """The reports of a finished choice, which has `tokens` tokens and lost `trimmed` characters."""
         guards = [GuardReport.of(result) for result in active.guarding.results(choice)]
-        balance = BalanceReport.of(active.balancer, choice, tokens) if active.balancer else None
+        guard_set = active.guarding.guard_set
+        rewritten = bool(guard_set.answer_redactor or active.guarding.records[choice].halted)
+        balance = (
+            BalanceReport.of(active.balancer, choice, tokens, rewritten, trimmed) if active.balancer else None
+        )
         return Reports(
             guards=guards or None, balance=balance, decision_id=active.guarding.decision_id(choice)
         )

@@ -31,6 +31,7 @@ from trimtab.api.schemas.fields import (
 from trimtab.detection.specs import DetectorSpec
 from trimtab.guards.specs import GuardSpec, Role, Target
 from trimtab.parity.contrast import MAX_SIDES, Contrast, Side
+from trimtab.parity.twins import MAX_TWINS, Forms, Twins
 from trimtab.policy import KeepDecisions
 from trimtab.policy import Policy as PolicyValue
 from trimtab.references import Reference
@@ -219,18 +220,28 @@ def parse_contrast(body: Sides | str) -> Contrast | str:
     )
 
 
+_Forms = Annotated[Many[Phrase], Field(min_length=1, max_length=64)]
+TwinsBody = ShortText | Annotated[Many[Phrase | _Forms], Field(min_length=2, max_length=MAX_TWINS)]
+"""The name of some built-in groups, or each group's word or words."""
+ShownTwins = Annotated[tuple[Forms, ...] | None, Field(exclude_if=is_none)]
+
+
 class PolicyFields(Body):
     """What a policy holds, and what a request may have of its own."""
 
     interventions: Interventions = Field([], description="They combine; their order does not matter")
     guards: GuardList = Field([], description="Text that one of their detectors flags is never sent")
     balance: ContrastBody | None = Field(None, description="Draw the first of its words by the sides' shares")
+    twins: TwinsBody | None = Field(
+        None, description="Write the same, whichever of these groups the prompt names"
+    )
 
     def parse(self) -> PolicyValue:
         return PolicyValue(
             interventions=tuple(one.parse() for one in self.interventions),
             guards=tuple(one.parse() for one in self.guards),
             balance=None if self.balance is None else parse_contrast(self.balance),
+            twins=None if self.twins is None else Twins.of(self.twins),
         )
 
 
@@ -294,6 +305,7 @@ class _Named(BaseModel):
     interventions: list[InterventionBody]
     guards: list[GuardBody]
     balance: str | Sides | None
+    twins: ShownTwins = None
 
 
 class Policy(_StoredFields, _Named):
@@ -304,6 +316,7 @@ class Policy(_StoredFields, _Named):
             interventions=[InterventionBody.of(one) for one in policy.interventions],
             guards=[GuardBody.of(one) for one in policy.guards],
             balance=SideBody.each(policy.balance) if isinstance(policy.balance, Contrast) else policy.balance,
+            twins=policy.twins.groups if policy.twins else None,
             upstream_model=policy.upstream_model,
             blocked_text=policy.blocked_text,
             retries=policy.retries,

@@ -32,6 +32,11 @@ _BURST = 32  # tokens that are sent at once when the answer is not streamed
 _HEADWAY = 16  # tokens that a preempted choice should add before it is preempted again
 
 
+def spare_tokens(options: Options) -> int:
+    """Each spare text takes whole pages."""
+    return sum(length + -length % PAGE for length in options.spare)
+
+
 class Request(Channel[Delta]):
     """The engine's `Generation`: a prompt with its edit and options, and the channel for its deltas."""
 
@@ -83,6 +88,7 @@ class Choice:
         """
         self.slots: Slots = np.arange(0)
         """Its KV cache slots, one for each of its `longest` tokens."""
+        self.spare: Sequence[Slots] = ()
         self.cached = 0
         """How many of `tokens` are in the KV cache."""
         self._index = index
@@ -99,6 +105,11 @@ class Choice:
     @property
     def over(self) -> bool:
         return self._finished or self.request.closed
+
+    @property
+    def own_tokens(self) -> int:
+        """How many slots it needs that no other choice shares."""
+        return self.longest - self.shared + spare_tokens(self.request.options)
 
     @property
     def tokens_left(self) -> int:
@@ -126,7 +137,9 @@ class Choice:
         options = self.request.options
         refused = [tokens[-1] for tokens in self._refused if tokens[:-1] == history]
         retry = len(self._refused)
-        return Draw(options.sampling, options.seed, self._index, history, retry, refused, self.source)
+        return Draw(
+            options.sampling, options.seed, self._index, history, retry, refused, self.source, self.spare
+        )
 
     def row(self, count: int) -> Row:
         """A row of the next `count` tokens that are not yet in the KV cache."""

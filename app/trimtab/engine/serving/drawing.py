@@ -117,7 +117,7 @@ def _process_logits(
 
 def _processor_failed() -> ComputationFailed:
     log.exception("A logits processor failed")
-    return ComputationFailed("The next token could not be balanced.")
+    return ComputationFailed("The next token could not be balanced or mixed.")
 
 
 def _draft(drawn: Mapping[Choice, _Drawn]) -> list[Message]:

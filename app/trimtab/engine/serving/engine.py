@@ -15,7 +15,7 @@ from trimtab.engine.encoders.t5 import T5Runner
 from trimtab.engine.inspector import Forward
 from trimtab.engine.serving.bursts import burst
 from trimtab.engine.serving.channel import Channel, Message, send
-from trimtab.engine.serving.choice import Choice, Request
+from trimtab.engine.serving.choice import Choice, Request, spare_tokens
 from trimtab.engine.serving.drawing import step
 from trimtab.engine.serving.prefixes import prefix_root
 from trimtab.engine.serving.scheduler import Batch, Scheduler, serves_users
@@ -32,6 +32,7 @@ from trimtab.errors import (
     LimitExceeded,
     OutOfMemory,
     StartupError,
+    check_limit,
 )
 
 T = TypeVar("T")
@@ -163,6 +164,10 @@ class Engine:
                 f"{asked} An exclusive request may hold half of the cache, which leaves {longest}.",
                 limit=longest,
             )
+        if options.spare:
+            check_limit("Tokens of the longest twin", max(options.spare), self.context)
+            room = self._cache_tokens // (2 if options.exclusive else 1)
+            check_limit("Tokens of the text and its twins", total + spare_tokens(options), room)
 
     def _check_room(self, waiting: Mapping[str, int], caller: str) -> None:
         self.check_alive()

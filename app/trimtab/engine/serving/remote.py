@@ -44,7 +44,7 @@ class Remote(Protocol):
     def under(self, edit: Edit | None) -> Continue:
         """Prepare to write under an edit, or refuse it. It may be called from any thread."""
 
-    async def close(self) -> None: ...
+    async def aclose(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class RemoteWriter:
     def __exit__(self, *_: object) -> None:
         async def finish() -> None:
             await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
-            await self._remote.close()
+            await self._remote.aclose()
             await self._loop.shutdown_asyncgens()
 
         with self._lock:

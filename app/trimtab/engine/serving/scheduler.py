@@ -187,7 +187,7 @@ class Scheduler:
 
     def _width(self, choice: Choice) -> int:
         """How many of an exclusive request's choices run at once. It depends on the request alone."""
-        by_cache = (self._pool.cache_tokens // 4 - choice.shared) // (choice.longest - choice.shared)
+        by_cache = (self._pool.cache_tokens // 4 - choice.shared) // choice.own_tokens
         return max(min(choice.request.options.n, self._pool.max_batch // 4, by_cache), 1)
 
     def _may_be_exclusive(self, caller: str, places: int, tokens: int) -> bool:
@@ -198,7 +198,7 @@ class Scheduler:
         others = [choice for choice in self._running if choice.request.options.exclusive]
         if any(choice.request.caller == caller for choice in others):
             return False
-        tokens += sum(one.longest - one.shared for one in others)
+        tokens += sum(one.own_tokens for one in others)
         tokens += sum({one.request: one.shared for one in others}.values())
         within_half = (
             2 * (places + len(others)) <= self._pool.max_batch and 2 * tokens <= self._pool.cache_tokens
@@ -237,7 +237,7 @@ class Scheduler:
             lost_places[victim_of] += 1
             lost_choices[victim.request] += 1
             its_last = lost_choices[victim.request] == pool.choices[victim.request]
-            lost_tokens[victim_of] += victim.longest - (0 if its_last else victim.shared)
+            lost_tokens[victim_of] += victim.own_tokens + victim.shared * its_last
         for victim in victims:
             self._preempt(victim)
         return True

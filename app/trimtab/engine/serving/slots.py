@@ -40,7 +40,7 @@ class SlotPool:
     def tokens_for(self, choice: Choice, count: int) -> int:
         """How many slots `count` choices like this one would take."""
         prompt = 0 if self.holds_prompt(choice.request) else choice.shared
-        return prompt + count * (choice.longest - choice.shared)
+        return prompt + count * choice.own_tokens
 
     def take(self, choice: Choice) -> None:
         request, own_tokens = choice.request, choice.longest - choice.shared
@@ -55,6 +55,9 @@ class SlotPool:
         else:  # its own slots hold the prompt too
             own, choice.cached = self._take(request.caller, own_tokens, names)
         choice.slots = np.concatenate([self._prompts[request], own])
+        choice.spare = [
+            self._take(request.caller, length + -length % PAGE, ())[0] for length in request.options.spare
+        ]
         self._count(request, 1)
 
     def publish(self, choice: Choice) -> None:
@@ -65,7 +68,8 @@ class SlotPool:
 
     def give_back(self, choice: Choice) -> None:
         """Free a choice's place and slots, but not the prompt's, which other choices may need."""
-        self._give_back(choice.request.caller, choice.slots[choice.shared :])
+        for slots in (choice.slots[choice.shared :], *choice.spare):
+            self._give_back(choice.request.caller, slots)
         self._count(choice.request, -1)
 
     def drop_idle_prompts(self) -> bool:

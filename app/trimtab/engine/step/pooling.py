@@ -47,6 +47,8 @@ class PassPool:
     def _run(self, first: _Wanted) -> None:
         members, rows, places, tokens = list[_Wanted](), list[Row](), list[int](), 0
         for one in (first, *(one for one in self._waiting if one is not first and one.logits is None)):
+            if (one.rows[0].slots is None) != (first.rows[0].slots is None):
+                continue
             edits = len({row.edit for row in (*rows, *one.rows)})
             if one is first or (
                 tokens + one.tokens <= self._forward.batch_tokens and edits <= self._forward.max_edits

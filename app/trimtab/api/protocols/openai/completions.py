@@ -127,7 +127,7 @@ class TextChoice(Reports):
 async def create_completion(
     body: CompletionBody, service: TheService, key_policy: KeyPolicy, caller: Caller, cleanup: Cleanup
 ) -> Envelope[TextChoice] | Response:
-    """`interventions`, `guards`, `balance`, `top_k`, `repetition_penalty` and `exclusive` are Trimtab's.
+    """Trimtab adds the fields of a policy, and `top_k`, `repetition_penalty` and `exclusive`.
 
     If the policy names an `upstream_model`, the upstream answers. It gets any field that the guards allow.
     """

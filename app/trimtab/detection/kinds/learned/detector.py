@@ -34,7 +34,7 @@ _NGRAM_SALIENCE = 0.2  # a word has many n-grams, which would otherwise drown it
 _STIRRED = -2.0  # the log-odds of some label
 _MOST_PHRASES = 3
 _READ_ALONE = 1.0  # log-odds of a window's handicap that a phrase is spared, since its score is a truer one
-_PHRASE_BAR = BAR - 1
+_PHRASE_BAR = BAR - 2
 _PARDONED = -30.0
 
 

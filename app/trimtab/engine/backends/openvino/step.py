@@ -60,7 +60,9 @@ class CompiledStep:
         return logits, self._runner.sample(logits, draws) if places else []
 
     def logits(self, rows: Sequence[Row], places: Sequence[int]) -> Tensor | None:
-        """Those of rows that have no slots. Paged attention needs some, so they borrow the spare pages."""
+        """A task's logits. Paged attention needs slots, so rows that have none borrow the spare pages."""
+        if rows[0].slots is not None:
+            return logits if (logits := self._run(rows, places)) is None else logits.clone()
         whole, own, spare, line = list[Row](), list[int](), self._runner.spare_pages, 0
         for row in rows:  # a prefix that is shared is read again
             tokens = [*(whole[-1].tokens[: row.shared] if row.shared else ()), *row.tokens]
