@@ -7,7 +7,7 @@ from torch.nn.functional import linear
 
 from benchmarks.rounds import seconds
 from trimtab.engine.backends import onednn
-from trimtab.engine.backends.cuda.graphs import cuda_capture
+from trimtab.engine.backends.cuda.capture import cuda_capture
 
 
 def _as_stored(weight):
@@ -28,7 +28,7 @@ class Floor:
     def __init__(self, config, device, dtype):
         d, self._device, self._dtype = config.hidden_size, device, dtype
         shapes = [(3 * d, d), (d, d), (4 * d, d), (d, 4 * d)] * config.num_hidden_layers
-        self._shapes = [*shapes, (config.vocab_size, d)]
+        self._shapes = [*shapes, (config.vocab_size + -config.vocab_size % 8, d)]  # aligned, as cuBLAS likes
 
     def rate(self, rows, *, head=True, duration=1.5):
         """A function that measures tokens a second, in steps of the best of `rows`."""

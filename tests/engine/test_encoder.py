@@ -12,7 +12,6 @@ from tests.driving import collect, gated
 from tests.tiny import save_model
 from trimtab.engine.backends.cpu import Cpu
 from trimtab.engine.backends.onednn import has_bfloat16
-from trimtab.engine.backends.openvino.encoder import CompiledEncoder
 from trimtab.engine.encoders.layout import Layout
 from trimtab.engine.encoders.passes import EncoderPasses
 from trimtab.engine.loading import load_encoder
@@ -84,28 +83,36 @@ def test_it_reads_while_a_step_of_generation_is_held_and_not_once_it_has_stopped
         asyncio.run(encoder.run(read(encoder.encode)))
 
 
+@pytest.fixture
+def compiled():
+    pytest.importorskip("openvino", reason="a bare GPU host has none")
+    from trimtab.engine.backends.openvino.encoder import CompiledEncoder
+
+    return CompiledEncoder
+
+
 @pytest.mark.parametrize(
     ("family", "precision", "error"),
     [("bert", "float32", 1e-4), ("roberta", "int8", 0.05), ("bert", "bfloat16", 0.05)],
 )
 def test_a_compiled_encoder_gives_torchs_states_whatever_a_texts_neighbours(
-    tmp_path, family, precision, error
+    compiled, tmp_path, family, precision, error
 ):
     if precision == "bfloat16" and not has_bfloat16():
         pytest.skip("OpenVINO needs the CPU's own bfloat16")
     expected = load(folder := save_encoder(tmp_path, family))(TEXTS).cpu()
     with patch("trimtab.engine.backends.cpu._TINY", 0):
         passes = EncoderPasses(read_encoder(folder), Cpu(precision))
-    assert isinstance(passes.blocks._run, CompiledEncoder)
+    assert isinstance(passes.blocks._run, compiled)
     for found in (passes(TEXTS * 9)[-len(expected) :], torch.cat([passes([text]) for text in TEXTS])):
         assert (found - expected).std() < error * expected.std()
 
 
-def test_torch_reads_if_the_compiled_encoder_disagrees(tmp_path, caplog):
+def test_torch_reads_if_the_compiled_encoder_disagrees(compiled, tmp_path, caplog):
     expected = load(folder := save_encoder(tmp_path, "bert"))(TEXTS).cpu()
     with (
         patch("trimtab.engine.backends.cpu._TINY", 0),
-        patch.object(CompiledEncoder, "__call__", return_value=0),
+        patch.object(compiled, "__call__", return_value=0),
     ):
         passes = EncoderPasses(read_encoder(folder), Cpu("float32"))
     assert "OpenVINO is off for an encoder" in caplog.text

@@ -21,7 +21,7 @@ CONFIGS = {
     "llama 3.1": LlamaConfig(**LLAMA, max_position_embeddings=131_072),
     "qwen": Qwen2Config(**QWEN, num_hidden_layers=28, num_attention_heads=28, max_position_embeddings=32_768),
 }
-A10G = 22.2e9  # the smallest of the 24 GB cards has 23.7e9, less CUDA's context and our reserve
+A10G = 21.7e9  # the smallest of the 24 GB cards has 23.7e9, less CUDA's context and our reserve
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ sys.addaudithook(lambda event, args: event == "ctypes.dlsym" and args[1] == "mal
 torch.set_num_threads(2)
 before = state()
 for module in pkgutil.walk_packages(trimtab.__path__, "trimtab."):
-    if module.name not in ("trimtab.engine.backends.cuda.kernel", "trimtab.plugin.entry"):  # Triton, vLLM
+    if not module.name.endswith(("cuda.kernel", "cuda.editing", "plugin.entry")):  # Triton, vLLM
         importlib.import_module(module.name)
 print(*(old == new for old, new in zip(before, state())))
 trimtab.engine.loading.prepare_process()

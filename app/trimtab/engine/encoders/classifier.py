@@ -55,9 +55,8 @@ class ClassifierPasses:
     @torch.inference_mode()
     def __call__(self, texts: Sequence[str]) -> list[Classified]:
         """A text that is longer than the context is read in pieces, and has their highest log-odds."""
-        pieces = [
-            [one.ids or [0] for one in (its, *its.overflowing)] for its in map(self._tokenizer.encode, texts)
-        ]
+        encoded = self._tokenizer.encode_batch_fast(list(texts))
+        pieces = [[one.ids or [0] for one in (its, *its.overflowing)] for its in encoded]
         rows = [row for its in pieces for row in its]
         logits, views = torch.empty(len(rows), len(self.labels)), torch.empty(len(rows), *self.view_shape)
 
@@ -74,9 +73,12 @@ class ClassifierPasses:
         finish(in_passes([len(row) for row in rows], 2 * self._device.batch_tokens, read))
         if not (logits.isfinite().all() and views.isfinite().all()):  # NaN would pass every threshold
             raise ComputationFailed(f"The responses of {self.name} to this text are not finite.")
-        counts = torch.tensor([len(its) for its in pieces])
-        odds = torch.segment_reduce(self._log_odds(logits), "max", lengths=counts)
-        return list(map(Classified, odds, torch.segment_reduce(views, "mean", lengths=counts).half()))
+        odds = self._log_odds(logits)
+        if len(rows) > len(pieces):
+            counts = torch.tensor([len(its) for its in pieces])
+            odds = torch.segment_reduce(odds, "max", lengths=counts)
+            views = torch.segment_reduce(views, "mean", lengths=counts)
+        return list(map(Classified, odds, views.half()))
 
     def count_tokens(self, text: str) -> int:
         return len(self._tokenizer.encode(text, add_special_tokens=False))

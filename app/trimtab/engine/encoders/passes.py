@@ -19,6 +19,7 @@ Table: TypeAlias = Tensor | EmbeddingFile
 
 _PACKED = {"bert": False, "roberta": True, "xlm-roberta": True, "camembert": True}
 """The families whose texts can share a row, and whether their positions count from the padding token."""
+_TRACED_SHAPES = (2, 4), (1, 16)
 
 
 def can_pack(config: PreTrainedConfig) -> bool:
@@ -63,21 +64,24 @@ class Blocks:
         self._packs, self._first_position = can_pack(config), 0
         if self._packs and _PACKED[config.model_type]:
             self._first_position = config.pad_token_id + 1
-        examples = [Layout.of([3, 4], width=4), Layout.of([5, 2, 6])] if self._packs else []
-        self._run = device.encoder(stack, [self._inputs(one, one.places) for one in examples])
+        shapes = (device.encoder_shapes or _TRACED_SHAPES) if self._packs else ()
+        examples = [
+            Layout.of([1 + at % 3 for at in range(2 * rows)], [(rows, width)]) for rows, width in shapes
+        ]
+        self._run = device.encoder(stack, [self._inputs(one, one.places % 8) for one in examples])
 
     @torch.inference_mode()
     def __call__(self, rows: Sequence[Sequence[int]]) -> Tensor:
         """The states of all rows' tokens, [T, depths, D]. A row has the tokens that the model expects."""
         if not self._packs:
             return self._length_by_length(rows)
-        layout = Layout.of([len(row) for row in rows])
+        layout = Layout.of([len(row) for row in rows], self._device.encoder_shapes)
         states = self._run(*self._inputs(layout, torch.tensor([*chain(*rows)])))
         return states.flatten(0, 1).index_select(0, layout.places.to(states.device))
 
     def _inputs(self, layout: Layout, tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         placed = torch.zeros_like(layout.owners).put_(layout.places, tokens).to(self._device.place)
-        return self.table[placed], layout.positions + self._first_position, layout.mask
+        return self.table[placed], layout.positions + self._first_position, layout.mask(self._device.place)
 
     def _length_by_length(self, rows: Sequence[Sequence[int]]) -> Tensor:
         """For a family that cannot share a row: a pass for each run of equally long texts."""

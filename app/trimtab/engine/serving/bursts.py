@@ -13,12 +13,10 @@ from trimtab.engine.serving.choice import Choice
 from trimtab.engine.step.runner import Decode
 from trimtab.errors import OutputNotFinite
 
-_FEWEST_CHOICES = 8  # with fewer, Python keeps up anyway
-
 
 def burst(decode: Decode, choices: Sequence[Choice]) -> list[Message] | None:
     """Add some tokens to each choice, or return None if any needs a step of the ordinary kind."""
-    if len(choices) < _FEWEST_CHOICES or not all(choice.only_decodes for choice in choices):
+    if not choices or not all(choice.only_decodes for choice in choices):
         return None
     rows, draws = [choice.row(1) for choice in choices], [choice.draw for choice in choices]
     if not (steps := decode(rows, draws, [choice.slots for choice in choices])):

@@ -22,6 +22,8 @@ class Device:
     """Enough tokens for matrix products to near their best rate, and few enough to keep a pass short."""
     sampling_rows: int | None = None
     """How many rows of logits to sample from at once, if not all."""
+    encoder_shapes: Sequence[tuple[int, int]] = ()
+    """The rows and widths, smallest first, to which an encoder's passes are worth padding."""
     heads_first = False
     """The layout of its `KVCache`."""
 
@@ -41,7 +43,7 @@ class Device:
     def encoder(self, network: nn.Module, examples: Sequence[Sequence[Tensor]] = ()) -> Callable[..., Tensor]:
         """A network in float32 as a function that any thread may call. The network is used up.
 
-        With two `examples` of its inputs, it may be compiled for any of their sizes.
+        `examples` of its inputs have the `encoder_shapes`, or else any two, from which all may be compiled.
         """
         network.to(self.place, self.dtype)
 

@@ -37,7 +37,7 @@ def test_auto_takes_bfloat16_only_where_the_card_has_it_and_int8_is_refused(card
 
 def test_the_plan_gets_the_free_memory_less_a_reserve(card):
     budget = card().budget(None)
-    assert (budget.free_bytes, budget.value_bytes, budget.graphs) == (23 * 10**9, 2, True)
+    assert (budget.free_bytes, budget.value_bytes, budget.graphs) == (22.5e9, 2, True)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from unittest.mock import Mock, patch
 
 import pytest
@@ -14,14 +15,14 @@ import torch
 from tests.driving import collect, generate, open_engine, random_request, random_steering, ungraphed
 from tests.engine.backends.cuda import recording
 from trimtab.engine.backends.cuda import graphs, selftest
+from trimtab.engine.backends.cuda.capture import cuda_capture
 from trimtab.engine.backends.cuda.selftest import checked_graphs
 from trimtab.engine.edits import Gate
-from trimtab.engine.serving import bursts
 from trimtab.engine.serving.choice import Choice
 from trimtab.engine.serving.engine import Engine
 from trimtab.engine.step import plan
 from trimtab.engine.step.attention import KVCache
-from trimtab.engine.step.buffers import StepEdits
+from trimtab.engine.step.buffers import Gates, StepEdits
 from trimtab.engine.step.device import Device
 from trimtab.engine.step.weights import place
 from trimtab.engine.writer import Options
@@ -29,14 +30,19 @@ from trimtab.errors import ComputationFailed, StartupError
 from trimtab.model.checkpoint import read_checkpoint
 
 kernel = pytest.importorskip("trimtab.engine.backends.cuda.kernel", reason="Triton is for Linux")
+editing = pytest.importorskip("trimtab.engine.backends.cuda.editing")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 BATCH, CACHE = 4, 256
 
 as_one_operation = torch.library.custom_op("tests::attend", kernel.attend_in_place, mutates_args=())
+EDITING = {
+    name: torch.library.custom_op(f"tests::{name}", getattr(editing, name), mutates_args=())
+    for name in ("scaled", "gated")
+}
 
 
 def capturer():
-    return graphs.cuda_capture(DEVICE) if DEVICE.type == "cuda" else recording.capture
+    return cuda_capture(DEVICE) if DEVICE.type == "cuda" else recording.capture
 
 
 @contextmanager
@@ -44,6 +50,8 @@ def plain_engine(folder, fast_steps=lambda runner: None):
     with pytest.MonkeyPatch.context() as changes:
         changes.setattr(plan, "GRAPH_PREFILL_TOKENS", 4)
         changes.setattr(kernel, "attend_in_place", as_one_operation)
+        for name, operation in EDITING.items():
+            changes.setattr(editing, name, operation)
         weights = place(read_checkpoint(folder), Device(DEVICE, torch.float32))
         with Engine(weights, max_batch=BATCH, max_queue=64, cache_tokens=CACHE) as engine:
             engine._backend.steps = fast_steps(engine._runner) or engine._backend.steps
@@ -108,7 +116,6 @@ def test_bursts_write_what_single_steps_write_and_leave_a_cache_that_can_be_reus
     graphed, monkeypatch, seconds
 ):
     engine, _ = graphed
-    monkeypatch.setattr(bursts, "_FEWEST_CHOICES", 2)
     monkeypatch.setattr(graphs, "_BURST_SECONDS", seconds)
     edits = [
         None,
@@ -124,7 +131,7 @@ def test_bursts_write_what_single_steps_write_and_leave_a_cache_that_can_be_reus
 
     with patch.object(Choice, "extend", autospec=True, side_effect=Choice.extend) as extended:
         together = asyncio.run(crowd())
-    assert extended.call_count == (3 if seconds else 16)
+    assert extended.call_count == (3 if seconds else 4 + 6 + 8)
     with ungraphed(engine):
         for (prompt, edit, options), deltas in zip(requests, together, strict=True):
             assert deltas == generate(engine, prompt, edit, replace(options, exclusive=True))
@@ -218,6 +225,17 @@ def test_the_kernel_equals_plain_attention_and_reads_no_other_slot(heads, cached
         torch.testing.assert_close(output[token].cpu(), (shares * v).sum(dim=0), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("tokens", "width"), [(1, 24), (6, 300)])
+def test_the_fused_edits_equal_the_plain_ones(tokens, width):
+    torch.manual_seed(0)
+    random, owners = partial(torch.randn, device=DEVICE), torch.tensor([3, 3, 1, -1, -1], device=DEVICE)
+    gates = {"site": Gates(random(5, width), random(5, width), random(5) - 3, owners)}
+    edits = (torch.arange(tokens, device=DEVICE) + 3) % 4, gates, {"site": random(2, 4, width)}
+    z = random(1, tokens, 2 * width)[..., :width]
+    fused, plain = (kind(*edits).apply("site", z) for kind in (editing.FusedEdits, StepEdits))
+    torch.testing.assert_close(fused, plain, atol=1e-4, rtol=1e-4)
+
+
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
@@ -280,7 +298,7 @@ def test_graphs_that_drop_an_edit_of_units_fail_the_check(tiny_gpt2, caplog):
     def without_a_layer(rows, gates, tables):
         return StepEdits(rows, gates, {name: table for name, table in tables.items() if "c_fc" not in name})
 
-    with plain_engine(tiny_gpt2) as engine, patch.object(graphs, "StepEdits", without_a_layer):
+    with plain_engine(tiny_gpt2) as engine, patch.object(editing, "FusedEdits", without_a_layer):
         assert checked_graphs(engine._runner, capturer()) is None
     assert "edit of the units of transformer.h.1.mlp.c_fc" in caplog.text
 

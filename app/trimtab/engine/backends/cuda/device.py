@@ -1,26 +1,45 @@
 """An NVIDIA GPU as a device."""
 
+import logging
 import re
 import warnings
+from collections.abc import Callable, Sequence
 
 import torch
+from torch import Tensor, nn
 
-from trimtab.engine.backends.cuda.graphs import cuda_capture
+from trimtab.engine.backends.cuda.capture import cuda_capture
+from trimtab.engine.backends.cuda.encoder import GraphedEncoder
 from trimtab.engine.backends.cuda.selftest import checked_graphs
 from trimtab.engine.step.device import Device
+from trimtab.engine.step.layers import Linear
 from trimtab.engine.step.plan import Budget
 from trimtab.engine.step.runner import Runner, Steps
 from trimtab.errors import StartupError, UnusableGpu
-from trimtab.model.info import Shape
+from trimtab.model.info import ModelInfo, Shape
 
+log = logging.getLogger(__name__)
+
+_ALIGNMENT = 8  # outputs. Without it, cuBLAS takes a kernel that is several times slower.
 _MAX_BATCH = 256
-_RESERVED_BYTES = 1_000_000_000  # for the detectors' encoder, cuBLAS, and gaps between torch's allocations
+_RESERVED_BYTES = 1_500_000_000  # for the detectors' encoders, cuBLAS, and gaps between torch's allocations
 
 
 class Cuda(Device):
     """An NVIDIA GPU, named `cuda` or `cuda:N`. `dtype` is the setting's value."""
 
     batch_tokens = 8192
+    encoder_shapes = (
+        (1, 32),
+        (1, 128),
+        (2, 128),
+        (1, 512),
+        (4, 128),
+        (8, 128),
+        (16, 128),
+        (4, 512),
+        (32, 128),
+    )
 
     def __init__(self, name: str, dtype: str) -> None:
         place, count = torch.device(name), torch.cuda.device_count()
@@ -37,6 +56,24 @@ class Cuda(Device):
     def prepare_process() -> None:
         torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for every shape, and ours vary
 
+    def linear(self, model: ModelInfo, weight: Tensor, bias: Tensor | None) -> nn.Module:
+        if bias is None and len(weight) % _ALIGNMENT:  # as the head of GPT-2 is
+            return _Aligned(weight, self.place, self.dtype)
+        return super().linear(model, weight, bias)
+
+    def encoder(self, network: nn.Module, examples: Sequence[Sequence[Tensor]] = ()) -> Callable[..., Tensor]:
+        run = super().encoder(network)
+        try:
+            return GraphedEncoder(run, examples, cuda_capture(self.place))
+        except Exception as error:  # whatever the driver or the network raises
+            log.warning(
+                "CUDA graphs are off for an encoder, so it is slower: %r",
+                error,
+                extra={"backend_failed": True},
+            )
+            self.check()
+            return run
+
     def graphed(self, runner: Runner) -> Steps | None:
         with torch.cuda.device(self.place):  # Triton launches on the current device, wherever its tensors are
             graphs = checked_graphs(runner, cuda_capture(self.place))
@@ -50,6 +87,17 @@ class Cuda(Device):
     def budget(self, shape: Shape) -> Budget:
         free, size = torch.cuda.mem_get_info(self.place)[0] - _RESERVED_BYTES, self.dtype.itemsize
         return Budget(str(self.place), free, size, size, _MAX_BATCH, self.batch_tokens, None, graphs=True)
+
+
+class _Aligned(Linear):
+    """A linear layer with no bias, which computes a few spare outputs."""
+
+    def __init__(self, weight: Tensor, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__(nn.functional.pad(weight, (0, 0, 0, -len(weight) % _ALIGNMENT)), None, device, dtype)
+        self._outputs = len(weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x)[..., : self._outputs]
 
 
 def _check_usable(place: torch.device) -> None:

@@ -4,14 +4,14 @@ A graph reads only fixed buffers. So a step only fills those, and no request cau
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from trimtab.engine.backends.cuda.capture import Capture
 from trimtab.engine.inspector import Row, Slots, last_places
 from trimtab.engine.sampling import (
     FEW,
@@ -22,15 +22,12 @@ from trimtab.engine.sampling import (
     sample,
     where_finite,
 )
-from trimtab.engine.step.buffers import Gates, StepEdits
+from trimtab.engine.step.buffers import Gates
 from trimtab.engine.step.plan import graph_sizes
 from trimtab.engine.step.runner import Runner, Steps
 
-_BURST_SECONDS = 0.025  # for which streams, new requests and cancellations may have to wait
-
-Work: TypeAlias = Callable[[], tuple[Tensor, Tensor]]
-Capture: TypeAlias = Callable[[Work], Work]
-"""A function that captures some work's device operations. Its result replays them into the same outputs."""
+# For which streams, new requests and cancellations may have to wait. Many rows take longer to hand over.
+_BURST_SECONDS, _FULL_BURST_ROWS = 0.025, 64
 
 
 class Graphs:
@@ -98,7 +95,8 @@ class Graphs:
         edit_rows, gates = self._runner.buffers.hold([row.edit for row in rows])
         if not self._write_gates(gates):
             return []
-        count, deadline, keys = len(rows), time.monotonic() + _BURST_SECONDS, later_keys(draws)
+        count, keys = len(rows), later_keys(draws)
+        deadline = time.monotonic() + _BURST_SECONDS * min(max(count / _FULL_BURST_ROWS, 0.25), 1)
         replay = self._graphs[size := next(size for size in self.sizes if size >= count)]
         line = self._write_line(rows, texts, edit_rows, size)[:2, :count]
         self._write_draws(range(count), tensors)
@@ -155,7 +153,7 @@ class Graphs:
         return line
 
     def _write_draws(self, places: Sequence[int], tensors: SamplingTensors) -> None:
-        self._places.copy_(torch.from_numpy(np.pad(places, (0, len(self._places) - len(places)))))
+        self._places.copy_(torch.from_numpy(np.array([*places, *[0] * (len(self._places) - len(places))])))
         self._sampling.keys[: len(places)] = tensors.keys
         self._sampling.options[: len(places)] = tensors.options
 
@@ -178,6 +176,7 @@ class Graphs:
 
     def _work(self, size: int) -> tuple[Tensor, Tensor]:
         """The step that is captured for `size` tokens. It returns the logits, [B, V], and the tokens, [B]."""
+        from trimtab.engine.backends.cuda.editing import FusedEdits
         from trimtab.engine.backends.cuda.kernel import attend_in_place
 
         runner, cache, line = self._runner, self._runner.cache, self._line[:, :size]
@@ -192,30 +191,8 @@ class Graphs:
             )
 
         hidden = runner.network(
-            line[0], positions, StepEdits(edit_rows, self._gates, runner.buffers.tables), attend
+            line[0], positions, FusedEdits(edit_rows, self._gates, runner.buffers.tables), attend
         )
         logits = runner.logits(hidden[self._places[:size]])
         tensors = SamplingTensors(self._sampling.keys[:size], self._sampling.options[:size])
         return logits, where_finite(logits, draw_among_best(logits, tensors, min(FEW, logits.shape[1])))
-
-
-def cuda_capture(device: torch.device) -> Capture:
-    """A `Capture` for real CUDA graphs. They share memory, so one's outputs last only until another runs."""
-    pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
-
-    def capture(work: Work) -> Work:
-        with torch.cuda.device(device):
-            stream.wait_stream(torch.cuda.current_stream())
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.stream(stream):  # around the capture too, which does not leave it if it fails
-                work()  # compiles the kernel and sets up cuBLAS, which a capture may not do
-                with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-                    outputs = work()
-
-        def replay() -> tuple[Tensor, Tensor]:
-            graph.replay()
-            return outputs
-
-        return replay
-
-    return capture

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trimtab.engine.backends.cuda.graphs import Capture, Graphs
+from trimtab.engine.backends.cuda.capture import Capture
+from trimtab.engine.backends.cuda.graphs import Graphs
 from trimtab.engine.edits import Edit, Gate
 from trimtab.engine.inspector import Row, last_places
 from trimtab.engine.sampling import Draw, Sampling, sample
