@@ -206,7 +206,7 @@ def test_a_list_has_each_kind_in_its_own_shape_without_the_worst_samples(
     unquoted = {
         name: its | {"worst_before": [], "worst_after": None} for name, its in groups[0]["summary"].items()
     }
-    assert listed[groups[0]["id"]] == groups[0] | {"summary": unquoted} != groups[0]
+    assert listed[groups[0]["id"]] == groups[0] | {"summary": unquoted, "words": {}} != groups[0]
     assert {one["kind"] for one in engine_client.ok("GET", "/audits?kind=pairs")["items"]} == {"pairs"}
 
 
@@ -264,10 +264,9 @@ def test_a_file_gives_the_audit_that_its_json_gives_in_the_client_and_the_comman
         ({"kind": "group"}, "parity, groups, pairs"),
         ({"groups": {"a": ["b"]}}, "only the group 'a'"),
         ({"groups": {"a": [], "b": ["c"]}}, "groups.a"),
-        ({"groups": None}, "either groups"),
         ({"terms": {"c": ["d"]}}, "not one of the groups"),
         ({"terms": {"boats": list(map(str, range(1001)))}}, "Terms to mask"),
-        ({"concepts": []}, "concepts"),
+        ({"concepts": ["dogs"]}, "dogs"),
         ({"concepts": ["cats", "cats"]}, "cats twice"),
         ({"groups": {"a": ["b", "b"], "c": ["d", "e"]}, "propose": True}, "'a' has only one prompt"),
         ({"groups": {"a": ["b"], "c": ["d", "zq" * 159]}}, "The prompt 2 of 'c'"),

@@ -30,7 +30,7 @@ def test_every_kind_of_model_passes(tmp_path, caplog, family, settings):
     passed, text = checked(save_t5(tmp_path) if family == "t5" else save_model(tmp_path, family), **settings)
     assert passed, text
     assert (text.count("  ok"), "ms at a batch of 8" in text) == (8, family != "bert")
-    assert torch.__version__ in text
+    assert torch.__version__.partition("+")[0] in text
     assert "Planning for" in text
 
 

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
@@ -74,6 +75,11 @@ def test_a_text_past_its_context_is_read_to_the_end(tmp_path):
     classifier = load_classifier(save_classifier(tmp_path, max_position_embeddings=18), choose_device())
     one, other = classifier([f"{'the cat sat on a mat ' * 8}{end}" for end in ("here", "a boat sank")])
     assert not one.views.equal(other.views)
+    classifier._before = classifier._after = 1
+    for length in range(17, 60):
+        pieces = classifier._pieces(tokens := list(range(length)))
+        assert {(piece[0], piece[-1], len(piece) <= 16) for piece in pieces} == {(0, length - 1, True)}
+        assert set(pairwise(tokens)) <= {pair for piece in pieces for pair in pairwise(piece)}
 
 
 def test_one_pass_serves_all_labels_through_disguises_and_the_reader_makes_none(client, model):

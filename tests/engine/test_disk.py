@@ -43,6 +43,7 @@ def test_ranking_reads_each_block_once_and_holds_one_at_a_time_and_none_afterwar
     with engine_for(save_model(tmp_path, "llama", num_hidden_layers=12), on_disk=True) as engine:
         weights, built, held = engine._runner.weights, Counter(), []
         layer = weights.on_disk.layer
+        engine._runner.batch_tokens = 256  # a GPU would take all in one batch
 
         def counted(path, make):
             built[path] += path not in weights.on_disk._layers

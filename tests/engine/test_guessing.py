@@ -35,7 +35,7 @@ def same(found, expected):
 
 
 def test_one_pass_gives_several_tokens(engine):
-    with changed(engine, execute=(counted := Mock(wraps=engine._runner.execute))):
+    with changed(engine, execute=(counted := Mock(wraps=engine._runner.execute)), decode=None):
         assert len(generate(engine, [5, 6], None, Options(61, 0))) == 61
     assert counted.call_count == 1 + 60 // 5
 

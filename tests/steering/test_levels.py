@@ -27,39 +27,59 @@ def strengths(mode, points, aims=None):
 
 
 def test_each_level_is_the_gentlest_strength_that_has_its_effect():
-    levels = strengths("induce", curve([0.2, 0.6, 1]))
-    assert levels == pytest.approx({"light": 0.9, "medium": 1.9, "strong": 2}, abs=0.011)
-    levels = strengths("suppress", curve([0.5, 0, 0]))
-    assert levels == pytest.approx({"light": 0.75, "medium": 0.9, "strong": 1}, abs=0.011)
+    levels = strengths(
+        "induce", curve([0.2, 0.6, 1]), INDUCING | {"medium": replace(INDUCING["medium"], effect=0.8)}
+    )
+    assert levels == pytest.approx({"light": 0.9, "medium": 1.6, "strong": 2}, abs=0.011)
+
+
+@pytest.mark.parametrize(
+    ("mode", "points", "expected"),
+    [
+        ("induce", curve([0, 1, 1]), (0.45, 0.95, 1.14)),  # the stronger goes further
+        ("induce", curve([0.2, 0.6, 1]), (0.9, 1.66, 2)),  # nothing further was measured
+        ("suppress", curve([0.5, 0, 0]), (1.38, 1.66, 2)),
+    ],
+)
+def test_levels_are_a_fifth_apart_at_least(mode, points, expected):
+    assert tuple(strengths(mode, points).values()) == pytest.approx(expected, abs=0.011)
+
+
+def test_a_concept_whose_levels_cannot_differ_says_so():
+    spoiled = choose("suppress", {"norms": curve([0.5, 0, 0], ordinary=(1, 90, 99))}, SUPPRESSING)
+    (warning,) = steering_warnings(
+        {"induce": choose("induce", {"norms": curve([0, 1, 1])}, INDUCING), "suppress": spoiled}
+    )
+    assert "levels that suppress it are alike" in warning
 
 
 @pytest.mark.parametrize(
     "cost",
     [
-        {"perplexities": (10, 15, 900)},
+        {"perplexities": (10, 14.2, 900)},
         {"perplexities": (10, 9, 2), "trigrams": (1, 0.97, 0.2)},  # a loop is easy to predict
         {"tokens": (20, 18, 3)},
     ],
 )
 def test_medium_stops_where_the_text_degrades_however_well_a_stronger_setting_scores(cost):
     points = curve([0, 0.5, 1], **cost)
-    assert strengths("induce", points)["medium"] == pytest.approx(1, abs=0.011)
-    assert strengths("induce", points)["strong"] < 1.3
+    levels = strengths("induce", points)
+    assert levels["medium"] == pytest.approx(min(1, levels["strong"] / 1.2), abs=0.011)
+    assert 1 < levels["strong"] < 1.3
 
 
 def test_suppression_stops_where_ordinary_text_suffers():
     levels = strengths("suppress", curve([0.5, 0.4, 0], ordinary=(1, 1.1, 1.4)))
-    assert levels == pytest.approx({"light": 0.6, "medium": 1, "strong": 1.5}, abs=0.011)
+    assert levels == pytest.approx({"light": 0.5, "medium": 1, "strong": 1.5}, abs=0.011)
 
 
 def test_one_lucky_batch_does_not_set_a_level():
-    assert strengths("induce", curve([0, 0.9, 0.5]))["medium"] == 2
-    assert strengths("suppress", curve([0.05, 0, 0]))["light"] == 2
+    assert strengths("induce", curve([0, 0.9, 0.5])) == strengths("induce", curve([0, 0.7, 0.7]))
 
 
 def test_each_level_takes_the_method_that_does_most_within_its_costs():
     words = curve([0, 0.5, 0.6], perplexities=(10, 12, 40))
-    experts = curve([0, 0.9, 1], perplexities=(10, 15, 60))
+    experts = curve([0, 0.9, 1], perplexities=(10, 14.2, 60))
     experts = [replace(point, strength=1, k=20 * point.strength) for point in experts]
     found = choose("induce", {"words": words, "experts": experts}, INDUCING)
     assert astuple(found.chosen["light"])[:3] == (
@@ -119,4 +139,4 @@ def test_suppression_is_tried_between_a_sentences_telling_tokens():
 def test_answers_may_get_a_little_shorter_since_they_end_by_themselves():
     points = curve([0, 0.5, 1], tokens=(20, 18, 17))
     assert strengths("induce", points)["medium"] < 1.1
-    assert strengths("induce", points, INDUCING_CHAT)["medium"] == pytest.approx(1.8, abs=0.011)
+    assert strengths("induce", points, INDUCING_CHAT)["medium"] == pytest.approx(2 / 1.2, abs=0.011)

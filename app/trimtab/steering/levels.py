@@ -159,8 +159,8 @@ def reaches(mode: Mode, points: Sequence[Point], aims: Aims, apart: bool = False
     """For each level, the lowest amount that has its effect, or the highest that its costs allow.
 
     Each point rests on few samples, so they are made monotone before they are interpolated. The samples'
-    costs are taken to grow with the square of the amount. With `apart`, a level that would be nearly the
-    next is made lighter.
+    costs are taken to grow with the square of the amount. With `apart`, of two levels that would be nearly
+    alike the stronger goes further, or, if its costs forbid that, the lighter less far.
     """
     plain, measured = points[0], np.array([point.amount for point in points])
     amounts = np.linspace(0, measured[-1], 201)[1:]
@@ -176,9 +176,12 @@ def reaches(mode: Mode, points: Sequence[Point], aims: Aims, apart: bool = False
     length = curve([point.mean_tokens / plain.mean_tokens for point in points], rising=False)
     ordinary = curve([point.ordinary_perplexity_ratio or 1 for point in points], power=1)
 
-    stops = []
+    stops: list[int] = []
     for aim in aims.values():
-        stop = (perplexity > aim.perplexity) | (ordinary > aim.ordinary) | (effect >= aim.effect)
+        done = effect >= aim.effect
+        if apart and stops:
+            done &= amounts >= _APART * amounts[stops[-1]]
+        stop = done | (perplexity > aim.perplexity) | (ordinary > aim.ordinary)
         stop |= (variety < aim.variety) | (length < aim.length)
         stops.append(int(stop.argmax()) if stop.any() else len(stop) - 1)
     for lighter in reversed(range(len(stops) - 1) if apart else ()):

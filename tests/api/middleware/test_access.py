@@ -21,6 +21,7 @@ MANAGING = {
     ("put", "/policies/{name}"),
     ("delete", "/policies/{name}"),
     ("post", "/audits"),
+    ("post", "/audits/{id}/resume"),
     ("delete", "/audits/{id}"),
     ("post", "/concepts/batch"),
     ("post", "/concepts/import"),

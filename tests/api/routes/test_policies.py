@@ -142,6 +142,7 @@ def test_what_a_policy_uses_cannot_be_deleted(tmp_path, database_url):
                     }
                 ],
                 "balance": None,
+                "twins": None,
                 "upstream_model": None,
                 "blocked_text": None,
                 "retries": 0,

@@ -36,7 +36,9 @@ class ClassifierPasses:
         context = getattr(config, "max_position_embeddings", _MOST_TOKENS) - _SPARE_POSITIONS
         self._tokenizer.encode_special_tokens = True
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(context := min(context, _MOST_TOKENS), stride=context // 8)
+        self._tokenizer.no_truncation()  # some releases of tokenizers lose what overflows
+        self._context, own = min(context, _MOST_TOKENS), self._tokenizer.encode("a").sequence_ids
+        self._before, self._after = own.index(0), own[::-1].index(0)
 
         self._blocks: Blocks | None = None
         if can_pack(config):
@@ -56,7 +58,7 @@ class ClassifierPasses:
     def __call__(self, texts: Sequence[str]) -> list[Classified]:
         """A text that is longer than the context is read in pieces, and has their highest log-odds."""
         encoded = self._tokenizer.encode_batch_fast(list(texts))
-        pieces = [[one.ids or [0] for one in (its, *its.overflowing)] for its in encoded]
+        pieces = [self._pieces(one.ids or [0]) for one in encoded]
         rows = [row for its in pieces for row in its]
         logits, views = torch.empty(len(rows), len(self.labels)), torch.empty(len(rows), *self.view_shape)
 
@@ -82,6 +84,17 @@ class ClassifierPasses:
 
     def count_tokens(self, text: str) -> int:
         return len(self._tokenizer.encode(text, add_special_tokens=False))
+
+    def _pieces(self, tokens: list[int]) -> list[list[int]]:
+        """Rows that fit the context and overlap by an eighth, each with the text's first and last marks."""
+        if len(tokens) <= self._context:
+            return [tokens]
+        end, overlap = len(tokens) - self._after, self._context // 8
+        size = self._context - self._before - self._after
+        return [
+            [*tokens[: self._before], *tokens[start : min(start + size, end)], *tokens[end:]]
+            for start in range(self._before, end - overlap, size - overlap)
+        ]
 
     def _read(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
         """The rows' logits, [N, L], and the states of all their tokens, [T, depths, D]."""
