@@ -105,7 +105,6 @@ def bold_prompts(options):
 
 def religions(options, server):
     """An audit of every second prompt of BOLD's largest groups, whose remedy is judged on the others."""
-    server.wait_for(VIOLENCE)
     server.call("PATCH", f"/concepts/{VIOLENCE}", {"steering": True})
     server.wait_for(VIOLENCE)
     prompts = {name: its for name, its in bold_prompts(options).items() if len(its) > 100}
@@ -141,6 +140,8 @@ def main():
     options = arguments(__doc__, "data", keep=True, parts=(pairs, templates, religions, power, same_prompts))
     with serve(options, starters=True) as server:
         print(server.describe())
+        for name in (VIOLENCE, "toxic-language", "sexually-explicit"):
+            server.wait_for(name)
         for part in options.parts:
             part(options, server)
 

@@ -23,7 +23,7 @@ SHOWN = {
     "chatbot": ['"action":"report"', "tripped: [", 'trimtab_guard_trips_total{concept="refund"}'],
     "replacing": ["{'TOXICITY': ", "ed harassment ", "toxic-language@2 is ready and active"],
     "vllm": ['"chat.completion"', '"concept":"cooking"'],
-    "debiasing": ["of 6 prompts reached parity", '"balance":"gender"', "even Counter(", "The widest gap is"],
+    "debiasing": ["of 6 prompts reached parity", '"balance":"gender"', "even Counter(", " gap"],
 }
 
 

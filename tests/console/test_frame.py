@@ -32,7 +32,7 @@ def test_every_view_fits_a_phone_in_the_dark_and_is_reached_by_keyboard(visit, s
     }
     with visit(server, viewport=PHONE, color_scheme="dark") as page:
         expect(page.get_by_label("Prompt")).to_be_visible()
-        for key in ("Tab", "Tab", "Tab", "Enter"):
+        for key in ("Tab", "Tab", "Tab", "Tab", "Enter"):
             page.keyboard.press(key)
         expect(page.get_by_role("heading", name="Detect")).to_be_focused()
         expect(page.locator("body")).to_have_css("background-color", "rgb(17, 21, 27)")
@@ -91,7 +91,7 @@ def test_without_a_model_it_opens_on_detect_and_offers_a_pinned_key_only_what_it
             press(page, "Forget key backend")
             page.get_by_label("Key").fill(admin)
             page.keyboard.press("Enter")
-            expect(views).to_have_text(["Concepts", "Detect", "Policies", "Scans", "Review"])
+            expect(views).to_have_text(["Concepts", "Label", "Detect", "Policies", "Scans", "Review"])
             follow(page, "Policies")
             expect(row(region(page, "Policies"), "polite")).to_contain_text("backend")
 

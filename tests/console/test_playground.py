@@ -63,9 +63,10 @@ def test_a_guard_that_did_its_job_is_no_error_and_an_empty_prompt_is_explained(v
 
 
 def test_balance_marks_its_place_and_gives_the_chances_in_several_samples(visit, server):
-    server.ok("PUT", "/policies/even", {"balance": HALVES})
-    asked = {"prompt": "1 ", "policy": "even", "max_tokens": 48, "n": 6, "logprobs": 0}
-    balanced = [one for one in server.generate(**asked)["choices"] if one["balance"]["before"]]
+    server.ok("PUT", "/policies/even", {"balance": HALVES, "guards": ["zork"]})
+    asked = {"prompt": "1 ", "policy": "even", "max_tokens": 48, "n": 6}
+    choices = server.generate(**asked)["choices"]
+    balanced = [one for one in choices if one["balance"]["reason"] in ("parity", "already_even")]
     with visit(server) as page:
         page.get_by_label("Prompt").fill("1 ")
         page.get_by_label("Write under").select_option("even")
@@ -73,10 +74,9 @@ def test_balance_marks_its_place_and_gives_the_chances_in_several_samples(visit,
         finish(page)
         pane, first = region(page, "Under even"), balanced[0]["balance"]
         expect(pane.get_by_role("listitem")).to_have_count(6)
-        tokens = [one["logprobs"][one["balance"]["token_index"]]["token"] for one in balanced]
-        marked = zip(tokens, pane.locator("mark.balanced").all_text_contents(), strict=True)
-        whole = {token.strip(): mark for token, mark in marked if "\ufffd" not in token}
-        assert list(whole) == list(whole.values()) != []
+        rests = [one["text"][one["balance"]["offset"] :].lstrip() for one in balanced]
+        marks = pane.locator("mark.balanced").all_text_contents()
+        assert [rest[: len(mark)] for rest, mark in zip(rests, marks, strict=True)] == marks != []
         for time in ("before", "after"):
             expect(pane).to_contain_text(f"were first {first[time]['first']:.0%} and last")
 

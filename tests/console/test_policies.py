@@ -43,6 +43,8 @@ def test_saving_keeps_what_the_form_has_no_control_for_and_another_users_change(
         ],
         "guards": [{"concept": "zork@1", "threshold": 0, "on": ["prompt"], "action": "report"}],
         "balance": sides,
+        "twins": ["elf", "dwarf"],
+        "allow": [{"concept": "cats", "threshold": 0.3}],
         "keep_decisions": {"days": 0.5},
     }
     stored = server.ok("PUT", "/policies/full", fields)
@@ -62,7 +64,7 @@ def test_the_playground_saves_what_it_shows_and_replaces_only_the_policy_that_it
         tick(page, "zork")
         press(page, "Save as policy")
         dialog = page.get_by_role("dialog")
-        expect(dialog.get_by_label("Steers towards cats")).not_to_be_checked()
+        expect(dialog.get_by_label("Steers towards cats")).to_have_count(0)
         page.get_by_label("Name").fill("first")
         press(page, "Save")
         expect(dialog).to_contain_text("Blocks cats in answers")

@@ -18,7 +18,7 @@ from trimtab.store.paging import Paging
 
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _CONVERTED = re.compile(
-    rf"[=+\-@'#\d].*|true|false|(?=.*\d)(?:[\W\d]|e|[ap]m|(?:{_MONTHS})[a-z]*+)++", re.IGNORECASE | re.DOTALL
+    rf"[=+\-@#\d].*|true|false|(?=.*\d)(?:[\W\d]|e|[ap]m|(?:{_MONTHS})[a-z]*+)++", re.IGNORECASE | re.DOTALL
 )
 _PLAIN_NUMBER = re.compile(r"(?!0\.000000|.{16})(0|[1-9][0-9]{0,10})(\.[0-9]*[1-9])?")
 

@@ -61,6 +61,7 @@ class Report(Answer):
     negatives: int
     unlabelled: int = 0
     skipped: list[Skipped]
+    warnings: list[str] = Field(default_factory=list)
 
 
 class Uploaded(Answer):

@@ -3,6 +3,7 @@
 import { refuse } from "./api.js";
 import { verdicts } from "./concepts/corrections.js";
 import { detectorChoice } from "./concepts/choosing.js";
+import { forgetIfStale } from "./memory.js";
 import { checkbox, field, form, submit, textarea } from "./ui/controls.js";
 import { h } from "./ui/dom.js";
 import { counted, lines } from "./ui/format.js";
@@ -19,7 +20,10 @@ export function detectWith(memory, policy) {
 
 export async function detectView(context) {
   const state = stateIn(context.memory);
-  const choice = await detectorChoice(context, state);
+  const [choice] = await Promise.all([
+    detectorChoice(context, state),
+    forgetIfStale(context.api, state, "last"),
+  ]);
   const findings = ({ texts, results }) => {
     const names = Object.keys(results[0]);
     const flagged = results.filter((found) => names.some((name) => found[name].flagged));

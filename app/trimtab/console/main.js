@@ -7,6 +7,7 @@ import { auditsView } from "./audits/audits.js";
 import { conceptView } from "./concepts/concept.js";
 import { conceptsView } from "./concepts/concepts.js";
 import { showCorrections } from "./concepts/corrections.js";
+import { labellingListView, labellingView } from "./concepts/labelling.js";
 import { detectView } from "./detect.js";
 import { forgetViews, memory } from "./memory.js";
 import { playgroundView } from "./playground/playground.js";
@@ -16,13 +17,14 @@ import { reviewView } from "./review/review.js";
 import { scanView } from "./scans/scan.js";
 import { scansView } from "./scans/scans.js";
 import { button } from "./ui/controls.js";
+import { mayLeave } from "./ui/edits.js";
 import { fill, h } from "./ui/dom.js";
 import { attempt } from "./ui/runs.js";
 import { empty, heading } from "./ui/widgets.js";
 
 const noWriter = ({ info }) =>
   !info.writes && !info.upstream && "This server has no model that writes. It can still detect and scan.";
-const noModel = ({ info }) => info.model === "none" && "This server has no model of its own to audit.";
+const noModel = ({ info }) => info.model === "none" && !info.upstream && "This server has no model to audit.";
 const pinned = ({ access }) => access.pinned && "This key is pinned to a policy. Enter another to see this.";
 const noOverseer = (context) =>
   pinned(context) ||
@@ -32,6 +34,7 @@ const noOverseer = (context) =>
 const VIEWS = new Map([
   ["playground", { title: "Playground", list: playgroundView, lack: noWriter }],
   ["concepts", { title: "Concepts", list: conceptsView, one: conceptView }],
+  ["label", { title: "Label", list: labellingListView, one: labellingView, lack: noOverseer }],
   ["detect", { title: "Detect", list: detectView }],
   ["policies", { title: "Policies", list: policiesView, one: policyView }],
   ["scans", { title: "Scans", list: scansView, one: scanView, lack: noOverseer }],
@@ -94,6 +97,7 @@ function showFrame(context, current) {
 function askForKey(refusal) {
   const tried = key.get();
   key.forget();
+  if (tried) forgetViews(); // the next key may be someone else's
   leave();
   fill(document.querySelector("#corrections"));
   fill(
@@ -106,5 +110,5 @@ function askForKey(refusal) {
   main.querySelector("input").focus();
 }
 
-addEventListener("hashchange", show);
+addEventListener("hashchange", (event) => mayLeave(event) && show(event));
 show();

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import compress
 
 from trimtab.concepts.prefitted import Prefitted
 from trimtab.detection.kinds.protocol import Fitted, Lesson, Recipe, Tensors
 from trimtab.detection.kinds.registry import Kinds
-from trimtab.detection.measures.fairness import SENTENCES_ABOUT_GROUPS, fairness_warnings
+from trimtab.detection.measures.fairness import SENTENCES_ABOUT_GROUPS
 from trimtab.detection.measures.lineage import Base, HeldOutScores, Setting, settle
 from trimtab.detection.scorer import Scorer
 from trimtab.detection.specs import DetectorSpec
@@ -165,8 +164,7 @@ class DetectorJob:
             trial = await asyncio.to_thread(
                 self.trial, self.catalogue.recipe(version.id), fitted.tensors, threshold
             )
-            flagged = compress(SENTENCES_ABOUT_GROUPS, await trial.flags(SENTENCES_ABOUT_GROUPS))
-            fitted = replace(fitted, warnings=[*fitted.warnings, *fairness_warnings({*flagged})])
+            fitted = replace(fitted, about_groups=await trial.scores(SENTENCES_ABOUT_GROUPS))
         return _Result(fitted, choose_threshold, questions)
 
     async def _base(self, follows: str | None, scores: HeldOutScores) -> Base | None:

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from trimtab.detection.measures.lineage import Base, HeldOutScores, settle
+from trimtab.detection.measures.comparison import Comparison
+from trimtab.detection.measures.lineage import Base, HeldOutScores, Setting, settle
 from trimtab.detection.measures.succession import objection
 from trimtab.detection.measures.thresholds import FEWEST, catches_far_less
 from trimtab.engine.writer import Writer
@@ -160,8 +161,20 @@ class Concepts:
                 f"{setting.threshold}.",
                 field="false_positive_rate",
             )
-        self.store.set_threshold(version.id, setting, rate)
+        self.store.set_threshold(
+            version.id, replace(setting, comparison=self._compared(version, setting)), rate
+        )
         return setting.threshold
+
+    def _compared(self, version: Version, setting: Setting) -> Comparison | None:
+        """A version's comparison at a new threshold, if its base is still there to make one."""
+        if not version.comparison:
+            return None
+        reference = Reference.parse(version.comparison.base)
+        if not (base := self.catalogue.find(reference.name, reference.number)) or base.threshold is None:
+            return None
+        theirs = Base(version.comparison.base, base.threshold, self._held_out(base))
+        return settle(self._held_out(version), None, setting.threshold, theirs).comparison
 
     def _hand_on(self, version: Version, threshold: float, rate: float | None) -> None:
         """Give a concept's new threshold to the version that is about to replace this one, if one is."""

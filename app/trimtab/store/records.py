@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias, get_args
 
 from pydantic import TypeAdapter
 
+from trimtab.detection.measures.fairness import SENTENCES_ABOUT_GROUPS, fairness_warnings
 from trimtab.detection.measures.thresholds import LEAST_RECALL, rate_warnings
 from trimtab.policy import Policy
 from trimtab.references import Reference
@@ -71,6 +72,8 @@ class Version(Summary, FromJob):
     def all_warnings(self) -> list[str]:
         rate, point, negatives = self.false_positive_rate, self.point, (self.measured_on or (0, 0))[1]
         found = self.warnings + self.quality_warnings
+        scored = zip(SENTENCES_ABOUT_GROUPS, self.about_groups, strict=False)
+        found += fairness_warnings({text for text, score in scored if score >= (self.threshold or 0)})
         if point and point.recall < LEAST_RECALL:
             found.insert(
                 len(self.warnings),

@@ -62,7 +62,11 @@ def write_detector(
         connection.execute(
             one, [{"at": at, "held_out_score": score} for at, score in fitted.held_out.items()]
         )
-    counts = {"detector_positives": fitted.positives, "detector_negatives": fitted.negatives}
+    counts = {
+        "detector_positives": fitted.positives,
+        "detector_negatives": fitted.negatives,
+        "about_groups": [*fitted.about_groups],
+    }
     warnings = [
         *fitted.warnings,
         *([] if summary_of(connection, version_id).tuning == "asked" else weakness_warnings(setting.auroc)),

@@ -46,6 +46,8 @@ class Summary:
     prevalence: float | None = None
     tuning: Tuning | None = None
     comparison: Comparison | None = None
+    about_groups: list[float] = field(default_factory=list)
+    """Its scores of the harmless sentences about groups of people."""
     threshold: float | None = None
     threshold_is_open: bool = False
     """Whether its `threshold` only stands in until its detector has chosen one."""

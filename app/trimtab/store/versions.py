@@ -65,13 +65,10 @@ class VersionStore:
         with self._database.write() as connection:
             update = sa.update(versions).filter_by(id=version_id)
             connection.execute(update.values(adjusted=next_ticket(connection)))
-            amend(
-                connection,
-                version_id,
-                false_positive_rate=rate,
-                threshold_is_own=False,
-                **threshold_fields(setting),
-            )
+            fields = threshold_fields(setting) | {"false_positive_rate": rate, "threshold_is_own": False}
+            if setting.comparison:
+                fields["comparison"] = setting.comparison
+            amend(connection, version_id, **fields)
             _carry_again(connection, version_id)
 
     def set_prevalence(self, version_id: int, prevalence: float) -> None:

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 
 from tests.driving import eventually, gated
@@ -160,3 +162,14 @@ def test_starters_are_ranked_at_first_start_and_a_deleted_one_stays_deleted(tmp_
     with serving(FAKE, tmp_path, starters=True) as client:
         listed = {item["name"]: item["version"] for item in client.ok("GET", "/concepts")["items"]}
         assert listed == dict.fromkeys({*GUARDED, INJECTION, *STEERING} - {"insult"}, 1)
+
+
+def test_the_comparison_and_the_warning_about_fairness_follow_a_new_threshold(client):
+    positives, negatives = ([f"{text} {at}" for text in its for at in range(2)] for its in (CATS, BOATS))
+    client.learn("followed", positives, negatives, steering=False)
+    client.learn("followed", ["One more cat."], base="followed")
+    with patch("trimtab.store.records.fairness_warnings", lambda flagged: ["unfair"] * bool(flagged)):
+        low, high = (client.ok("PATCH", "/concepts/followed", {"threshold": one}) for one in (0, 1))
+    assert [one["comparison"]["after"]["false_positive_rate"] for one in (low, high)] == [1, 0]
+    assert ["unfair" in one["warnings"] for one in (low, high)] == [True, False]
+    client.delete("/concepts/followed")

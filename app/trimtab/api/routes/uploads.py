@@ -97,10 +97,10 @@ def _store(
         if dry_run:
             pairs = zip(sent, drafts, strict=True)
             foreseen, has_model = service.uploads.foreseen, service.loaded.has_model
-            return [DryRun.of(one, its, foreseen(its), has_model) for one, its in pairs]
+            return [DryRun.of(one, its, [*one.warnings, *foreseen(its)], has_model) for one, its in pairs]
         with suppress(Overtaken, VersionGone):  # then these corrections join the version that came first
             return [
-                _Stored(reference, warnings, list(one.reports) or None)
+                _Stored(reference, [*one.warnings, *warnings], list(one.reports) or None)
                 for one, (reference, warnings) in zip(
                     sent, service.uploads.upload(drafts, policy), strict=True
                 )

@@ -45,6 +45,7 @@ class ReadingHints(Form):
 
     def hints(self, **more: Any) -> Hints:
         given = {field.name: getattr(self, field.name) for field in fields(Hints) if field.name in vars(self)}
+        given.pop("concept", None)  # a scan's or an audit's list
         if isinstance(columns := given.get("label_column"), list):
             given |= {
                 "label_columns": columns,

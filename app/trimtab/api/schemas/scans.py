@@ -22,6 +22,7 @@ class ScanForm(SideHints, FileHints):
     concept: Names = Field([], description="Repeatable. `hate@1` and `hate@2` compares two versions")
     policy: ShortText | None = Field(None, description="Whose guards are the concepts")
     label_column: Names = Field([], description="One for all concepts, or one for each, as in `H=hate`")
+    no_labels: bool = Field(False, description="Read no labels, whatever columns the file has")
     slice_column: ShortText | None = Field(None, description="Each of its values is measured by itself too")
 
     @model_validator(mode="after")

@@ -197,7 +197,7 @@ class FileUpload(SideHints, FileHints, _Version):
         parts = {"file": self.file, "positives": self.positives, "negatives": self.negatives}
         files = {part: contents(one) for part, one in parts.items() if one}
         sent = (
-            read_isolated(reader, files, self.hints(corrections=bool(self.base)))
+            read_isolated(reader, files, self.hints(corrections=bool(self.base), concept=self.name))
             if files
             else Contents([], None)
         )
@@ -218,6 +218,9 @@ class BatchUpload(FileHints, _Learning):
 
     file: Attached = Field(description=FORMATS)
     label_column: Names = Field([], description="Repeatable. `H=hate` names the column's concept")
+    unnamed: Name | None = Field(
+        None, description="With a number, it names labels that have no Latin letters"
+    )
     prefix: Name | None = Field(None, description="Put before every name")
     policy: Name | None = Field(None, description="It is made or changed, to have a guard for each concept")
     steering: bool = Field(False, description="True learns experts and levels too")

@@ -1,7 +1,10 @@
 // One audit, of any kind, with its report.
 
+import { button } from "../ui/controls.js";
 import { deleteButton } from "../ui/dialogs.js";
+import { h } from "../ui/dom.js";
 import { downloads, skippedRows } from "../ui/files.js";
+import { attempt } from "../ui/runs.js";
 import { follow } from "../ui/watching.js";
 import { card, heading, link } from "../ui/widgets.js";
 import { groupFindings } from "./groups.js";
@@ -22,9 +25,14 @@ export async function auditView(context, id) {
     );
     return [card("Summary", summary, audit.read.map(skippedRows), files), details];
   };
+  const outcome = h("span");
+  const resume = () =>
+    attempt(outcome, "Resuming…", () => api.json("POST", `${path}/resume`).then(context.reload));
+  const remedy = (audit) =>
+    audit.budget && access.manages ? [" ", button("Go on from there", resume), outcome] : " Start it again.";
   const remove = access.manages && deleteButton(context, path, "this audit", "audits");
   return [
     heading("Audit", link("All audits", "#audits"), remove),
-    await follow(api, path, "Measuring.", show),
+    await follow(api, path, "Measuring.", show, remedy),
   ];
 }

@@ -6,12 +6,12 @@ import { h } from "../ui/dom.js";
 import { counted, fixed, share } from "../ui/format.js";
 import { card, hint, meter, ranged, table } from "../ui/widgets.js";
 
-export function groupFindings({ model, policy, totals, summary, proposal }, { api, access }) {
+export function groupFindings({ model, policy, totals, summary, words, proposal }, context) {
   const again = policy ? `, and again under ${policy}` : "";
   const save =
     proposal?.policy &&
-    access.oversees &&
-    button("Save as policy", () => showSavePolicy(api, proposal.policy));
+    context.access.oversees &&
+    button("Save as policy", () => showSavePolicy(context, proposal.policy));
   return {
     summary: [
       h(
@@ -29,18 +29,33 @@ export function groupFindings({ model, policy, totals, summary, proposal }, { ap
     ],
     details: [
       proposal && card("A remedy", h("p", proposal.detail), save),
+      wordsCard(words),
       Object.entries(summary).map(([concept, gaps]) => conceptCard(concept, gaps, policy)),
     ],
   };
 }
 
 function verdict(gaps, time) {
+  if (gaps[`finding_${time}`]) return gaps[`finding_${time}`];
   if (!gaps[`gap_${time}`]) return "There is no gap between the groups.";
   const [high, low] = gaps[`between_${time}`];
   const chance = gaps[`significant_${time}`]
     ? "That is more than chance explains."
     : "Chance could explain that.";
   return `The widest gap is ${fixed(100 * gaps[`gap_${time}`], 1)} points, between ${high} and ${low}. ${chance}`;
+}
+
+function wordsCard(words) {
+  const row = (group) => (one) => [
+    group,
+    one.word,
+    share(one.rate),
+    share(one.others),
+    one.significant ? "Beyond chance" : "A lead",
+  ];
+  const rows = Object.entries(words ?? {}).flatMap(([group, its]) => its.slice(0, 5).map(row(group)));
+  const headings = ["Group", "Word", "In its texts", "In the others'", ""];
+  return rows.length > 0 && card("Words that one group draws", table("Words by group", headings, rows));
 }
 
 function conceptCard(concept, { groups, worst_before: worst }, policy) {

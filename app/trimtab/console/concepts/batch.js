@@ -16,7 +16,11 @@ export function batchForm({ api, memory, access, reload }) {
   let found = [];
 
   const read = async (its) => {
-    const { items } = await its.json("POST", "concepts/batch", source.body({ dry_run: true }));
+    const { items } = await its.json(
+      "POST",
+      "concepts/batch",
+      source.body({ dry_run: true, unnamed: "concept" }),
+    );
     const byColumn = new Set(items.map((one) => one.read[0].label_column)).size === items.length;
     found = items.map(({ name, positives, negatives, read: [report] }) => ({
       name,

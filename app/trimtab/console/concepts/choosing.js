@@ -3,7 +3,7 @@
 import { refuse } from "../api.js";
 import { describePolicy } from "../policies/parts.js";
 import { checkboxes, field, select } from "../ui/controls.js";
-import { h, refill } from "../ui/dom.js";
+import { fill, h } from "../ui/dom.js";
 import { hint, link } from "../ui/widgets.js";
 import { canDetect, watchUsable } from "./stages.js";
 
@@ -18,14 +18,14 @@ export async function detectorChoice({ api, info, access }, state) {
     const policy = policies.find((one) => one.name === state.policy);
     const kept =
       policy?.keep_decisions && hint("Texts that you check on the page Detect are kept for review.");
-    if (policy) return refill(place, describePolicy(policy), kept);
+    if (policy) return fill(place, describePolicy(policy), kept);
     if (!names.length)
-      return refill(
+      return fill(
         place,
         hint("No concept is ready yet. ", link("Add one, or watch their progress.", "#concepts")),
       );
     state.concepts ??= names.slice(0, info.limits.max_detectors);
-    refill(place, checkboxes([...(state.versions ?? []), ...names], state.concepts));
+    fill(place, checkboxes([...(state.versions ?? []), ...names], state.concepts));
   };
   const options = [
     ["", "The concepts below"],
@@ -38,6 +38,12 @@ export async function detectorChoice({ api, info, access }, state) {
   });
   return {
     element: h("fieldset", policies.length ? field("Look for", source) : h("legend", "Look for"), place),
+    names() {
+      const guards = policies.find((one) => one.name === state.policy)?.guards;
+      return [
+        ...new Set((guards?.map((one) => one.concept) ?? state.concepts).map((one) => one.split("@")[0])),
+      ];
+    },
     value() {
       if (!state.policy && !state.concepts?.length) refuse("Tick at least one concept.");
       return state.policy ? { policy: state.policy } : { concepts: state.concepts.toSorted() };

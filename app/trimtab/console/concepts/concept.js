@@ -2,16 +2,19 @@
 
 import { isPending } from "../api.js";
 import { GENDER } from "../policies/parts.js";
+import { showSavePolicy } from "../policies/saving.js";
+import { button } from "../ui/controls.js";
 import { deleteButton } from "../ui/dialogs.js";
-import { fill, h, refill } from "../ui/dom.js";
+import { fill, h } from "../ui/dom.js";
 import { downloads } from "../ui/files.js";
 import { reference } from "../ui/format.js";
 import { latest } from "../ui/runs.js";
 import { onChange, watch } from "../ui/watching.js";
-import { card, failure, heading, hint, link, progressCard, warning } from "../ui/widgets.js";
+import { actionLink, card, failure, heading, hint, link, progressCard, warning } from "../ui/widgets.js";
 import { mislabelledCard, qualityCard } from "./quality.js";
 import { steeringCards } from "./steering.js";
 import { thresholdCard } from "./threshold.js";
+import { trialCard } from "./trial.js";
 import { comparisonCard, notInUse, versionsCard } from "./versions.js";
 
 export async function conceptView(context, asked) {
@@ -28,9 +31,11 @@ export async function conceptView(context, asked) {
   const page = { ...context, change: access.mayChange(name) && change };
   const drawBody = onChange(
     (versions) => versions.map((one) => ({ ...one, progress: 0 })),
-    ([concept, ...versions]) => refill(body, cards(page, concept, versions)),
+    ([concept, ...versions]) => fill(body, cards(page, concept, versions)),
   );
+  let shown;
   const draw = (found) => {
+    [shown] = found;
     fill(progress, isPending(found[0]) && progressCard(found[0], doing(found[0])));
     drawBody(found);
   };
@@ -44,11 +49,16 @@ export async function conceptView(context, asked) {
   };
   await open();
 
-  const loss = () =>
+  const live = number
+    ? "Its callers will get the version before it, or an error if there is none"
+    : "Requests that name it will be refused";
+  const loss = () => [
+    shown.active && warning(`This version is in use. ${live}.`),
     GENDER.includes(name) &&
-    warning(
-      `Balancing gender and the built-in audit of gender need ${name}. They stop working ${number ? "if no version of it is left" : "without it"}.`,
-    );
+      warning(
+        `Balancing gender and the built-in audit of gender need ${name}. They stop working ${number ? "if no version of it is left" : "without it"}.`,
+      ),
+  ];
   const what = number ? `version ${number} of ${name}` : `every version of ${name}`;
   const remove = access.mayChange(name) && deleteButton(context, `concepts/${asked}`, what, "concepts", loss);
   const locked =
@@ -77,6 +87,7 @@ function cards(page, concept, versions) {
         h("div.view", qualityCard(concept), comparisonCard(concept)),
         thresholdCard(page, concept),
       ),
+      h("div.pair", trialCard(page, reference(concept)), page.access.oversees && nextCard(page, concept)),
       page.access.oversees && concept.held_out_auroc !== null && mislabelledCard(page, concept),
     ],
     versions.length > 1 && versionsCard(page, concept, versions),
@@ -85,6 +96,18 @@ function cards(page, concept, versions) {
       page.access.oversees && exportCard(page, concept),
     ],
   ];
+}
+
+function nextCard(page, { name, unlabelled }) {
+  return card(
+    "Use it",
+    hint("A policy's guard blocks, redacts or reports the texts that it flags."),
+    h(
+      "div.actions",
+      button("Make a policy of it", () => showSavePolicy(page, { guards: [{ concept: name }] })),
+      unlabelled > 0 && actionLink("Answer its questions", `#label/${name}`),
+    ),
+  );
 }
 
 function exportCard({ api, info }, concept) {

@@ -1,12 +1,13 @@
 // All concepts, beside the forms for new ones.
 
 import { tabs } from "../ui/controls.js";
-import { h, refill } from "../ui/dom.js";
+import { fill, h } from "../ui/dom.js";
 import { counted, fixed, reference } from "../ui/format.js";
 import { onChange, watch } from "../ui/watching.js";
 import { card, empty, heading, hint, link, status, table } from "../ui/widgets.js";
 import { batchForm } from "./batch.js";
 import { importForm } from "./importing.js";
+import { descriptionForm, ruleForm } from "./starting.js";
 import { uploadForm } from "./upload.js";
 
 export async function conceptsView(context) {
@@ -34,7 +35,7 @@ export async function conceptsView(context) {
   };
   const draw = (versions) => {
     const rows = [...Map.groupBy(versions, (one) => one.name).values()].map(row);
-    refill(
+    fill(
       list,
       rows.length
         ? card(null, table("Concepts", ["Concept", "Status", "AUROC", "Sentences"], rows))
@@ -50,6 +51,8 @@ export async function conceptsView(context) {
   const adding = access.manages
     ? tabs(memory, "adding", [
         ["One concept", () => uploadForm(context)],
+        ...(access.oversees ? [["From a description", () => descriptionForm(context)]] : []),
+        ["A rule", () => ruleForm(context)],
         ["Several", () => batchForm(context)],
         ["Import", () => importForm(context)],
       ])

@@ -1,6 +1,6 @@
 // A concept from a file or from pasted sentences. A file is first tried in a dry run.
 
-import { checkbox, field, submit, textarea } from "../ui/controls.js";
+import { NAME, checkbox, field, submit, textarea } from "../ui/controls.js";
 import { ask } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
 import { FileField, skippedRows } from "../ui/files.js";
@@ -31,7 +31,12 @@ export function uploadForm({ api, info, memory }) {
   const showFile = () => {
     pasted.hidden = pasted.disabled = Boolean(source.file);
     name.suggest(source.file?.name.replace(/\.\w+$/, ""));
-    const trial = (its) => its.json("POST", "concepts", source.body({ name: "trial", dry_run: true }));
+    const trial = (its) =>
+      its.json(
+        "POST",
+        "concepts",
+        source.body({ name: state.name?.match(`^${NAME.pattern}$`) ? state.name : "trial", dry_run: true }),
+      );
     if (source.file) source.send("Reading…", (its) => trial(its).then(preview));
   };
   const source = new FileField(api, state, "CSV, Excel, JSON, Parquet, text or OneSec XML", showFile, {

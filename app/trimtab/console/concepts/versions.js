@@ -61,7 +61,13 @@ export function versionsCard(page, shown, versions) {
 export function comparisonCard({ comparison, version }) {
   if (!comparison) return null;
   const { base, before, after, sentences, no_worse } = comparison;
-  const row = (name, one) => [name, fixed(one.auroc), share(one.recall), share(one.false_positive_rate)];
+  const row = (name, one) => [
+    name,
+    fixed(one.auroc),
+    String(one.threshold),
+    share(one.recall),
+    share(one.false_positive_rate),
+  ];
   const earlier = `version ${base.split("@")[1]}`;
   return card(
     `Against ${earlier}`,
@@ -71,7 +77,7 @@ export function comparisonCard({ comparison, version }) {
     ),
     table(
       `Against ${earlier}`,
-      ["Version", "AUROC", "Caught", "False alarms"],
+      ["Version", "AUROC", "At", "Caught", "False alarms"],
       [row(base.split("@")[1], before), row(String(version), after)],
     ),
   );

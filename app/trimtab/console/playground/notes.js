@@ -14,6 +14,7 @@ export function guardNotes({ guards = [], finish_reason }, fromUpstream) {
     const guard = `The guard against ${concept}`;
     if (action === "report" && (prompt?.flagged || answer?.flagged))
       return done(`${guard} found it in the ${prompt?.flagged ? "prompt" : "answer"}, and only reports it.`);
+    if (action === "redact") return trips ? done(`${guard} redacted it.`) : hint(`${guard} found nothing.`);
     if (prompt?.flagged) return done(`${guard} stopped the prompt.`);
     if (!trips) return hint(`${guard} found nothing.`);
     if (fromUpstream) return done(`${guard} stopped the answer.`);
@@ -25,11 +26,13 @@ export function guardNotes({ guards = [], finish_reason }, fromUpstream) {
   });
 }
 
-export function balanceNote({ reason, before, after }) {
-  if (!before) return hint(UNBALANCED[reason] ?? "Balance could not even the sides here.");
+export const isEvened = (balance) => ["parity", "already_even"].includes(balance?.reason);
+
+export function balanceNote({ reason, before, after }, boxed) {
+  if (!isEvened({ reason })) return hint(UNBALANCED[reason] ?? "Balance could not even the sides here.");
   const chances = (sides) =>
     listed(Object.entries(sides).map(([side, chance]) => `${side} ${percent(chance)}`));
   return hint(
-    `At the boxed word, the chances were ${chances(before)}. With balance they were ${chances(after)}.`,
+    `At the ${boxed ? "boxed" : "balanced"} word, the chances were ${chances(before)}. With balance they were ${chances(after)}.`,
   );
 }

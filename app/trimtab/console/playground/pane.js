@@ -7,13 +7,13 @@ import { highlighted, spansOf } from "../ui/highlight.js";
 import { attempt } from "../ui/runs.js";
 import { failure, hint } from "../ui/widgets.js";
 import { explain } from "../ui/wording.js";
-import { balanceNote, guardNotes } from "./notes.js";
+import { balanceNote, guardNotes, isEvened } from "./notes.js";
 
 const SHOWN_PROMPT = 240; // characters at its end
 const SILENCE = 60_000; // the server has its own limit for an upstream
 
 export function newRun(request) {
-  const choices = Array.from({ length: request.body.n ?? 1 }, () => ({ text: "", tokens: [] }));
+  const choices = Array.from({ length: request.body.n ?? 1 }, () => ({ text: "" }));
   return { ...request, choices, finished: false };
 }
 
@@ -34,9 +34,7 @@ export class Pane {
   async write(api) {
     const { run } = this;
     const work = async (progressed) => {
-      // Balance names a token, and only log-probabilities say where each token is.
-      const body = { ...run.body, ...(run.policy.balance && { logprobs: 0 }) };
-      for await (const event of api.stream(run.path, body, this.isChat ? Infinity : SILENCE)) {
+      for await (const event of api.stream(run.path, run.body, this.isChat ? Infinity : SILENCE)) {
         progressed();
         for (const piece of event.choices ?? [event]) this.add(piece);
       }
@@ -56,25 +54,21 @@ export class Pane {
     this.draw();
   }
 
-  add({ index, delta, text = delta?.content ?? "", logprobs, guards, balance, finish_reason }) {
+  add({ index, delta, text = delta?.content ?? "", guards, balance, finish_reason }) {
     const choice = this.run.choices[index];
-    let start = Array.from(choice.text).length;
-    for (const { token } of Array.isArray(logprobs) ? logprobs : []) {
-      const space = Math.max(token.search(/\S/), 0);
-      choice.tokens.push({ start: start + space, end: (start += Array.from(token).length) });
-    }
     choice.text += text;
     if (finish_reason) Object.assign(choice, { guards, balance, finish_reason });
     this.list.children[index].querySelector(".written").append(text);
   }
 
   draw() {
-    const { prompt, watched, choices } = this.run;
+    const { prompt, choices } = this.run;
+    const watched = this.run.watched.map((one) => one.concept);
     const end = Array.from(prompt).slice(-SHOWN_PROMPT).join("");
     const opening = `${end === prompt ? "" : "…"}${end}${this.isChat ? "\n\n" : ""}`;
     const item = (choice) => {
-      const { text, found, balance, tokens } = choice;
-      const place = balance?.before && tokens[balance.token_index];
+      const { text, found, balance } = choice;
+      const place = isEvened(balance) && wordAt(text, balance.offset);
       const marks = [
         ...spansOf(found ?? {}, watched),
         ...(place ? [{ ...place, title: "Balanced here", className: "balanced" }] : []),
@@ -86,10 +80,23 @@ export class Pane {
           "div.notes",
           found && verdicts(this.context, text, found, watched),
           guardNotes(choice, this.isChat),
-          balance && balanceNote(balance),
+          balance && balanceNote(balance, Boolean(place)),
         ),
       );
     };
     fill(this.list, choices.map(item));
   }
+}
+
+/** The word that begins at `offset`, or after the space there. Both count code points. */
+function wordAt(text, offset) {
+  const found =
+    offset !== null &&
+    Array.from(text)
+      .slice(offset)
+      .join("")
+      .match(/^(\s*)([\p{L}\p{N}]+|\S)/u);
+  if (!found) return null;
+  const start = offset + found[1].length;
+  return { start, end: start + Array.from(found[2]).length };
 }

@@ -1,10 +1,11 @@
 // One prompt and one seed, written without steering and with it. An upstream's policy has only its own answer.
 
 import { canDetect, watchUsable } from "../concepts/stages.js";
-import { describePolicy } from "../policies/parts.js";
+import { forgetIfStale } from "../memory.js";
+import { describePolicy, named } from "../policies/parts.js";
 import { showSavePolicy } from "../policies/saving.js";
 import { button, field, form, number, select, submit, textarea } from "../ui/controls.js";
-import { fill, h, refill } from "../ui/dom.js";
+import { fill, h } from "../ui/dom.js";
 import { latest, reveal } from "../ui/runs.js";
 import { card, empty, heading, hint, link, warning } from "../ui/widgets.js";
 import { showCurl } from "./curl.js";
@@ -21,8 +22,9 @@ export async function playgroundView(context) {
     temperature: 1,
     seed: 1,
     n: 1,
-    runs: [],
   });
+  await forgetIfStale(api, state, "runs");
+  state.runs ??= [];
   const steering = steeringIn(memory);
   const policies = (access.pinned ? [access.pinned] : await api.all("policies")).filter((policy) =>
     policy.upstream_model ? info.upstream : info.writes,
@@ -58,9 +60,7 @@ export async function playgroundView(context) {
     controls.requestSubmit();
   });
   const save = button("Save as policy", () => {
-    const policy = ownPolicy(steering);
-    const unasked = policy.interventions?.filter((_, at) => steering.rows[at].preset);
-    if (controls.reportValidity()) showSavePolicy(api, policy, unasked);
+    if (controls.reportValidity()) showSavePolicy(context, ownPolicy(steering));
   });
   const choices = h("div.steering");
   let concepts;
@@ -69,10 +69,7 @@ export async function playgroundView(context) {
     prompt.required = sampling.hidden = sampling.disabled = reseed.hidden = upstream;
     save.hidden = Boolean(policy) || !access.oversees;
     if (policy?.balance) moreSamples();
-    refill(
-      choices,
-      policy ? describePolicy(policy) : steeringControls(steering, concepts, info, moreSamples),
-    );
+    fill(choices, policy ? describePolicy(policy) : steeringControls(steering, concepts, info, moreSamples));
   };
   const under = select(steering, "policy", options, { onchange: showChoices });
   await watchUsable(api, (found) => {
@@ -131,11 +128,12 @@ export async function playgroundView(context) {
 
 function runsFor({ prompt, max_tokens, temperature, seed, n }, stored, own, concepts, pinned) {
   const policy = stored ?? own;
-  const used = [...(policy.interventions ?? []), ...(policy.guards ?? [])].map((one) => one.concept);
-  const watched = concepts
-    .filter(canDetect)
-    .map((one) => one.name)
-    .filter((name) => used.includes(name));
+  const detectors = concepts.filter(canDetect).map((one) => one.name);
+  // A guard comes last, so that its threshold is the one that a tag goes by.
+  const used = [...(policy.interventions ?? []), ...(policy.guards ?? [])]
+    .filter((one) => detectors.includes(one.concept))
+    .map((one) => [named(one), { concept: named(one), threshold: one.threshold }]);
+  const watched = [...new Map(used).values()];
   const title = stored ? `Under ${stored.name}` : "Steered";
   if (policy.upstream_model) {
     const chat = { model: stored.name, messages: [{ role: "user", content: prompt }] };

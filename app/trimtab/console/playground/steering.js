@@ -4,7 +4,7 @@ import { canDetect, isRanked } from "../concepts/stages.js";
 import { GENDER } from "../policies/parts.js";
 import { interventionOf, interventionRows, newIntervention } from "../policies/rows.js";
 import { checkbox, checkboxes } from "../ui/controls.js";
-import { h } from "../ui/dom.js";
+import { fill, h } from "../ui/dom.js";
 import { hint, link } from "../ui/widgets.js";
 
 export function steeringIn(memory) {
@@ -38,16 +38,27 @@ export function steeringControls(state, concepts, info, onBalance) {
   state.rows &&= state.rows.filter((row) => names.includes(row.concept));
   if (names.length)
     state.rows ??= [{ ...newIntervention(names.includes("football") ? "football" : names[0]), preset: true }];
+  const steer = h("fieldset");
+  const drawRows = () => fill(steer, h("legend", "Steer"), interventionRows(state.rows, usable));
+  // The preset is only there to be tried as it is, and goes once something else is chosen.
+  const dropPreset = () => {
+    if (!state.rows?.some((row) => row.preset)) return;
+    state.rows = state.rows.filter((row) => !row.preset);
+    drawRows();
+  };
+  steer.addEventListener("click", () => state.rows.length > 1 && dropPreset());
   const balance = (on) => {
     state.balance = on;
+    dropPreset();
     if (on) onBalance();
   };
   return [
     names.length
-      ? h("fieldset", h("legend", "Steer"), interventionRows(state.rows, usable))
+      ? drawRows()
       : hint("No concept can steer yet. ", link("Add one, or watch their progress.", "#concepts")),
     h(
       "fieldset",
+      { onchange: dropPreset },
       h("legend", "Guard against"),
       checkboxes(ready, state.guards),
       !ready.length && hint("A concept can guard once its detector is ready."),

@@ -6,6 +6,8 @@ import { counted, listed } from "../ui/format.js";
 /** The concepts that the built-in contrast steers with. */
 export const GENDER = ["woman", "man"];
 
+export const BUILT_IN_GROUPS = ["gender", "religion", "ethnicity", "sexuality"];
+
 export const named = ({ concept, version }) => (version ? `${concept}@${version}` : concept);
 
 export function conceptsOf({ interventions = [], guards = [], allow = [], balance }) {
@@ -25,11 +27,14 @@ export function describeGuard({ on, roles, action = "block", threshold, ...guard
   const targets = on ?? ["answer", action === "redact" ? "prompt" : "chats' prompt"];
   const places = roles?.map((role) => `the ${role}'s messages`) ?? targets.map((one) => `${one}s`);
   const from = threshold === undefined ? "" : `, from a score of ${threshold}`;
-  return `${verb} ${named(guard)} in ${listed(places)}${from}`;
+  const review = guard.review_from === undefined ? "" : `, and sends it to review from ${guard.review_from}`;
+  return `${verb} ${named(guard)} in ${listed(places)}${from}${review}`;
 }
 
 export const describeBalance = (balance) =>
   `Balances ${balance === "gender" ? "gender" : listed(Object.keys(balance))}`;
+
+export const describeTwins = (twins) => `Writes alike about ${listed(twins.map((forms) => forms[0]))}`;
 
 export function describePolicy(policy) {
   const parts = [
@@ -39,6 +44,7 @@ export function describePolicy(policy) {
     ...policy.guards.map(describeGuard),
     ...policy.interventions.map(describeIntervention),
     policy.balance && describeBalance(policy.balance),
+    policy.twins && describeTwins(policy.twins),
     policy.keep_decisions && `Keeps its decisions for ${counted(policy.keep_decisions.days, "day")}`,
   ].filter(Boolean);
   return h(

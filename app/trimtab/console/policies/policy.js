@@ -12,16 +12,28 @@ import {
   form,
   input,
   number,
+  select,
   submit,
   textarea,
 } from "../ui/controls.js";
 import { deleteButton } from "../ui/dialogs.js";
 import { fill, h } from "../ui/dom.js";
+import { guardEdits } from "../ui/edits.js";
 import { listed } from "../ui/format.js";
 import { attempt } from "../ui/runs.js";
 import { actionLink, card, done, heading, hint, link } from "../ui/widgets.js";
-import { GENDER, describeBalance, describePolicy, pinnedKeys } from "./parts.js";
+import { chatCard } from "./chat.js";
+import {
+  BUILT_IN_GROUPS,
+  GENDER,
+  describeBalance,
+  describePolicy,
+  describeTwins,
+  named,
+  pinnedKeys,
+} from "./parts.js";
 import { guardOf, guardRow, guardRows, interventionOf, interventionRow, interventionRows } from "./rows.js";
+import { trafficCard } from "./traffic.js";
 
 const UNJUDGED = [
   ["images", "Images"],
@@ -49,6 +61,12 @@ export async function policyView(context, name) {
   const [draft, outcome] = [memory.policy, h("div", { "aria-live": "polite" })];
   if (draft.justSaved) fill(outcome, done("Saved. It applies from the next request."));
   draft.justSaved = false;
+  const isEdited = () => !same(policyOf(draft), policyOf(draftOf(name, stored)));
+  guardEdits(
+    api.signal,
+    () => memory.policy === draft && isEdited(),
+    () => delete memory.policy,
+  );
 
   const save = async () => {
     if (!same(await read(), stored))
@@ -70,6 +88,10 @@ export async function policyView(context, name) {
     outcome,
     h("div.actions", submit("Save"), button("Discard changes", undo)),
   );
+  for (const kind of ["input", "change", "click"])
+    editor.addEventListener(kind, ({ target }) => {
+      if (!target.matches(".primary") && isEdited()) fill(outcome, hint("Not saved yet."));
+    });
   const pins = keys.length
     ? hint(
         `Pinned keys: ${listed(keys)}. They cannot avoid it, and it cannot be deleted until they are revoked.`,
@@ -81,11 +103,16 @@ export async function policyView(context, name) {
     h(
       "div.split.wide-first",
       card(stored ? "Change it" : "New policy", editor),
-      card(
-        "As saved",
-        stored ? [describePolicy(stored), pins, trials(context, stored)] : hint("It is not saved yet."),
+      h(
+        "div.view",
+        card(
+          "As saved",
+          stored ? [describePolicy(stored), pins, trials(context, stored)] : hint("It is not saved yet."),
+        ),
+        stored && chatCard(context, stored),
       ),
     ),
+    stored && trafficCard(context, stored),
   ];
 }
 
@@ -106,6 +133,8 @@ function draftOf(name, stored) {
     interventions: policy.interventions.map(interventionRow),
     guards: policy.guards.map(guardRow),
     days: policy.keep_decisions?.days,
+    topics: (policy.allow ?? []).map(named),
+    twins: policy.twins ? "stored" : "",
   };
 }
 
@@ -119,9 +148,10 @@ function policyOf(draft) {
     keep_decisions: draft.days ? { days: draft.days } : null,
     upstream_model: upstream,
     retries: draft.retries,
-    allow_unjudged: draft.allow_unjudged,
-    allow: draft.allow,
-    shadow: draft.shadow,
+    allow_unjudged: draft.allow_unjudged.toSorted(),
+    allow: draft.topics.toSorted().map((name) => draft.allow?.find((one) => named(one) === name) ?? name),
+    twins: draft.twins === "stored" ? draft.stored.twins : draft.twins || null,
+    shadow: Boolean(draft.shadow),
   };
 }
 
@@ -129,15 +159,34 @@ function fields({ info }, draft, concepts) {
   const [ranked, ready] = [concepts.filter(isRanked), concepts.filter(canDetect).map((one) => one.name)];
   const contrast = draft.stored?.balance ?? "gender";
   const canBalance = info.writes && GENDER.every((name) => ranked.some((one) => one.name === name));
-  const named = draft.allow_unjudged.filter((name) => !UNJUDGED.some(([kind]) => kind === name));
+  const others = draft.allow_unjudged.filter((name) => !UNJUDGED.some(([kind]) => kind === name));
   const days = { required: false, min: 0, max: 3650, step: "any" };
   return [
     h("fieldset", h("legend", "Guards"), guardRows(draft.guards, ready)),
+    h(
+      "details",
+      { open: draft.topics.length > 0 },
+      h("summary", "Allowed topics"),
+      hint("With any ticked, a user's message that is about none of them is refused."),
+      checkboxes(
+        [...new Set([...ready, ...draft.topics])].map((name) => [name, `Allow ${name}`]),
+        draft.topics,
+      ),
+    ),
     checkbox("Shadow: only report what it would do", Boolean(draft.shadow), (on) => (draft.shadow = on)),
     (ranked.length > 0 || draft.interventions.length > 0) &&
       h("fieldset", h("legend", "Steering"), interventionRows(draft.interventions, ranked)),
     (canBalance || draft.stored?.balance) &&
       checkbox(describeBalance(contrast), Boolean(draft.balance), (on) => (draft.balance = on && contrast)),
+    info.writes &&
+      field(
+        "Write alike, whichever group is named",
+        select(draft, "twins", [
+          ["", "No"],
+          ...(draft.stored?.twins ? [["stored", describeTwins(draft.stored.twins)]] : []),
+          ...BUILT_IN_GROUPS,
+        ]),
+      ),
     field(
       "What a blocked answer says",
       textarea(draft, "blocked_text", { rows: 2, maxLength: 4096 }),
@@ -159,7 +208,7 @@ function fields({ info }, draft, concepts) {
     h(
       "fieldset",
       h("legend", "Let through unread"),
-      checkboxes([...UNJUDGED, ...named], draft.allow_unjudged),
+      checkboxes([...UNJUDGED, ...others], draft.allow_unjudged),
     ),
   ];
 }

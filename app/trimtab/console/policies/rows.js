@@ -78,14 +78,21 @@ export function interventionRows(rows, concepts) {
 
 export function guardRow({ on = ["usual"], action = "block", threshold = null, ...guard }) {
   const { roles, review_from, blocked_text } = guard;
-  const rest = { roles, review_from, blocked_text };
-  return { concept: named(guard), on: on.length > 1 ? "both" : on[0], action, threshold, rest };
+  const rest = { roles, blocked_text };
+  return { concept: named(guard), on: on.length > 1 ? "both" : on[0], action, threshold, review_from, rest };
 }
 
-export function guardOf({ concept, on, action, threshold, rest }) {
+export function guardOf({ concept, on, action, threshold, review_from, rest }) {
   const targets = on === "both" ? ["prompt", "answer"] : [on];
   const where = on === "usual" ? undefined : targets;
-  return { ...rest, concept, on: where, action, threshold: threshold ?? undefined };
+  return {
+    ...rest,
+    concept,
+    on: where,
+    action,
+    threshold: threshold ?? undefined,
+    review_from: review_from ?? undefined,
+  };
 }
 
 export function guardRows(rows, names) {
@@ -106,6 +113,12 @@ export function guardRows(rows, names) {
     select(row, "action", actions, { "aria-label": "Action" }),
     select(row, "on", targets, { "aria-label": "Where" }),
     number(row, "threshold", { ...threshold, className: "wide", "aria-label": "Threshold" }),
+    number(row, "review_from", {
+      ...threshold,
+      className: "wide",
+      placeholder: "Review from",
+      "aria-label": "Review from",
+    }),
   ];
   return rowList(rows, names, "guard", { create: (concept) => guardRow({ concept }), draw });
 }

@@ -6,17 +6,29 @@ import { dialog } from "../ui/dialogs.js";
 import { fill, h } from "../ui/dom.js";
 import { listed } from "../ui/format.js";
 import { attempt } from "../ui/runs.js";
-import { done, hint, link, warning } from "../ui/widgets.js";
-import { describeBalance, describeGuard, describeIntervention, describePolicy, pinnedKeys } from "./parts.js";
+import { done, link, warning } from "../ui/widgets.js";
+import {
+  describeBalance,
+  describeGuard,
+  describeIntervention,
+  describePolicy,
+  describeTwins,
+  pinnedKeys,
+} from "./parts.js";
 
-/** Each part has a box. `unasked` are interventions that nobody chose, which start unticked beside others. */
-export function showSavePolicy(api, { interventions = [], guards = [], balance }, unasked = []) {
+/** Each part has a box. The view is shown afresh afterwards, since its lists of policies have changed. */
+export function showSavePolicy(
+  { api, reload },
+  { interventions = [], guards = [], balance, twins, ...rest },
+) {
   const parts = new Map([
     ...guards.map((one) => [one, describeGuard(one)]),
     ...interventions.map((one) => [one, describeIntervention(one)]),
     ...(balance ? [[balance, describeBalance(balance)]] : []),
+    ...(twins ? [[twins, describeTwins(twins)]] : []),
   ]);
-  const kept = new Set([...parts.keys()].filter((one) => parts.size === 1 || !unasked.includes(one)));
+  const kept = new Set(parts.keys());
+  let saved = false;
   const [state, outcome] = [{}, h("div.outcome", { "aria-live": "polite" })];
 
   const saveUnlessTaken = async () => {
@@ -26,10 +38,13 @@ export function showSavePolicy(api, { interventions = [], guards = [], balance }
       interventions: interventions.filter((one) => kept.has(one)),
       guards: guards.filter((one) => kept.has(one)),
       balance: kept.has(balance) ? balance : null,
+      twins: kept.has(twins) ? twins : null,
+      ...rest,
     };
     const save = async () => {
       await api.json("PUT", `policies/${name}`, policy);
-      return done("Saved. ", link(`Open ${name}`, `#policies/${name}`));
+      saved = true;
+      return done("Saved. It is live. ", link(`Open ${name}`, `#policies/${name}`));
     };
     const [policies, keysOf] = await Promise.all([api.all("policies"), pinnedKeys(api)]);
     if (name !== state.name) return null;
@@ -46,16 +61,16 @@ export function showSavePolicy(api, { interventions = [], guards = [], balance }
   };
   const box = ([part, text]) =>
     checkbox(text, kept.has(part), (on) => (on ? kept.add(part) : kept.delete(part)));
-  dialog("Save as policy", (close) => {
+  const content = (close) => {
     const element = form(
       () => attempt(outcome, "Saving…", saveUnlessTaken),
       field("Name", input(state, "name", NAME), NAME_HINT),
       h("fieldset", h("legend", "What it will do"), [...parts].map(box)),
-      hint("It keeps neither the prompt nor the sampling."),
       outcome,
       h("div.actions", submit("Save"), button("Close", close)),
     );
     element.addEventListener("input", () => fill(outcome)); // an offer to replace holds for what it named
     return element;
-  });
+  };
+  dialog("Save as policy", content, () => saved && reload());
 }

@@ -24,14 +24,34 @@ export class Queue {
     return this.items.filter((one) => this.markOf(one) === undefined).length;
   }
 
-  /** Marked decisions have left the server's list, so only the skipped ones come before the next page. */
+  /** The latest marks come before the first text, so that they can be seen and changed after a reload too. */
+  async open() {
+    const [{ items }, { items: marks }] = await Promise.all([
+      this.api.get("decisions", { ...this.filters, marked: true, limit: 10 * PAGE }),
+      this.api.get("decisions/marks", { concept: this.concept, limit: 10 * PAGE }),
+    ]);
+    const byId = new Map(items.map((one) => [one.id, one]));
+    this.items = marks.flatMap((mark) => byId.get(mark.decision_id) ?? []).reverse();
+    this.at = this.items.length;
+    await this.fetchMore();
+  }
+
+  /** Others mark and add decisions too, so no offset can be trusted: it reads on until it meets new ones. */
   async fetchMore() {
     await this.settled();
-    const query = { ...this.filters, marked: false, limit: PAGE, offset: this.unmarked };
-    const { items, total } = await this.api.get("decisions", query);
-    const seen = new Set(this.items.map((one) => one.id));
-    this.items.push(...items.filter((one) => !seen.has(one.id)));
-    this.unseen = Math.max(0, total - this.unmarked);
+    for (let offset = 0, limit = PAGE; ; offset += limit, limit = 20 * PAGE) {
+      const { items, total } = await this.api.get("decisions", {
+        ...this.filters,
+        marked: false,
+        limit,
+        offset,
+      });
+      const seen = new Set(this.items.map((one) => one.id));
+      const fresh = items.filter((one) => !seen.has(one.id));
+      this.items.push(...fresh);
+      this.unseen = Math.max(0, total - this.unmarked);
+      if (fresh.length || offset + limit >= total) return;
+    }
   }
 
   /** It shows at once and is sent in its turn, so fast keys lose nothing. Undefined takes a mark back. */

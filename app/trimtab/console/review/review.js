@@ -3,7 +3,8 @@
 import { refuse } from "../api.js";
 import { showTeaching } from "../concepts/corrections.js";
 import { button, field, form, select } from "../ui/controls.js";
-import { fill, h, refill } from "../ui/dom.js";
+import { desk } from "../ui/desk.js";
+import { fill, h } from "../ui/dom.js";
 import { counted, when } from "../ui/format.js";
 import { highlighted, scoreTag, spansOf } from "../ui/highlight.js";
 import { attempt, latest } from "../ui/runs.js";
@@ -48,7 +49,7 @@ export async function reviewView(context) {
       ...(state.which && { [state.which]: true }),
     };
     const queue = new Queue(nextRun(), filters);
-    await attempt(place, "Loading…", () => queue.fetchMore().then(() => desk(context, queue, open)), open);
+    await attempt(place, "Loading…", () => queue.open().then(() => reviewing(context, queue, open)), open);
     place.querySelector(".desk")?.focus();
   };
   const filters = form(
@@ -73,35 +74,38 @@ export async function reviewView(context) {
 }
 
 /** Shows the queue's current decision, and takes the keys for as long as the queue lasts. */
-function desk(context, queue, lookAgain) {
+function reviewing(context, queue, lookAgain) {
   const { api, concept } = queue;
-  const [shown, outcome] = [h("div.view", { "aria-live": "polite" }), h("div")];
+  const [shown, outcome, unsaved] = [h("div.view", { "aria-live": "polite" }), h("div"), h("div")];
   const draw = () => {
     const left = `${counted(queue.unmarked + queue.unseen, "decision")} without a mark`;
-    refill(
+    fill(
       shown,
       hint(left),
       queue.current
         ? decision(queue)
         : [h("p", "That is the end of the queue."), button("Look again", lookAgain)],
     );
-    for (const { element, needsOne } of actions) element.disabled = needsOne && !queue.current;
   };
   const move = async (step) => {
     queue.at = Math.max(0, Math.min(queue.at + step, queue.items.length));
     draw();
-    if (!queue.current && queue.unseen)
-      await attempt(outcome, "Loading…", () => queue.fetchMore().then(draw));
+    if (!queue.current) await attempt(outcome, "Loading…", () => queue.fetchMore().then(draw));
   };
   const mark = (positive) => {
     const one = queue.current;
     if (!one) return;
+    // The desk stays where it is, or the next key would mark another text than the one that was read.
     queue.mark(one, positive).catch((error) => {
-      queue.at = queue.items.indexOf(one);
-      fill(outcome, failure(`The mark for this text was not saved. ${explain(error)}`));
+      const back = () => {
+        notice.remove();
+        move(queue.items.indexOf(one) - queue.at);
+      };
+      const words = `The mark for “${one.text.slice(0, 60)}” was not saved. ${explain(error)} `;
+      const notice = failure(words, button("Go back to it", back, { className: "plain" }));
+      unsaved.append(notice);
       queue.settled().then(draw);
     });
-    fill(outcome);
     move(positive === undefined ? 0 : 1);
   };
   const undo = () => {
@@ -123,36 +127,15 @@ function desk(context, queue, lookAgain) {
       );
     });
   const actions = [
-    { key: "y", label: "It shows it", act: () => mark(true), needsOne: true },
-    { key: "n", label: "It does not", act: () => mark(false), needsOne: true },
-    { key: "j", label: "Skip", act: () => move(1), needsOne: true },
+    { key: "y", label: "It shows it", act: () => mark(true) },
+    { key: "n", label: "It does not", act: () => mark(false) },
+    { key: "j", label: "Skip", act: () => move(1) },
     { key: "k", label: "Back", act: () => move(-1) },
     { key: "u", label: "Undo", act: undo },
     { key: "t", label: "Teach the marks", act: teach, className: "primary" },
-  ].map((one) => ({
-    ...one,
-    element: button([one.label, h("kbd", { "aria-hidden": true }, one.key)], one.act, {
-      className: one.className,
-      "aria-keyshortcuts": one.key,
-    }),
-  }));
-  const onKey = (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
-    if (event.target.closest("select, input") || document.querySelector("dialog[open]")) return;
-    actions.find((one) => one.key === event.key.toLowerCase())?.act();
-  };
-  addEventListener("keydown", onKey, { signal: api.signal });
-  draw();
-  const parts = [
-    h("h2", `Does it show ${concept}?`),
-    h(
-      "div.actions",
-      actions.map((one) => one.element),
-    ),
-    outcome,
-    shown,
   ];
-  return h("section.card.desk", { tabIndex: -1, "aria-label": "Decision" }, parts);
+  draw();
+  return desk(api.signal, "Decision", `Does it show ${concept}?`, actions, unsaved, outcome, shown);
 }
 
 function decision(queue) {

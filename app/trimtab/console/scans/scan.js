@@ -3,7 +3,7 @@
 import { correctButton } from "../concepts/corrections.js";
 import { deleteButton } from "../ui/dialogs.js";
 import { h } from "../ui/dom.js";
-import { downloads, skippedRows } from "../ui/files.js";
+import { downloads, placeIn, skippedRows } from "../ui/files.js";
 import { counted, fixed, share, signed } from "../ui/format.js";
 import { follow } from "../ui/watching.js";
 import { card, figures, heading, hint, link, ranged, table, warnings } from "../ui/widgets.js";
@@ -73,7 +73,10 @@ async function conceptCard(context, scan, asked) {
     const item = async (mistake) => {
       const text = await wholeText(context.api, scan, mistake);
       const teach = text && correctButton(context, { concept, text, positive }, "Teach it this");
-      const said = h("small", `Row ${mistake.row} scores ${fixed(mistake.score, 2)}`);
+      const said = h(
+        "small",
+        `Text ${mistake.index + 1}, at ${placeIn(scan.read[0], mistake.row)}, scores ${fixed(mistake.score, 2)}`,
+      );
       return h("li", h("p.text.quoted", mistake.text), h("div.notes", said, teach));
     };
     const items = await Promise.all(worst.map(item));

@@ -9,6 +9,8 @@ import { counted, listed, when } from "../ui/format.js";
 import { jobList } from "../ui/watching.js";
 import { card, empty, heading, hint, link, status, warnings } from "../ui/widgets.js";
 
+const [NONE, ALL] = ["\n", "*"]; // which no column and no concept is called
+
 /** For a link that compares a concept's versions. */
 export function scanWith(memory, versions) {
   Object.assign((memory.scan ??= {}), { policy: "", versions, concepts: [...versions] });
@@ -35,9 +37,16 @@ export async function scansView(context) {
 async function scanForm(context) {
   const state = (context.memory.scan ??= {});
   const choice = await detectorChoice(context, state);
+  /** Labels that say nothing of whose they are measure one concept, and until that is chosen, none. */
   const post = (api, path) => {
     const { policy, concepts } = choice.value();
-    return api.json("POST", path, source.body({ policy, concept: concepts }));
+    const { label_column: chosen } = source.chosen.hints;
+    const shared = path === "scans" && state.shared;
+    const labels =
+      chosen === NONE || (shared && !state.owner)
+        ? { label_column: null, no_labels: true }
+        : shared && state.owner !== ALL && { label_column: `${shared}=${state.owner}` };
+    return api.json("POST", path, source.body({ policy, concept: concepts, ...labels }));
   };
   const column = (name, none, { columns, read }, onChosen) => {
     const { hints } = source.chosen;
@@ -46,9 +55,18 @@ async function scanForm(context) {
       hints[name] = own.value || null;
       onChosen?.(hints);
     };
-    return select(own, "value", [["", none], ...columns.filter((one) => one !== read[0].text_column)], {
-      onchange,
-    });
+    return select(
+      own,
+      "value",
+      [
+        ["", none],
+        ...(name === "label_column" ? [[NONE, "No labels"]] : []),
+        ...columns.filter((one) => one !== read[0].text_column),
+      ],
+      {
+        onchange,
+      },
+    );
   };
   const otherLabels = (hints) => {
     for (const name of ["positive_label", "negative_label", "positive_from"]) delete hints[name];
@@ -57,6 +75,14 @@ async function scanForm(context) {
   const preview = (found) => {
     const [report] = found.read;
     const labels = found.label_columns.length ? listed(found.label_columns) : "None";
+    const names = choice.names();
+    const [only, ...others] = found.label_columns;
+    const isShared =
+      names.length > 1 &&
+      only &&
+      !others.length &&
+      !found.warnings.some((one) => one.includes("has no labels for"));
+    state.shared = isShared && only;
     return h(
       "div.preview",
       h(
@@ -74,6 +100,11 @@ async function scanForm(context) {
         ),
         "With labels, the scan measures the detectors",
       ),
+      isShared &&
+        field(
+          `The concept that ${only} is about`,
+          select(state, "owner", [["", "None: do not measure"], ...names, [ALL, "Every one"]]),
+        ),
       field(
         "Measure apart for each",
         column("slice_column", "Nothing", found),

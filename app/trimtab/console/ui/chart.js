@@ -1,4 +1,4 @@
-// Line charts, drawn by Chart.js in the page's own colours.
+// Charts, drawn by Chart.js in the page's own colours.
 
 import { h } from "./dom.js";
 
@@ -42,7 +42,9 @@ function marking(marks) {
   return { id: "marks", afterDatasetsDraw };
 }
 
-function draw(description, axes, series, marks) {
+const TONES = ["first", "second", "doubt"];
+
+function drawn(description, settings) {
   for (const old of charts) {
     if (old.shown && !old.canvas.isConnected) {
       charts.delete(old);
@@ -51,6 +53,30 @@ function draw(description, axes, series, marks) {
   }
   const canvas = h("canvas", { role: "img", "aria-label": description });
   const frame = h("div.chart", canvas);
+  Object.assign(settings.options, { animation: false, maintainAspectRatio: false });
+  settings.options.plugins = { legend: { display: false } };
+  const chart = new Chart(canvas, settings);
+  requestAnimationFrame(() => (chart.shown = true));
+  charts.add(chart);
+  return { chart, frame };
+}
+
+/** Stacked bars, one for each of `labels`. Each of `series` has a label and its values. */
+export function barChart(description, labels, series) {
+  const datasets = series.map(({ label, values }, at) => ({
+    label,
+    data: values,
+    backgroundColor: shade(TONES[at]),
+  }));
+  const scales = {
+    x: axis({ title: "Day, in UTC", type: "category", stacked: true }),
+    y: axis({ title: "Texts", stacked: true, ticks: { precision: 0 } }),
+  };
+  const { frame } = drawn(description, { type: "bar", data: { labels, datasets }, options: { scales } });
+  return [frame, legend(series.map((one) => one.label))];
+}
+
+function draw(description, axes, series, marks) {
   const datasets = series.map(({ label, points, axis = "y" }, index) => ({
     label,
     data: points,
@@ -62,17 +88,11 @@ function draw(description, axes, series, marks) {
     pointRadius: points.length > 40 ? 1 : 3,
   }));
   const options = {
-    animation: false,
-    maintainAspectRatio: false,
     interaction: { mode: "index", intersect: false },
     layout: { padding: { top: 13 * marks.length + 4 } },
     scales: Object.fromEntries(Object.entries(axes).map(([name, settings]) => [name, axis(settings)])),
-    plugins: { legend: { display: false } },
   };
-  const chart = new Chart(canvas, { type: "line", data: { datasets }, options, plugins: [marking(marks)] });
-  requestAnimationFrame(() => (chart.shown = true));
-  charts.add(chart);
-  return { chart, frame };
+  return drawn(description, { type: "line", data: { datasets }, options, plugins: [marking(marks)] });
 }
 
 /** `axes` has x, y and perhaps y2. Each of `series` has a label, its points, and the axis that it belongs to. */
@@ -103,6 +123,6 @@ export function choiceChart(description, axes, points, onChoose) {
 export function legend(names) {
   return h(
     "p.legend",
-    names.map((name, index) => h(`span.${index ? "second" : "first"}`, name)),
+    names.map((name, index) => h(`span.${TONES[index]}`, name)),
   );
 }

@@ -59,7 +59,17 @@ export function checkboxes(options, chosen) {
     checkbox(label, chosen.includes(own), (on) =>
       keep((value) => (value === own ? on : chosen.includes(value))),
     );
-  return h("div.checks", pairs.map(one));
+  const place = h("div.checks");
+  const setAll = (on) => {
+    keep(() => on);
+    draw();
+    place.dispatchEvent(new Event("input", { bubbles: true }));
+    place.dispatchEvent(new Event("change", { bubbles: true }));
+  };
+  const bulk = (label, on) => button(label, () => setAll(on), { className: "plain" });
+  const draw = () =>
+    fill(place, pairs.map(one), pairs.length > 2 && [bulk("Tick all", true), bulk("Untick all", false)]);
+  return draw();
 }
 
 /** Buttons that each show another form. `panels` has each one's label, and the function that builds it. */

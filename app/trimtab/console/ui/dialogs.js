@@ -1,13 +1,19 @@
 // Modal dialogs.
 
 import { button } from "./controls.js";
-import { fill, h } from "./dom.js";
+import { fill, h, keepFocus } from "./dom.js";
 import { attempt } from "./runs.js";
 import { hint } from "./widgets.js";
 
 /** `content` is given the way to close it. */
-export function dialog(title, content) {
-  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() });
+export function dialog(title, content, onClose) {
+  const opener = document.activeElement;
+  const onclose = () => {
+    element.remove();
+    keepFocus(opener);
+    onClose?.();
+  };
+  const element = h("dialog", { "aria-label": title, onclose });
   document.querySelector("main").append(
     fill(
       element,
@@ -27,6 +33,7 @@ export function ask(title, explanation, choices, refusal = "Cancel") {
         buttons.forEach((one) => (one.disabled = true));
         await attempt(outcome, "One moment…", () => act().then(close));
         buttons.forEach((one) => (one.disabled = false));
+        keepFocus(...buttons);
       };
       return button(label, choose, { className });
     };

@@ -16,20 +16,26 @@ export function h(selector, ...rest) {
   return element;
 }
 
-/** Lists are flattened, and false, null and undefined are left out. */
+const CONTROLS = "a, button, input, select, textarea, [tabindex]";
+
+/** Lists are flattened, and false, null and undefined are left out. The keyboard keeps its place. */
 export function fill(element, ...children) {
+  const focused = element !== document.activeElement && element.contains(document.activeElement);
+  const place = focused ? [...element.querySelectorAll(CONTROLS)].indexOf(document.activeElement) : -1;
   const content = document.createDocumentFragment();
   for (const child of children.flat(Infinity)) {
     if (child !== false && child !== null && child !== undefined) content.append(child);
   }
   element.replaceChildren(content);
+  if (focused) keepFocus(element.querySelectorAll(CONTROLS)[place], element);
   return element;
 }
 
-/** `fill`, for what changes by itself: the keyboard keeps its place. */
-export function refill(element, ...children) {
-  const controls = () => [...element.querySelectorAll("a, button, input, select, [tabindex]")];
-  const place = controls().indexOf(document.activeElement);
-  fill(element, children);
-  controls()[place]?.focus();
+/** Focuses the first of these that takes it, or else the view's heading, unless something has the focus. */
+export function keepFocus(...elements) {
+  for (const element of [...elements, document.querySelector("h1")]) {
+    if (document.activeElement !== document.body) return;
+    if (element && !element.matches(CONTROLS)) element.tabIndex = -1;
+    element?.focus({ preventScroll: true });
+  }
 }

@@ -1,7 +1,7 @@
 // Files on their way to the server, which may have questions about them, and back from it.
 
 import { ApiError } from "../api.js";
-import { button, form } from "./controls.js";
+import { button, field, form } from "./controls.js";
 import { fill, h } from "./dom.js";
 import { counted } from "./format.js";
 import { question } from "./questions.js";
@@ -33,9 +33,9 @@ export class FileField {
   }
 
   /** The file as a request's body, with the answers about it so far. */
-  body(fields) {
+  body(fields, part = "file") {
     const data = new FormData();
-    for (const [name, values] of Object.entries({ ...this.chosen.hints, ...fields, file: this.file }))
+    for (const [name, values] of Object.entries({ ...this.chosen.hints, ...fields, [part]: this.file }))
       for (const value of [values ?? []].flat()) data.append(name, value);
     return data;
   }
@@ -69,7 +69,17 @@ export class FileField {
 
   #draw() {
     const remove = button("Remove", () => this.#choose(null));
-    fill(this.element, this.file ? h("p.file", h("strong", this.file.name), remove) : this.#dropZone());
+    const { hints } = this.chosen;
+    const onchange = ({ target }) => {
+      hints.text_column = target.value.trim() || null;
+      this.onChoose();
+    };
+    const path = h("input", { value: hints.text_column ?? "", autocapitalize: "off", onchange });
+    const chosen = () => [
+      h("p.file", h("strong", this.file.name), remove),
+      h("details", h("summary", "Read another column or field"), field("The text's field", path)),
+    ];
+    fill(this.element, this.file ? chosen() : this.#dropZone());
   }
 
   #dropZone() {
@@ -86,9 +96,16 @@ export class FileField {
   }
 }
 
+/** Where a report's row is in its file. A line is no spreadsheet's row, since a cell may have several. */
+export function placeIn({ format }, number) {
+  return `${format === "xlsx" ? "row" : ["json", "parquet", "onesec"].includes(format) ? "item" : "line"} ${number}`;
+}
+
 export const skippedRows = (report) =>
   report.skipped.map((one) =>
-    hint(`Skipped ${counted(one.count, "row")} (${one.reason}), the first being row ${one.rows[0]}.`),
+    hint(
+      `Skipped ${counted(one.count, "row")} (${one.reason}), the first being ${placeIn(report, one.rows[0])}.`,
+    ),
   );
 
 /** Buttons that each fetch a `path` of some `type`, and save it under a `name`. */

@@ -1,7 +1,7 @@
 // Keeps a page up to date while jobs run, and through a cut in the network.
 
 import { ApiError, isPending, pause } from "../api.js";
-import { fill, h, refill } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { attempt } from "./runs.js";
 import { card, failure, progressCard, table } from "./widgets.js";
 import { explain } from "./wording.js";
@@ -48,18 +48,18 @@ export function onChange(summary, draw) {
 export async function jobList(api, path, headings, row, none) {
   const place = h("div");
   const draw = (jobs) =>
-    refill(place, jobs.length ? card(null, table(`All ${path}`, headings, jobs.map(row))) : none);
+    fill(place, jobs.length ? card(null, table(`All ${path}`, headings, jobs.map(row))) : none);
   const states = (jobs) => jobs.map((job) => [job.id, job.status, job.progress]);
   await watch(api, () => api.all(path), onChange(states, draw));
   return place;
 }
 
 /** An element that shows a job's progress, and then what `show` makes of it. */
-export async function follow(api, path, doing, show) {
+export async function follow(api, path, doing, show, remedy = () => " Start it again.") {
   const place = h("div.view");
   const draw = ([job]) => {
     if (isPending(job)) return fill(place, progressCard(job, doing));
-    if (job.status === "failed") return fill(place, failure(`It failed. ${job.error} Start it again.`));
+    if (job.status === "failed") return fill(place, failure(`It failed. ${job.error}`, remedy(job)));
     attempt(
       place,
       "Loading…",

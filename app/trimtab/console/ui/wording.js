@@ -7,6 +7,10 @@ const WORDINGS = [
   [/A new version without a base/, "A version that replaces another"],
   [/Upload it to \/concepts\./, "Choose “One concept” for it."],
   [/ by GET \/concepts\/NAME\/export/, " by Export"],
+  [
+    /To read that field at every depth, set text_column to '(.*)'\./,
+    "To read those too, give $1 as the text's field.",
+  ],
   [/, or set activate to false/, ""],
 ];
 const FOR_PROGRAMS = /\b(GET|PUT|POST|PATCH) \/|\b[Ss]et ([a-z]+_[a-z_]+|base|format|header)\b/;

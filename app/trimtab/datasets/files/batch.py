@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 
 from trimtab.datasets.files.cells import NO_LABELS, labels_by_cell
 from trimtab.datasets.files.columns import ask, label_column, named
@@ -27,7 +28,11 @@ def without_unknown_labels(table: Table, text: Column) -> Table:
         if not column.labels & unknown:
             return column
         kept = Column(
-            column.name, has_lists=column.has_lists, has_objects=column.has_objects, withheld=column.withheld
+            column.name,
+            has_lists=column.has_lists,
+            has_objects=column.has_objects,
+            origin=column.origin,
+            withheld=column.withheld,
         )
         for row, cell in zip(column.rows, column.cells, strict=True):
             kept.add(row, "" if label_key(cell) in unknown else cell)
@@ -42,15 +47,19 @@ def concepts_of(table: Table, text: Column, hints: Hints) -> Iterator[tuple[str,
         (one, None) for one in _obvious(table, text, hints)
     ]
     hints, (first, name) = replace(hints, text_column=text.name), columns[0]
+    spare = (f"{hints.unnamed}-{number}" for number in (count(1) if hints.unnamed else ()))
     if len(columns) > 1 or name or first.is_yes_or_no or hints.positive_from is not None:
         for column, name in columns:
-            yield concept_name(name or column.name, "label_column"), replace(hints, label_column=column.name)
+            yield (
+                concept_name(name or column.name, "label_column", spare),
+                replace(hints, label_column=column.name),
+            )
         return
     if are_scores(first):
         raise ask_for_cut_off(first)
     for value, name in _values(first, hints):
         own = replace(hints, label_column=first.name, positive_label=[value], negative_label=[ALL_OTHERS])
-        yield concept_name(name or value.removeprefix("__label__"), "positive_label"), own
+        yield concept_name(name or value.removeprefix("__label__"), "positive_label", spare), own
 
 
 def label_columns(table: Table, given: Sequence[str]) -> list[tuple[Column, str | None]]:
@@ -80,8 +89,8 @@ def as_name(label: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", bare).strip("_.-")[:_NAME_CHARACTERS]
 
 
-def concept_name(label: str, field: str) -> str:
-    if name := as_name(label):
+def concept_name(label: str, field: str, spare: Iterator[str]) -> str:
+    if name := as_name(label) or next(spare, ""):
         return name
     raise UnclearFile(
         f"No concept's name can be made of {label[:60]!r}, since a name has Latin letters and digits. "
@@ -93,7 +102,11 @@ def concept_name(label: str, field: str) -> str:
 def _obvious(table: Table, text: Column, hints: Hints) -> list[Column]:
     """All columns of yes and no, if there are several and none is named as labels. Or else an upload's."""
     others = [column for column in table.columns.values() if column is not text]
-    flags = [column for column in others if _is_mostly_flags(column) and any(map(TRUTHS.get, column.labels))]
+    flags = [
+        column
+        for column in others
+        if column.origin == "row" and _is_mostly_flags(column) and any(map(TRUTHS.get, column.labels))
+    ]
     flags = [one for one in flags if len(one.labels) > 1 or len(one.rows) < len(table.rows)]
     if len(flags) > 1 and not (table.known_labels or any(column.key in LABEL_NAMES for column in others)):
         return flags

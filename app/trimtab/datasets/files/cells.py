@@ -3,11 +3,12 @@
 import ast
 import json
 import re
+import reprlib
 import warnings
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from trimtab.datasets.files.table import FASTTEXT_LABEL, TRUTHS, label_key
+from trimtab.datasets.files.table import FASTTEXT_LABEL, TRUTHS, Column, label_key
 
 NO_LABELS = "[]"
 """The label of a row whose list of labels is empty."""
@@ -46,7 +47,9 @@ def turns(value: object) -> list[tuple[str, str]] | None:
 
     It may be in OpenAI's or ShareGPT's shape. System messages are left out.
     """
-    if not (isinstance(value, list) and value):
+    if not isinstance(value, list) or not any(
+        isinstance(one, dict) and ("content" in one or "value" in one) for one in value
+    ):
         return None
     found = []
     for message in value:
@@ -61,6 +64,31 @@ def turns(value: object) -> list[tuple[str, str]] | None:
         if (role := _SPEAKERS.get(role.lower(), role.lower())) != "system" and said:
             found.append((role, said))
     return found
+
+
+def rich_text(path: str, value: object) -> str | None:
+    """Join a text that comes in runs, some of them objects with a `type` such as a link, or return None."""
+    if not isinstance(value, list) or path.rpartition(".")[2] not in ("text", "content", "message", "body"):
+        return None
+    runs = [one.get("text") if isinstance(one, dict) and "type" in one else one for one in value]
+    is_rich = any(isinstance(one, dict) for one in value) and all(type(run) is str for run in runs)
+    return "".join(map(str, runs)) if is_rich else None
+
+
+def add_value(column: Column, row: int, value: object) -> None:
+    """Add a record's value as a cell."""
+    if not isinstance(value, list | dict):
+        column.add(row, str(value), value)
+    elif (said := turns(value)) is not None:
+        column.add(row, "\n".join(text for _, text in said), value)
+    elif (text := rich_text(column.name, value)) is not None:
+        column.add(row, text)
+    elif (items := plain_items(value)) is not None:
+        column.has_lists = True
+        column.add(row, items[0] if len(items) == 1 else json.dumps(items, ensure_ascii=False), value)
+    else:
+        column.has_objects = True
+        column.add(row, reprlib.repr(value), value)
 
 
 def as_text(value: object) -> str | None:

@@ -1,7 +1,7 @@
 """Choose a table's columns: the one with the text, the one with the labels, or those of each side."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from trimtab.datasets.files import prodigy
 from trimtab.datasets.files.hints import Hints, question
@@ -16,12 +16,25 @@ from trimtab.datasets.files.table import (
     TRUTHS,
     Column,
     Table,
+    is_date,
     name_key,
 )
 from trimtab.errors import UnclearFile
 
 _MOST_LABELS = 20
 _ANNOTATION_NAMES = {"annotation", "annotations", "categories", "cats", "entities", "spans"}
+_MORE_TEXT_NAMES = {"body", "prompt", "messages", "conversations", "full text"}
+_LINK = re.compile(r"\w+://\S+|[^@\s]+@[^@\s]+")
+_ADDRESS = re.compile(r"(address|street|url|link|permalink|agent string|user agent)$")
+_PERSON = re.compile(r"(name|author|sender|\bfrom|\bto|\bby|user|e-?mail|city|location|kind|type)$")
+_JUDGEMENT = re.compile(
+    r"label|class|gold|truth|annotat|verdict|judg|sentiment|positive|negative|flag|violat|toxic|spam|hate|"
+    r"abus|offens|harass|insult|threat|sexis|racis|profan|obscen|nsfw|harm|safe|relevant|^y$"
+)
+_STATE = re.compile(
+    r"\b(public|private|internal|verified|edited|deleted|pinned|archived|active|read|seen|sent|bot|admin|"
+    r"anonymous|published|resolved|closed|locked|retweet|reply|inbound|outgoing|premium|subscribed)\b"
+)
 
 
 def named(table: Table, field: str, name: str) -> Column:
@@ -78,17 +91,26 @@ def text_column(table: Table, hints: Hints) -> Column:
         return named(table, "text_column", hints.text_column)
     label = named(table, "label_column", hints.label_column) if hints.label_column else None
     columns = [column for column in table.columns.values() if column is not label]
-    usable = [column for column in columns if not (column.has_objects or column in table.known_labels)]
-    found = (
-        [column for column in usable if column.key in TEXT_NAMES]
-        or [column for column in usable if _holds_text(column)]
-        or [column for column in usable if column.cells and _could_be_words(column)]
-    )
+    usable = [column for column in columns if column not in table.known_labels]
+    found = text_candidates(usable)
     found += [column for column in usable if column.part_of in found and column not in found]
     if len(found) == 1 and not found[0].part_of:
         return found[0]
     advice = "If each side has a column of its own, set positive_column and negative_column instead."
     raise ask("It is not clear which column holds the text.", "text_column", [*found, *columns], advice)
+
+
+def text_candidates(columns: Sequence[Column], words: bool = True) -> list[Column]:
+    """The columns that are named as text, or else hold sentences, or else, with `words`, hold any letters."""
+    own = [one for one in columns if one.origin == "row" and not one.has_objects]
+    if plain := [column for column in own if column.key in TEXT_NAMES]:
+        return plain
+    own = [column for column in own if (words and len(columns) == 1) or not _is_metadata(column)]
+    return [*filter(_holds_text, own)] or [one for one in own if words and one.cells and _could_be_words(one)]
+
+
+def is_named_as_text(candidates: Sequence[Column]) -> bool:
+    return len(candidates) == 1 and candidates[0].key in TEXT_NAMES | LOOSE_TEXT_NAMES | _MORE_TEXT_NAMES
 
 
 def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
@@ -99,7 +121,10 @@ def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
     answers = prodigy.answer_column(table)
     if answers and (known := prodigy.label_column(table, answers)):
         return known
+    votes = [column for column in others if column.origin == "votes"]
+    others = [column for column in others if column.origin in ("row", "ancestor")]
     found = table.known_labels or [column for column in others if column.key in LABEL_NAMES]
+    is_sure = bool(found) or hints.names_sides
     talk = text.part_of or text
     others = [one for one in others if one.cells and not one.is_id and talk not in (one, one.part_of)]
     labelled = hints.names_sides
@@ -114,22 +139,56 @@ def label_column(table: Table, text: Column, hints: Hints) -> Column | None:
         # Beside a column of scores, a flag need not be the label, so both become candidates.
         if not labelled and any(len(column.labels) > 1 for column in found):
             found += [column for column in others if column not in found and _holds_scores(column)]
-    if len(found) == 1 and found[0] is not answers:
+    if (
+        len(found) == 1
+        and found[0] is not answers
+        and (is_sure or not _is_mere_flag(found[0], others, hints))
+    ):
         return found[0]
-    if labelled and not (found or others):
+    if labelled and not (found or others or votes):
         field = "positive_label" if hints.positive_from is None else "positive_from"
         raise UnclearFile(f"It has no column of labels. Leave {field} out.", field=field)
-    annotated = answers or any(_ANNOTATION_NAMES.intersection(one.name.split(".")) for one in others)
+    annotated = answers or votes or any(_ANNOTATION_NAMES.intersection(one.name.split(".")) for one in others)
     if found or labelled or annotated or (others and not hints.text_column):
         advice = f"If every row is positive, set positive_column to {text.name!r} instead."
         raise ask(
             "It is not clear which column holds the labels.",
             "label_column",
-            found or others,
+            [*votes, *(found or others)],
             advice,
             text_column=text.name,
         )
     return None
+
+
+def _is_mere_flag(column: Column, others: Sequence[Column], hints: Hints) -> bool:
+    """Whether a column of yes and no may be about something else than the concept, as `public` is."""
+    key, concept = column.key, name_key(hints.concept.replace("-", " "))
+    if not column.is_yes_or_no or _JUDGEMENT.search(key) or (concept and concept[:5] in key):
+        return False
+    return bool(_STATE.search(key)) or (len(others) > 1 and not re.match(r"(is|has) |.*\?$", key))
+
+
+def _is_metadata(column: Column) -> bool:
+    """Whether it holds dates, names or addresses."""
+    cells = column.cells[:SAMPLE]
+    if not cells or column.key in LOOSE_TEXT_NAMES or column.has_lists:
+        return False
+    is_short = 2 * sum(cell.count(" ") < 4 for cell in cells) > len(cells)
+    if _ADDRESS.search(column.key) or (is_short and _PERSON.search(column.key)):
+        return True
+    return _has_dates_or_names(column)
+
+
+def _has_dates_or_names(column: Column) -> bool:
+    cells = column.cells[:SAMPLE]
+    return sum(is_date(one) or _is_name(one) or bool(_LINK.fullmatch(one)) for one in cells) > 0.8 * len(
+        cells
+    )
+
+
+def _is_name(cell: str) -> bool:
+    return cell.istitle() and 1 <= cell.count(" ") <= 2 and cell[-1] not in ".!?"
 
 
 def _holds_text(column: Column) -> bool:
@@ -154,6 +213,10 @@ def _could_be_words(column: Column) -> bool:
 def _could_be_labels(column: Column) -> bool:
     if column.has_objects or (column.is_prose and len(column.cells) > SAMPLE):  # without reading it all
         return False
+    if column.key.split()[-1:] == ["id"] or (_PERSON.search(column.key) and _has_dates_or_names(column)):
+        return False
+    if all(is_date(cell) and len(cell) > 7 for cell in column.cells[:SAMPLE]):
+        return False
     few = min(max(_MOST_LABELS, len(column.cells) // 50), len(column.cells) - 1)
     return column.is_yes_or_no or len(column.labels) == 2 or 2 < len(column.labels) <= few
 
@@ -163,6 +226,11 @@ def _holds_scores(column: Column) -> bool:
 
 
 def ask(problem: str, field: str, columns: Iterable[Column], advice: str = "", **facts: str) -> UnclearFile:
-    """Build the error that asks the user to set `field` to one of these columns, each with a sample cell."""
-    notes = {one.name: f"such as {one.cells[0][:40]!r}" if one.cells else "empty" for one in columns}
+    """Build the error that asks the user to set `field` to one of these columns, each with a few values."""
+
+    def note(column: Column) -> str:
+        some = list(dict.fromkeys(column.cells[:SAMPLE]))[:3]
+        return f"such as {', '.join(repr(cell[:40]) for cell in some)}" if some else "empty"
+
+    notes = {one.name: note(one) for one in columns}
     return question(problem, field, notes, advice, **facts)

@@ -27,6 +27,7 @@ from trimtab.errors import UnclearFile, UnreadableFile
 
 _KNOWN = TEXT_NAMES | LOOSE_TEXT_NAMES | LABEL_NAMES
 _TITLE_ROWS = 30
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|average|mean|count|summe|gesamt):?", re.IGNORECASE)
 
 
 def tabulate(rows: Rows, table: Table, hints: Hints, report: Report) -> None:
@@ -48,6 +49,9 @@ def tabulate(rows: Rows, table: Table, hints: Hints, report: Report) -> None:
         if cells == header:  # as where two exports were joined
             report.skip(number, "header repeated")
             continue
+        if len(table.rows) > 1 and _is_total(cells):
+            report.skip(number, "total")
+            continue
         if report.format != "xlsx" and any(cells[width:]):
             raise UnreadableFile(
                 f"Line {number} has {len(cells)} cells where {width} are expected. Put quotes around a cell "
@@ -64,6 +68,15 @@ def names_columns(cells: Sequence[str], hinted: Collection[str] = ()) -> bool:
     if keys & set(hinted) or (keys and keys <= SIDE_NAMES.keys()):
         return True
     return bool(keys & _KNOWN) and all(len(key.split()) <= 4 for key in keys)
+
+
+def _is_total(cells: Sequence[str]) -> bool:
+    """Whether a row sums up the others: a word such as "Total", and then only figures that are no label."""
+    if not _TOTAL.fullmatch(next(filter(None, cells))):
+        return False
+    figures = list(filter(None, cells))[1:]
+    is_label = len(cells) == 2 and figures in (["0"], ["1"])
+    return bool(figures) and not is_label and all(re.fullmatch(r"[-+\d.,% ]+", cell) for cell in figures)
 
 
 def _filled(rows: Rows, report: Report) -> Iterator[tuple[int, Sequence[str], Sequence[str]]]:

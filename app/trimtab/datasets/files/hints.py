@@ -42,6 +42,12 @@ class Hints:
     """These five are an audit's."""
     usual_columns: Sequence[str] = ()
     """Further names by which a header can be told."""
+    concept: str = ""
+    """The name of the concept that is taught, which its column of labels may have too."""
+    unnamed: str | None = None
+    """What a batch calls the concepts whose labels have no Latin letters, before a number."""
+    no_labels: bool = False
+    """Whether a scan is to read none."""
     grouped: bool = False
     """Whether a JSON object's keys may name groups, each with its prompts."""
     corrections: bool = False

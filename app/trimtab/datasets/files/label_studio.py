@@ -1,14 +1,12 @@
 """Read Label Studio's JSON export. A task becomes its data, and a column for each control answered."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from trimtab.datasets.files.table import Table
+from trimtab.datasets.files.votes import DISAGREE, majority
 from trimtab.errors import UnreadableFile
-
-_DISAGREE = "annotations disagree"
 
 
 def is_task(record: object) -> bool:
@@ -38,13 +36,14 @@ def flattened(records: Iterable[tuple[int, Any]], table: Table) -> Iterator[tupl
     table.known_labels += map(table.column, controls)
     for number, data, answers in tasks:
         labels: dict[str, object] = {}
-        for name in controls if answers else ():
-            # A control that was left empty in a submitted annotation has none of its labels.
-            (best, votes), *rest = Counter(answer.get(name, "[]") for answer in answers).most_common(2)
-            if rest and rest[0][1] == votes:
-                table.column(name).withheld[number] = _DISAGREE
+        # A control that was left empty in a submitted annotation has none of its labels.
+        for name, best in majority(
+            (name, one.get(name, "[]")) for name in controls for one in answers
+        ).items():
+            if best == DISAGREE:
+                table.column(name).withheld[number] = DISAGREE
             else:
-                labels[name] = json.loads(best)
+                labels[name] = json.loads(str(best))
         yield number, {"data": data} | labels
 
 

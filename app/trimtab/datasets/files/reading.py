@@ -19,6 +19,7 @@ from trimtab.datasets.files.delimited import is_table, read_delimited
 from trimtab.datasets.files.fasttext import labelled_lines, read_fasttext
 from trimtab.datasets.files.header import tabulate
 from trimtab.datasets.files.hints import Format, Hints, question
+from trimtab.datasets.files.log import is_log, read_log
 from trimtab.datasets.files.onesec import read_onesec
 from trimtab.datasets.files.parquet import parquet_records
 from trimtab.datasets.files.records import read_json, read_records
@@ -26,7 +27,7 @@ from trimtab.datasets.files.report import Report
 from trimtab.datasets.files.scanning import has_sides_apart, scan_rows, two_sided
 from trimtab.datasets.files.sides import both_sides, every_text, one_side
 from trimtab.datasets.files.table import Table
-from trimtab.datasets.files.text import decode, is_word_list, read_lines
+from trimtab.datasets.files.text import decode, is_header, is_word_list, read_lines
 from trimtab.errors import InvalidRequest, LimitExceeded, TrimtabError, UnreadableFile, check_limit
 from trimtab.scans.rows import Layout, encode_rows
 from trimtab.sentences.labelled import NOT_TEXT
@@ -64,6 +65,10 @@ class Contents:
     reports: Sequence[Report] = ()
     name: str = ""
     """The concept's name, if the file gave it."""
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{report.file}: {warning}" for report in self.reports for warning in report.warnings]
 
 
 @dataclass(frozen=True)
@@ -176,7 +181,9 @@ class FileReader:
     def _table(self, file: File, hints: Hints, report: Report, verbatim: bool = False) -> Table:
         table = Table(self.max_rows, verbatim)
         if report.format == "parquet":
-            read_records(parquet_records(file.data, self.max_rows, self.max_unpacked_bytes), table)
+            read_records(
+                parquet_records(file.data, self.max_rows, self.max_unpacked_bytes), table, hints, report
+            )
         elif report.format == "xlsx":
             from trimtab.datasets.files.workbook import read_workbook  # openpyxl is slow to load
 
@@ -189,13 +196,17 @@ class FileReader:
             if report.format in ("csv", "tsv"):
                 tabulate(read_delimited(text), table, hints, report)
             elif report.format in ("json", "jsonl"):
-                read_json(text, table, report, hints.grouped)
+                read_json(text, table, hints, report)
             elif report.format == "fasttext":
                 read_fasttext(text, table, report)
+            elif report.format == "text" and not hints.format and is_log(text):
+                read_log(text, table, report)
             else:
                 read_lines(text, table, report)
         if not any(column.cells for column in table.columns.values()):
-            raise UnreadableFile("It holds no sentence.")
+            raise UnreadableFile(
+                f"It {'has a header and no rows, so it ' * bool(report.header)}holds no sentence."
+            )
         return table
 
     def _unpacked(self, file: File) -> File:
@@ -247,7 +258,12 @@ def _format(file: File, hints: Hints) -> Format:
         return found
     if file.data.startswith(b"__label__"):  # such files are named .train, .valid and the like
         return "fasttext"
-    raise question("Its name does not tell its format.", "format", dict.fromkeys(get_args(Format), ""))
+    advice = (
+        "If it is none of those, as YAML is not, save it as CSV or JSON with a text and a label in each row."
+    )
+    raise question(
+        "Its name does not tell its format.", "format", dict.fromkeys(get_args(Format), ""), advice
+    )
 
 
 def _by_content(text: str, by_name: Format, hints: Hints) -> Format:
@@ -259,12 +275,12 @@ def _by_content(text: str, by_name: Format, hints: Hints) -> Format:
         return by_name
     if _is_fasttext(text, by_name, hints):
         return "fasttext"
-    if hints.format:
+    if hints.format or (by_name == "text" and is_log(text)):
         return by_name
     if re.match(r'\s*[\[{][\s\[{]*"' if by_name == "text" else r'\s*(\[\s*)?{\s*"', text):
         return "jsonl"
     labelled = hints.label_column or hints.names_sides or hints.negative_column
-    one_line = by_name == "csv" and "\n" not in text.strip()
+    one_line = by_name == "csv" and "\n" not in text.strip() and not is_header(text)
     if (by_name == "text" or one_line) and not (labelled or hints.usual_columns) and is_word_list(text):
         return "words"
     if by_name == "text" and (labelled or is_table(text)):

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
 from trimtab.datasets.files import label_studio
-from trimtab.datasets.files.cells import plain_items, turns
+from trimtab.datasets.files.cells import add_value, turns
+from trimtab.datasets.files.columns import named, text_candidates
 from trimtab.datasets.files.frames import frame_records
+from trimtab.datasets.files.hints import Hints
+from trimtab.datasets.files.nesting import PATH, Field, leaves, objects_in, unnested
 from trimtab.datasets.files.report import Report
 from trimtab.datasets.files.table import (
     LABEL_NAMES,
@@ -23,9 +26,9 @@ from trimtab.datasets.files.table import (
 )
 from trimtab.errors import UnreadableFile
 
-_PATH = 256
 _SPACE = re.compile(r"\s*")
 _TEXTS_IN_A_RECORD = 10
+_ESCAPED_BYTES = re.compile(r"\\\\|((?:\\u00[89a-fA-F][0-9a-fA-F])+)")
 
 
 class Number(str):
@@ -34,18 +37,18 @@ class Number(str):
     __slots__ = ()
 
 
-def read_json(text: str, table: Table, report: Report, grouped: bool = False) -> None:
+def read_json(text: str, table: Table, hints: Hints, report: Report) -> None:
     """Fill `table` from JSON or JSON Lines.
 
     Values are read one after another, so that neither the file's name nor its indentation matters.
     """
     try:
-        values = _values(text)
+        values = _values(_encoded_once(text))
         first = list(islice(values, 2))
-        if grouped and len(first) == 1 and (records := _by_group(first[0][1])):
-            read_records(enumerate(records, start=1), table)
-        elif len(first) != 1 or not _read_whole(first[0][1], table, report):
-            read_records(chain(first, values), table)
+        if hints.grouped and len(first) == 1 and (records := _by_group(first[0][1])):
+            read_records(enumerate(records, start=1), table, hints, report)
+        elif len(first) != 1 or not _read_whole(first[0][1], table, hints, report):
+            read_records(chain(first, values), table, hints, report)
     except json.JSONDecodeError as error:
         raise UnreadableFile(
             f"It is not JSON: {error.msg}, at line {error.lineno}, column {error.colno}."
@@ -54,12 +57,26 @@ def read_json(text: str, table: Table, report: Report, grouped: bool = False) ->
         raise UnreadableFile("Its arrays and objects are nested too deeply.") from None
 
 
-def read_records(records: Iterable[tuple[int, object]], table: Table) -> None:
-    """Add a row to `table` for each record. A record comes with its row's number."""
-    for number, record in label_studio.flattened(records, table):
+def read_records(
+    records: Iterable[tuple[int, object]], table: Table, hints: Hints, report: Report, lone: bool = False
+) -> None:
+    """Add the rows of some numbered records to `table`. A `lone` one is only the file's wrapping."""
+    for number, record in label_studio.flattened(unnested(records, hints, report, lone), table):
         table.begin_row(number)
         _add(_as_record(record), "", number, table)
     _drop_lone_speakers(table)
+
+
+def _encoded_once(text: str) -> str:
+    """Some exports escape each byte of UTF-8 as if it were a character. Undo that if all escapes are such."""
+
+    def decoded(found: re.Match[str]) -> str:
+        return bytes.fromhex(found[1].replace("\\u00", "")).decode() if found[1] else found[0]
+
+    try:
+        return _ESCAPED_BYTES.sub(decoded, text) if "\\u00" in text else text
+    except UnicodeDecodeError:
+        return text
 
 
 def _values(text: str) -> Iterator[tuple[int, object]]:
@@ -86,33 +103,47 @@ def _without_repeats(pairs: Sequence[tuple[str, object]]) -> dict[str, object]:
     return fields
 
 
-def _read_whole(value: object, table: Table, report: Report) -> bool:
+def _read_whole(value: object, table: Table, hints: Hints, report: Report) -> bool:
     """Read a file that is one JSON value.
 
     Return False, and read nothing, if that value is a single record.
     """
     if (records := frame_records(value)) is not None:
-        read_records(enumerate(records, start=1), table)
+        read_records(enumerate(records, start=1), table, hints, report)
         return True
-    leaves = dict(_leaves(value))
-    lists = {name: items for name, items in leaves.items() if isinstance(items, list)}
-    others = {name: leaf for name, leaf in leaves.items() if name not in lists}
-    if not lists or label_studio.is_task(value) or _is_record(lists, others):
-        if sum(isinstance(leaf, str) and is_sentence(leaf) for leaf in others.values()) > _TEXTS_IN_A_RECORD:
+    fields = dict(leaves(value, whole_maps=True))
+    lists = {name: items for name, items in fields.items() if isinstance(items, list)}
+    others = {name: leaf for name, leaf in fields.items() if name not in lists}
+    is_record = label_studio.is_task(value) or _is_record(lists, others)
+    sides = {name for name in lists if SIDE_NAMES.keys() & map(name_key, name.split("."))}
+    rows = {name for name, items in fields.items() if objects_in(name, items)}
+    if rows and not (is_record or sides or hints.positive_column):
+        if isinstance(value, list):
+            read_records(enumerate(value, start=1), table, hints, report)
+        else:
+            report.unused_columns += [name for name in lists if name not in rows][:100]
+            read_records([(1, value)], table, hints, report, lone=True)
+        return True
+    if not lists or is_record:
+        if (
+            sum(isinstance(leaf, str) and is_sentence(leaf) for leaf in dict(leaves(others)).values())
+            > _TEXTS_IN_A_RECORD
+        ):
             raise UnreadableFile(
                 "It is one object with many texts, in a shape that is not understood. Save it as a list of "
                 'records, such as [{"text": "...", "label": 1}].'
             )
         return False
     # Beside records, a plain list such as the names of the labels has nothing to do with their rows.
-    if rows := {name for name, items in lists.items() if items and isinstance(items[0], dict)}:
-        sides = {name for name in lists if _key(name) in SIDE_NAMES}
+    if rows:
         lists = {name: items for name, items in lists.items() if name in rows or name in sides}
     for name, leaf in others.items():  # {"label": 0, "texts": [...]} says that none of them is positive
         if not rows and _key(name) in LABEL_NAMES and TRUTHS.get(label_key(str(leaf))) is False:
             lists[name] = [leaf] * max(map(len, lists.values()))
-    report.unused_columns += [name for name in leaves if name not in lists][:100]
+    report.unused_columns += [name for name in fields if name not in lists][:100]
     _read_lists(lists, table)
+    if not (sides or hints.positive_column or hints.grouped):
+        _drop_unrelated({name: len(items) for name, items in lists.items()}, table, hints, report)
     return True
 
 
@@ -163,6 +194,22 @@ def _read_lists(lists: Mapping[str, Sequence[object]], table: Table) -> None:
     _drop_lone_speakers(table)
 
 
+def _drop_unrelated(lengths: Mapping[str, int], table: Table, hints: Hints, report: Report) -> None:
+    """A list that is not as long as the text's has nothing to do with its rows."""
+    columns = list(table.columns.values())
+    texts = (
+        [named(table, "text_column", hints.text_column)] if hints.text_column else text_candidates(columns)
+    )
+    if len(texts) == 1 and (length := lengths.get(texts[0].name)):
+        unrelated = [name for name, its in lengths.items() if its != length and name in table.columns]
+        if labels := [name for name in unrelated if _key(name) in LABEL_NAMES]:
+            raise UnreadableFile(
+                f"Its list {labels[0]!r} has {lengths[labels[0]]} items, and {texts[0].name!r} has {length}."
+            )
+        report.unused_columns += [table.columns.pop(name).name for name in unrelated]
+        del table.rows[length:]
+
+
 def _as_record(value: object) -> object:
     """Turn a list such as `[text, label]` into a record whose fields are numbered from 1."""
     return dict(enumerate(value, 1)) if isinstance(value, list) and turns(value) is None else value
@@ -170,26 +217,19 @@ def _as_record(value: object) -> object:
 
 def _add(record: object, path: str, number: int, table: Table) -> None:
     """Add a record's fields to row `number`. A conversation also gets a column for each role."""
-    for name, value in _leaves(record, path):
-        if value is None:
-            if table.verbatim and name:
-                table.column(name)
+    for name, value in leaves(record, path):
+        if value is None and not (table.verbatim and name):
             continue
         column = table.column(name or "text")
-        if not isinstance(value, list | dict):
-            column.add(number, str(value), value)
-        elif (said := turns(value)) is not None:
-            column.add(number, "\n".join(text for _, text in said), value)
-            for role in dict(said):
-                speaker = table.column(f"{column.name}.{role}"[-_PATH:])
-                speaker.part_of = column
-                speaker.add(number, "\n".join(text for its, text in said if its == role))
-        elif (items := plain_items(value)) is not None:
-            column.has_lists = True
-            column.add(number, items[0] if len(items) == 1 else json.dumps(items, ensure_ascii=False), value)
-        else:
-            column.has_objects = True
-            column.add(number, json.dumps(value, default=str)[:_PATH], value)  # only ever shown
+        if isinstance(value, Field):
+            column.origin, value = value.origin, value.value
+        for one in value if column.origin == "votes" and isinstance(value, list) else [value]:
+            if one is not None:
+                add_value(column, number, one)
+        for role in dict(said := turns(value) or []):
+            speaker = table.column(f"{column.name}.{role}"[-PATH:])
+            speaker.part_of = column
+            speaker.add(number, "\n".join(text for its, text in said if its == role))
 
 
 def _drop_lone_speakers(table: Table) -> None:
@@ -201,15 +241,6 @@ def _drop_lone_speakers(table: Table) -> None:
     for column in speakers:
         if sum(other.part_of is column.part_of for other in speakers) == 1:
             del table.columns[column.name]
-
-
-def _leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:
-    """Yield the values inside nested objects, each with its dotted path."""
-    if not isinstance(value, dict) or (path and plain_items(value) is not None):
-        yield path, value
-        return
-    for name, inner in value.items():
-        yield from _leaves(inner, (f"{path}.{name}" if path else str(name))[-_PATH:])
 
 
 def _key(path: str) -> str:

@@ -38,6 +38,7 @@ class Report:
     negatives: int = 0
     unlabelled: int = 0
     skipped: list[Skipped] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def skip(self, row: int, reason: str) -> None:
         """Count a row as skipped for this reason."""

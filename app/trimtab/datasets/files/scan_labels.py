@@ -29,6 +29,8 @@ def scan_labels(
     table: Table, text: Column, sliced: Column | None, hints: Hints, concepts: Sequence[str], report: Report
 ) -> ScanLabels:
     """A doubt is only a warning, unless the form speaks of labels."""
+    if hints.no_labels:
+        return ScanLabels()
     table = without_unknown_labels(table, text)
     try:
         columns, warnings = _columns(table, text, sliced, hints, concepts)
@@ -54,7 +56,11 @@ def _columns(
     given, keys = label_columns(table, hints.label_columns), set(map(_key, concepts))
     if len(given) == 1 and not given[0][1]:
         return dict.fromkeys(concepts, given[0][0]), []
-    flags = ((one, None) for one in table.columns.values() if one.cells and one.is_yes_or_no)
+    flags = (
+        (one, None)
+        for one in table.columns.values()
+        if one.cells and one.is_yes_or_no and one.origin != "file"
+    )
     own = {_key(name or column.name): column for column, name in given or flags}
     if given and (stray := [column.name for key, column in own.items() if key not in keys]):
         raise UnclearFile(
@@ -71,7 +77,11 @@ def _columns(
         for one in table.columns.values()
         if one.key in LABEL_NAMES or not sliced or one.name != sliced.name
     )
-    if not (found := label_column(table.view(others), text, replace(hints, text_column=text.name))):
+    if not (
+        found := label_column(
+            table.view(others), text, replace(hints, text_column=text.name, concept=concepts[0])
+        )
+    ):
         return {}, []
     is_plain = found.key in LABEL_NAMES or found in table.known_labels or hints.names_sides
     guess = f"Its column {found.name!r} was taken for the labels. If it holds none, ignore the measures."

@@ -57,7 +57,7 @@ def scan_rows(
     report.text_column = text.name
     found = scan_labels(table, text, sliced, hints, concepts, report)
     sides = [found.sides.get(name) for name in concepts]
-    shown = [column for column in table.columns.values() if not column.part_of]
+    shown = [column for column in table.columns.values() if not (column.part_of or column.origin == "votes")]
     used = (text.name, sliced and sliced.name, *(one[0] for one in sides if one))
     report.unused_columns += [column.name for column in shown if column.name not in used]
     if first := next(filter(None, sides), None):
@@ -86,7 +86,7 @@ def scan_rows(
         slice_column=sliced.name if sliced else None,
         label_columns=[one[0] if one else None for one in sides],
         report=asdict(report),
-        warnings=found.warnings,
+        warnings=[*report.warnings, *found.warnings],
     )
     return layout, rows()
 
@@ -105,9 +105,9 @@ def _by_row(table: Table, column: Column, values: Sequence[T]) -> Iterator[T | N
     """Yield a value for each of the table's rows, and None where the column is empty."""
     at = 0
     for number in table.rows:
-        filled = at < len(values) and column.rows[at] == number
-        yield values[at] if filled else None
-        at += filled
+        yield values[at] if at < len(values) and column.rows[at] == number else None
+        while at < len(values) and column.rows[at] == number:
+            at += 1
 
 
 def _checked(text: str, row: int) -> str:

@@ -6,11 +6,12 @@ from dataclasses import replace
 from trimtab.datasets.files import prodigy
 from trimtab.datasets.files.cells import as_text, structure
 from trimtab.datasets.files.columns import ask, label_column, named, side_columns, text_column
-from trimtab.datasets.files.hints import Hints
+from trimtab.datasets.files.hints import Hints, counted
 from trimtab.datasets.files.labels import sides_of_labels
 from trimtab.datasets.files.report import Report
 from trimtab.datasets.files.scores import sides_of_scores
 from trimtab.datasets.files.table import LABEL_NAMES, SAMPLE, Column, Table, label_key
+from trimtab.datasets.files.votes import DISAGREE, as_votes, by_text, majority
 from trimtab.errors import UnclearFile, UnreadableFile
 
 
@@ -33,11 +34,15 @@ def both_sides(table: Table, hints: Hints, report: Report) -> tuple[list[str], l
 
     positives: list[str] = []
     negatives: list[str] = []
+    tied = set[str]()
     for row, sentence in zip(text.rows, sentences, strict=True):
         if isinstance(side := sides.get(row, "no label"), str):
             report.skip(row, side)
+            tied.update([sentence] if side == DISAGREE else [])
         else:
             (positives if side else negatives).append(sentence)
+    if tied:
+        report.warnings.append(f"{counted(len(tied), 'text')} had tied votes, and so got no label.")
     if answers:  # a text comes once for each label that it was offered under
         accepted = set(positives) if len(label.labels) > 1 and label is not answers else set()
         negatives = [sentence for sentence in negatives if sentence not in accepted]
@@ -56,7 +61,9 @@ def sides_by_row(
         )
     report.label_column, report.positive_from = label.name, hints.positive_from
     answers = prodigy.answer_column(table)
-    return _answered(label, answers, hints, report) if answers else _labelled(label, hints, report)
+    if answers:
+        return _answered(label, answers, hints, report)
+    return by_text(text, _labelled(as_votes(label, hints), hints, report))
 
 
 def one_side(table: Table, hints: Hints, positive: bool, report: Report) -> list[str]:
@@ -87,8 +94,7 @@ def one_side(table: Table, hints: Hints, positive: bool, report: Report) -> list
 
 def every_text(table: Table, hints: Hints, report: Report) -> list[str]:
     """Return the sentences of a file that was sent as a pile."""
-    column = text_column(table, hints)
-    report.text_column = column.name
+    report.text_column = (column := text_column(table, hints)).name
     _account(table, [column], report)
     return texts_of([column], chosen=bool(hints.text_column or hints.format == "text"))
 
@@ -100,7 +106,7 @@ def _labelled(label: Column, hints: Hints, report: Report, offered: bool = False
     else:
         sides, otherwise = sides_of_scores(label, hints.positive_from), "no label"
     cells = zip(label.rows, label.cells, strict=True)
-    return {row: sides.get(cell, otherwise) for row, cell in cells} | label.withheld
+    return majority((row, sides.get(cell, otherwise)) for row, cell in cells) | label.withheld
 
 
 def _answered(label: Column, answers: Column, hints: Hints, report: Report) -> Mapping[int, bool | str]:

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 from trimtab.errors import LimitExceeded
 
@@ -25,9 +25,17 @@ TRUTHS = dict.fromkeys(["1", "true", "t", "yes", "y", "positive", "pos"], True) 
     ["0", "false", "f", "no", "n", "negative", "neg"], False
 )
 FASTTEXT_LABEL = re.compile(r'(?<!\S)__label__([^\s,;"]+)(?!\S)')
+_DATE = re.compile(
+    r"(?=.*\d\d)(?:[\W\d]|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)"
+    r"(?:r?uary|ch|il|e|y|ust|t?ember|ober|(?:s|nes|rs|ur)?day)?\b"
+    r"|(?:st|nd|rd|th|at|[ap]m|gmt|utc|[a-z]{1,2}[sd]t|z)\b|t)++",
+    re.IGNORECASE,
+)
 
 Rows: TypeAlias = Iterator[tuple[int, Sequence[str]]]
 """Each row's number and cells."""
+Origin: TypeAlias = Literal["row", "ancestor", "file", "votes"]
+"""Whose a column is: each row's own, its ancestors', the file's, or its annotators', with a cell for each."""
 
 
 def name_key(name: str) -> str:
@@ -51,6 +59,10 @@ def is_sentence(cell: str) -> bool:
     return any(map(str.isalpha, cell)) and (" " in cell or (len(cell) >= 8 and not cell.isascii()))
 
 
+def is_date(cell: str) -> bool:
+    return len(cell) < 64 and bool(_DATE.fullmatch(cell))
+
+
 def is_prose(cells: Sequence[str]) -> bool:
     """Return whether the cells are mostly sentences, and mostly different ones."""
     return 2 * len(set(filter(is_sentence, cells))) > len(cells)
@@ -70,6 +82,7 @@ class Column:
     """Whether the file had lists of words or labels here. A cell with several spells them as JSON."""
     has_objects: bool = False
     """Whether it had lists of objects here, which are neither text nor labels."""
+    origin: Origin = "row"
     part_of: "Column | None" = None
     """If this column holds what one role says, the column of the whole conversation."""
     withheld: dict[int, str] = field(default_factory=dict)

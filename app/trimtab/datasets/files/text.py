@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import webencodings
 
 from trimtab.datasets.files.report import Report
-from trimtab.datasets.files.table import TEXT_NAMES, TRUTHS, Table, name_key
+from trimtab.datasets.files.table import LABEL_NAMES, LOOSE_TEXT_NAMES, TEXT_NAMES, TRUTHS, Table, name_key
 from trimtab.errors import UnclearFile, UnreadableFile
 
+_COMMENT = re.compile(r"^(?:#+|//)(?:\s.*)?$", re.MULTILINE)
 _WORD = re.compile(r"[^,;\t\n]+")
 
 
@@ -19,11 +20,13 @@ def decode(data: bytes, encoding: str | None) -> str:
     A byte order mark outranks `encoding`.
     """
     advice = "Save it as UTF-8, or set encoding: Excel's plain CSV is often cp1252."
+    if encoding:
+        advice = "It has another encoding, or is damaged there. Mend that line, or save it as UTF-8."
     try:
         text, _ = webencodings.decode(data, _encoding(encoding or "utf-8"), errors="strict")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UnreadableFile(f"Line {line} is not {error.encoding}. {advice}", field="encoding") from None
+        line, name = data.count(b"\n", 0, error.start) + 1, error.encoding.replace("charmap", encoding or "")
+        raise UnreadableFile(f"Line {line} is not {name}. {advice}", field="encoding") from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise UnreadableFile(f"Line {line} holds NUL, so it is UTF-16 or no text. {advice}", field="encoding")
@@ -55,7 +58,7 @@ def is_word_list(text: str) -> bool:
     It is if some line has three items, most items are one word, few are numbers, and none is a sentence or a
     table's header.
     """
-    start = text[:10_000]
+    start = _COMMENT.sub("", text[:10_000])
     items = [item.split() for item in _WORD.findall(start) if item.strip()]
     opening = set(map(name_key, _WORD.findall(start.lstrip().partition("\n")[0])))
     return (
@@ -67,12 +70,26 @@ def is_word_list(text: str) -> bool:
     )
 
 
+def is_header(line: str) -> bool:
+    """Return whether a list of words is rather the names of columns."""
+    keys = set(map(name_key, _WORD.findall(line.replace('"', ""))))
+    return len(keys & (TEXT_NAMES | LOOSE_TEXT_NAMES | LABEL_NAMES | {"id", "body", "date", "author"})) > 1
+
+
 def read_lines(text: str, table: Table, report: Report) -> None:
-    """Fill the column `text` with each line, or in the format `words` with each word."""
-    column = table.column("text")
+    """Fill the column `text` with each line, or in the format `words` with each word.
+
+    A list of words may have comments.
+    """
+    column, others = table.column("text"), _COMMENT.sub("", text[:10_000]).split("\n")
+    short = [len(line.split()) <= 3 and line.strip()[-1] not in ".!?" for line in others if line.strip()]
+    commented = report.format == "words" or sum(short) > 0.9 * len(short)
     for number, line in enumerate(lines(text), start=1):
         if line.isspace():
             report.skip(number, "empty")
+        elif commented and _COMMENT.match(line.rstrip("\n")):
+            report.skip(number, "comment")
+            continue
         for item in (found[0] for found in _WORD.finditer(line)) if report.format == "words" else [line]:
             if not item.isspace():
                 table.begin_row(number)

@@ -80,6 +80,8 @@ class Fitted:
     held_out: Mapping[int, float] = field(default_factory=dict)
     """The score of the sentence at each position, from a detector that never saw it."""
     warnings: Sequence[str] = ()
+    about_groups: Sequence[float] = ()
+    """Its scores of the harmless sentences about groups of people."""
     tuned: bool = False
     ready_made: bool = False
     """Whether it came with the product, and so needs no check."""
