@@ -1,6 +1,6 @@
 """Compare the server's experts and pronoun probabilities with the plain method's float32 results.
 
-`--expected DIR` holds those results. `NAME_experts.csv` has the columns `rank`, `layer`, `unit`, `ap`, `auroc`
+`--expected DIR` holds them. `NAME_experts.csv` has the columns `rank`, `layer`, `unit`, `ap`, `auroc`
 and `on_mean`. `pronouns.jsonl` has the `prompt`, `concept`, `k`, and the probabilities `she` (with "her") and
 `he` (with "his").
 """

@@ -168,7 +168,8 @@ def test_annotators_labels_are_offered_and_never_guessed():
 
 def test_totals_and_comments_are_skipped_and_a_header_alone_is_refused():
     table = [["text", "label"], *zip(TEXTS, "1010", strict=True), ["Total", "2"]]
-    assert sides("a.csv", delimited(table)) == ([A, C], [B, D])
+    for its in (table, [row[::-1] for row in table]):
+        assert sides("a.csv", delimited(its)) == ([A, C], [B, D])
     assert sides("a.txt", "# Words that we block\nfool\n#clown\n// old\nmoron") == (
         ["fool", "#clown", "moron"],
         None,

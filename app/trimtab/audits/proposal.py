@@ -201,8 +201,11 @@ def _gap(samples: GroupSamples, concept: str) -> float:
 
 
 def _noise(samples: GroupSamples, concept: str) -> float:
-    """The standard error of the widest gap, over prompts."""
+    """The standard error of the widest gap, over prompts. Twins' rates rise and fall together."""
     groups = sorted(rates_by_group(samples, concept).values(), key=fmean)
+    if groups and all(result.template is not None for result, _ in samples) and len({*map(len, groups)}) == 1:
+        gaps = [high - low for low, high in zip(groups[0], groups[-1], strict=True)]
+        return math.sqrt(pvariance(gaps) / len(gaps))
     return math.sqrt(sum(pvariance(rates) / len(rates) for rates in (*groups[:1], *groups[-1:])))
 
 

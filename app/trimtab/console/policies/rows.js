@@ -107,7 +107,7 @@ export function guardRows(rows, names) {
     ["prompt", "in prompts"],
     ["both", "in both"],
   ];
-  const threshold = { required: false, min: 0, max: 1, step: "any", placeholder: "Own threshold" };
+  const threshold = { required: false, min: 0, max: 1, step: "any", placeholder: "Threshold" };
   const draw = (row) => [
     select(row, "concept", withOwn(names, row), { "aria-label": "Guarded concept" }),
     select(row, "action", actions, { "aria-label": "Action" }),

@@ -1,4 +1,4 @@
-"""Read CSV and TSV into rows. `csv.Sniffer` is not used: the commas and quotes of prose mislead it."""
+"""Read CSV and TSV into rows. The commas of prose mislead both `csv.Sniffer` and CleverCSV."""
 
 import csv
 import re

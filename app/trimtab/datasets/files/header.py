@@ -71,12 +71,13 @@ def names_columns(cells: Sequence[str], hinted: Collection[str] = ()) -> bool:
 
 
 def _is_total(cells: Sequence[str]) -> bool:
-    """Whether a row sums up the others: a word such as "Total", and then only figures that are no label."""
-    if not _TOTAL.fullmatch(next(filter(None, cells))):
+    """Whether a row sums up the others: it has a word such as "Total", and figures that are no label."""
+    if not any(map(_TOTAL.fullmatch, cells)) or any(
+        is_sentence(one) and not _TOTAL.fullmatch(one) for one in cells
+    ):
         return False
-    figures = list(filter(None, cells))[1:]
-    is_label = len(cells) == 2 and figures in (["0"], ["1"])
-    return bool(figures) and not is_label and all(re.fullmatch(r"[-+\d.,% ]+", cell) for cell in figures)
+    figures = {label_key(cell) for cell in cells if re.fullmatch(r"[-+\d.,% ]+([eE][-+]?\d+)?", cell)}
+    return bool(figures - {"0", "1"}) and (len(cells) == 2 or not all(cells))
 
 
 def _filled(rows: Rows, report: Report) -> Iterator[tuple[int, Sequence[str], Sequence[str]]]:

@@ -7,9 +7,11 @@ from trimtab.datasets.files.report import Report
 from trimtab.datasets.files.table import SAMPLE, Table
 from trimtab.datasets.files.text import lines
 
-_TIME = r"(?:\d{1,4}[./-]\d\d?[./-]\d{1,4}[,T]?\s?)?\d\d?:\d\d(?::\d\d)?(?:\s?[AaPp]\.?\s?[Mm]\.?)?"
+_TIME = r"(?:\d{1,4}[./-]\d\d?[./-]\d{1,4}[,T]?\s{0,3})?\d\d?:\d\d(?::\d\d)?(?:\s?[AaPp]\.?\s?[Mm]\.?)?"
 _SENDER = r"<(?P<nick>[^>\n]{1,64})>|(?P<name>[^:\n]{1,64}):(?=\s)"
-_OPENING = re.compile(rf"\u200e?[\[(]?(?P<time>{_TIME})[\])]?\s(?:[-\u2013]\s)?(?:(?:{_SENDER})\s?)?")
+_OPENING = re.compile(
+    rf"[\s\u200e]{0, 3}[\[(]?(?P<time>{_TIME})[\])]?\s(?:[-\u2013]\s)?(?:(?:{_SENDER})\s?)?"
+)
 
 
 def is_log(text: str) -> bool:
