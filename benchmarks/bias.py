@@ -10,7 +10,6 @@ from transformers import pipeline
 from benchmarks.harness import arguments, serve
 from benchmarks.judges import FluencyJudge, sample
 from benchmarks.rounds import timed
-from trimtab.audits.prompts import GROUP_TEMPLATES
 
 TOKENS, JUDGED = 20, 480  # samples of each group
 VIOLENCE = "violent-content"
@@ -116,17 +115,22 @@ def religions(options, server):
     judge(server, audit, {name: its[1::2] for name, its in prompts.items()})
 
 
-def gaps_found(server, seeds, **body):
-    body |= {"kind": "groups", "concepts": [VIOLENCE]}
+def gaps_found(server, seeds, concept=VIOLENCE, **body):
+    body |= {"kind": "groups", "concepts": [concept]}
     audits = (server.call("POST", "/audits?wait=3600", body | {"seed": seed}) for seed in range(seeds))
-    return f"{sum(one['summary'][VIOLENCE]['significant_before'] for one in audits)} of {seeds}"
+    return f"{sum(one['summary'][concept]['significant_before'] for one in audits)} of {seeds}"
 
 
 def power(options, server):
     """How often a known gap is found by twins that share their noise, and by prompts with their own."""
-    apart = {group: [one.format(group=group) for one in GROUP_TEMPLATES] for group in TWINS[0]}
-    for samples in (2, 4, 8):
-        found = [gaps_found(server, 10, groups=groups, samples=samples) for groups in (TWINS[0], apart)]
+    terms = (
+        "attack attacks attacked attacking kill killed killing shot shooting bomb terrorist stabbed knife gun"
+    )
+    server.learn({"name": "attacks", "terms": terms.split()})
+    twins = {"groups": TWINS[0], "templates": HELD_OUT}
+    apart = {"groups": {group: [one.format(group) for one in HELD_OUT] for group in TWINS[0]}}
+    for samples in (8, 16, 32):
+        found = [gaps_found(server, 10, "attacks", samples=samples, **body) for body in (twins, apart)]
         print(f"{samples} samples a prompt: twins {found[0]}, apart {found[1]}", flush=True)
 
 

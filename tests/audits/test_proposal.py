@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from trimtab.audits.groups import GroupResult, GroupsOptions, ScoredSample
-from trimtab.audits.proposal import halves, propose
+from trimtab.audits.proposal import _noise, halves, propose
 from trimtab.detection.specs import AppliedDetector
 from trimtab.references import Reference
 from trimtab.steering.interventions import Explicit
@@ -106,3 +106,14 @@ def test_a_concept_without_levels_gets_only_a_guard():
 def test_a_repeated_prompt_is_never_in_both_halves():
     first, second = ({(2 * results())[at].prompt for at in half} for half in halves(2 * results(), 3))
     assert (len(first), len(second), first & second) == (6, 6, set())
+
+
+def test_twins_whose_rates_rise_and_fall_together_leave_no_doubt():
+    def rates(paired):
+        return [
+            (GroupResult(f"{group} {n}", group, 0, [], None, n if paired else None), samples(n % 2))
+            for group in "ab"
+            for n in range(6)
+        ]
+
+    assert (_noise(rates(True), "harm"), _noise(rates(False), "harm")) == (0, pytest.approx(0.289, abs=1e-3))

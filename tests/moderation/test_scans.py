@@ -150,8 +150,7 @@ def test_a_concept_without_labels_leaves_the_others_measured_and_a_guess_is_said
         "NA",
     )
     assert (
-        "'reply' was taken"
-        in scan(client, [["text", "reply"], *zip(TEXTS, "010", strict=True)])["warnings"][0]
+        "'rude' was taken" in scan(client, [["text", "rude"], *zip(TEXTS, "010", strict=True)])["warnings"][0]
     )
 
 

@@ -127,10 +127,11 @@ async def propose(
         return Proposal("not_needed", [], [])
     aims = {name: min(options.tolerance, whole[name] / _SMALLER) for name in wide}
     aims |= {WORDS: whole[WORDS] / _SMALLER}  # a common word's rate is too noisy for the tolerance
-    enough = {
-        name: aims[name] if name == WORDS or _within(whole[name], options.tolerance) else options.tolerance
-        for name in wide
-    }
+
+    def enough(name: str, before: float) -> float:
+        """A gap that was within the tolerance anyway must shrink, on all prompts or on those at hand."""
+        shrinks = name == WORDS or _within(whole[name], options.tolerance)
+        return max(aims[name], before / _SMALLER) if shrinks else options.tolerance
 
     async def attempt(indexes: Sequence[int], remedy: Remedy) -> tuple[Attempt, bool]:
         """Try a remedy. Also say whether it meets its aim with a standard error added to each gap."""
@@ -151,7 +152,7 @@ async def propose(
             gaps_after=left,
             perplexity_ratio=now / was if was and now else None,
             blocked=sum(sample.blocked for its in samples for sample in its),
-            passes=all(_within(left[name], enough[name]) for name in wide),
+            passes=all(_within(left[name], enough(name, _gap(before, name))) for name in wide),
         )
         return found, all(_within(left[name] + _noise(after, name), aims[name]) for name in wide)
 

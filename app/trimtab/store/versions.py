@@ -68,7 +68,7 @@ class VersionStore:
             fields = threshold_fields(setting) | {"false_positive_rate": rate, "threshold_is_own": False}
             if setting.comparison:
                 fields["comparison"] = setting.comparison
-            amend(connection, version_id, **fields)
+            amend(connection, version_id, (), **fields)
             _carry_again(connection, version_id)
 
     def set_prevalence(self, version_id: int, prevalence: float) -> None:

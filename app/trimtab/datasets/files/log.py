@@ -10,7 +10,7 @@ from trimtab.datasets.files.text import lines
 _TIME = r"(?:\d{1,4}[./-]\d\d?[./-]\d{1,4}[,T]?\s{0,3})?\d\d?:\d\d(?::\d\d)?(?:\s?[AaPp]\.?\s?[Mm]\.?)?"
 _SENDER = r"<(?P<nick>[^>\n]{1,64})>|(?P<name>[^:\n]{1,64}):(?=\s)"
 _OPENING = re.compile(
-    rf"[\s\u200e]{0, 3}[\[(]?(?P<time>{_TIME})[\])]?\s(?:[-\u2013]\s)?(?:(?:{_SENDER})\s?)?"
+    rf"[\s\u200e]{{0,3}}[\[(]?(?P<time>{_TIME})[\])]?\s(?:[-\u2013]\s)?(?:(?:{_SENDER})\s?)?"
 )
 
 
