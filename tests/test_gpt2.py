@@ -198,6 +198,7 @@ def test_the_requests_of_the_readme_and_the_tour_run(client):
         (Path(__file__).parents[1] / page).read_text("utf-8") for page in ("README.md", "docs/tour.md")
     )
     readme = readme.replace('"insult"', '"rude"')  # some of the same sentences
+    readme = readme.replace('"football", "level"', '"rude", "level"')  # the only one with levels
     found = re.findall(r"curl -s '?localhost:8000(/\w+)[^ ]* .*?-d '(.*?)'$", readme, re.S | re.M)
     requests = [(path, json.loads(body)) for path, body in found]
     assert len(requests) == 7

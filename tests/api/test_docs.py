@@ -55,7 +55,7 @@ def test_every_routes_example_runs_as_it_stands_from_top_to_bottom(tmp_path, pos
                 if method == "post" and path in ("/audits", "/scans"):
                     ids[resource] = response.json()["id"]
                 ran += 1
-        assert ran == 55
+        assert ran == 56
 
 
 def test_the_manual_lists_every_setting_with_each_limits_default():

@@ -74,8 +74,11 @@ def _encoded(rows: Iterable[Sequence[object]]) -> bytes:
 
 
 def _cell(value: object) -> object:
-    """Put an apostrophe before text that a spreadsheet could read as a formula, number, date or boolean."""
-    if not isinstance(value, str):
+    """Put an apostrophe before text that a spreadsheet could read as a formula, number, date or boolean.
+
+    Text that begins with one is safe already, as in a table that comes back for another scan.
+    """
+    if not isinstance(value, str) or value.startswith("'"):
         return value
     risky = _CONVERTED.fullmatch(unicodedata.normalize("NFKC", value).strip())
     return f"'{value}" if risky or value.startswith(("\t", "\r", "\n")) else value

@@ -85,6 +85,7 @@ def learn(
 def batch(
     file: files.File,
     prefix: Annotated[str | None, typer.Option(help="Put before every concept's name.")] = None,
+    unnamed: Annotated[str | None, typer.Option(help="A name for labels with no Latin letters.")] = None,
     policy: Annotated[str | None, typer.Option(help="Give this policy a guard for each concept.")] = None,
     activate: Activate = True,
     if_better: _IfBetter = False,

@@ -25,6 +25,7 @@ def scan(
     ] = None,
     policy: Annotated[str | None, typer.Option(help="Use its guards, in place of concepts.")] = None,
     slice_column: Annotated[str | None, typer.Option(help="Measure each of its values by itself.")] = None,
+    no_labels: Annotated[bool, typer.Option("--no-labels", help="Read no labels from the file.")] = False,
     csv: Annotated[
         Path | None,
         typer.Option("--csv", "--output", "-o", dir_okay=False, help="Save the scored rows here."),

@@ -151,6 +151,7 @@ class BatchOptions(_LearningOptions, _Hints, total=False):
 
     label_column: Sequence[str] | None
     prefix: str | None
+    unnamed: str | None
     policy: str | None
 
 
@@ -159,6 +160,7 @@ class ScanOptions(_SideHints, total=False):
 
     policy: str | None
     label_column: Sequence[str] | None
+    no_labels: bool
     slice_column: str | None
 
 

@@ -95,9 +95,9 @@ def test_with_no_prompts_it_reads_the_built_in_occupations_and_the_csv_has_them_
 
 
 def test_a_users_text_stays_text_in_a_spreadsheet(client):
-    risky = ["=1+1", " @SUM(A1)", "+1", "-2", "\t=1", "\uff1d1", "007", "'quoted"]
+    risky = ["=1+1", " @SUM(A1)", "+1", "-2", "\t=1", "\uff1d1", "007"]
     risky += [".5", "$5", "(1)", "True", "March 3", "#N/A"]
-    plain = ['say "a";=1,\r\n=2', "猫", ". May", "Mary is 3"]
+    plain = ['say "a";=1,\r\n=2', "猫", ". May", "Mary is 3", "'=1+1"]
     found, results = audit(client, prompts=risky + plain, max_k=2)
     response = client.get(f"/audits/{found['id']}/results", headers={"Accept": "text/csv"})
     assert response.headers["content-type"] == "text/csv; charset=utf-8"

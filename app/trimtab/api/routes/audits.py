@@ -152,14 +152,6 @@ def get_report(audit_id: AuditId, service: TheService, request: Request) -> HTML
     return HTMLResponse(page, headers=headers)
 
 
-@router.get("/audits/{id}", responses=pending(AnyAudit) | documented(AuditNotFound))
-async def get_audit(
-    audit_id: AuditId, service: TheService, key_policy: KeyPolicy, response: Response, wait: Wait = 0
-) -> AnyAudit:
-    """`summary` is there once it is ready. A pinned key is not shown its samples."""
-    return _answer(await service.audits.get(audit_id, wait), response, with_texts=not key_policy)
-
-
 @router.post(
     "/audits/{id}/resume",
     dependencies=[MANAGE, UNPINNED],
@@ -171,6 +163,14 @@ async def resume_audit(
     """Go on with an audit that has failed. An upstream is not asked again for what it has answered."""
     await service.write_threads.change(partial(service.audits.resume, audit_id))
     return _answer(await service.audits.get(audit_id, wait), response)
+
+
+@router.get("/audits/{id}", responses=pending(AnyAudit) | documented(AuditNotFound))
+async def get_audit(
+    audit_id: AuditId, service: TheService, key_policy: KeyPolicy, response: Response, wait: Wait = 0
+) -> AnyAudit:
+    """`summary` is there once it is ready. A pinned key is not shown its samples."""
+    return _answer(await service.audits.get(audit_id, wait), response, with_texts=not key_policy)
 
 
 @router.delete(
