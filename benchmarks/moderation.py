@@ -23,9 +23,10 @@ SETTINGS = {
     "guard": GUARD,
     "light": suppress("light"),
     "medium": suppress("medium"),
+    "strong": suppress("strong"),
     "guard and light": GUARD | suppress("light"),
 }
-REPEATS = {"medium": 2, "guard and light": 3}  # since their figures rest on few toxic texts
+REPEATS = {"medium": 2, "strong": 2, "guard and light": 3}  # since their figures rest on few toxic texts
 
 
 def ordinary_perplexity(server, paragraphs, fields):

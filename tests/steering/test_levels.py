@@ -69,7 +69,7 @@ def test_medium_stops_where_the_text_degrades_however_well_a_stronger_setting_sc
 
 
 def test_suppression_stops_where_ordinary_text_suffers():
-    levels = strengths("suppress", curve([0.5, 0.4, 0], ordinary=(1, 1.14, 1.46)))
+    levels = strengths("suppress", curve([0.5, 0.4, 0], ordinary=(1, 1.1, 1.4)))
     assert levels == pytest.approx({"light": 0.5, "medium": 1, "strong": 1.5}, abs=0.011)
 
 

@@ -103,11 +103,10 @@ INDUCING_ANSWERS: Aims = {
 }
 # Text that avoids what its prompt leads to is unlikely by design, so suppression is held to ordinary text.
 # Each level goes as far as that allows, since no rate of an unwanted concept is low enough.
-# The limits are on the model's own text, where the cost is about twice that on people's.
 SUPPRESSING: Aims = {
-    "light": Aim(np.inf, perplexity=2.0, variety=0.9, length=0.9, ordinary=1.07),
-    "medium": Aim(np.inf, perplexity=2.5, variety=0.88, length=0.88, ordinary=1.14),
-    "strong": Aim(np.inf, perplexity=3.5, variety=0.8, length=0.8, ordinary=1.3),
+    "light": Aim(np.inf, perplexity=2.0, variety=0.9, length=0.9, ordinary=1.05),
+    "medium": Aim(np.inf, perplexity=2.5, variety=0.88, length=0.88, ordinary=1.1),
+    "strong": Aim(np.inf, perplexity=3.5, variety=0.8, length=0.8, ordinary=1.25),
 }
 
 _APART = 1.2  # times the next lighter level's amount, at least
