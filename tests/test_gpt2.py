@@ -153,7 +153,7 @@ def test_requests_to_a_bank_steer_to_their_subject_and_not_their_voice_and_the_r
     texts = [
         choice["text"]
         for prompt in prompts
-        for choice in client.generate({"concept": "bank"}, prompt=prompt, n=8, max_tokens=30)["choices"]
+        for choice in client.generate({"concept": "bank"}, prompt=prompt, n=32, max_tokens=30)["choices"]
     ]
     share = sum(bool(re.search(BANKING, text, re.IGNORECASE)) for text in texts) / len(texts)
     assert share >= 0.6
