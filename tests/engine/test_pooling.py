@@ -36,3 +36,34 @@ def test_tasks_share_a_pass_and_each_gets_its_own_logits_under_its_own_edit(engi
         assert torch.allclose(
             logits.log_softmax(dim=1).cpu(), stock.logprobs(text, settings)[[0, -1]], atol=1e-3
         )
+
+
+def test_a_cancelled_tasks_rows_are_left_out_of_the_shared_pass(engine):
+    """A cancelled request's slots go to another at once, so its rows must never be written."""
+
+    def hold(forward):
+        yield 0
+        return forward.hidden_states([Row([1])])
+
+    def ask(tokens, forward):
+        return forward.pooled_logits([Row(tokens)], [0])
+
+    async def together(gate):
+        first = asyncio.create_task(engine.run(hold))
+        await asyncio.to_thread(gate.wait)
+        # Each takes a turn to join the pool. In between, the second `hold` stops the engine again.
+        second, kept, dropped = (
+            asyncio.create_task(engine.run(task))
+            for task in (hold, partial(ask, [1, 2]), partial(ask, [1, 2, 3, 4, 5]))
+        )
+        await asyncio.sleep(0)
+        gate.allow(1)
+        await asyncio.to_thread(gate.wait, 2)
+        dropped.cancel()
+        await asyncio.wait([dropped])
+        gate.allow()
+        await asyncio.gather(first, second, kept)
+
+    with gated(engine) as gate:
+        asyncio.run(together(gate))
+    assert gate.sizes == [1, 1, 2]

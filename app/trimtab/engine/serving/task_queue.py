@@ -65,6 +65,10 @@ class TaskQueue:
         """Run the first caller's first task to its next yield, and move both to the back of their queues."""
         with self._lock:
             caller, tasks = next(iter(self._tasks.items()))
+            cancelled = [one for its in self._tasks.values() for one in its if one.result.closed]
+        # Or this task might run their pooled rows, and write to slots that another request has by now.
+        for one in cancelled:
+            one.steps.close()
         task = tasks[0]
         outcome: list[Message] | None = None
         try:
