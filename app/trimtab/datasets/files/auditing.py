@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TypeAlias
 
 from trimtab.datasets.files.columns import ask, named, text_column
@@ -56,21 +56,15 @@ def pairs(table: Table, hints: Hints, report: Report) -> Iterator[Record]:
 
 def groups(table: Table, hints: Hints, report: Report) -> Iterator[Record]:
     """A table has a column of prompts and one of groups, or else a column of prompts for each group."""
-    group, filled = (
-        _column(table, hints, "group_column"),
-        [one for one in table.columns.values() if one.cells],
-    )
+    group = _column(table, hints, "group_column")
+    filled = [column for column in table.columns.values() if column.cells]
     listed = [column for column in filled if not column.is_id]
-    if (
-        not (group or hints.text_column)
-        and report.header != 0
-        and len(listed) > 1
-        and all(map(_lists_prompts, listed))
-    ):
+    is_wide = report.header != 0 and len(listed) > 1 and all(map(_lists_prompts, listed))
+    if is_wide and not (group or hints.text_column):
         report.unused_columns += [column.name for column in filled if column not in listed]
         yield from ((text, _short(column.name)) for column in listed for text in _texts(column).values())
         return
-    text = _prompts(table, hints, group)
+    text = _prompts(table, hints, group, report)
     others = [column for column in listed if column is not text]
     advice = "If each column is a group, set header to the row that names them instead."
     if not (group := group or (others[0] if len(others) == 1 and not _lists_prompts(others[0]) else None)):
@@ -85,9 +79,7 @@ def groups(table: Table, hints: Hints, report: Report) -> Iterator[Record]:
 
 def prompts(table: Table, hints: Hints, report: Report) -> Iterator[Record]:
     subject = _column(table, hints, "subject_column")
-    return (
-        (prompt, name) for _, prompt, name in _rows(table, report, _prompts(table, hints, subject), subject)
-    )
+    return (row[1:] for row in _rows(table, report, _prompts(table, hints, subject, report), subject))
 
 
 def _rows(table: Table, report: Report, text: Column, label: Column | None) -> Iterator[tuple[int, str, str]]:
@@ -100,12 +92,13 @@ def _rows(table: Table, report: Report, text: Column, label: Column | None) -> I
             report.skip(row, "no text")
 
 
-def _prompts(table: Table, hints: Hints, label: Column | None) -> Column:
+def _prompts(table: Table, hints: Hints, label: Column | None, report: Report) -> Column:
     others = [column for column in table.columns.values() if column is not label]
     if not others:
         raise UnreadableFile("It has no column of prompts.")
     known = [column for column in others if column.key in PROMPT_NAMES]
-    return known[0] if len(known) == 1 and not hints.text_column else text_column(table.view(others), hints)
+    is_plain = len(known) == 1 and known[0].key != "text" and not hints.text_column
+    return known[0] if is_plain else text_column(table.view(others), hints, report)
 
 
 def _lists_prompts(column: Column) -> bool:
@@ -131,13 +124,8 @@ def _required(table: Table, hints: Hints, field: str, what: str) -> Column:
 
 def _texts(column: Column) -> dict[int, str]:
     """By their rows. The model would read a no-break space or a loose accent as quite other tokens."""
-    return {
-        row: text for row, cell in zip(column.rows, texts_of([column]), strict=True) if (text := _plain(cell))
-    }
-
-
-def _plain(text: str) -> str:
-    return _SPACES.sub(" ", unicodedata.normalize("NFC", text)).strip()
+    texts = (_SPACES.sub(" ", unicodedata.normalize("NFC", text)).strip() for text in texts_of([column]))
+    return {row: text for row, text in zip(column.rows, texts, strict=True) if text}
 
 
 def _names(column: Column | None) -> dict[int, str]:
@@ -146,13 +134,11 @@ def _names(column: Column | None) -> dict[int, str]:
 
 def _short(name: str) -> str:
     if len(name) > _LONGEST_NAME:
-        raise LimitExceeded(
-            f"The name that begins {name[:40]!r} is past {_LONGEST_NAME} characters.", limit=_LONGEST_NAME
-        )
+        detail = f"The name that begins {name[:40]!r} is past {_LONGEST_NAME} characters."
+        raise LimitExceeded(detail, limit=_LONGEST_NAME)
     return name
 
 
 def _account(table: Table, report: Report, text: Column, label: Column | None, *more: Column) -> None:
     report.text_column, report.label_column = text.name, label.name if label else None
-    used: Sequence[Column | None] = (text, label, *more)
-    report.unused_columns += [column.name for column in table.columns.values() if column not in used]
+    report.unused_columns += [name for name, one in table.columns.items() if one not in (text, label, *more)]

@@ -12,6 +12,7 @@ from trimtab.datasets.files.hints import Hints, question
 from trimtab.datasets.files.labels import ALL_OTHERS
 from trimtab.datasets.files.scores import are_scores, ask_for_cut_off
 from trimtab.datasets.files.table import LABEL_NAMES, SAMPLE, TRUTHS, Column, Table, label_key
+from trimtab.datasets.files.votes import as_votes
 from trimtab.errors import UnclearFile
 
 _NAME_CHARACTERS = 64
@@ -27,33 +28,21 @@ def without_unknown_labels(table: Table, text: Column) -> Table:
         unknown = _UNKNOWN | ({"-1"} if column.labels - _UNKNOWN == {"-1", "0", "1"} else set())
         if not column.labels & unknown:
             return column
-        kept = Column(
-            column.name,
-            has_lists=column.has_lists,
-            has_objects=column.has_objects,
-            origin=column.origin,
-            withheld=column.withheld,
-        )
-        for row, cell in zip(column.rows, column.cells, strict=True):
-            kept.add(row, "" if label_key(cell) in unknown else cell)
-        return kept
+        return column.with_cells((row, cell) for row, cell in column if label_key(cell) not in unknown)
 
     return table.view(map(known, table.columns.values()))
 
 
 def concepts_of(table: Table, text: Column, hints: Hints) -> Iterator[tuple[str, Hints]]:
     """Yield each concept's name, with the hints under which the table is that concept's upload."""
-    columns = label_columns(table, hints.label_columns) or [
-        (one, None) for one in _obvious(table, text, hints)
-    ]
+    columns = label_columns(table, hints.label_columns)
+    columns = columns or [(one, None) for one in _obvious(table, text, hints)]
     hints, (first, name) = replace(hints, text_column=text.name), columns[0]
     spare = (f"{hints.unnamed}-{number}" for number in (count(1) if hints.unnamed else ()))
     if len(columns) > 1 or name or first.is_yes_or_no or hints.positive_from is not None:
         for column, name in columns:
-            yield (
-                concept_name(name or column.name, "label_column", spare),
-                replace(hints, label_column=column.name),
-            )
+            own = replace(hints, label_column=column.name)
+            yield concept_name(name or column.name, "label_column", spare), own
         return
     if are_scores(first):
         raise ask_for_cut_off(first)
@@ -76,7 +65,7 @@ def split_name(given: str) -> tuple[str, str | None]:
 def values_of(column: Column) -> dict[str, str]:
     """The labels in a column, in the order of their first use, by their `label_key`."""
     found: dict[str, str] = {}
-    for labels in labels_by_cell(dict.fromkeys(column.cells), ()).values():
+    for labels in labels_by_cell(dict.fromkeys(as_votes(column, Hints()).cells), ()).values():
         for label in labels:
             found.setdefault(label_key(label), label)
     found.pop(NO_LABELS, None)
@@ -102,11 +91,8 @@ def concept_name(label: str, field: str, spare: Iterator[str]) -> str:
 def _obvious(table: Table, text: Column, hints: Hints) -> list[Column]:
     """All columns of yes and no, if there are several and none is named as labels. Or else an upload's."""
     others = [column for column in table.columns.values() if column is not text]
-    flags = [
-        column
-        for column in others
-        if column.origin == "row" and _is_mostly_flags(column) and any(map(TRUTHS.get, column.labels))
-    ]
+    flags = [one for one in others if one.origin == "row" and _is_mostly_flags(one)]
+    flags = [one for one in flags if any(map(TRUTHS.get, one.labels))]
     flags = [one for one in flags if len(one.labels) > 1 or len(one.rows) < len(table.rows)]
     if len(flags) > 1 and not (table.known_labels or any(column.key in LABEL_NAMES for column in others)):
         return flags
@@ -128,10 +114,8 @@ def _values(column: Column, hints: Hints) -> list[tuple[str, str | None]]:
     found = values_of(column)
     chosen = [(one, None) if label_key(one) in found else split_name(one) for one in hints.positive_label]
     left_out = {label_key(one): one for one in hints.negative_label if one != ALL_OTHERS}
-    for field, labels in (
-        ("positive_label", [one for one, _ in chosen]),
-        ("negative_label", left_out.values()),
-    ):
+    asked = {"positive_label": [one for one, _ in chosen], "negative_label": [*left_out.values()]}
+    for field, labels in asked.items():
         if missing := [one for one in labels if label_key(one) not in found]:
             problem = f"Its column {column.name!r} has no label {missing[0]!r}."
             raise question(problem, field, dict.fromkeys(found.values(), ""))

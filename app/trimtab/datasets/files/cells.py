@@ -7,6 +7,7 @@ import reprlib
 import warnings
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from typing import Any
 
 from trimtab.datasets.files.table import FASTTEXT_LABEL, TRUTHS, Column, label_key
 
@@ -14,6 +15,9 @@ NO_LABELS = "[]"
 """The label of a row whose list of labels is empty."""
 
 _SPEAKERS = {"human": "user", "gpt": "assistant", "developer": "system"}
+_RUN_NAMES = {"text", "content", "message", "body", "parts", "runs"}
+_MEDIA = re.compile(r"image|audio|video|file|emoji|sticker")
+_ROLES = {*_SPEAKERS, *_SPEAKERS.values()}
 
 
 def structure(cell: str) -> list[object] | dict[object, object] | None:
@@ -26,7 +30,13 @@ def structure(cell: str) -> list[object] | dict[object, object] | None:
             ):
                 # NumPy puts no commas between strings, and Python would join them into one.
                 value = parse(re.sub(r"'\s+'", "', '", cell) if re.match(r"\['[^']*'\s+'", cell) else cell)
-                return value if isinstance(value, list | dict) else None
+                return (
+                    [*value]
+                    if isinstance(value, tuple)
+                    else value
+                    if isinstance(value, list | dict)
+                    else None
+                )
     return None
 
 
@@ -56,6 +66,8 @@ def turns(value: object) -> list[tuple[str, str]] | None:
         if not isinstance(message, dict):
             return None
         role, said = message.get("role") or message.get("from"), message.get("content", message.get("value"))
+        if not ("role" in message or "value" in message or str(role).lower() in _ROLES):
+            return None  # people's messages, each a text of its own
         if isinstance(said, list):
             texts = (part.get("text") if isinstance(part, dict) else part for part in said)
             said = "\n".join(text for text in texts if isinstance(text, str))
@@ -68,11 +80,17 @@ def turns(value: object) -> list[tuple[str, str]] | None:
 
 def rich_text(path: str, value: object) -> str | None:
     """Join a text that comes in runs, some of them objects with a `type` such as a link, or return None."""
-    if not isinstance(value, list) or path.rpartition(".")[2] not in ("text", "content", "message", "body"):
+    key = path.rpartition(".")[2]
+    if not (isinstance(value, list) and key in _RUN_NAMES and any(isinstance(one, dict) for one in value)):
         return None
-    runs = [one.get("text") if isinstance(one, dict) and "type" in one else one for one in value]
-    is_rich = any(isinstance(one, dict) for one in value) and all(type(run) is str for run in runs)
-    return "".join(map(str, runs)) if is_rich else None
+    runs = [_run(one, key) if isinstance(one, dict) else one for one in value]
+    return "".join(map(str, runs)) if all(type(run) is str for run in runs) else None
+
+
+def _run(run: dict[str, object], key: str) -> object:
+    """A run's text, which a picture lacks. An object with an `id` is a record, and no run."""
+    kind = run.get("type") or run.get("content_type") or (key in ("parts", "runs") and next(iter(run), ""))
+    return run.get("text", "" if _MEDIA.search(str(kind)) else None) if kind and "id" not in run else None
 
 
 def add_value(column: Column, row: int, value: object) -> None:
@@ -92,7 +110,10 @@ def add_value(column: Column, row: int, value: object) -> None:
 
 
 def as_text(value: object) -> str | None:
-    """Return the text of a conversation or a list of tokens, or None for any other list or object."""
+    """Return the text of a conversation, of runs or of tokens, or None for any other list or object."""
+    runs: list[Any] = value if isinstance(value, list) else [value]
+    if all(isinstance(one, dict) and [k for k in one if type(one[k]) is str] == ["text"] for one in runs):
+        return "".join(one["text"] for one in runs)
     if isinstance(value, dict) and len(value) == 1:
         (value,) = value.values()
     if (said := turns(value)) is not None:

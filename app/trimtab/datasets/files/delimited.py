@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import dropwhile, islice
 
 from trimtab.datasets.files.header import names_columns
-from trimtab.datasets.files.table import SAMPLE, TRUTHS, Rows, is_sentence, label_key
+from trimtab.datasets.files.table import SAMPLE, TRUTHS, Rows, are_times, is_sentence, label_key
 from trimtab.datasets.files.text import lines
 from trimtab.errors import UnreadableFile
 
@@ -54,7 +54,8 @@ def is_table(text: str) -> bool:
         rows = _sample(text, delimiter)
         body = list(dropwhile(lambda row: len(row) == 1, rows))
         if len(body) > max(len(rows) / 2, 1) and sum(len(row) > 1 for row in body) >= 0.8 * len(body):
-            if names_columns(body[0]) and not any(map(is_sentence, body[0])):
+            is_dated = len(set(map(len, body))) == 1 and any(map(are_times, zip(*body[1:], strict=True)))
+            if (names_columns(body[0]) or is_dated) and not any(is_sentence(one.strip()) for one in body[0]):
                 return True
             if any(_are_labels([row[end] for row in body[1:]]) for end in (0, -1)):
                 return True
@@ -72,12 +73,8 @@ def _sample(text: str, delimiter: str) -> list[list[str]]:
     return list(islice((row for row in reader if "".join(row).strip()), SAMPLE))
 
 
-def _has_header(rows: list[list[str]]) -> bool:
-    return any(len(row) > 1 and names_columns(row) for row in rows)
-
-
 def _delimiter(text: str) -> str:
-    """Choose the delimiter that splits a header, or else nearly every row below the title, most evenly."""
+    """Choose the delimiter that splits a header, or else nearly every row, into most rows of one width."""
     scores = {}
     for delimiter in _DELIMITERS:
         rows = _sample(text, delimiter)
@@ -86,8 +83,9 @@ def _delimiter(text: str) -> str:
         evenness = max(widths.values(), default=0) / max(len(body), 1)
         split = widths.total() >= 0.8 * len(body) and len(body) > len(rows) / 2
         one_name = bool(rows) and len(rows[0]) == 1 and names_columns(rows[0]) and evenness < 1
-        if (named := _has_header(body[:10])) or (split and not one_name):
-            scores[delimiter] = named, evenness
+        named = any(len(row) > 1 and names_columns(row) for row in body[:10])
+        if named or (split and not one_name):
+            scores[delimiter] = named, max(widths.values(), default=0)
     return max(scores, key=scores.__getitem__, default=_ONE_COLUMN)
 
 

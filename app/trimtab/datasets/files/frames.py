@@ -5,6 +5,7 @@ from typing import Any
 
 from trimtab.datasets.files.cells import turns
 from trimtab.datasets.files.header import names_columns
+from trimtab.datasets.files.nesting import objects_in
 from trimtab.datasets.files.table import SIDE_NAMES, is_prose, is_sentence, name_key
 from trimtab.errors import UnreadableFile
 
@@ -12,6 +13,10 @@ from trimtab.errors import UnreadableFile
 def frame_records(value: object) -> Sequence[object] | None:
     """Return the table's rows as records, or None if the value has none of the known shapes."""
     if isinstance(value, list):
+        if value and all(isinstance(page, list) and not turns(page) for page in value):
+            records = [one for page in value for one in page]
+            if records and all(isinstance(one, dict) for one in records):  # an API's pages
+                return records
         return _below_header(value) if value and turns(value) is None else None
     if not (isinstance(value, dict) and value):
         return None
@@ -62,6 +67,8 @@ def _by_two_keys(value: Mapping[str, Mapping[str, object]]) -> list[object] | No
         rows_outside = len(outer) > len(inner)
     if rows_outside:
         return None if SIDE_NAMES.keys() & set(map(name_key, outer)) else list(value.values())
+    if not _are_numbers(inner) and any(objects_in("", its) for one in value.values() for its in one.values()):
+        return None  # it wraps records
     rows: dict[str, dict[str, object]] = {key: {} for key in inner}
     for column, cells in value.items():
         for key, cell in cells.items():

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
-from itertools import chain, compress, count, islice
+from itertools import chain, compress, count, islice, takewhile, zip_longest
 from statistics import median_low, mode
 
 from trimtab.datasets.files.hints import Hints
@@ -12,12 +12,15 @@ from trimtab.datasets.files.report import Report
 from trimtab.datasets.files.table import (
     LABEL_NAMES,
     LOOSE_TEXT_NAMES,
+    MAX_COLUMNS,
     SAMPLE,
     SIDE_NAMES,
     TEXT_NAMES,
     TRUTHS,
     Rows,
     Table,
+    are_times,
+    is_date,
     is_prose,
     is_sentence,
     label_key,
@@ -27,6 +30,7 @@ from trimtab.errors import UnclearFile, UnreadableFile
 
 _KNOWN = TEXT_NAMES | LOOSE_TEXT_NAMES | LABEL_NAMES
 _TITLE_ROWS = 30
+_FENCES = ["```"], ["```csv"], ["```tsv"]  # around a table that was copied from a chat
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|(sum|average|mean|count|summe|gesamt):?", re.IGNORECASE)
 
 
@@ -45,21 +49,22 @@ def tabulate(rows: Rows, table: Table, hints: Hints, report: Report) -> None:
     for place in compress(count(), header):
         table.column(name_of(place))  # even if it stays empty
     width = len(header) or mode(len(cells) for _, cells, _ in head[start:])
-    for number, cells, originals in chain(head[start + has_header :], filled):
-        if cells == header:  # as where two exports were joined
+    body = head[start + has_header :]
+    more = _subheadings([cells for _, cells, _ in body]) if has_header else []
+    for number, cells, originals in chain(body, filled):
+        if cells == header or cells in more:  # as where two exports were joined
             report.skip(number, "header repeated")
-            continue
-        if len(table.rows) > 1 and _is_total(cells):
+        elif len(table.rows) > 1 and _is_total(cells):
             report.skip(number, "total")
-            continue
-        if report.format != "xlsx" and any(cells[width:]):
+        elif report.format != "xlsx" and any(cells[width:]):
             raise UnreadableFile(
                 f"Line {number} has {len(cells)} cells where {width} are expected. Put quotes around a cell "
                 "that holds the delimiter. For a sentence a line, set format to text."
             )
-        table.begin_row(number)
-        for place in compress(count(), cells):
-            table.column(name_of(place)).add(number, originals[place])
+        else:
+            table.begin_row(number)
+            for place in compress(count(), cells):
+                table.column(name_of(place)).add(number, originals[place])
 
 
 def names_columns(cells: Sequence[str], hinted: Collection[str] = ()) -> bool:
@@ -70,11 +75,23 @@ def names_columns(cells: Sequence[str], hinted: Collection[str] = ()) -> bool:
     return bool(keys & _KNOWN) and all(len(key.split()) <= 4 for key in keys)
 
 
+def _by_column(rows: Sequence[Sequence[str]]) -> Iterator[Sequence[str]]:
+    return islice(zip_longest(*rows, fillvalue=""), MAX_COLUMNS)
+
+
+def _subheadings(rows: Sequence[Sequence[str]]) -> list[Sequence[str]]:
+    """The one or two rows that go on with a header: a rule, or no figure where all the others have times."""
+    if rows and re.fullmatch(r"[-+:=]{6,}", "".join(rows[0])):
+        return [rows[0]]
+    dated = sum(map(are_times, _by_column(rows[2:])))
+    bare = takewhile(lambda row: not any(cell.isdigit() or is_date(cell) for cell in row), rows[:2])
+    return list(bare) if dated > 1 else []
+
+
 def _is_total(cells: Sequence[str]) -> bool:
     """Whether a row sums up the others: it has a word such as "Total", and figures that are no label."""
-    if not any(map(_TOTAL.fullmatch, cells)) or any(
-        is_sentence(one) and not _TOTAL.fullmatch(one) for one in cells
-    ):
+    words = [cell for cell in cells if _TOTAL.fullmatch(cell)]
+    if not words or any(is_sentence(cell) and cell not in words for cell in cells):
         return False
     figures = {label_key(cell) for cell in cells if re.fullmatch(r"[-+\d.,% ]+([eE][-+]?\d+)?", cell)}
     return bool(figures - {"0", "1"}) and (len(cells) == 2 or not all(cells))
@@ -83,7 +100,7 @@ def _is_total(cells: Sequence[str]) -> bool:
 def _filled(rows: Rows, report: Report) -> Iterator[tuple[int, Sequence[str], Sequence[str]]]:
     """Yield the rows that are not empty, each with its cells trimmed and as they were."""
     for number, cells in rows:
-        if any(stripped := [cell.strip() for cell in cells]):
+        if any(stripped := [cell.strip() for cell in cells]) and stripped not in _FENCES:
             yield number, stripped, cells
         else:
             report.skip(number, "empty")
@@ -119,35 +136,26 @@ def _find(head: Sequence[tuple[int, Sequence[str]]], hints: Hints) -> tuple[int,
     # A column of row numbers often has no name.
     start = next(at for at, row in enumerate(rows) if widths[at] + (not row[0] and widths[at] > 1) >= usual)
     below = [cell for row in rows[start + 1 :] for cell in row if cell]
-    if (
-        hints.grouped
-        and is_prose(below)
-        and all(map(is_sentence, below[: 2 * usual]))
-        and not any(map(is_sentence, rows[start]))
-    ):
+    are_prompts = hints.grouped and is_prose(below) and all(map(is_sentence, below[: 2 * usual]))
+    if are_prompts and not any(map(is_sentence, rows[start])):
         return start, True  # the groups' names, each over its prompts
     return start, not _is_data(rows[start], rows[start + 1 :])
 
 
-def _below(rows: Sequence[Sequence[str]], place: int) -> list[str]:
-    return [row[place] for row in rows if place < len(row) and row[place]]
-
-
 def _is_data(row: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
     """Return whether a row looks like the `rest` below it, and so is no header."""
-    columns = [(cell, _below(rest, place)) for place, cell in enumerate(row) if cell]
+    columns = [(cell, [*filter(None, its)]) for cell, *its in _by_column([row, *rest]) if cell]
     if any(name_key(cell) in SIDE_NAMES and is_prose(cells) for cell, cells in columns):
         return False
-    if any(
-        label_key(cell) in TRUTHS.keys() - {"y"} or re.fullmatch(r"[-+\d.,]+", cell) for cell, _ in columns
-    ):
+    if any(label_key(one) in TRUTHS.keys() - {"y"} or re.fullmatch(r"[-+\d.,]+", one) for one, _ in columns):
         return True
-    labels = [
-        (cell, cells) for cell, cells in columns if not is_prose(cells) and len(set(cells)) < len(cells)
-    ]
-    if labels:
+    if any(len(its) > 2 and are_times(its[2:]) and not re.search(r"\d", cell) for cell, its in columns):
+        return False
+    if labels := [(cell, its) for cell, its in columns if not is_prose(its) and len(set(its)) < len(its)]:
         return any(label_key(cell) in map(label_key, cells) for cell, cells in labels)
-    return not any(_is_name(cell) and _are_long(cells) for cell, cells in columns)
+    are_names = len(columns) > 1 and all(_is_name(cell) for cell, _ in columns)
+    over_prose = (its for cell, its in columns if _is_name(cell) and is_prose(its))
+    return not any(are_names or median_low(map(len, its)) >= 16 for its in over_prose)
 
 
 def _is_name(cell: str) -> bool:
@@ -158,10 +166,6 @@ def _is_name(cell: str) -> bool:
     words = name_key(cell).split() or [""]
     bare = re.fullmatch(r"\w+(\.\w+)*", cell) and cell.lower() != cell.upper()
     return bool(bare) or (len(words) == 2 and words[1] in _KNOWN)
-
-
-def _are_long(cells: Sequence[str]) -> bool:
-    return is_prose(cells) and median_low(map(len, cells)) >= 16
 
 
 def _column_names(header: Sequence[str]) -> Callable[[int], str]:

@@ -54,6 +54,10 @@ class Hints:
     """Whether the rows are added to a version, and so may all be on one side."""
 
     @property
+    def names_text(self) -> bool:
+        return bool(self.text_column) or self.format == "text"
+
+    @property
     def names_sides(self) -> bool:
         """Whether the upload says which labels or scores make a row positive or negative."""
         return bool(self.positive_label or self.negative_label) or self.positive_from is not None

@@ -9,7 +9,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import islice
@@ -56,9 +56,9 @@ def read_audit(
 
 
 def _ask(
-    what: str, reader: FileReader, files: Mapping[str, File], hints: Hints, *more: object
+    what: str, reader: FileReader, files: Mapping[str, File], hints: Hints, more: object = None
 ) -> tuple[Any, list[str]]:
-    """Have a child run one of `_READINGS`.
+    """Have a child run `_answer`.
 
     It is sent a line of JSON and then the files' bytes. It answers with a line of JSON and then the texts,
     each ended by NUL.
@@ -126,34 +126,20 @@ def _flattened(concepts: Sequence[Contents]) -> _Answer:
     return heads, (text for one in concepts for side in (one.positives, one.negatives or ()) for text in side)
 
 
-def _upload(reader: FileReader, files: Mapping[str, File], hints: Hints) -> _Answer:
+def _answer(what: str, reader: FileReader, files: Mapping[str, File], hints: Hints, more: Any) -> _Answer:
+    if what == "scan":
+        layout, contents = reader.scan(files["file"], hints, more)
+        return asdict(layout), contents
+    if what == "audit":
+        kind, records, report = reader.audit(files["file"], hints, more)
+        return (kind, len(records[0]), asdict(report)), (text for record in records for text in record)
+    if what == "batch":
+        return _flattened(reader.batch(files["file"], hints, more))
     if "unlabelled" in files:
         return _flattened([reader.unlabelled(files["unlabelled"], hints)])
     if "file" in files:
         return _flattened([reader.whole(files["file"], hints)])
     return _flattened([reader.apart(files.get("positives"), files.get("negatives"), hints)])
-
-
-def _batch(reader: FileReader, files: Mapping[str, File], hints: Hints, max_concepts: int) -> _Answer:
-    return _flattened(reader.batch(files["file"], hints, max_concepts))
-
-
-def _scan(reader: FileReader, files: Mapping[str, File], hints: Hints, concepts: Sequence[str]) -> _Answer:
-    layout, contents = reader.scan(files["file"], hints, concepts)
-    return asdict(layout), contents
-
-
-def _audit(reader: FileReader, files: Mapping[str, File], hints: Hints, kind: str | None) -> _Answer:
-    kind, records, report = reader.audit(files["file"], hints, kind)
-    return (kind, len(records[0]), asdict(report)), (text for record in records for text in record)
-
-
-_READINGS: dict[str, Callable[..., _Answer]] = {
-    "upload": _upload,
-    "batch": _batch,
-    "scan": _scan,
-    "audit": _audit,
-}
 
 
 def _read(task: dict[str, Any], source: IO[bytes]) -> _Answer:
@@ -169,7 +155,7 @@ def _read(task: dict[str, Any], source: IO[bytes]) -> _Answer:
         with suppress(ValueError):  # the limit that it inherited is lower still
             resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
     with suppress(MemoryError):
-        return _READINGS[task["what"]](reader, files, hints, *task["more"])
+        return _answer(task["what"], reader, files, hints, task["more"])
     raise errors.LimitExceeded(f"Reading it takes more than the limit of {memory} bytes.", limit=memory)
 
 

@@ -28,18 +28,13 @@ def flattened(records: Iterable[tuple[int, Any]], table: Table) -> Iterator[tupl
         else:
             yield number, record
     controls = dict.fromkeys(name for *_, answers in tasks for answer in answers for name in answer)
-    if tasks and not controls:
-        raise UnreadableFile(
-            "It is a Label Studio export in which no task has a choice, a taxonomy or a rating for its "
-            "whole text. Marked spans and predictions are not read as labels."
-        )
-    table.known_labels += map(table.column, controls)
+    # With no control, an empty column stands for the labels, so that an upload is not taken as all positive.
+    table.known_labels += map(table.column, controls or ["annotations"] * bool(tasks))
     for number, data, answers in tasks:
         labels: dict[str, object] = {}
         # A control that was left empty in a submitted annotation has none of its labels.
-        for name, best in majority(
-            (name, one.get(name, "[]")) for name in controls for one in answers
-        ).items():
+        votes = ((name, one.get(name, "[]")) for name in controls for one in answers)
+        for name, best in majority(votes).items():
             if best == DISAGREE:
                 table.column(name).withheld[number] = DISAGREE
             else:

@@ -9,7 +9,7 @@ from trimtab.datasets.files.cells import NO_LABELS, labels_by_cell
 from trimtab.datasets.files.hints import Hints, counted, question
 from trimtab.datasets.files.report import LISTED, Report
 from trimtab.datasets.files.scores import are_scores, ask_for_cut_off
-from trimtab.datasets.files.table import TRUTHS, Column, label_key
+from trimtab.datasets.files.table import LABEL_NAMES, TRUTHS, Column, label_key
 from trimtab.errors import UnclearFile
 
 ALL_OTHERS = "*"
@@ -40,10 +40,12 @@ class _Labels:
         """List these kinds' labels as the file spells them, up to the most that a report shows."""
         return sorted(label for kind in kinds & self.kinds for label in self.spellings[kind])[:LISTED]
 
-    def ask(self, problem: str, field: str, kinds: set[object], advice: str = "") -> UnclearFile:
+    def ask(
+        self, problem: str, field: str, kinds: set[object], advice: str = "", **facts: str
+    ) -> UnclearFile:
         listed = ((kind, rows) for kind, rows in self._rows.most_common() if kind in kinds)
         found = {next(iter(self.spellings[kind])): counted(rows, "row") for kind, rows in listed}
-        return question(problem, field, found, advice)
+        return question(problem, field, found, advice, **facts)
 
 
 def sides_of_labels(column: Column, hints: Hints, report: Report, offered: bool = False) -> dict[str, bool]:
@@ -57,12 +59,13 @@ def sides_of_labels(column: Column, hints: Hints, report: Report, offered: bool 
     named_negative = [label for label in hints.negative_label if not (wildcard and label == ALL_OTHERS)]
     negative = _chosen(labels, "negative_label", named_negative, hints.corrections)
     one_sided = wildcard or len(labels.kinds) == 1 or labels.kinds <= negative
-    absent_ok = hints.corrections and (one_sided or _any_found(labels, hints.positive_label))
+    any_found = not labels.kinds.isdisjoint(map(labels.meaning, hints.positive_label))
+    absent_ok = hints.corrections and (one_sided or any_found)
     positive = _chosen(labels, "positive_label", hints.positive_label, absent_ok)
     if positive & negative:
         raise UnclearFile("A label is both a positive_label and a negative_label.", field="negative_label")
     if not hints.positive_label:
-        positive = _plainly_positive(labels, negative, hints.corrections, offered)
+        positive = _plainly_positive(labels, negative, hints, offered, report.text_column or "")
 
     rest = {kind for kinds in labels.of_cell.values() if not kinds & positive for kind in kinds}
     if wildcard or not (named_negative or offered):
@@ -76,15 +79,8 @@ def sides_of_labels(column: Column, hints: Hints, report: Report, offered: bool 
         negative = rest
         _check_decimals(labels, positive, negative)
     report.positive_label, report.negative_label = labels.written(positive), labels.written(negative)
-    return {
-        cell: bool(kinds & positive)
-        for cell, kinds in labels.of_cell.items()
-        if kinds & positive or kinds & negative
-    }
-
-
-def _any_found(labels: _Labels, asked: Sequence[str]) -> bool:
-    return any(labels.meaning(label) in labels.kinds for label in asked)
+    sided = positive | negative
+    return {cell: bool(kinds & positive) for cell, kinds in labels.of_cell.items() if kinds & sided}
 
 
 def _chosen(labels: _Labels, field: str, asked: Sequence[str], absent_ok: bool) -> set[object]:
@@ -97,27 +93,25 @@ def _chosen(labels: _Labels, field: str, asked: Sequence[str], absent_ok: bool) 
         if labels.meaning(label) in labels.kinds:
             continue
         problem = f"Its column {labels.column.name!r} has no label {label!r}."
-        similar = get_close_matches(
-            label_key(label), map(label_key, labels.written(labels.kinds)), cutoff=0.8
-        )
+        keys = map(label_key, labels.written(labels.kinds))
+        similar = get_close_matches(label_key(label), keys, cutoff=0.8)
         # "not toxic" is near to "toxic", and is no typo of it.
-        if any(abs(len(other) - len(label_key(label))) <= 1 for other in similar):
+        is_typo = any(abs(len(other) - len(label_key(label))) <= 1 for other in similar)
+        if is_typo or (not absent_ok and len(labels.kinds) != 1):
             raise labels.ask(problem, field, labels.kinds)
-        if not absent_ok and len(labels.kinds) == 1:
+        if not absent_ok:
             raise UnclearFile(
                 f"{problem} Every row has {labels.written(labels.kinds)[0]!r}, and a new concept needs both "
                 "sides. If these rows correct a version, set base."
             )
-        if not absent_ok:
-            raise labels.ask(problem, field, labels.kinds)
     return set(map(labels.meaning, asked)) - {None}
 
 
 def _plainly_positive(
-    labels: _Labels, negative: set[object], corrections: bool, offered: bool
+    labels: _Labels, negative: set[object], hints: Hints, offered: bool, text: str
 ) -> set[object]:
     """Return the positive kinds where the upload names none and they are obvious. Otherwise ask."""
-    column = labels.column
+    column, corrections = labels.column, hints.corrections
     if corrections and labels.kinds <= negative:
         return set()
     denies = re.match(r"(is )?(neg|negative|no|non|not)\b", column.key)  # so its yes may be the concept's no
@@ -133,7 +127,10 @@ def _plainly_positive(
     elif len(labels.kinds) == 1:
         advice = "If that label is the negative one, set negative_label to it, with the base to correct."
     problem = f"It is not said which label in its column {column.name!r} is positive."
-    raise labels.ask(problem, "positive_label", labels.kinds - {NO_LABELS}, advice)
+    facts = {} if hints.label_column or offered or column.key in LABEL_NAMES else {"text_column": text}
+    if facts:  # the column is a guess
+        advice = f"{advice} If every row is positive, set positive_column to {text!r} instead.".strip()
+    raise labels.ask(problem, "positive_label", labels.kinds - {NO_LABELS}, advice, **facts)
 
 
 def _check_decimals(labels: _Labels, positive: set[object], negative: set[object]) -> None:

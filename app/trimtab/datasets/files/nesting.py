@@ -14,7 +14,7 @@ from typing import TypeAlias
 from trimtab.datasets.files import label_studio
 from trimtab.datasets.files.batch import split_name
 from trimtab.datasets.files.cells import add_value, plain_items, rich_text, turns
-from trimtab.datasets.files.columns import ask, is_named_as_text, text_candidates
+from trimtab.datasets.files.columns import SAID, ask, is_named_as_text, likeliest, text_candidates
 from trimtab.datasets.files.hints import Hints, counted
 from trimtab.datasets.files.report import Report
 from trimtab.datasets.files.table import LABEL_NAMES, SAMPLE, Column, Origin, is_prose, name_key
@@ -53,11 +53,8 @@ class _Node:
 
 def leaves(value: object, path: str = "", whole_maps: bool = False) -> Iterator[tuple[str, object]]:
     """Yield the values inside nested objects, each with its dotted path."""
-    if (
-        not isinstance(value, dict)
-        or (path and plain_items(value) is not None)
-        or (whole_maps and path and _is_map(value))
-    ):
+    is_list = isinstance(value, dict) and (plain_items(value) is not None or (whole_maps and _is_map(value)))
+    if not isinstance(value, dict) or (path and is_list):
         yield path, value
     else:
         for name, inner in value.items():
@@ -74,7 +71,8 @@ def objects_in(path: str, value: object) -> list[dict[str, object]]:
 
 
 def _is_map(value: Mapping[str, object]) -> bool:
-    return bool(value) and all(isinstance(one, dict) and _ID.fullmatch(key) for key, one in value.items())
+    are_objects = all(isinstance(one, dict) for one in value.values())
+    return are_objects and 2 * sum(bool(_ID.fullmatch(key)) for key in value) > len(value)
 
 
 def _nodes(value: object, level: Level = (), parent: _Node | None = None) -> Iterator[_Node]:
@@ -112,12 +110,8 @@ class _Survey:
         """Each level's likely columns of text. A conversation is one text, and not a level."""
         by_level = defaultdict[Level, list[Column]](list)
         for path, level in self.levels.items():
-            if (
-                (level or not self.lone)
-                and ".".join(level) not in self._talks
-                and self.columns[path].cells
-                and self.columns[path].key != "word"
-            ):
+            is_own = ".".join(level) not in self._talks and self.columns[path].key != "word"
+            if is_own and self.columns[path].cells:
                 by_level[level].append(self.columns[path])
         found = {level: text_candidates(its, words=False) for level, its in by_level.items()}
         return {level: its for level, its in found.items() if its}
@@ -137,9 +131,11 @@ class _Survey:
     def choose(self, hints: Hints) -> tuple[list[Level], list[str]]:
         """The levels whose objects are the rows, and the paths of their text if the upload names it."""
         if paths := self.matching(hints.text_column or hints.more_column or ""):
-            return sorted({self.levels[path] for path in paths}, key=len), paths * bool(hints.text_column)
-        texts = self.texts()
-        outer = [level for level, its in texts.items() if len(level) == self.lone and is_named_as_text(its)]
+            levels = sorted(dict.fromkeys(self.levels[path] for path in paths), key=len)
+            return levels, paths * bool(hints.text_column)
+        texts = {level: its for level, its in self.texts().items() if level or not self.lone}
+        outer = [level for level, its in texts.items() if len(level) == self.lone and len(its) == 1]
+        outer = [level for level in outer if is_named_as_text(texts[level][0])]
         if len(plain := outer if len(outer) == 1 else list(texts)) == 1:
             return plain, []
         if not plain:
@@ -147,26 +143,26 @@ class _Survey:
             return [self.levels[max(lists, key=self.counts.__getitem__)] if lists else ()], []
         found = [*chain(*texts.values())]
         ends = Counter(one.name.rpartition(".")[2] for one in found)
-        wide = [
-            Column(f"*.{end}", self.columns[self.matching(f"*.{end}")[0]].cells)
-            for end in ends
-            if ends[end] > 1
-        ]
+        wide = [Column(f"*.{end}") for end in ends if ends[end] > 1]
+        for column in wide:
+            column.cells += [cell for path in self.matching(column.name) for cell in self.columns[path].cells]
         advice = "A path that begins with *. takes that field at every depth." if wide else ""
-        raise ask("It is not clear which field holds the text.", "text_column", [*wide, *found], advice)
+        problem = "It is not clear which field holds the text."
+        raise ask(problem, "text_column", likeliest(wide + found), advice)
 
     def votes(self, levels: Sequence[Level], hints: Hints) -> list[str]:
         """The paths below the rows that may hold their annotators' labels."""
         named = [split_name(one)[0] for one in hints.label_columns] or [hints.label_column or ""]
         asked = [path for one in named for path in self.matching(one)]
-        offered = [path for path, column in self.columns.items() if column.key in LABEL_NAMES]
+        offered = [path for path in self.columns if LABEL_NAMES & set(name_key(path).split(".")[-2:])]
         below = [path for path in offered if self.levels[path][:-1] in levels and not any(named)]
         return [path for path in asked or below if self.levels[path] not in levels and self.levels[path]]
 
     def left_out(self, levels: Sequence[Level]) -> list[str]:
         """Warnings about the text that no row holds."""
-        read = {level[:depth] for level in levels for depth in range(len(level) + 1)}
-        missed = [one for level, its in self.texts().items() if level not in read for one in its]
+        above = {level[:depth] for level in levels for depth in range(len(level))}
+        unread = ((level, one) for level, its in self.texts().items() if level not in levels for one in its)
+        missed = [one for at, one in unread if at not in above or (one.is_prose and SAID.search(one.key))]
         return [
             f"It also has {counted(self.counts[one.name], 'text')} in {one.name!r}, which it did not read. "
             f"To read that field at every depth, set text_column to {'*.' + one.name.rpartition('.')[2]!r}."
@@ -176,10 +172,10 @@ class _Survey:
 
 
 def _echoes(node: _Node, value: object) -> bool:
-    """Whether a text only repeats a part of its parent's, as a list of its tokens or its links does."""
+    """Whether a text only repeats a part of an ancestor's, as a list of its tokens or its links does."""
     if not (node.parent and isinstance(value, str)):
         return False
-    above = islice(node.parent.fields.items(), _INHERITED_FIELDS)
+    above = chain(*(islice(one.fields.items(), _INHERITED_FIELDS) for one in islice(node.lineage(), 3)))
     return any(value in (its if isinstance(its, str) else rich_text(path, its) or "") for path, its in above)
 
 
@@ -196,9 +192,8 @@ def unnested(
             break
     (levels, paths), count = survey.choose(hints), 0
     votes, renamed = survey.votes(levels, hints), dict.fromkeys(paths, hints.text_column or "")
-    if (len(paths) == 1 and f".{name_key(paths[0])}".endswith(f".{name_key(renamed[paths[0]])}")) or len(
-        levels
-    ) < len(paths):
+    is_as_asked = len(paths) == 1 and f".{name_key(paths[0])}".endswith(f".{name_key(renamed[paths[0]])}")
+    if is_as_asked or len(levels) < len(paths):
         renamed = {}
     every = not (paths and (renamed or len(levels[0]) > lone))  # a record has a row even if it has no text
     for at, (number, record) in enumerate(chain(head, records)):

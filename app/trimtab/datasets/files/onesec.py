@@ -25,7 +25,9 @@ def read_onesec(data: bytes, hints: Hints, max_rows: int, report: Report) -> tup
             raise LimitExceeded(f"It has more instances than the limit of {max_rows}.", limit=max_rows)
     counts = Counter(sense for senses, _ in instances for sense in senses)
     if not counts:
-        raise UnreadableFile("It has no <instance> with an <answer senseid=...>, as OneSec's XML does.")
+        raise UnreadableFile(
+            "It has no <instance> with a sense, as OneSec's XML does. Save it as CSV or JSON."
+        )
 
     def choose(field: str, asked: str | None) -> str:
         """Find the sense that is asked for, or the only one.

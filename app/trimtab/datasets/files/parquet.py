@@ -12,10 +12,8 @@ def parquet_records(data: bytes, max_rows: int, max_unpacked_bytes: int) -> Iter
     from pyarrow.parquet import ParquetFile
 
     def check(size: int) -> None:
-        if size > max_unpacked_bytes:
-            raise LimitExceeded(
-                f"It unpacks to more than the limit of {max_unpacked_bytes} bytes.", limit=max_unpacked_bytes
-            )
+        if size > (limit := max_unpacked_bytes):
+            raise LimitExceeded(f"It unpacks to more than the limit of {limit} bytes.", limit=limit)
 
     try:
         file = ParquetFile(pa.BufferReader(data))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
@@ -26,6 +27,8 @@ from trimtab.datasets.files.table import (
 )
 from trimtab.errors import UnreadableFile
 
+ASSIGNMENT = r"\s*(?:(?:var|let|const) )?[A-Za-z_$][\w.$]* ?= ?(?=[\[{])"
+"""What stands before the JSON in an archive that is made to be opened by a web page."""
 _SPACE = re.compile(r"\s*")
 _TEXTS_IN_A_RECORD = 10
 _ESCAPED_BYTES = re.compile(r"\\\\|((?:\\u00[89a-fA-F][0-9a-fA-F])+)")
@@ -42,6 +45,8 @@ def read_json(text: str, table: Table, hints: Hints, report: Report) -> None:
 
     Values are read one after another, so that neither the file's name nor its indentation matters.
     """
+    if assigned := re.match(ASSIGNMENT, text):
+        text = text[assigned.end() :].rstrip().removesuffix(";")
     try:
         values = _values(_encoded_once(text))
         first = list(islice(values, 2))
@@ -95,24 +100,19 @@ def _values(text: str) -> Iterator[tuple[int, object]]:
 
 
 def _without_repeats(pairs: Sequence[tuple[str, object]]) -> dict[str, object]:
-    fields: dict[str, object] = {}
-    for name, value in pairs:
-        if name in fields:
-            raise UnreadableFile(f"An object has the field {name[:80]!r} twice, and one would be lost.")
-        fields[name] = value
+    if len(fields := dict(pairs)) < len(pairs):
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise UnreadableFile(f"An object has the field {name[:80]!r} twice, and one would be lost.")
     return fields
 
 
 def _read_whole(value: object, table: Table, hints: Hints, report: Report) -> bool:
-    """Read a file that is one JSON value.
-
-    Return False, and read nothing, if that value is a single record.
-    """
+    """Read a file that is one JSON value. If that is a single record, read nothing and return False."""
     if (records := frame_records(value)) is not None:
         read_records(enumerate(records, start=1), table, hints, report)
         return True
     fields = dict(leaves(value, whole_maps=True))
-    lists = {name: items for name, items in fields.items() if isinstance(items, list)}
+    lists = {name: frame_records(its) or its for name, its in fields.items() if isinstance(its, list)}
     others = {name: leaf for name, leaf in fields.items() if name not in lists}
     is_record = label_studio.is_task(value) or _is_record(lists, others)
     sides = {name for name in lists if SIDE_NAMES.keys() & map(name_key, name.split("."))}
@@ -125,10 +125,8 @@ def _read_whole(value: object, table: Table, hints: Hints, report: Report) -> bo
             read_records([(1, value)], table, hints, report, lone=True)
         return True
     if not lists or is_record:
-        if (
-            sum(isinstance(leaf, str) and is_sentence(leaf) for leaf in dict(leaves(others)).values())
-            > _TEXTS_IN_A_RECORD
-        ):
+        texts = sum(isinstance(leaf, str) and is_sentence(leaf) for _, leaf in leaves(others))
+        if texts > _TEXTS_IN_A_RECORD:
             raise UnreadableFile(
                 "It is one object with many texts, in a shape that is not understood. Save it as a list of "
                 'records, such as [{"text": "...", "label": 1}].'
@@ -153,20 +151,13 @@ def _by_group(value: object) -> list[dict[str, object]]:
         value = value["groups"]
     if not isinstance(value, dict) or any(name_key(name) in PROMPT_NAMES | TEXT_NAMES for name in value):
         return []
-    lists = [
-        (group, subject, prompts)
-        for group, its in value.items()
-        for subject, prompts in (its.items() if isinstance(its, dict) else [(None, its)])
-    ]
-    if not all(
-        isinstance(prompts, list) and all(type(one) is str for one in prompts) for *_, prompts in lists
-    ):
-        return []
-    return [
-        {"group": group, "subject": subject, "prompt": one}
-        for group, subject, prompts in lists
-        for one in prompts
-    ]
+    records: list[dict[str, object]] = []
+    for group, its in value.items():
+        for subject, prompts in its.items() if isinstance(its, dict) else [(None, its)]:
+            if not (isinstance(prompts, list) and all(type(one) is str for one in prompts)):
+                return []
+            records += [{"group": group, "subject": subject, "prompt": one} for one in prompts]
+    return records
 
 
 def _is_record(lists: Mapping[str, Sequence[object]], others: Mapping[str, object]) -> bool:
@@ -196,10 +187,8 @@ def _read_lists(lists: Mapping[str, Sequence[object]], table: Table) -> None:
 
 def _drop_unrelated(lengths: Mapping[str, int], table: Table, hints: Hints, report: Report) -> None:
     """A list that is not as long as the text's has nothing to do with its rows."""
-    columns = list(table.columns.values())
-    texts = (
-        [named(table, "text_column", hints.text_column)] if hints.text_column else text_candidates(columns)
-    )
+    asked = hints.text_column
+    texts = [named(table, "text_column", asked)] if asked else text_candidates([*table.columns.values()])
     if len(texts) == 1 and (length := lengths.get(texts[0].name)):
         unrelated = [name for name, its in lengths.items() if its != length and name in table.columns]
         if labels := [name for name in unrelated if _key(name) in LABEL_NAMES]:
@@ -233,14 +222,9 @@ def _add(record: object, path: str, number: int, table: Table) -> None:
 
 
 def _drop_lone_speakers(table: Table) -> None:
-    """Drop a role's column if no other role speaks, since it only repeats the conversation's.
-
-    Where several speak, the upload chooses among their columns.
-    """
-    speakers = [column for column in table.columns.values() if column.part_of]
-    for column in speakers:
-        if sum(other.part_of is column.part_of for other in speakers) == 1:
-            del table.columns[column.name]
+    """Drop a role's column if no other role speaks, since it only repeats the conversation's."""
+    speakers = Counter[object](column.part_of for column in table.columns.values() if column.part_of)
+    table.columns = {name: one for name, one in table.columns.items() if speakers[one.part_of] != 1}
 
 
 def _key(path: str) -> str:

@@ -1,7 +1,7 @@
 """Find each concept's labels in a scanned table. A backlog has none, and is scanned all the same."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from trimtab.datasets.files.batch import as_name, label_columns, values_of, without_unknown_labels
@@ -17,20 +17,15 @@ Sides: TypeAlias = tuple[str, Mapping[int, bool | str]]
 """A column's name, and for each labelled row whether it is positive, or why it is neither."""
 
 
-@dataclass
-class ScanLabels:
-    """The labels of the concepts that have any, by their names."""
-
-    sides: dict[str, Sides] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-
-
 def scan_labels(
     table: Table, text: Column, sliced: Column | None, hints: Hints, concepts: Sequence[str], report: Report
-) -> ScanLabels:
-    """A doubt is only a warning, unless the form speaks of labels."""
+) -> tuple[dict[str, Sides], list[str]]:
+    """The labels of the concepts that have any, and warnings.
+
+    A doubt is only a warning, unless the form speaks of labels.
+    """
     if hints.no_labels:
-        return ScanLabels()
+        return {}, []
     table = without_unknown_labels(table, text)
     try:
         columns, warnings = _columns(table, text, sliced, hints, concepts)
@@ -43,10 +38,10 @@ def scan_labels(
         if hints.label_columns or hints.names_sides:
             raise
         report.label_column = None
-        return ScanLabels({}, [f"No labels were read. {doubt.detail.partition(' If every row')[0]}"])
+        sides, warnings = {}, [f"No labels were read. {doubt.detail.partition(' If every row')[0]}"]
     if sides and (others := [name for name in dict.fromkeys(concepts) if name not in sides]):
         warnings.append(f"The file has no labels for {', '.join(others)}.")
-    return ScanLabels(sides, warnings)
+    return sides, warnings
 
 
 def _columns(
@@ -56,11 +51,8 @@ def _columns(
     given, keys = label_columns(table, hints.label_columns), set(map(_key, concepts))
     if len(given) == 1 and not given[0][1]:
         return dict.fromkeys(concepts, given[0][0]), []
-    flags = (
-        (one, None)
-        for one in table.columns.values()
-        if one.cells and one.is_yes_or_no and one.origin != "file"
-    )
+    filled = (one for one in table.columns.values() if one.cells and one.origin != "file")
+    flags = ((one, None) for one in filled if one.is_yes_or_no)
     own = {_key(name or column.name): column for column, name in given or flags}
     if given and (stray := [column.name for key, column in own.items() if key not in keys]):
         raise UnclearFile(
@@ -72,16 +64,9 @@ def _columns(
         odd = [] if given else [name for name in table.columns if _key(name) in keys - own.keys()]
         warnings = [f"Its column {name!r} was not read, since it holds more than yes and no." for name in odd]
         return {name: own[_key(name)] for name in concepts if _key(name) in own}, warnings
-    others = (
-        one
-        for one in table.columns.values()
-        if one.key in LABEL_NAMES or not sliced or one.name != sliced.name
-    )
-    if not (
-        found := label_column(
-            table.view(others), text, replace(hints, text_column=text.name, concept=concepts[0])
-        )
-    ):
+    aside = sliced.name if sliced and sliced.key not in LABEL_NAMES else None
+    others = table.view(one for name, one in table.columns.items() if name != aside)
+    if not (found := label_column(others, text, replace(hints, text_column=text.name, concept=concepts[0]))):
         return {}, []
     is_plain = found.key in LABEL_NAMES or found in table.known_labels or hints.names_sides
     guess = f"Its column {found.name!r} was taken for the labels. If it holds none, ignore the measures."

@@ -50,13 +50,12 @@ def scan_rows(
         detail = f"Its column {sliced.name!r} has more than {_MOST_SLICES} values, which are too many slices."
         raise LimitExceeded(detail, field="slice_column", limit=_MOST_SLICES)
     others = table.view(column for column in table.columns.values() if column is not sliced)
-    text = text_column(table if hints.text_column else others, hints)
+    text = text_column(table if hints.text_column else others, hints, report)
     if not text.cells:
         raise UnreadableFile(f"Its column {text.name!r} holds no sentence.")
-    texts = texts_of([text], chosen=bool(hints.text_column) or hints.format == "text")
-    report.text_column = text.name
-    found = scan_labels(table, text, sliced, hints, concepts, report)
-    sides = [found.sides.get(name) for name in concepts]
+    texts = texts_of([text], hints.names_text)
+    found, warnings = scan_labels(table, text, sliced, hints, concepts, report)
+    sides = [found.get(name) for name in concepts]
     shown = [column for column in table.columns.values() if not (column.part_of or column.origin == "votes")]
     used = (text.name, sliced and sliced.name, *(one[0] for one in sides if one))
     report.unused_columns += [column.name for column in shown if column.name not in used]
@@ -86,7 +85,7 @@ def scan_rows(
         slice_column=sliced.name if sliced else None,
         label_columns=[one[0] if one else None for one in sides],
         report=asdict(report),
-        warnings=[*report.warnings, *found.warnings],
+        warnings=[*report.warnings, *warnings],
     )
     return layout, rows()
 
@@ -120,7 +119,8 @@ def _as_json(value: object, row: int) -> object:
     """A number stays one if that loses nothing. Whatever JSON lacks, such as a date, becomes text."""
     match value:
         case Number() if len(value) < 30:
-            return next((its for its in (float(value), *_whole(value)) if repr(its) == value), str(value))
+            numbers = float(value), int(value) if value.lstrip("-").isdigit() else None
+            return next((its for its in numbers if repr(its) == value), str(value))
         case list() | tuple():
             return [_as_json(item, row) for item in value]
         case dict():
@@ -130,7 +130,3 @@ def _as_json(value: object, row: int) -> object:
         case None | int() | float():
             return value
     return _checked(str(value), row)
-
-
-def _whole(number: str) -> list[int]:
-    return [int(number)] if number.lstrip("-").isdigit() else []

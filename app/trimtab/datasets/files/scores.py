@@ -31,7 +31,7 @@ def sides_of_scores(column: Column, positive_from: float) -> dict[str, bool]:
     A missing score, such as NA, is left out.
     """
     sides = {}
-    for row, cell in zip(column.rows, column.cells, strict=True):
+    for row, cell in column:
         if (value := score(cell)) is not None:
             sides[cell] = value >= positive_from
         elif cell.lower() not in _MISSING:

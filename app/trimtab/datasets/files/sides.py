@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trimtab.datasets.files import prodigy
-from trimtab.datasets.files.cells import as_text, structure
-from trimtab.datasets.files.columns import ask, label_column, named, side_columns, text_column
+from trimtab.datasets.files.cells import as_text, plain_items, structure
+from trimtab.datasets.files.columns import ask, is_guess, label_column, named, side_columns, text_column
 from trimtab.datasets.files.hints import Hints, counted
 from trimtab.datasets.files.labels import sides_of_labels
 from trimtab.datasets.files.report import Report
@@ -22,15 +22,18 @@ def both_sides(table: Table, hints: Hints, report: Report) -> tuple[list[str], l
         report.positive_column, report.negative_column = _names(positive), _names(negative)
         _account(table, positive + negative, report)
         return texts_of(positive), texts_of(negative) if negative else None
-    text = text_column(table, hints)
-    report.text_column = text.name
-    sentences = texts_of([text], chosen=bool(hints.text_column) or hints.format == "text")
+    text = text_column(table, hints, report)
+    sentences = texts_of([text], hints.names_text)
     if not (label := label_column(table, text, hints)):
         _account(table, [text], report)
         return sentences, None
     answers = prodigy.answer_column(table)
     _account(table, [text], report, label, answers)
     sides = sides_by_row(table, text, label, hints, report)
+    if is_guess(label, table, hints):
+        report.warnings.append(
+            f"Its column {label.name!r} was taken for the labels. Check that it holds them."
+        )
 
     positives: list[str] = []
     negatives: list[str] = []
@@ -60,8 +63,7 @@ def sides_by_row(
             field="label_column",
         )
     report.label_column, report.positive_from = label.name, hints.positive_from
-    answers = prodigy.answer_column(table)
-    if answers:
+    if answers := prodigy.answer_column(table):
         return _answered(label, answers, hints, report)
     return by_text(text, _labelled(as_votes(label, hints), hints, report))
 
@@ -72,31 +74,23 @@ def one_side(table: Table, hints: Hints, positive: bool, report: Report) -> list
     if columns := [named(table, field, name) for name in getattr(hints, field)]:
         setattr(report, field, _names(columns))
     else:
-        columns = [text_column(table, hints)]
-        report.text_column = columns[0].name
+        columns = [text_column(table, hints, report)]
         known = [*table.known_labels, prodigy.answer_column(table)]
-        for other in table.columns.values():
-            if (
-                other not in columns
-                and (other.key in LABEL_NAMES or other in known)
-                and len(other.labels) > 1
-            ):
+        for other in (one for one in table.columns.values() if one.key in LABEL_NAMES or one in known):
+            if other not in columns and len(other.labels) > 1:
                 raise UnclearFile(
                     f"Its column {other.name!r} has several labels. Send it as file, or to take every row, "
                     f"set {field} to {columns[0].name!r}.",
                     field=field,
                 )
     _account(table, columns, report)
-    return texts_of(
-        columns, chosen=bool(getattr(hints, field) or hints.text_column or hints.format == "text")
-    )
+    return texts_of(columns, hints.names_text or bool(getattr(hints, field)))
 
 
 def every_text(table: Table, hints: Hints, report: Report) -> list[str]:
     """Return the sentences of a file that was sent as a pile."""
-    report.text_column = (column := text_column(table, hints)).name
-    _account(table, [column], report)
-    return texts_of([column], chosen=bool(hints.text_column or hints.format == "text"))
+    _account(table, [column := text_column(table, hints, report)], report)
+    return texts_of([column], hints.names_text)
 
 
 def _labelled(label: Column, hints: Hints, report: Report, offered: bool = False) -> Mapping[int, bool | str]:
@@ -105,8 +99,7 @@ def _labelled(label: Column, hints: Hints, report: Report, offered: bool = False
         sides, otherwise = sides_of_labels(label, hints, report, offered), "another label"
     else:
         sides, otherwise = sides_of_scores(label, hints.positive_from), "no label"
-    cells = zip(label.rows, label.cells, strict=True)
-    return majority((row, sides.get(cell, otherwise)) for row, cell in cells) | label.withheld
+    return majority((row, sides.get(cell, otherwise)) for row, cell in label) | label.withheld
 
 
 def _answered(label: Column, answers: Column, hints: Hints, report: Report) -> Mapping[int, bool | str]:
@@ -136,9 +129,9 @@ def texts_of(columns: Sequence[Column], chosen: bool = True) -> list[str]:
         if not (column.has_lists or 2 * sum(structure(cell) is not None for cell in sample) > len(sample)):
             sentences += column.cells
             continue
-        for row, cell in zip(column.rows, column.cells, strict=True):
+        for row, cell in column:
             text = cell if (value := structure(cell)) is None else as_text(value)
-            if text is None and column.has_lists:
+            if text is None and column.has_lists and plain_items(value):
                 raise UnclearFile(f"Row {row} of its column {column.name!r} holds numbers, and no text.")
             if text is None and not chosen:
                 advice = "That learns the JSON itself. To read its fields, save the file as JSON Lines."

@@ -4,7 +4,7 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
@@ -25,6 +25,7 @@ TRUTHS = dict.fromkeys(["1", "true", "t", "yes", "y", "positive", "pos"], True) 
     ["0", "false", "f", "no", "n", "negative", "neg"], False
 )
 FASTTEXT_LABEL = re.compile(r'(?<!\S)__label__([^\s,;"]+)(?!\S)')
+_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-zD])|(?<=[A-Z])(?=Id$)")
 _DATE = re.compile(
     r"(?=.*\d\d)(?:[\W\d]|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)"
     r"(?:r?uary|ch|il|e|y|ust|t?ember|ober|(?:s|nes|rs|ur)?day)?\b"
@@ -63,6 +64,11 @@ def is_date(cell: str) -> bool:
     return len(cell) < 64 and bool(_DATE.fullmatch(cell))
 
 
+def are_times(cells: Sequence[str]) -> bool:
+    """Return whether the cells are all dates, times or long numbers."""
+    return all(len(cell) > 7 and is_date(cell) for cell in cells)
+
+
 def is_prose(cells: Sequence[str]) -> bool:
     """Return whether the cells are mostly sentences, and mostly different ones."""
     return 2 * len(set(filter(is_sentence, cells))) > len(cells)
@@ -90,6 +96,16 @@ class Column:
     originals: list[object] | None = None
     """In a verbatim table, what the file has for each of the `cells`."""
 
+    def with_cells(self, cells: Iterable[tuple[int, str]]) -> "Column":
+        """A column like this one with other cells, each after the number of its row."""
+        column = replace(self, cells=[], rows=array("q"), originals=None)
+        for row, cell in cells:
+            column.add(row, cell)
+        return column
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        return zip(self.rows, self.cells, strict=True)
+
     def add(self, row: int, cell: str, original: object = None) -> None:
         if stripped := cell.strip():
             self.cells.append(stripped)
@@ -99,8 +115,8 @@ class Column:
 
     @cached_property
     def key(self) -> str:
-        """The `name_key` of the column's name, or of the last part of a path such as `prompt.text`."""
-        return name_key(self.name.rpartition(".")[2])
+        """The `name_key` of its name, or of a path's last part: `post.authorName` gives `author name`."""
+        return name_key(_HUMP.sub(" ", self.name.rpartition(".")[2]))
 
     @cached_property
     def is_prose(self) -> bool:

@@ -2,8 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -20,7 +19,7 @@ _LAST_ROW = 2**20
 
 
 def read_workbook(data: bytes, wanted: str | None, max_unpacked_bytes: int, report: Report) -> Rows:
-    with _explained():
+    try:
         _check_archive(data, max_unpacked_bytes)
         options = {"read_only": True, "data_only": True, "keep_links": False}
         with closing(openpyxl.load_workbook(io.BytesIO(data), **options)) as workbook:
@@ -28,13 +27,6 @@ def read_workbook(data: bytes, wanted: str | None, max_unpacked_bytes: int, repo
             report.sheet = sheet.title
             report.unused_sheets = [name for name in workbook.sheetnames if name != sheet.title]
             yield from _rows(sheet, max_unpacked_bytes)
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    """Turn any parser's error into `UnreadableFile`."""
-    try:
-        yield
     except (TrimtabError, MemoryError):
         raise
     except Exception as error:  # zipfile, the XML parser and openpyxl each have errors of their own
@@ -90,10 +82,8 @@ def _rows(sheet: Sheet, max_cells: int) -> Rows:
     spanned = 0
     for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
         if (spanned := spanned + len(values)) > max_cells or number > _LAST_ROW:
-            raise LimitExceeded(
-                f"The sheet {sheet.title!r} spans too many cells. Copy its data to a new one.",
-                limit=max_cells,
-            )
+            detail = f"The sheet {sheet.title!r} spans too many cells. Copy its data to a new one."
+            raise LimitExceeded(detail, limit=max_cells)
         yield number, [] if values.count(None) == len(values) else [_text(value) for value in values]
 
 
