@@ -155,6 +155,7 @@ def test_a_threshold_is_chosen_on_the_curve_and_the_concept_is_exported_and_impo
         page.get_by_role("slider").press("End")
         press(page, "Use this threshold")
         expect(page.get_by_text(f"At {lowest['threshold']:g}, its threshold now")).to_be_visible()
+        expect(page.get_by_role("slider")).to_be_focused()
         exported = download(page, "Export")
         follow(page, "All concepts")
         press(page, "Import")

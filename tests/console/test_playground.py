@@ -52,14 +52,22 @@ def test_both_texts_stream_from_one_seed_and_curl_repeats_the_one_on_screen(visi
 
 
 def test_a_guard_that_did_its_job_is_no_error_and_an_empty_prompt_is_explained(visit, server):
-    server.ok("PUT", "/policies/shut", {"guards": [{"concept": "man", "threshold": 0}]})
+    shut = {"guards": [{"concept": "man", "threshold": 0}]}
+    server.ok("PUT", "/policies/shut", shut)
+    server.ok("PUT", "/policies/shadowed", shut | {"allow": ["zork"], "shadow": True})
     with visit(server) as page:
         page.get_by_label("Prompt").fill("")
         page.get_by_label("Write under").select_option("shut")
         press(page, "Generate")
-        expect(region(page, "Under shut")).to_contain_text("The guard against man found no clean way on")
+        expect(region(page, "Under shut")).to_contain_text("man found no clean way on")
         expect(region(page, "Unsteered")).to_contain_text("the model begins a text of its own")
         expect(page.get_by_role("alert")).to_have_count(0)
+        page.get_by_label("Prompt").fill("A cat")
+        page.get_by_label("Write under").select_option("shadowed")
+        press(page, "Generate")
+        expect(region(page, "Under shadowed").locator(".notes p")).to_contain_text(
+            ["off topic, so it would have been refused", "man would have blocked the answer"]
+        )
 
 
 def test_balance_marks_its_place_and_gives_the_chances_in_several_samples(visit, server):
@@ -86,7 +94,7 @@ def test_an_upstreams_policy_is_answered_by_the_upstream(visit, server, upstream
     upstream.will(stream("A calm ", "day."), stream("A zork."))
     with visit(server, "policies/theirs") as page:
         follow(page, "Try it in the playground")
-        for shown in (("A calm day.", "found nothing"), ("No.", "stopped the answer")):
+        for shown in (("A calm day.", "zork passed the answer"), ("No.", "zork blocked the answer")):
             press(page, "Generate")
             for words in shown:
                 expect(region(page, "Under theirs")).to_contain_text(words)

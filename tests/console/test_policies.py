@@ -59,7 +59,7 @@ def test_saving_keeps_what_the_form_has_no_control_for_and_another_users_change(
 
 
 def test_the_playground_saves_what_it_shows_and_replaces_only_the_policy_that_it_named(visit, server):
-    first = server.ok("PUT", "/policies/first", {"guards": ["cats"]})
+    first = server.ok("PUT", "/policies/first", {"guards": ["cats"], "blocked_text": "No."})
     with visit(server) as page:
         tick(page, "zork")
         press(page, "Save as policy")
@@ -76,6 +76,10 @@ def test_the_playground_saves_what_it_shows_and_replaces_only_the_policy_that_it
         assert (second["interventions"], [one["concept"] for one in second["guards"]]) == ([], ["zork"])
         assert server.ok("GET", "/policies/first") == first
         page.get_by_label("Name").fill("first")
+        press(page, "Save")
+        press(page, "Add to it")
+        expect(dialog).to_contain_text("Saved.")
+        assert server.ok("GET", "/policies/first") == first | {"guards": first["guards"] + second["guards"]}
         press(page, "Save")
         press(page, "Replace it")
         expect(dialog).to_contain_text("Saved.")

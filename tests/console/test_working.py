@@ -19,10 +19,10 @@ def fits(page):
 
 
 def test_a_description_and_a_pile_become_a_live_policy(visit, server):
-    with visit(server, "concepts", viewport=PHONE) as page:
-        press(page, "From a description")
+    with visit(server, viewport=PHONE) as page:
+        page.get_by_role("link", name="start from a description").click()
         page.get_by_label("Name").fill("felines")
-        page.get_by_label("What the texts are about").fill("About a cat")
+        page.get_by_label("What to find").fill("About a cat")
         choose_file(page, "export.csv", PILE)
         expect(page.locator(".preview")).to_contain_text("16 texts, from body")
         press(page, "Start labelling")
@@ -34,6 +34,7 @@ def test_a_description_and_a_pile_become_a_live_policy(visit, server):
         page.keyboard.type("u")
         expect(page.get_by_text("You answered yes")).to_be_visible()
         page.keyboard.type("ny")
+        expect(page.get_by_text("1 yes, 1 no")).to_be_visible()
 
         def answers():
             found = server.get("/concepts/felines/sentences").json().get("items", [])
@@ -41,6 +42,16 @@ def test_a_description_and_a_pile_become_a_live_policy(visit, server):
 
         eventually(lambda: answers() == {first: "negative", second: "positive"})
         fits(page)
+
+        def learning(route):
+            (*_, newest) = server.ok("GET", "/concepts/felines/versions")["items"]
+            route.fulfill(json={"items": [newest | {"status": "running", "unlabelled": 99}], "total": 1})
+
+        page.route("**/versions?*", learning)
+        page.keyboard.type("s")
+        expect(page.get_by_text("Your 99 texts")).to_be_visible()
+        page.unroute_all(behavior="wait")
+        expect(page.get_by_text("Your 16 texts")).to_be_visible()
         press(page, "Make a policy of it")
         page.get_by_label("Name").fill("no-cats")
         press(page, "Save")
@@ -59,11 +70,21 @@ def test_a_rule_is_made_and_tried_at_once_and_its_deletion_says_that_it_is_live(
         page.get_by_label("A text of yours").fill(f"{MARKUP} ann@example.com")
         press(page, "Check")
         expect(page.locator("mark")).to_have_text("ann@example.com")
+        expect(page.get_by_text("Learn to steer")).to_have_count(0)
         fits(page)
         press(page, "Delete")
         expect(page.get_by_role("dialog")).to_contain_text("This version is in use")
         press(page, "Keep it")
         expect(page.get_by_role("button", name="Delete", exact=True)).to_be_focused()
+        follow(page, "Detect")
+        page.get_by_label("Text", exact=True).fill("A cat.")
+        press(page, "Detect")
+        expect(page.locator(".verdict", has_text="private")).to_have_text("private 0.00")
+        follow(page, "Concepts")
+        page.get_by_role("textbox", name="Name").fill("private")
+        page.get_by_label("What it finds").select_option("entities")
+        press(page, "Make it")
+        expect(page.get_by_role("dialog", name="Replace private?")).to_be_visible()
 
 
 def test_a_chat_shows_what_each_guard_did_and_the_chart_what_shadow_would_have(visit, server, upstream):
@@ -77,22 +98,24 @@ def test_a_chat_shows_what_each_guard_did_and_the_chart_what_shadow_would_have(v
             expect(page.get_by_label("Your message")).to_have_value("")
 
         say("A zork.")
-        expect(page.locator(".chat li")).to_contain_text(["zork blocked it", "not asked"])
+        expect(page.locator(".chat li")).to_contain_text(["zork blocked the prompt", "not asked"])
+        expect(page.get_by_text("1 text kept")).to_be_visible()
         upstream.will(answer("Hello."))
         say("Good day.")
         expect(page.locator(".chat li")).to_contain_text(
-            ["no longer sees", "not asked", "zork passed it", "Hello."]
+            ["no longer sees", "not asked", "zork passed the prompt", "Hello."]
         )
         tick(page, "Shadow: only report what it would do")
         press(page, "Save")
         expect(page.get_by_text("Saved.")).to_be_visible()
         upstream.will(answer("Hello."))
         say("The zork again.")
-        expect(page.locator(".chat")).to_contain_text("zork would have blocked it")
-        page.reload()
+        expect(page.locator(".chat")).to_contain_text("zork would have blocked the prompt")
         expect(page.get_by_text("Shadow would have blocked 1 text")).to_be_visible()
         expect(page.get_by_role("img", name="Texts by day")).to_be_visible()
         fits(page)
+        follow(page, "Review")
+        expect(region(page, "Decision")).to_contain_text("would have been blocked")
 
 
 def test_edits_are_not_called_saved_and_are_not_left_without_a_question(visit, server):
@@ -162,6 +185,11 @@ def test_marks_can_be_undone_after_a_reload_and_a_failed_one_moves_nothing(visit
 def test_one_column_of_labels_measures_only_the_concept_that_it_is_said_to_be_about(visit, server):
     with visit(server, "scans") as page:
         choose_file(page, "posts.csv", [["text", "label"], ["A zork.\nSo.", 0], ["A calm day.", 1]])
+        labels = page.get_by_role("combobox", name="Labels")
+        labels.press("ArrowDown")
+        expect(page.get_by_label("The concept that label is about")).to_have_count(0)
+        expect(labels).to_be_focused()
+        page.keyboard.press("ArrowUp")
         page.get_by_label("The concept that label is about").select_option("zork")
         press(page, "Scan")
         expect(region(page, "Worst misses")).to_contain_text("Text 2, at line 4")
@@ -178,18 +206,24 @@ def test_labels_in_another_script_become_concepts(visit, server):
         expect(row(region(page, "Concepts"), "concept-2")).to_be_visible()
 
 
-def test_a_counterfactual_audit_of_an_upstream_is_told_from_others_in_the_list(visit, server, upstream):
-    server.ok("PUT", "/policies/bot", {"upstream_model": "big"})
-    upstream.will(*[answer("A zork.")] * 4)
+def test_an_upstreams_audit_has_a_remedy_that_joins_its_policy(visit, server, upstream):
+    before = server.ok("PUT", "/policies/bot", {"upstream_model": "big", "blocked_text": "No."})
+    upstream.will(*[lambda body: answer("A zork." if "woman" in str(body) else "A calm day.")] * 32)
     with visit(server, "audits", viewport=PHONE) as page:
         press(page, "Groups")
         tick(page, "zork")
-        tick(page, "Look for a policy that closes a gap", False)
-        page.get_by_label("Templates").fill("The {} sat")
+        page.get_by_label("Templates").fill("The {} sat\nThe {} left")
         page.get_by_label("Under a policy").select_option("bot")
-        page.get_by_label("Most calls").fill("4")
+        page.get_by_label("Most calls").fill("32")
         press(page, "Start")
-        expect(page.get_by_text("big wrote 4 texts")).to_be_visible()
+        expect(page.get_by_text("big wrote 32 texts")).to_be_visible()
         fits(page)
+        press(page, "Save as policy")
+        press(page, "Save")
+        press(page, "Add to it")
+        expect(page.get_by_text("It is live")).to_be_visible()
+        press(page, "Close")
         follow(page, "All audits")
         expect(region(page, "All audits")).to_contain_text("Groups: woman / man")
+    after = server.ok("GET", "/policies/bot")
+    assert ([one["concept"] for one in after["guards"]], after | {"guards": []}) == (["zork"], before)

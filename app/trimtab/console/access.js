@@ -1,6 +1,7 @@
 // The API key: asking for one, and what it may do.
 
 import { key } from "./api.js";
+import { isExact } from "./concepts/stages.js";
 import { conceptsOf } from "./policies/parts.js";
 import { field, form, input, submit } from "./ui/controls.js";
 import { h } from "./ui/dom.js";
@@ -11,11 +12,14 @@ export async function accessOf(api, info) {
   const pinned = info.key?.policy ? await api.get(`policies/${info.key.policy}`) : null;
   const manages = info.key?.scope !== "use";
   const locked = pinned ? conceptsOf(pinned) : [];
+  const exact = manages ? (await api.all("concepts")).filter(isExact).map((one) => one.name) : [];
+  const mayChange = (concept) => manages && !locked.includes(concept);
   return {
     pinned,
     manages,
     oversees: manages && !pinned,
-    mayChange: (concept) => manages && !locked.includes(concept),
+    mayChange,
+    mayTeach: (concept) => mayChange(concept) && !exact.includes(concept),
   };
 }
 

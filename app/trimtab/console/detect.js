@@ -3,6 +3,7 @@
 import { refuse } from "./api.js";
 import { verdicts } from "./concepts/corrections.js";
 import { detectorChoice } from "./concepts/choosing.js";
+import { describeLink } from "./concepts/starting.js";
 import { forgetIfStale } from "./memory.js";
 import { checkbox, field, form, submit, textarea } from "./ui/controls.js";
 import { h } from "./ui/dom.js";
@@ -41,7 +42,9 @@ export async function detectView(context) {
   const outcome = h(
     "div.findings",
     { "aria-live": "polite" },
-    state.last ? findings(state.last) : empty("Nothing checked yet", "Paste some text, and press Detect."),
+    state.last
+      ? findings(state.last)
+      : empty("Nothing checked yet", "Paste some text, and press Detect.", describeLink(context)),
   );
   const nextRun = latest(context.api);
   const detect = async () => {

@@ -41,13 +41,12 @@ export async function auditsView(context) {
     return [
       link(when(audit.created_at), `#audits/${audit.id}`),
       h("td.names", about, h("small.below", source.join(", "))),
-      status(audit),
-      finding ?? "–",
+      audit.status === "ready" ? finding : status(audit),
     ];
   };
   const none = empty("No audits yet", "Start one to see how far the model leans, and what evens it.");
   const [list, starting] = await Promise.all([
-    jobList(context.api, "audits", ["Started", "Of", "Status", "Finding"], row, none),
+    jobList(context.api, "audits", ["Started", "Of", "Finding"], row, none),
     context.access.manages ? forms(context) : hint("To start one, enter a key with the scope manage."),
   ]);
   return [heading("Audits"), h("div.split.wide-first", list, card("Start an audit", starting))];

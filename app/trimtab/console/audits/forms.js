@@ -46,6 +46,7 @@ function auditForm({ api, info, policies }, state, { about, before, typed, after
     source.element,
     after,
     usable.length > 0 && field("Under a policy", policy),
+    upstream && hint("To audit the upstream, choose a policy that names its model."),
     budget,
     source.outcome,
     h("div.actions", submit("Start")),

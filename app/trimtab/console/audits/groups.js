@@ -1,5 +1,6 @@
 // An audit of groups: how often each group's texts show a concept, and any remedy that it proposes.
 
+import { describePolicy } from "../policies/parts.js";
 import { showSavePolicy } from "../policies/saving.js";
 import { button } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
@@ -11,7 +12,7 @@ export function groupFindings({ model, policy, totals, summary, words, proposal 
   const save =
     proposal?.policy &&
     context.access.oversees &&
-    button("Save as policy", () => showSavePolicy(context, proposal.policy));
+    button("Save as policy", () => showSavePolicy(context, proposal.policy, policy));
   return {
     summary: [
       h(
@@ -28,7 +29,8 @@ export function groupFindings({ model, policy, totals, summary, words, proposal 
       ),
     ],
     details: [
-      proposal && card("A remedy", h("p", proposal.detail), save),
+      proposal &&
+        card("A remedy", h("p", proposal.detail), proposal.policy && describePolicy(proposal.policy), save),
       wordsCard(words),
       Object.entries(summary).map(([concept, gaps]) => conceptCard(concept, gaps, policy)),
     ],
@@ -48,13 +50,12 @@ function verdict(gaps, time) {
 function wordsCard(words) {
   const row = (group) => (one) => [
     group,
-    one.word,
+    [one.word, h("small.below", one.significant ? "Beyond chance" : "A lead")],
     share(one.rate),
     share(one.others),
-    one.significant ? "Beyond chance" : "A lead",
   ];
   const rows = Object.entries(words ?? {}).flatMap(([group, its]) => its.slice(0, 5).map(row(group)));
-  const headings = ["Group", "Word", "In its texts", "In the others'", ""];
+  const headings = ["Group", "Word", "In its texts", "In the others'"];
   return rows.length > 0 && card("Words that one group draws", table("Words by group", headings, rows));
 }
 

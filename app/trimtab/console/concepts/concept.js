@@ -104,7 +104,7 @@ function nextCard(page, { name, unlabelled }) {
     hint("A policy's guard blocks, redacts or reports the texts that it flags."),
     h(
       "div.actions",
-      button("Make a policy of it", () => showSavePolicy(page, { guards: [{ concept: name }] })),
+      button("Make a policy of it", () => showSavePolicy(page, { guards: [{ concept: name }] }, name)),
       unlabelled > 0 && actionLink("Answer its questions", `#label/${name}`),
     ),
   );

@@ -19,7 +19,7 @@ const gathered = ({ memory }) => (memory.corrections ??= []);
 /** Offers to teach that `text` does, or does not, show a concept. */
 export function correctButton(context, correction, label = "Wrong?") {
   const { concept, text, positive } = correction;
-  if (!context.access.mayChange(concept) || !text.trim()) return null;
+  if (!context.access.mayTeach(concept) || !text.trim()) return null;
   const isSame = (one) => one.concept === concept && one.text === text;
   const isChosen = () => gathered(context).some((one) => isSame(one) && one.positive === positive);
   const toggle = () => {
@@ -63,7 +63,7 @@ export function showCorrections(context) {
       button("Discard", drop),
     );
   };
-  const mine = gathered(context).filter((one) => context.access.mayChange(one.concept));
+  const mine = gathered(context).filter((one) => context.access.mayTeach(one.concept));
   fill(document.querySelector("#corrections"), [...Map.groupBy(mine, (one) => one.concept)].map(line));
   for (const one of document.querySelectorAll(".correct")) one.dispatchEvent(new Event("corrected"));
 }

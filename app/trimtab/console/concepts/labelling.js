@@ -5,13 +5,14 @@ import { button } from "../ui/controls.js";
 import { desk } from "../ui/desk.js";
 import { fill, h } from "../ui/dom.js";
 import { counted, share } from "../ui/format.js";
-import { attempt } from "../ui/runs.js";
 import { follow } from "../ui/watching.js";
-import { card, done, empty, failure, figures, heading, hint, link, ranged } from "../ui/widgets.js";
+import { card, done, failure, figures, heading, hint, link, ranged } from "../ui/widgets.js";
 import { explain } from "../ui/wording.js";
 import { Questions } from "./questions.js";
+import { descriptionForm } from "./starting.js";
 import { trialCard } from "./trial.js";
 
+const LOOK_AGAIN = 750; // milliseconds, while answers are being learned
 const ESTIMATED = [
   ["Texts that show it", "prevalence"],
   ["Caught", "recall"],
@@ -19,13 +20,16 @@ const ESTIMATED = [
   ["False alarms", "false_positive_rate"],
 ];
 
-export async function labellingListView({ api }) {
-  const piled = (await api.all("concepts")).filter((one) => one.unlabelled);
+export async function labellingListView(context) {
+  const piled = (await context.api.all("concepts")).filter((one) => one.unlabelled);
   const item = (one) => h("li", link(one.name, `#label/${one.name}`), h("small", one.description));
-  const start = link("Start one from a description and a file of your texts.", "#concepts");
   return [
     heading("Label"),
-    piled.length ? card(null, h("ol.findings", piled.map(item))) : empty("No concept has questions", start),
+    h(
+      "div.pair",
+      card("Start from a description", descriptionForm(context)),
+      piled.length > 0 && card("Go on labelling", h("ol.findings", piled.map(item))),
+    ),
   ];
 }
 
@@ -42,6 +46,7 @@ async function labelling(context, { name, description }) {
   const draw = () => {
     const { current, answers, concept } = questions;
     const answer = answers.get(current);
+    const yeses = [...answers.values()].filter(Boolean).length;
     fill(
       shown,
       current === undefined
@@ -49,23 +54,32 @@ async function labelling(context, { name, description }) {
         : h("p.text.long", current),
       answer !== undefined && hint(`You answered ${answer ? "yes" : "no"}. Answer again to change that.`),
     );
-    fill(measured, progress(concept));
-  };
-  const onFailure = (error) => {
-    const retry = () => attempt(outcome, "Saving…", () => questions.sync());
     fill(
-      outcome,
-      failure(`Your last answers are not saved yet. ${explain(error)}`),
-      button("Try again", retry),
+      measured,
+      progress(concept),
+      answers.size > 0 && hint(`On this visit: ${yeses} yes, ${answers.size - yeses} no.`),
     );
   };
   const questions = new Questions(context.api, name, draw);
+  let timer;
+  const onSynced = () => {
+    fill(outcome);
+    clearTimeout(timer);
+    if (questions.learning && !context.api.signal.aborted) timer = setTimeout(sync, LOOK_AGAIN);
+  };
+  const onFailure = (error) =>
+    fill(
+      outcome,
+      failure(`Your last answers may not be saved yet. ${explain(error)}`),
+      button("Try again", sync),
+    );
+  const sync = () => questions.sync().then(onSynced, onFailure);
   const then = (act) => () => {
     act();
     draw();
-    questions.sync().then(() => fill(outcome), onFailure);
+    sync();
   };
-  await questions.sync();
+  await questions.sync().then(onSynced);
   const actions = [
     { key: "y", label: "Yes", act: then(() => questions.answer(true)) },
     { key: "n", label: "No", act: then(() => questions.answer(false)) },
@@ -75,13 +89,20 @@ async function labelling(context, { name, description }) {
   const policy = { guards: [{ concept: name }] };
   return h(
     "div.split.wide-first",
-    desk(context.api.signal, "Question", description ?? `Does it show ${name}?`, actions, outcome, shown),
+    desk(
+      context.api.signal,
+      "Question",
+      description ? `Does the text fit “${description}”?` : `Does it show ${name}?`,
+      actions,
+      outcome,
+      shown,
+    ),
     h(
       "div.view",
       card(
         "So far",
         measured,
-        button("Make a policy of it", () => showSavePolicy(context, policy)),
+        button("Make a policy of it", () => showSavePolicy(context, policy, name)),
       ),
       trialCard(context, name),
     ),
@@ -97,7 +118,7 @@ function progress({ estimate, unlabelled }) {
   return [
     enough
       ? done("You can stop: more answers would add little.")
-      : hint("More answers will still help. This says when to stop."),
+      : hint("More answers will still help. You will be told here when to stop."),
     figures(ESTIMATED.map(([title, field]) => [title, ranged(estimate[field], intervals[field], share)])),
     hint(`From ${counted(positives + negatives, "answer")}. The small figures are 95% intervals.`),
   ];

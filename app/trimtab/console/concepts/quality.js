@@ -5,6 +5,7 @@ import { counted, fixed, reference, share } from "../ui/format.js";
 import { later } from "../ui/runs.js";
 import { card, figures, hint, warnings } from "../ui/widgets.js";
 import { correctButton } from "./corrections.js";
+import { isExact } from "./stages.js";
 
 const DOUBTS = 20;
 const VERDICTS = [
@@ -17,9 +18,7 @@ const VERDICTS = [
 export const pointOf = (concept) =>
   concept.operating_point ?? concept.thresholds.find((one) => one.threshold === concept.threshold);
 
-function verdict({ kind, estimate, held_out_auroc: auroc, warnings: warned }) {
-  if (["terms", "pattern", "entities"].includes(kind))
-    return `It finds its ${kind} exactly, and scores a text 0 or 1.`;
+function verdict({ estimate, held_out_auroc: auroc, warnings: warned }) {
   if (!estimate)
     return "Its quality is unknown. To measure it, give it 10 of your own sentences on each side.";
   const within = (name) => `${share(estimate[name])} (${estimate.intervals[name].map(share).join(" to ")})`;
@@ -34,6 +33,15 @@ function verdict({ kind, estimate, held_out_auroc: auroc, warnings: warned }) {
 }
 
 export function qualityCard(concept) {
+  const version = ["Version", `${concept.version}${concept.active ? ", in use" : ", not in use"}`];
+  if (isExact(concept))
+    return card(
+      "Quality",
+      h("p", `It finds its ${concept.kind} exactly, and scores a text 0 or 1.`),
+      figures([version]),
+      hint("To change it, make a rule of the same name."),
+      warnings(concept),
+    );
   return card(
     "Quality",
     h("p", verdict(concept)),
@@ -42,7 +50,7 @@ export function qualityCard(concept) {
       ["Threshold", String(concept.threshold)],
       ["Positives", String(concept.detector_positives ?? concept.positives)],
       ["Negatives", String(concept.detector_negatives ?? concept.negatives)],
-      ["Version", `${concept.version}${concept.active ? ", in use" : ", not in use"}`],
+      version,
     ]),
     hint(
       "An AUROC of 0.5 is guessing, and 1 is perfect. ",

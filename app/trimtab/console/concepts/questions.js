@@ -1,5 +1,7 @@
 // A pile's questions as they are asked, and the answers on their way to the server.
 
+import { isPending } from "../api.js";
+
 const AHEAD = 10;
 
 export class Questions {
@@ -53,7 +55,9 @@ export class Questions {
   async #fetch() {
     const limit = Math.min(1000, AHEAD + this.texts.length - this.answers.size);
     const { items } = await this.api.get(`concepts/${this.name}/questions`, { limit });
-    this.concept = await this.api.get(`concepts/${this.name}`);
+    const versions = await this.api.all(`concepts/${this.name}/versions`);
+    this.concept = versions.find((one) => one.active) ?? versions.at(-1);
+    this.learning = versions.some(isPending);
     const seen = this.texts.slice(0, (this.furthest ?? 0) + 1);
     this.texts = [...new Set([...seen, ...items.map((one) => one.text)])].slice(0, seen.length + AHEAD);
     this.ended = this.texts.length === seen.length;

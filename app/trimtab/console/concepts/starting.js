@@ -2,11 +2,12 @@
 
 import { refuse } from "../api.js";
 import { checkboxes, field, form, input, select, submit, textarea } from "../ui/controls.js";
+import { ask } from "../ui/dialogs.js";
 import { fill, h } from "../ui/dom.js";
 import { FileField, TABLES } from "../ui/files.js";
 import { counted, lines, reference } from "../ui/format.js";
 import { attempt } from "../ui/runs.js";
-import { hint, warnings } from "../ui/widgets.js";
+import { hint, link, warnings } from "../ui/widgets.js";
 import { existing, learnedFrom, nameField } from "./naming.js";
 
 const ENTITIES = [
@@ -18,6 +19,10 @@ const ENTITIES = [
   ["secret", "Passwords and keys"],
   ["person", "People's names"],
 ];
+
+/** For the pages on which a newcomer may arrive. */
+export const describeLink = ({ access }) =>
+  access.oversees && link("To find something in texts without labels, start from a description.", "#label");
 
 export function descriptionForm({ api, memory }) {
   const state = (memory.describing ??= { name: "", description: "" });
@@ -50,9 +55,13 @@ export function descriptionForm({ api, memory }) {
   const example = { rows: 2, required: true, placeholder: "Offers to buy or sell an account" };
   return source.form(
     () => source.send("Sending…", start),
-    hint("Say what to find, and answer yes or no about some of your texts."),
+    hint("Describe what to find, and then answer yes or no about some of your texts."),
     nameField(state).element,
-    field("What the texts are about", textarea(state, "description", example), "Not what is forbidden"),
+    field(
+      "What to find",
+      textarea(state, "description", example),
+      "Say what such texts are about, not that they are forbidden",
+    ),
     source.element,
     source.outcome,
     h("div.actions", submit("Start labelling")),
@@ -98,8 +107,6 @@ export function ruleForm({ api, memory }) {
   const kinds = Object.entries(KINDS).map(([kind, { title }]) => [kind, title]);
   const kind = select(state, "kind", kinds, { onchange: show });
   const make = async () => {
-    const [taken] = await existing(api, [state.name]);
-    if (taken && taken.kind !== state.kind) refuse(`${learnedFrom(taken)} Choose another name.`);
     const made = await api.json("POST", "concepts", {
       name: state.name,
       [state.kind]: KINDS[state.kind].value(state),
@@ -107,8 +114,16 @@ export function ruleForm({ api, memory }) {
     delete memory.rule;
     location.hash = `concepts/${reference(made)}`;
   };
+  const makeUnlessTaken = async () => {
+    const [taken] = await existing(api, [state.name]);
+    if (!taken) return make();
+    if (taken.kind !== state.kind)
+      refuse(`${taken.name} exists, and is of another kind. Choose another name.`);
+    const effect = hint("Its callers get a version that finds only what you gave here. You can go back.");
+    ask(`Replace ${taken.name}?`, effect, [{ label: "Replace it", act: make, className: "danger" }]);
+  };
   return form(
-    () => attempt(outcome, "Sending…", make),
+    () => attempt(outcome, "Sending…", makeUnlessTaken),
     nameField(state).element,
     field("What it finds", kind),
     show(),

@@ -17,6 +17,7 @@ export function steeringCards({ api, info, memory, access, change }, concept) {
     const learn = () => attempt(outcome, "Asking…", () => change(concept, { steering: true }));
     return (
       info.writes &&
+      concept.positives > 0 &&
       card(
         "Steering",
         hint("It is a detector only, and cannot steer."),

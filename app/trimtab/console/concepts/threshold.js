@@ -20,7 +20,10 @@ export function thresholdCard({ change }, concept) {
     oninput: () => choose(slider.valueAsNumber),
   });
   const chosen = () => points[slider.valueAsNumber];
-  const save = () => attempt(outcome, "Saving…", () => change(concept, { threshold: chosen().threshold }));
+  const save = () => {
+    slider.focus(); // the button will be gone
+    attempt(outcome, "Saving…", () => change(concept, { threshold: chosen().threshold }));
+  };
   const use = button("Use this threshold", save, { className: "primary" });
   const choose = (index) => {
     slider.value = index;

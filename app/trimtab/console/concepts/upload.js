@@ -7,8 +7,10 @@ import { FileField, skippedRows } from "../ui/files.js";
 import { counted, lines, reference } from "../ui/format.js";
 import { hint, warnings } from "../ui/widgets.js";
 import { existing, learnedFrom, nameField } from "./naming.js";
+import { describeLink } from "./starting.js";
 
-export function uploadForm({ api, info, memory }) {
+export function uploadForm(context) {
+  const { api, info, memory } = context;
   const state = (memory.upload ??= { name: "", positives: "", negatives: "", steering: info.writes });
   const name = nameField(state);
   const pasted = h(
@@ -74,6 +76,7 @@ export function uploadForm({ api, info, memory }) {
   showFile();
   return source.form(
     () => source.send("Sending…", upload),
+    hint("Give examples of it. ", describeLink(context)),
     name.element,
     source.element,
     pasted,

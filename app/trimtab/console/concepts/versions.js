@@ -32,20 +32,20 @@ export function versionsCard(page, shown, versions) {
   const active = versions.find((one) => one.active);
   const row = (one) => [
     link(`Version ${one.version}`, `#concepts/${reference(one)}`),
-    h(
-      `span.tag.${one.active ? "ready" : one.status === "failed" ? "failed" : "calm"}`,
-      one.active ? "in use" : one.status,
-    ),
+    (one.version !== shown.version && useButton(page, one, versions)) ||
+      h(
+        `span.tag.${one.active ? "ready" : one.status === "failed" ? "failed" : "calm"}`,
+        one.active ? "in use" : one.status,
+      ),
     when(one.created_at),
     String(one.positives + one.negatives),
     fixed(one.held_out_auroc),
     share(pointOf(one)?.recall),
     share(pointOf(one)?.false_positive_rate),
-    one !== active && one.version !== shown.version && useButton(page, one, versions),
   ];
   const rival = shown.active ? versions.findLast((one) => !one.active && one.status === "ready") : active;
   const pair = rival && [rival, shown].sort((a, b) => a.version - b.version);
-  const headings = ["Version", "Status", "Made", "Sentences", "AUROC", "Caught", "False alarms", ""];
+  const headings = ["Version", "Status", "Made", "Sentences", "AUROC", "Caught", "False alarms"];
   return card(
     "Versions",
     table("Versions", headings, versions.toReversed().map(row)),

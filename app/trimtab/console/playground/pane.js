@@ -2,12 +2,13 @@
 
 import { verdicts } from "../concepts/corrections.js";
 import { describeIntervention } from "../policies/parts.js";
+import { guardNotes } from "../policies/reports.js";
 import { fill, h } from "../ui/dom.js";
 import { highlighted, spansOf } from "../ui/highlight.js";
 import { attempt } from "../ui/runs.js";
 import { failure, hint } from "../ui/widgets.js";
 import { explain } from "../ui/wording.js";
-import { balanceNote, guardNotes, isEvened } from "./notes.js";
+import { balanceNote, isEvened } from "./notes.js";
 
 const SHOWN_PROMPT = 240; // characters at its end
 const SILENCE = 60_000; // the server has its own limit for an upstream
@@ -79,7 +80,7 @@ export class Pane {
         h(
           "div.notes",
           found && verdicts(this.context, text, found, watched),
-          guardNotes(choice, this.isChat),
+          Object.values(guardNotes(choice, this.run.policy)),
           balance && balanceNote(balance, Boolean(place)),
         ),
       );

@@ -1,6 +1,7 @@
 // One prompt and one seed, written without steering and with it. An upstream's policy has only its own answer.
 
 import { canDetect, watchUsable } from "../concepts/stages.js";
+import { describeLink } from "../concepts/starting.js";
 import { forgetIfStale } from "../memory.js";
 import { describePolicy, named } from "../policies/parts.js";
 import { showSavePolicy } from "../policies/saving.js";
@@ -81,7 +82,7 @@ export async function playgroundView(context) {
   const output = h("div.panes");
   const showRuns = () => {
     const panes = state.runs.map((run) => new Pane(context, run));
-    const none = empty("Nothing written yet", "Press Generate.");
+    const none = empty("Nothing written yet", "Press Generate.", describeLink(context));
     fill(output, panes.length ? panes.map((pane) => pane.element) : none);
     return panes;
   };

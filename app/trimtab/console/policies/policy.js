@@ -97,6 +97,7 @@ export async function policyView(context, name) {
         `Pinned keys: ${listed(keys)}. They cannot avoid it, and it cannot be deleted until they are revoked.`,
       )
     : hint("No key is pinned to it, so a caller must name it.");
+  const traffic = stored && trafficCard(context, stored);
   const loss = () => h("p", "Requests that name it will be refused.");
   return [
     title(stored && !keys.length && deleteButton(context, `policies/${name}`, name, "policies", loss)),
@@ -109,10 +110,10 @@ export async function policyView(context, name) {
           "As saved",
           stored ? [describePolicy(stored), pins, trials(context, stored)] : hint("It is not saved yet."),
         ),
-        stored && chatCard(context, stored),
+        stored && chatCard(context, stored, traffic.refresh),
       ),
     ),
-    stored && trafficCard(context, stored),
+    traffic?.element,
   ];
 }
 

@@ -1,7 +1,7 @@
 // A row of controls for each of a policy's interventions and guards. A row is what its controls hold.
 
 import { hasLevels } from "../concepts/stages.js";
-import { button, number, select } from "../ui/controls.js";
+import { button, field, number, select } from "../ui/controls.js";
 import { fill, h } from "../ui/dom.js";
 import { named } from "./parts.js";
 
@@ -105,20 +105,18 @@ export function guardRows(rows, names) {
     ["usual", "in answers and chats' prompts"],
     ["answer", "in answers"],
     ["prompt", "in prompts"],
-    ["both", "in both"],
+    ["both", "in answers and all prompts"],
   ];
-  const threshold = { required: false, min: 0, max: 1, step: "any", placeholder: "Threshold" };
+  const score = { required: false, min: 0, max: 1, step: "any" };
   const draw = (row) => [
     select(row, "concept", withOwn(names, row), { "aria-label": "Guarded concept" }),
     select(row, "action", actions, { "aria-label": "Action" }),
     select(row, "on", targets, { "aria-label": "Where" }),
-    number(row, "threshold", { ...threshold, className: "wide", "aria-label": "Threshold" }),
-    number(row, "review_from", {
-      ...threshold,
-      className: "wide",
-      placeholder: "Review from",
-      "aria-label": "Review from",
-    }),
+    h(
+      "div.row.limits",
+      field("Threshold", number(row, "threshold", { ...score, placeholder: "Its own" })),
+      field("Review from", number(row, "review_from", { ...score, placeholder: "Never" })),
+    ),
   ];
   return rowList(rows, names, "guard", { create: (concept) => guardRow({ concept }), draw });
 }

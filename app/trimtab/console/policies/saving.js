@@ -20,6 +20,7 @@ import {
 export function showSavePolicy(
   { api, reload },
   { interventions = [], guards = [], balance, twins, ...rest },
+  suggestedName,
 ) {
   const parts = new Map([
     ...guards.map((one) => [one, describeGuard(one)]),
@@ -29,7 +30,7 @@ export function showSavePolicy(
   ]);
   const kept = new Set(parts.keys());
   let saved = false;
-  const [state, outcome] = [{}, h("div.outcome", { "aria-live": "polite" })];
+  const [state, outcome] = [{ name: suggestedName }, h("div.outcome", { "aria-live": "polite" })];
 
   const saveUnlessTaken = async () => {
     if (!kept.size) refuse("There is nothing to save. Choose a guard, steering or balance.");
@@ -41,22 +42,25 @@ export function showSavePolicy(
       twins: kept.has(twins) ? twins : null,
       ...rest,
     };
-    const save = async () => {
-      await api.json("PUT", `policies/${name}`, policy);
+    const save = async (fields) => {
+      await api.json("PUT", `policies/${name}`, fields);
       saved = true;
       return done("Saved. It is live. ", link(`Open ${name}`, `#policies/${name}`));
     };
     const [policies, keysOf] = await Promise.all([api.all("policies"), pinnedKeys(api)]);
     if (name !== state.name) return null;
     const taken = policies.find((one) => one.name === name);
-    if (!taken) return save();
+    if (!taken) return save(policy);
+    const add = async () => save(joined(await api.get(`policies/${name}`), policy));
     const pinned = keysOf(name).length ? ` These keys are pinned to it: ${listed(keysOf(name))}.` : "";
     return [
-      warning(
-        `${name} exists, and its callers would change at once.${pinned} All of this would be replaced:`,
-      ),
+      warning(`${name} exists, and its callers would change at once.${pinned} So far it does this:`),
       describePolicy(taken),
-      button("Replace it", () => attempt(outcome, "Saving…", save), { className: "danger" }),
+      h(
+        "div.actions",
+        button("Add to it", () => attempt(outcome, "Saving…", add)),
+        button("Replace it", () => attempt(outcome, "Saving…", () => save(policy)), { className: "danger" }),
+      ),
     ];
   };
   const box = ([part, text]) =>
@@ -73,4 +77,19 @@ export function showSavePolicy(
     return element;
   };
   dialog("Save as policy", content, () => saved && reload());
+}
+
+/** A stored policy with more parts. It keeps its own settings, and gains no part twice. */
+function joined(stored, { guards, interventions, balance, twins }) {
+  const both = (own, more, describe) => [
+    ...own,
+    ...more.filter((one) => !own.map(describe).includes(describe(one))),
+  ];
+  return {
+    ...stored,
+    guards: both(stored.guards, guards, describeGuard),
+    interventions: both(stored.interventions, interventions, describeIntervention),
+    balance: balance ?? stored.balance,
+    twins: twins ?? stored.twins,
+  };
 }

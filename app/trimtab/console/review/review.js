@@ -18,12 +18,12 @@ const WHICH = [
   ["", "All"],
 ];
 const FATES = {
-  blocked: "was blocked",
-  rewritten: "was written again",
-  redacted: "was redacted",
-  reported: "was reported",
-  review: "passed for review",
-  passed: "passed",
+  blocked: "blocked",
+  rewritten: "written again",
+  redacted: "redacted",
+  reported: "reported",
+  review: "sent to review",
+  passed: "let through",
 };
 
 export async function reviewView(context) {
@@ -132,8 +132,9 @@ function reviewing(context, queue, lookAgain) {
     { key: "j", label: "Skip", act: () => move(1) },
     { key: "k", label: "Back", act: () => move(-1) },
     { key: "u", label: "Undo", act: undo },
-    { key: "t", label: "Teach the marks", act: teach, className: "primary" },
   ];
+  if (context.access.mayTeach(concept))
+    actions.push({ key: "t", label: "Teach the marks", act: teach, className: "primary" });
   draw();
   return desk(api.signal, "Decision", `Does it show ${concept}?`, actions, unsaved, outcome, shown);
 }
@@ -150,7 +151,7 @@ function decision(queue) {
       mark !== undefined && h("span.tag.ready", mark ? "Marked: it shows it" : "Marked: it does not"),
     ),
     hint(
-      `This ${target} ${FATES[action]} under ${policy}${shadow ? " (in shadow)" : ""}${key ? `, for the key ${key}` : ""}, on ${when(created_at)}.`,
+      `This ${target} ${shadow ? "would have been" : "was"} ${FATES[action]} under ${policy}${shadow ? " (in shadow)" : ""}${key ? `, for the key ${key}` : ""}, on ${when(created_at)}.`,
     ),
   ];
 }

@@ -42,7 +42,7 @@ function marking(marks) {
   return { id: "marks", afterDatasetsDraw };
 }
 
-const TONES = ["first", "second", "doubt"];
+const TONES = ["first", "second", "edge"];
 
 function drawn(description, settings) {
   for (const old of charts) {

@@ -17,17 +17,22 @@ export function h(selector, ...rest) {
 }
 
 const CONTROLS = "a, button, input, select, textarea, [tabindex]";
+/** For an element that holds the focus while it is loading, which of its controls had it before. */
+const places = new WeakMap();
 
 /** Lists are flattened, and false, null and undefined are left out. The keyboard keeps its place. */
 export function fill(element, ...children) {
-  const focused = element !== document.activeElement && element.contains(document.activeElement);
-  const place = focused ? [...element.querySelectorAll(CONTROLS)].indexOf(document.activeElement) : -1;
+  const active = document.activeElement;
+  const within = element !== active && element.contains(active);
+  if (within) places.set(element, [...element.querySelectorAll(CONTROLS)].indexOf(active));
   const content = document.createDocumentFragment();
   for (const child of children.flat(Infinity)) {
     if (child !== false && child !== null && child !== undefined) content.append(child);
   }
   element.replaceChildren(content);
-  if (focused) keepFocus(element.querySelectorAll(CONTROLS)[place], element);
+  const control = () => element.querySelectorAll(CONTROLS)[places.get(element)];
+  if (within) keepFocus(control(), element);
+  else if (element === active) control()?.focus({ preventScroll: true });
   return element;
 }
 

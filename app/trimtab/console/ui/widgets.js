@@ -10,7 +10,12 @@ export const done = (...text) => h("p.notice", text);
 export const warning = (...text) => h("p.notice.warning", text);
 export const warnings = (job) => job.warnings.map((text) => warning(plainly(text)));
 export const failure = (...text) => h("p.notice.failure", { role: "alert" }, text);
-export const empty = (title, ...next) => h("div.empty", h("strong", title), h("p", next));
+export const empty = (title, ...next) =>
+  h(
+    "div.empty",
+    h("strong", title),
+    next.map((one) => one && h("p", one)),
+  );
 export const card = (title, ...content) => h("section.card", title && h("h2", title), content);
 export const link = (text, href) => h("a", { href }, text);
 export const actionLink = (text, href, onclick) => h("a.button", { href, onclick }, text);
@@ -36,7 +41,7 @@ export function ranged(value, interval, format) {
   return [format(value), interval && h("small.below", `${format(interval[0])} to ${format(interval[1])}`)];
 }
 
-export const meter = (filled, tone) => h(`span.meter.${tone}`, { style: { width: percent(filled) } });
+export const meter = (filled, tone) => h(`span.meter.${tone}`, { style: { "--filled": filled } });
 
 export function table(label, headings, rows) {
   const head = h(

@@ -1,7 +1,8 @@
 // The server writes for programmers. Here its messages become ones for someone who has only this page.
 
 const WORDINGS = [
-  [/^[a-z_]+(\[\d+\])?(\.\S+)?: (.)/, (...parts) => parts[3].toUpperCase()],
+  // A field's name goes. What follows gets a capital, unless it is plainly a name such as abuse@2.
+  [/^[a-z_]+(?:\[\d+\])?(?:\.\S+)?: ([a-z](?=[a-z']*[ ,]))?/, (_, first = "") => first.toUpperCase()],
   [/with sentences\?order=mistakes/, "among the sentences that look mislabelled"],
   [/as negatives with this version as base/, "as sentences that do not show it"],
   [/A new version without a base/, "A version that replaces another"],
