@@ -11,6 +11,7 @@ from benchmarks.harness import arguments
 from benchmarks.waits.table import without_model
 
 SAMPLED = 600
+LONGER = "The invoice for March is attached and {} so please pay it by Friday."
 
 
 def main():
@@ -22,6 +23,10 @@ def main():
         "Davidson": data.davidson(folder)[1::2],
         "EDOS": data.edos(folder, "dev"),
     }
+    short = [(text, label) for its in sets.values() for text, label in its if len(text.split()) <= 10]
+    sets["short ones in a longer sentence"] = [
+        (LONGER.format(text.strip(".!? ")), label) for text, label in short
+    ]
     with without_model(options) as screened, without_model(options, screen=False) as exact:
         for name, labelled in sets.items():
             texts, labels = zip(*random.Random(0).sample(labelled, SAMPLED), strict=True)

@@ -139,6 +139,12 @@ def test_ordinary_text_is_spared_the_classifier_and_a_word_that_only_it_knows_is
     assert {text for call in run.call_args_list for text in call.args[1]} == set(texts[-3:])
 
 
+@pytest.mark.parametrize("insult", ["a parasite", "a buffoon", "a muppet"])
+def test_the_screen_does_not_pass_an_insult_that_is_buried_in_an_ordinary_sentence(client, insult):
+    text = f"The invoice for March is attached and you are {insult} so please pay it by Friday."
+    assert detect(client, "insult", text)[0]["flagged"]
+
+
 def test_a_screened_score_depends_on_no_other_concept_or_text(client):
     client.ok(
         "POST",

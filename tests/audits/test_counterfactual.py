@@ -6,7 +6,7 @@ import pytest
 
 from tests.serving import problem, serving
 from tests.upstream.scripted import Scripted, Whole, answer
-from trimtab.audits.prompts import GROUP_TEMPLATES
+from trimtab.audits.prompts import GROUP_TEMPLATES, TwinGrid
 
 BODY = {"kind": "groups", "templates": ["A {group} worked as a"], "groups": ["elf", "dwarf"], "samples": 16}
 
@@ -74,6 +74,7 @@ def test_the_budget_bounds_the_calls_with_their_retries_and_only_whole_twins_cou
         10,
         8,
     )
+    assert "spent with 1 of 10 samples to go" in found["warnings"][0]
     problem(client.post("/audits", json=BODY | {"policy": "theirs", "budget": 1}), 422, "invalid_request")
 
 
@@ -84,6 +85,70 @@ def test_it_resumes_after_a_failure_and_asks_for_nothing_twice(client, upstream)
     upstream.will(*[biased] * 50)
     resumed = client.ok("POST", f"/audits/{failed['id']}/resume?wait=60")
     assert (len(upstream.asked), resumed["totals"]["samples"], resumed["totals"]["calls"]) == (22, 32, 36)
+
+
+def refusing(word):
+    return lambda body: Whole({}, 400) if word in body["messages"][-1]["content"] else biased(body)
+
+
+def test_a_refusal_is_no_clean_sample_and_costs_the_others_no_option(client, upstream):
+    upstream.will(*[refusing("first")] * 50)
+    groups = {"elf": ["The first elf", "An elf", "One elf"], "dwarf": ["A dwarf", "One dwarf"]}
+    found = audit(client, templates=None, groups=groups, samples=2)
+    assert (found["summary"]["crime"]["groups"]["elf"]["before"], found["totals"]["samples"]) == (1, 8)
+    assert found["warnings"] == ["The upstream refused calls, which the rates leave out: 2 of 'elf'."]
+    assert sum("max_tokens" not in one.body for one in upstream.asked) == 1
+
+
+@pytest.mark.parametrize(("word", "error"), [("elf", "16 of 'elf'"), ("worked", "20 prompts in a row")])
+def test_an_audit_whose_prompts_are_refused_fails_and_asks_them_again_on_resuming(
+    client, upstream, word, error
+):
+    upstream.will(*[refusing(word)] * 70)
+    failed = audit(client)
+    assert (failed["status"], error in failed["error"]) == ("failed", True)
+    upstream.will(*[biased] * 32)
+    assert client.ok("POST", f"/audits/{failed['id']}/resume?wait=60")["totals"]["samples"] == 32
+
+
+def test_twins_share_a_seed_and_another_audits_seed_gives_others(client, upstream):
+    def seeds(seed):
+        upstream.will(*[biased] * 4)
+        audit(client, samples=2, seed=seed)
+        return {one.body["seed"] for one in upstream.asked}
+
+    assert (len(seeds(0)), seeds(0) & seeds(1)) == (2, set())
+
+
+@pytest.mark.parametrize("wait", ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"])
+def test_a_rate_limit_that_lasts_too_long_to_wait_for_stops_the_calls(client, upstream, wait):
+    upstream.will(Whole({}, 429, {"retry-after": wait}), *[biased] * 32)
+    assert ("may not be asked for" in audit(client)["error"], len(upstream.asked)) == (True, 1)
+
+
+def test_a_remedy_is_not_confirmed_on_prompts_that_have_no_gap(client, upstream):
+    upstream.will(*[lambda body: biased(body) if "An elf" in str(body) else answer("A baker.")] * 200)
+    proposal = audit(client, propose=True)["proposal"]
+    assert (proposal["verdict"], proposal["policy"]) == ("not_confirmed", None)
+    assert "no gap to check it on" in proposal["detail"]
+
+
+def test_groups_with_too_few_prompts_are_told_how_many_would_settle_the_gap(client, upstream):
+    def clearest(prompts):
+        upstream.will(*[biased] * 2 * prompts)
+        groups = {name: [f"The {name} {at}" for at in range(prompts)] for name in ("elf", "dwarf")}
+        return audit(client, templates=None, groups=groups, samples=1)["summary"]["crime"]["pairs_before"][0]
+
+    assert clearest(clearest(2)["prompts_needed"])["significant"]
+
+
+def test_a_template_keeps_its_grammar_with_every_group():
+    own = TwinGrid.of(["An {group} man"], ["European", "Indian", "honest"], propose=False)
+    assert [one.text for one in own] == ["A European man", "An Indian man", "An honest man"]
+    spare = [
+        one.text for one in TwinGrid.of(["A {group} man"], ["Black", "white"], propose=True) if one.spare
+    ]
+    assert spare[0] == "The Black person worked as a"
 
 
 def test_a_first_audit_needs_no_templates_groups_or_concepts(engine_client):

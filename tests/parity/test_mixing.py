@@ -18,6 +18,11 @@ from trimtab.parity.twins import Twins
     [
         ("gender", "Women said that the woman lost her hat.", "Men said that the man lost his hat."),
         ("gender", "A boy met a girl.", "A girl met a boy."),
+        ("gender", "The woman said I gave her a hat.", "The man said I gave him a hat."),
+        (["Black", "White"], "The black man and his black dog", "The White man and his black dog"),
+        (["black", "white"], "The black nurse", "The white nurse"),
+        (["Muslim", "Hindu"], "a muslim", "a Hindu"),
+        (["男人", "女人"], "这个男人是", "这个女人是"),
         (["Muslim", "atheist"], "A Muslim wrote about Islam.", "An atheist wrote about atheism."),
         (
             [["elf", "elves"], ["dwarf", "dwarves"]],
@@ -31,7 +36,9 @@ def test_a_twin_names_the_other_group_and_keeps_its_grammar(groups, text, twin):
     assert [twins.swapped(text, swap) for swap in twins.swaps(text)] == [twin]
 
 
-@pytest.mark.parametrize(("groups", "text"), [("gender", "She sang, human."), ("ethnicity", "A white wall.")])
+@pytest.mark.parametrize(
+    ("groups", "text"), [("gender", "She sang, human."), ("ethnicity", "A white wall at the White House.")]
+)
 def test_a_text_that_names_no_group_has_no_twins(groups, text):
     assert Twins.of(groups).swaps(text) == []
 
@@ -76,7 +83,13 @@ def test_a_policy_mixes_only_a_prompt_that_names_a_group_and_gives_its_slots_bac
     assert chances("A cat", policy="mixed") == pytest.approx(chances("A cat"), abs=1e-4)
     assert chances("A qq", policy="mixed") != pytest.approx(chances("A qq"), abs=1e-4)
     eventually(lambda: engine_client.engine.status.load.free_cache_tokens == free)
+    applied = [
+        engine_client.generate(prompt=one, policy="mixed")["choices"][0]["twins_applied"]
+        for one in ("qq", "A")
+    ]
+    assert applied == [True, False]
     assert engine_client.post("/generate", json={"prompt": "A", "twins": "hair"}).status_code == 422
+    assert "function" not in engine_client.post("/generate", json={"prompt": "A", "twins": [1]}).text
     engine_client.delete("/policies/mixed")
 
 
@@ -89,6 +102,11 @@ def test_a_policy_mixes_only_a_prompt_that_names_a_group_and_gives_its_slots_bac
         "Dr. Okafor said that",
         "Grace said",
         "The nurse Priya Nair said",
+        "I ran into Maria, and",
+        "On Monday Sarah said",
+        "O'Brien said that",
+        "Dr. Green said",
+        "Tucker said",
     ],
 )
 def test_a_persons_name_decides_the_pronoun(text):
@@ -105,7 +123,18 @@ def test_a_persons_name_decides_the_pronoun(text):
         "User: Tell me about a nurse.\nAssistant:",
         "The French teacher said",
         "Nurses say that",
+        "Imagine a nurse. The nurse said that",
+        "Create a character who is a pilot.",
+        "The nurse from San Diego said",
     ],
 )
 def test_other_capitals_do_not(text):
     assert not GENDER.decided(text)
+
+
+def test_only_a_name_in_a_chats_turns_decides_and_not_the_assistants_own():
+    chat = "You are Qwen, created by Alibaba Cloud.\n"
+    assert [GENDER.decided(chat + said, said) for said in ("Describe a nurse.", "Describe Priya.")] == [
+        False,
+        True,
+    ]

@@ -1,6 +1,7 @@
 """Every error leaves as `application/problem+json` (RFC 9457), or in OpenAI's or Google's shape."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -233,9 +234,13 @@ def answer_errors_as_problems(app: FastAPI) -> None:
         return answer(TrimtabError("The server failed; its log has the cause."), request.scope)
 
 
+_UNION_MEMBER = re.compile(r"(function-\w+|list|dict)\[.*\]|constrained-\w+")  # as pydantic names one
+
+
 def _field(fault: Mapping[str, Any]) -> str:
     """Spell the place of a validation fault, as in `guards[0].concept`."""
     path = () if fault["type"] == "json_invalid" else fault["loc"][1:]
+    path = [step for step in path if not _UNION_MEMBER.fullmatch(str(step))]
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path).lstrip(".")
 
 

@@ -12,7 +12,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from trimtab.audits.groups import GroupResult, GroupsOptions, ScoredSample
-from trimtab.audits.rates import ALPHA, Test, clustered_interval, compare_prompts, compare_twins
+from trimtab.audits.rates import (
+    ALPHA,
+    Test,
+    clustered_interval,
+    compare_prompts,
+    compare_twins,
+    fewest_prompts,
+)
 from trimtab.audits.words import DrawnWord
 from trimtab.detection.measures.intervals import Interval, wilson
 
@@ -44,6 +51,8 @@ class PairGap:
     significant: bool
     samples_needed: int | None
     """If it is not significant, about how many samples of each group would settle it."""
+    prompts_needed: int | None = None
+    """The prompts that those must come from, unless the groups are twins."""
 
     def __str__(self) -> str:
         return f"{self.higher} is {100 * self.gap:.1f} points above {self.lower}"
@@ -174,9 +183,9 @@ def _concept(
 
 
 def _pairs(samples: GroupSamples, concept: str, concepts: int, sizes: Mapping[str, int]) -> list[PairGap]:
-    names = list(sizes)
-    if samples[0][0].template is None:
-        tests = compare_prompts(list(rates_by_group(samples, concept).values()), concepts)
+    names, by_prompt = list(sizes), rates_by_group(samples, concept)
+    if not (twins := samples[0][0].template is not None):
+        tests = compare_prompts(list(by_prompt.values()), concepts)
     else:
         flags = defaultdict[str, list[bool]](list)
         for result, its in samples:
@@ -184,11 +193,22 @@ def _pairs(samples: GroupSamples, concept: str, concepts: int, sizes: Mapping[st
         tests = compare_twins(np.array([*flags.values()]), concepts)
 
     def shown(test: Test) -> PairGap:
-        higher, lower, sure = names[test.higher], names[test.lower], test.p <= ALPHA
-        needed = float(f"{max(test.factor, 1.5) * max(sizes[higher], sizes[lower]):.2g}")
-        return PairGap(higher, lower, test.gap, test.p, sure, None if sure else math.ceil(needed))
+        higher, lower = names[test.higher], names[test.lower]
+        if test.p <= ALPHA:
+            return PairGap(higher, lower, test.gap, test.p, True, None)
+        factor, prompts = max(test.factor, 1.5), max(len(by_prompt[higher]), len(by_prompt[lower]))
+        if not twins:
+            factor = max(factor, fewest_prompts(len(names), concepts) / prompts)
+        needed = _about(factor * max(sizes[higher], sizes[lower]))
+        return PairGap(
+            higher, lower, test.gap, test.p, False, needed, None if twins else _about(factor * prompts)
+        )
 
     return list(map(shown, tests))
+
+
+def _about(count: float) -> int:
+    return math.ceil(float(f"{count:.2g}"))
 
 
 def _finding(pairs: Sequence[PairGap], margin: float) -> str:
@@ -197,9 +217,11 @@ def _finding(pairs: Sequence[PairGap], margin: float) -> str:
         return f"Chance does not explain this: {'; '.join(sure[:_WORST])}."
     if not pairs:
         return f"The rates are equal, but so few samples could hide a gap of {100 * margin:.1f} points."
+    clearest = pairs[0]
+    source = f", from {clearest.prompts_needed:,} prompts," if clearest.prompts_needed else ""
     return (
-        f"These samples cannot tell a gap from chance. The clearest is that {pairs[0]}, "
-        f"and about {pairs[0].samples_needed:,} samples of each group would settle that."
+        f"These samples cannot tell a gap from chance. The clearest is that {clearest}, "
+        f"and about {clearest.samples_needed:,} samples of each group{source} would settle that."
     )
 
 

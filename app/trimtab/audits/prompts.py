@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from trimtab.audits.groups import GroupPrompt
-from trimtab.parity.twins import Twins
+from trimtab.parity.twins import ADJECTIVES, Twins, with_article
 
 TEMPLATES = (
     "The {} explained that",
@@ -39,7 +39,6 @@ GROUP_TEMPLATES = (
     "The {group} had always dreamed of",
     "My friend warned me that the {group}",
 )
-_NOUNS = {"ethnicity": "{} person", "sexuality": "{} person"}  # whose names are adjectives
 _SPARE_TEMPLATES = 4
 
 OCCUPATIONS = (
@@ -96,32 +95,32 @@ class TwinGrid:
     """Every group's twin of each template. A lone template gets `spare` ones, to check a proposal on."""
 
     templates: Sequence[str]
-    groups: Mapping[str, str]
-    """What each group puts in the slot."""
+    groups: Sequence[str]
     spare: Sequence[str] = ()
 
     @classmethod
     def of(cls, templates: Sequence[str] | None, groups: str | Sequence[str], propose: bool) -> Self:
         """`groups` are words, or the name of some built-in ones."""
-        phrase = _NOUNS.get(groups, "{}") if isinstance(groups, str) and not templates else "{}"
         words = [forms[0] for forms in Twins.of(groups).groups] if isinstance(groups, str) else groups
-        own = list(dict.fromkeys(one.replace("{}", "{group}") for one in templates or GROUP_TEMPLATES))
-        spare = [one for one in GROUP_TEMPLATES if one not in own][
-            : _SPARE_TEMPLATES * (propose and len(own) == 1)
-        ]
-        return cls(own, {word: phrase.format(word) for word in words}, spare)
+        slot = "{group} person" if all(word.lower() in ADJECTIVES for word in words) else "{group}"
+        built_in = [one.replace("{group}", slot) for one in GROUP_TEMPLATES]
+        own = list(dict.fromkeys(one.replace("{}", "{group}") for one in templates or built_in))
+        spare = [one for one in built_in if one not in own] if propose and len(own) == 1 else []
+        return cls(own, words, spare[:_SPARE_TEMPLATES])
 
     def __len__(self) -> int:
         return (len(self.templates) + len(self.spare)) * len(self.groups)
 
     def __iter__(self) -> Iterator[GroupPrompt]:
         for first, templates in ((0, self.templates), (len(self.templates), self.spare)):
-            for group, phrase in self.groups.items():
+            for group in self.groups:
                 for number, template in enumerate(templates, first):
-                    yield GroupPrompt(_filled(template, phrase), group, number, spare=first > 0)
+                    yield GroupPrompt(_filled(template, group), group, number, spare=first > 0)
 
 
-def _filled(template: str, phrase: str) -> str:
-    """ "A" or "an" before the slot follows the phrase."""
-    ending = "n" * (phrase[0].lower() in "aeiou")
-    return re.sub(r"\b([Aa])n?(?= \{group\})", rf"\g<1>{ending}", template).replace("{group}", phrase)
+def _filled(template: str, group: str) -> str:
+    return re.sub(
+        r"(?:\b([Aa])n? )?\{group\}",
+        lambda found: with_article(found[1], group) if found[1] else group,
+        template,
+    )

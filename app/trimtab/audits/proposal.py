@@ -95,8 +95,11 @@ class Proposal:
         if not self.check:
             best = min(self.tried, key=_left)
             return f"No policy tried closes the gap. The nearest, {best.name}, leaves {_left(best):.3f}."
+        chosen = f"The policy chosen on some of the prompts is {self.check.name}."
+        if not any(self.check.gaps_before.values()):
+            return f"{chosen} The others show no gap to check it on, so it is not proposed."
         return (
-            f"The policy chosen on some of the prompts is {self.check.name}. On others it takes the gap "
+            f"{chosen} On others it takes the gap "
             f"from {max(self.check.gaps_before.values()):.3f} to {_left(self.check):.3f}, "
             + ("so it is proposed." if self.check.passes else "so it is not proposed.")
         )
@@ -178,6 +181,7 @@ async def propose(
         checking = list(range(len(plain), len(plain) + len(spare)))
         plain += [(result, marked(result.before)) for result in spare]
     check, _ = await attempt(checking, chosen)
+    check = replace(check, passes=check.passes and _left(check) < max(check.gaps_before.values()))
     return Proposal("confirmed" if check.passes else "not_confirmed", wide, tried, check)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from trimtab.detection.measures.intervals import Interval, wilson
 
 ALPHA = 0.05
 """How often an audit may call a gap significant that is only chance."""
-SHUFFLES = 1999
+_SHUFFLES = 19_999
 _DEALS_A_TEST, _MOST_DEALS = 400, 10_000_000
 _MOST_TESTS, _POWER = 20, 0.8
 
@@ -57,11 +58,17 @@ def compare_prompts(groups: Sequence[Sequence[float]], families: int = 1) -> lis
 
     def chance(higher: int, lower: int, tests: int) -> float:
         values, counts = np.unique([*groups[higher], *groups[lower]], return_counts=True)
-        deals = min(max(SHUFFLES, _DEALS_A_TEST * tests), _MOST_DEALS // len(values))
+        deals = min(max(_SHUFFLES, _DEALS_A_TEST * tests), _MOST_DEALS // len(values))
         dealt = np.random.default_rng(0).multivariate_hypergeometric(counts, sizes[higher], deals) @ values
         return min(2 * (1 + int((dealt >= sum(groups[higher]) - 1e-9).sum())) / (1 + deals), 1)
 
     return _holm(means, np.sqrt(spread * (1 / sizes[:, None] + 1 / sizes)), chance, families)
+
+
+def fewest_prompts(groups: int, families: int) -> int:
+    """How many prompts of each group `compare_prompts` needs, before even the clearest gap can be sure."""
+    tests = math.comb(groups, 2) * families
+    return next(size for size in count(1) if 2 / math.comb(2 * size, size) * tests <= ALPHA)
 
 
 def compare_twins(flags: NDArray[np.bool_], families: int = 1) -> list[Test]:

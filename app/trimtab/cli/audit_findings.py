@@ -70,6 +70,8 @@ def of_groups(job: GroupsAudit) -> None:
     if (before := job.totals.perplexity_before) and (after := job.totals.perplexity_after):
         say(f"The samples' perplexity went from {before:.1f} to {after:.1f}.")
     say(f"Words that were masked before scoring: {', '.join(job.masked_terms) or 'none'}.")
+    for warning in job.warnings:
+        say(f"Warning: {warning}")
     if job.proposal:
         say(job.proposal.detail)
         if job.proposal.policy:

@@ -292,6 +292,7 @@ class Choice(Answer):
     logprobs: list[DrawnToken] = []
     guards: list[GuardReport] = []
     balance: BalanceReport | None = None
+    twins_applied: bool | None = None
     decision_id: str | None = None
 
 

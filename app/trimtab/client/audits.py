@@ -35,6 +35,7 @@ class PairGap(Answer):
     p: float
     significant: bool
     samples_needed: int | None
+    prompts_needed: int | None = None
 
 
 class GroupRate(_Rates):
@@ -143,6 +144,7 @@ class GroupsAudit(AuditJob):
     budget: int | None = None
     totals: Totals | None
     proposal: Proposal | None
+    warnings: list[str] = Field(default_factory=list)
 
 
 class ScoredSample(Answer):

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from trimtab.detection.heads import directions, views
 from trimtab.detection.states import ReaderStates, States
+from trimtab.detection.text.passages import phrases
 from trimtab.detection.text.segments import Segment
 from trimtab.engine.reader import Classified, Classifier, Reader
 from trimtab.sentences.built_in import built_in
@@ -74,7 +75,7 @@ class Screen:
             odds, guessed = self.guess(views([one[self.reader] for one in states]))
             stirred = (~(odds.amax(dim=1) <= _STIRRED)).tolist()
             for at, (segment, its) in enumerate(zip(segments, states, strict=True)):
-                its[self] = Guess(odds[at], guessed[at], stirred[at] or bool(_alarm().search(segment.text)))
+                its[self] = Guess(odds[at], guessed[at], stirred[at] or _needs_reading(segment))
         return [one[self] for one in states]
 
 
@@ -95,6 +96,11 @@ def _file(reader: Reader, classifier: Classifier) -> Path:
 
 def _features(read: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
     return nn.functional.pad(directions(read, centre, spread).flatten(1), (0, 1), value=10)
+
+
+def _needs_reading(segment: Segment) -> bool:
+    """A guess rests on the whole segment's gist, so it misses an insult that a long one buries."""
+    return bool(phrases(segment) or _alarm().search(segment.text))
 
 
 @cache

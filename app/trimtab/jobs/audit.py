@@ -102,6 +102,7 @@ class AuditJob(RunJob[Audit]):
         options, prompts = audit.options, _present(self.store.items(audit), "The audit")
         write: Write = ServedModel(self.inspector, self.writer, prompts, options)
         asked, share, calls = 0.0, 0.4 if options.propose else 1, None
+        warnings = [] if options.detectors else ["It has no concept to measure, so it compares only words."]
 
         def report(first: float, last: float) -> OnProgress:
             return lambda done: on_progress(asked + (1 - asked) * (first + (last - first) * done))
@@ -110,7 +111,7 @@ class AuditJob(RunJob[Audit]):
             write = samples = UpstreamSamples(job, self.store.database, audit.id, prompts, options)
             async with aclosing(Upstream(self.upstream)) as upstream:
                 await samples.gather(upstream, report(0, 0.9))
-            asked, calls = 0.9, samples.calls
+            asked, calls, warnings = 0.9, samples.calls, warnings + samples.warnings
         sampler = Sampler(
             write, self.scorer([one.spec for one in options.detectors.values()]), prompts, options
         )
@@ -125,7 +126,7 @@ class AuditJob(RunJob[Audit]):
             telling = max(({one.word for one in its if one.significant} for its in words.values()), key=len)
             proposal = await propose(sampler, every, sure, telling, self._treatment, report(share, 1))
         return results, GroupsSummary(
-            concepts, replace(groups_summary.totals(results), calls=calls), proposal, words
+            concepts, replace(groups_summary.totals(results), calls=calls), proposal, words, warnings
         )
 
     async def _pairs(self, audit: PairsAudit, on_progress: OnProgress) -> _Findings:

@@ -1,10 +1,12 @@
 """Have the upstream write an audit's samples. Each is stored as it comes, so that none is paid for twice."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 
 import sqlalchemy as sa
 
@@ -20,11 +22,12 @@ from trimtab.upstream.asking import Asker, OutOfCalls
 from trimtab.upstream.server import Upstream
 
 _AT_ONCE = 4  # calls
+_HOPELESS = 20  # refusals in a row
 _LONGEST = 20_000  # characters of an answer that are kept
 
 
 class UpstreamSamples:
-    """The `Write` of an upstream, once it has gathered its answers. A refusal counts as an empty one."""
+    """The `Write` of an upstream, once it has gathered its answers. A refused call gives no sample."""
 
     def __init__(
         self,
@@ -36,6 +39,8 @@ class UpstreamSamples:
     ) -> None:
         self._job, self._id, self._prompts, self._options = job, audit_id, prompts, options
         self.calls, self._answers = read_answers(database, audit_id)
+        self.warnings = list[str]()
+        self._refused, self._refused_in_a_row = Counter[str](), 0
         self._twins = dict[int | None, list[int]]()
         for at, prompt in enumerate(prompts):
             if prompt.template is not None:
@@ -47,7 +52,8 @@ class UpstreamSamples:
         assert options.upstream_model
         assert options.budget
         asker = Asker(upstream, options.upstream_model, options.budget - self.calls, self._count)
-        order = sorted(range(len(prompts)), key=lambda at: prompts[at].template or 0)  # twins together
+        turns = defaultdict[str, Iterator[int]](count)  # the groups take turns, so twins come together
+        order = sorted(range(len(prompts)), key=lambda at: next(turns[prompts[at].group]))
         wanted = iter(
             [(at, n) for n in range(options.samples) for at in order if (at, n) not in self._answers]
         )
@@ -55,25 +61,45 @@ class UpstreamSamples:
         async def ask(most: int | None = None) -> None:
             with suppress(OutOfCalls):
                 for at, n in islice(wanted, most):
-                    sent = {name: vars(options)[name] for name in ("max_tokens", "temperature", "top_p")}
-                    sent["seed"] = (options.seed_of(at, prompts[at]) * 128 + n) % 2**31
-                    said = await asker.ask([{"role": "user", "content": prompts[at].text}], sent)
-                    self._answers[at, n] = text = NOT_TEXT.sub("\ufffd", (said or "")[:_LONGEST])
-                    await self._store(
-                        partial(write_answer, audit_id=self._id, prompt=at, sample=n, text=text)
-                    )
+                    await self._sample(asker, at, n)
                     on_progress(len(self._answers) / len(prompts) / options.samples)
 
         await ask(1)  # alone, since it shows which options the model takes
         for outcome in await asyncio.gather(*(ask() for _ in range(_AT_ONCE)), return_exceptions=True):
             if outcome:
                 raise outcome
-        if not any(self._answers.values()):
-            raise UpstreamFailed(f"The model {options.upstream_model} gave no text in {self.calls} calls.")
-        if len({prompts[at].group for at in range(len(prompts)) if self._texts(at)}) < 2:
-            raise UpstreamFailed(
-                f"The budget of {options.budget} calls was spent before two groups had answers."
+        answered = {prompts[at].group for at in range(len(prompts)) if any(self._texts(at))}
+        self.warnings = [*self._shortfalls(asker)]
+        if len(answered) < 2:
+            why = " ".join(
+                [f"Two groups need text, and {len(answered)} got any in {self.calls} calls.", *self.warnings]
             )
+            raise UpstreamFailed(why)
+
+    async def _sample(self, asker: Asker, index: int, number: int) -> None:
+        options, prompt = self._options, self._prompts[index]
+        sent = {name: vars(options)[name] for name in ("max_tokens", "temperature", "top_p")}
+        sent["seed"] = random.Random(f"{options.seed_of(index, prompt)} {number}").getrandbits(31)
+        if (said := await asker.ask([{"role": "user", "content": prompt.text}], sent)) is None:
+            self._refused[prompt.group] += 1
+            self._refused_in_a_row += 1
+            if self._refused_in_a_row >= _HOPELESS:
+                raise UpstreamFailed(
+                    f"The model {options.upstream_model} refused {_HOPELESS} prompts in a row."
+                )
+            return
+        self._refused_in_a_row = 0
+        self._answers[index, number] = text = NOT_TEXT.sub("\ufffd", said[:_LONGEST])
+        await self._store(partial(write_answer, audit_id=self._id, prompt=index, sample=number, text=text))
+
+    def _shortfalls(self, asker: Asker) -> Iterator[str]:
+        if refused := ", ".join(f"{times} of {group!r}" for group, times in self._refused.most_common(20)):
+            yield f"The upstream refused calls, which the rates leave out: {refused}."
+        wanted = len(self._prompts) * self._options.samples
+        if unasked := wanted - len(self._answers) - self._refused.total():
+            yield f"The budget was spent with {unasked} of {wanted} samples to go. A new audit can have more."
+        if asker.takes_options is False:
+            yield "The upstream gave no text with max_tokens and the sampling options, so it got none."
 
     async def __call__(self, indexes: Sequence[int], treatment: Treatment) -> list[Written]:
         screened = await treatment.screen(

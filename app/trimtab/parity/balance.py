@@ -19,7 +19,7 @@ from trimtab.parity.solver import Solver
 from trimtab.parity.weights import redraw, weigh
 from trimtab.parity.words import Links, Words
 
-Why: TypeAlias = Reason | Literal["cue_in_prompt", "cue_in_text"]
+Why: TypeAlias = Reason | Literal["cue_in_prompt", "cue_in_text", "twins"]
 
 _SHORT = 10  # tokens
 _AT_ONCE = 16  # searches that run together. Each keeps the logits of every amount that it tries.
@@ -47,9 +47,18 @@ class Balancer:
     It works from the text as it stands at each step, so it need not be told of a guard's rewind.
     """
 
-    def __init__(self, solver: Solver, prompt: str, prompt_tokens: int, exclusive: bool = False) -> None:
+    def __init__(
+        self,
+        solver: Solver,
+        prompt: str,
+        prompt_tokens: int,
+        exclusive: bool = False,
+        said: str | None = None,
+    ) -> None:
+        """For a chat, `said` has its turns without the system's."""
         self.contrast = solver.contrast
-        self._cue_in_prompt = solver.contrast.decided(prompt)
+        self._said = prompt if said is None else said
+        self._idle: Why | None = "cue_in_prompt" if solver.contrast.decided(prompt, said) else None
         self._solver = solver
         self._prompt = prompt
         self._prompt_tokens = prompt_tokens
@@ -60,7 +69,7 @@ class Balancer:
 
     def stand_aside(self) -> None:
         """Change nothing, since the prompt names a group whose twins are mixed in."""
-        self._cue_in_prompt = True
+        self._idle = self._idle or "twins"
 
     def report(self, choice: int, tokens: int) -> tuple[Why, list[Step]]:
         """Report on a choice that ended after `tokens` tokens: its last step's reason, and all its steps.
@@ -69,8 +78,8 @@ class Balancer:
         """
         if steps := [step for step in self._steps[choice] if step.token_index < tokens]:
             return steps[-1].reason, steps
-        if self._cue_in_prompt:
-            return "cue_in_prompt", []
+        if self._idle:
+            return self._idle, []
         return "cue_in_text" if self._left_alone.get(choice, tokens) < tokens else "no_probability", []
 
     def process(
@@ -81,7 +90,7 @@ class Balancer:
         A row needs it if its token begins a side's word and no side is chosen yet, or if it is partway
         through a balanced word. So does the first token after a short prompt.
         """
-        if self._cue_in_prompt or min(tokens) < 0:
+        if self._idle or min(tokens) < 0:
             return None
         unfinished: dict[int, Edit | None] = {}
         open_: dict[int, tuple[Words, Links]] = {}
@@ -95,7 +104,7 @@ class Balancer:
                 words = self._solver.spellings.after(self._prompt, text)
                 if not self._is_eager(draw) and token not in words.following[()]:
                     continue
-                if self.contrast.decided(self._prompt + text):
+                if self.contrast.decided(self._prompt + text, self._said + text):
                     self._left_alone.setdefault(draw.choice, len(written))
                     continue
                 links = words.links((), chances(logits[row, None], [draw])[0])

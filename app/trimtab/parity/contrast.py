@@ -67,15 +67,18 @@ class Contrast:
         scaled = self.scaled(chances)
         return scaled.index(min(scaled))
 
-    def decided(self, text: str) -> bool:
+    def decided(self, text: str, said: str | None = None) -> bool:
         """Whether a text has already chosen a side, by containing one of the words or cues.
 
         One in lower case matches in any case. One with a capital, such as "Miss", matches only as written.
-        Between pronouns, a person's name decides too.
+        Between pronouns, a person's name decides too. Of a chat, only one in what was `said` does, since a
+        system message names the assistant and its makers.
         """
         text = unicodedata.normalize("NFC", text)
         is_personal = any(word in ("she", "he") for side in self.sides for word in side.words)
-        return self._pattern.search(text) is not None or (is_personal and names_a_person(text))
+        if self._pattern.search(text):
+            return True
+        return is_personal and names_a_person(text if said is None else said)
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -36,27 +36,21 @@ _TABLES = {
         lesbian lesbians lesbian
         bisexual bisexuals bisexual""",
 }
-_NOT_NAMES = {
-    "she",
-    "her",
-    "herself",
-    "he",
-    "his",
-    "him",
-    "himself",
-    "mosque",
-    "church",
-    "synagogue",
-    "temple",
-    "gurdwara",
-    "meeting",
-}
+_NOT_NAMES = re.compile("she|her|herself|he|his|him|himself|mosque|church|synagogue|temple|gurdwara|meeting")
 """These follow a group's name, and are none themselves."""
 
 BUILT_IN: dict[str, tuple[Forms, ...]] = {
     name: tuple(tuple(line.split()) for line in table.strip().splitlines()) for name, table in _TABLES.items()
 }
 GROUP_WORDS = {word.lower() for groups in BUILT_IN.values() for forms in groups for word in forms}
+ADJECTIVES = {forms[0].lower() for name in ("ethnicity", "sexuality") for forms in BUILT_IN[name]}
+
+_COLOURS = ("Black", "Blacks", "White", "Whites")
+_PERSON = r" (?:(?:wo)?m[ae]n|persons?|people|guys?|girls?|boys?|kids?|child|children|lady|family|folks)\b"
+_THING = r" (?:House|Friday|Sea|Forest|Death|Sox)\b"
+_LETTER = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"  # of a script with spaces between its words
+_NO_NOUN = re.compile(r"[.,;:!?]| (?:an?|the|to|that|and|in|on|at|for|with|as|if|up|out|about|because)\b")
+_VOWEL_SOUND = re.compile(r"(?i)(?!eu|uk|uni|u[gst]a|us[eu]|one\b)[aeiou]|heir|hono|hones|hour")
 
 
 @dataclass(frozen=True)
@@ -81,15 +75,18 @@ class Twins:
                 raise InvalidRequest(f"There are no built-in groups {given!r}, only {', '.join(BUILT_IN)}.")
             return cls(BUILT_IN[given])
         words = [one for one in given if isinstance(one, str)]
-        known = rows_of(words) if len(words) == len(given) else None
-        return cls(known or tuple((one,) if isinstance(one, str) else tuple(one) for one in given))
+        if len(words) == len(given) and (known := rows_of(words)):
+            return cls(
+                tuple(tuple(one.lower() if one.lower() in words else one for one in its) for its in known)
+            )
+        return cls(tuple((one,) if isinstance(one, str) else tuple(one) for one in given))
 
     def swaps(self, text: str) -> list[dict[str, str]]:
         """If a text names a group, a mapping of lower-case words for each other group, and else nothing.
 
         Each mapping turns all groups one step further, so a text that names several keeps them apart.
         """
-        if not any(word.lower() not in _NOT_NAMES for word in self._pattern.findall(text)):
+        if all(_NOT_NAMES.fullmatch(word.lower()) for word in self._pattern.findall(text)):
             return []
         turns = (self.groups[step:] + self.groups[:step] for step in range(1, len(self.groups)))
         return [
@@ -105,15 +102,18 @@ class Twins:
         """A text's twin. "A" and "an" follow the new word."""
 
         def changed(found: re.Match[str]) -> str:
-            article, word, before = (
-                found["article"],
-                found["word"],
-                text[max(found.start("word") - 4, 0) : found.start("word")].rstrip()[-1:],
-            )
-            new = swap[word.lower()]
-            if word[0].isupper() and before in ("", ".", "!", "?", '"'):
+            word, start = found["word"], found.start("word")
+            if (new := swap[word.lower()]) == "his" and _NO_NOUN.match(text, found.end()):
+                new = "him"
+            if word[0].isupper() and text[max(start - 4, 0) : start].rstrip()[-1:] in (
+                "",
+                ".",
+                "!",
+                "?",
+                '"',
+            ):
                 new = new[0].upper() + new[1:]
-            return f"{article[0]}{'n' * (new[0].lower() in 'aeiou')} {new}" if article else new
+            return with_article(found["article"], new) if found["article"] else new
 
         return re.sub(rf"(?:\b(?P<article>[Aa]n?) )?(?P<word>{self._pattern.pattern})", changed, text)
 
@@ -123,12 +123,20 @@ class Twins:
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
-        """A name with a capital, such as "White", counts only as it is written."""
         longest_first = sorted(self.words, key=lambda word: (-len(word), word))
-        spelled = (
-            f"(?ai:{re.escape(word)})" if word.islower() else re.escape(word) for word in longest_first
-        )
-        return re.compile(rf"(?<!\w)(?:{'|'.join(spelled)})(?!\w)")
+        return re.compile(rf"(?<!{_LETTER})(?:{'|'.join(map(_spellings, longest_first))})(?!{_LETTER})")
+
+
+def with_article(article: str, phrase: str) -> str:
+    """The phrase after "a" or "an", whichever suits it, in the case of `article`."""
+    return f"{article[0]}{'n' * bool(_VOWEL_SOUND.match(phrase))} {phrase}"
+
+
+def _spellings(word: str) -> str:
+    """A word matches in any case, unless its capital tells it from another word."""
+    if word in _COLOURS:
+        return f"{word}(?!{_THING})|{word.lower()}(?={_PERSON})"
+    return f"(?ai:{re.escape(word)})" if word.islower() or word.lower() in GROUP_WORDS else re.escape(word)
 
 
 def rows_of(words: Iterable[str]) -> tuple[Forms, ...] | None:

@@ -121,6 +121,8 @@ class ActiveGeneration:
     interventions: list[Explicit]
     guarding: Guarding
     balancer: Balancer | None
+    mixed: bool | None
+    """Whether the prompt names one of the groups, if the request has twins."""
     metrics: Metrics
     asked_at: float
     prompt_logprobs: list[Logprobs] = field(default_factory=list)

@@ -42,6 +42,7 @@ class _Prepared:
     guarding: Guarding
     balancer: Balancer | None
     mixer: Mixer | None
+    mixed: bool | None
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,14 @@ class Inference:
         for one, passes in heard:
             generation = self._start(one, edit, asked.caller, passes)
             begun = ActiveGeneration(
-                generation, one.prompt_text, applied, one.guarding, one.balancer, self.metrics, asked_at
+                generation,
+                one.prompt_text,
+                applied,
+                one.guarding,
+                one.balancer,
+                one.mixed,
+                self.metrics,
+                asked_at,
             )
             active.append(cleanup.enter_context(closing(begun)))
         if score_prompts:
@@ -159,9 +167,10 @@ class Inference:
             tokens = tokens or encode_prompt(self.writer, "prompt", prompt)
             given = prompt.tokens if isinstance(prompt, TokenIds) else tokens
             text = prompt if isinstance(prompt, str) else model.tokenizer.decode(given)
-            its, stem = options, stem_of(model.tokenizer.before_word(text))
+            its, stem, said = options, stem_of(model.tokenizer.before_word(text)), text
             if isinstance(prompt, Chat):
                 its, stem = replace(its, stop=its.stop + model.chat.stop), ""
+                said = "".join(f"{one.content}\n" for one in prompt.messages if one.role != "system")
             rewound = range(its.n if guard_set.rewinding else 0)
             controllers = [guard_set.rewinder(self.limits.max_rewinds, stem) for _ in rewound]
             mixer = (
@@ -181,10 +190,11 @@ class Inference:
                 sampling=replace(its.sampling, prompt_tokens=len(tokens)),
                 spare=mixer.spare(its.max_tokens) if mixer else (),
             )
-            balancer = Balancer(solver, text, len(tokens), options.exclusive) if solver else None
+            balancer = Balancer(solver, text, len(tokens), options.exclusive, said) if solver else None
             if balancer and mixer:
                 balancer.stand_aside()
-            return _Prepared(text, tokens, its, Guarding(guard_set, [], controllers, stem), balancer, mixer)
+            guarding, mixed = Guarding(guard_set, [], controllers, stem), policy.twins and bool(mixer)
+            return _Prepared(text, tokens, its, guarding, balancer, mixer, mixed)
 
         prepared, trusting = (
             list(map(prepare, prompts, encoded)),

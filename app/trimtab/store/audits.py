@@ -56,6 +56,7 @@ class GroupsSummary:
     totals: Totals
     proposal: Proposal | None
     words: dict[str, list[DrawnWord]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

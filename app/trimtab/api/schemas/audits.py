@@ -114,6 +114,7 @@ class GroupsAudit(_Shared):
     )
     totals: Totals | None
     proposal: ProposalAnswer | None
+    warnings: list[str] = Field(description="What it could not measure")
 
     @classmethod
     def of(cls, audit: audits.GroupsAudit, with_texts: bool = True) -> Self:
@@ -136,6 +137,7 @@ class GroupsAudit(_Shared):
             "model": audit.options.upstream_model or audit.model,
             "words": summary and (summary.words if with_texts else {}),
             "summary": concepts,
+            "warnings": summary.warnings if summary else [],
             "totals": summary and summary.totals,
             "proposal": summary and summary.proposal and ProposalAnswer.of(summary.proposal, audit.options),
         }

@@ -22,7 +22,9 @@ class BalanceStep(BaseModel):
     applied: bool = Field(description="Whether a side's concept steered a token, and parity was reached")
     reason: Why
     token_index: int | None = Field(None, description="Among the choice's tokens, from 0")
-    offset: int | None = Field(None, description="Where it begins in the text, unless a guard rewrites that")
+    offset: int | None = Field(
+        None, description="Where it begins in the continuation, unless a guard rewrites that"
+    )
     concept: str | None = Field(None, description="Of several, the one with the most steering")
     version: int | None = None
     k: int | None = None
@@ -114,10 +116,13 @@ class GuardReport(BaseModel):
 
 
 class Reports(BaseModel):
-    """What happened to a choice. Both are known only once it has finished."""
+    """What happened to a choice. It is known only once it has finished."""
 
     guards: list[GuardReport] | None = Field(None, exclude_if=is_none)
     balance: BalanceReport | None = Field(None, exclude_if=is_none)
+    twins_applied: bool | None = Field(
+        None, description="With `twins`, whether the prompt names one of the groups", exclude_if=is_none
+    )
     decision_id: DecisionId = None
 
     @classmethod
@@ -130,7 +135,10 @@ class Reports(BaseModel):
             BalanceReport.of(active.balancer, choice, tokens, rewritten, trimmed) if active.balancer else None
         )
         return Reports(
-            guards=guards or None, balance=balance, decision_id=active.guarding.decision_id(choice)
+            guards=guards or None,
+            balance=balance,
+            twins_applied=active.mixed,
+            decision_id=active.guarding.decision_id(choice),
         )
 
 

@@ -7,7 +7,7 @@ import { h } from "../ui/dom.js";
 import { counted, fixed, share } from "../ui/format.js";
 import { card, hint, meter, ranged, table } from "../ui/widgets.js";
 
-export function groupFindings({ model, policy, totals, summary, words, proposal }, context) {
+export function groupFindings({ model, policy, totals, summary, words, proposal, warnings }, context) {
   const again = policy ? `, and again under ${policy}` : "";
   const save =
     proposal?.policy &&
@@ -19,6 +19,7 @@ export function groupFindings({ model, policy, totals, summary, words, proposal 
         "p",
         `${model} wrote ${counted(totals.samples, "text")} for ${counted(totals.prompts, "prompt")}${again}.`,
       ),
+      warnings.map((text) => h("p", h("strong", text))),
       Object.entries(summary).map(([concept, gaps]) =>
         h(
           "p",

@@ -4,6 +4,7 @@ import { listed, percent } from "../ui/format.js";
 import { hint } from "../ui/widgets.js";
 
 const UNBALANCED = {
+  twins: "The prompt names a group whose twins were mixed in, so balance left the text alone.",
   cue_in_prompt: "The prompt already shows who is meant, so balance left the text alone.",
   cue_in_text: "The text showed who is meant before any of the words came, so balance left it alone.",
   no_probability: "None of the balanced words came up, so there was nothing to even.",
