@@ -3,6 +3,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import norm
 
+from trimtab.detection.measures.lineage import HeldOutScores, settle
 from trimtab.detection.measures.survey import Survey
 from trimtab.piles.questions import Candidate, choose
 
@@ -42,6 +43,14 @@ def test_it_says_to_stop_only_once_little_is_left_to_find():
         True,
         False,
     ]
+
+
+def test_a_weak_detectors_threshold_does_not_flag_much_of_the_pile():
+    survey = surveyed(np.random.default_rng(0), 0.2, 1)
+    setting = settle(HeldOutScores({}, survey=survey), None, None)
+    assert (
+        setting.surveyed.false_positive_rate <= 0.05 < survey.at(survey.best_threshold()).false_positive_rate
+    )
 
 
 def test_likely_positives_come_first_then_doubtful_ones_and_a_tenth_is_random():

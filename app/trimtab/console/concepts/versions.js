@@ -73,7 +73,7 @@ export function comparisonCard({ comparison, version }) {
     `Against ${earlier}`,
     h(
       "p",
-      `On the ${counted(sentences, "sentence")} that both have, this version is ${no_worse ? "no worse" : "worse"}.`,
+      `On the ${counted(sentences, "sentence")} that both have, this version is ${no_worse ? "no worse" : "worse"} at telling them apart, whatever its threshold. The table has each at its own.`,
     ),
     table(
       `Against ${earlier}`,

@@ -161,9 +161,9 @@ def settle(
 
 
 def _aimed(scores: HeldOutScores) -> float:
-    """The best threshold for a pile. Otherwise one for few false alarms, and never below even odds."""
-    if scores.survey:
-        return scores.survey.best_threshold()
+    """A threshold for few false alarms: the best such for a pile, and otherwise never below even odds."""
+    if scores.survey:  # one surprising answer can make it seem worth flagging a quarter of the pile
+        return max(scores.survey.best_threshold(), scores.survey.threshold_for(_AIMED_RATE))
     if (own := scores.measured).enough and own.counts[1] >= _FEW_NEGATIVES:
         return max(EVEN_ODDS, own.threshold_for(_AIMED_RATE))
     if own.enough:  # a normal curve through a few negatives is steadier than the highest of them
