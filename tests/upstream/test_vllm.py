@@ -1,6 +1,7 @@
 """A server whose model runs in vLLM, beside one that runs the same model itself."""
 
 import json
+from concurrent.futures import wait
 from unittest.mock import patch
 
 import pytest
@@ -148,6 +149,17 @@ def test_a_vllm_without_the_plugin_or_with_another_model_is_never_trusted(
         with pytest.raises(StartupError, match=why), started:
             pass
     assert complete(front).is_success
+
+
+def test_a_request_that_fails_before_it_has_been_handed_back_still_gets_its_error(front, vllm):
+    submit = front.engine._submit
+
+    def at_once(work):
+        wait([future := submit(work)])
+        return future
+
+    with patch.object(vllm, "cut", True), patch.object(front.engine, "_submit", at_once):
+        problem(front.post("/generate", json=request(), timeout=20), 502, "upstream_failed")
 
 
 def test_a_stream_that_breaks_off_fails_its_request_and_frees_its_place(front, vllm):

@@ -28,7 +28,7 @@ _FLOORS = np.array([0.00001, 0.00003, 0.0001, 0.0004, 0.0015])  # of positives t
 _DOUBT = 0.3  # in the log-odds of all unanswered texts together, since they may differ from the answered
 # New traffic is flagged more than held-out scores say: those come from four fifths of the labels, and leave a
 # sentence's windows out. These are the mean and the spread of that, in the log-odds of each rate.
-_MORE_ALARMS, _MORE_RECALL = (0.2, 0.25), (0.6, 0.4)  # the second is for a detector that finds all
+_MORE_ALARMS, _MORE_RECALL = (0.1, 0.5), (0.6, 0.4)  # the second is for a detector that finds all
 _BINS, _DRAWS, _LEVEL = 100, 1000, 0.95
 _RECALL_WORTH = 2.0  # relative to precision, as the square of the F-score's beta
 _NEXT, _WORTH_ASKING, _NARROW = 50, 0.05, 0.2

@@ -57,11 +57,13 @@ class RemoteInfo:
 
 
 class _Request(Request):
-    work: Future[None]
+    work: Future[None] | None = None
+    """The work may fail, and close the request, before this is set."""
 
     def close(self) -> None:
         super().close()
-        self.work.cancel()
+        if self.work:
+            self.work.cancel()
 
 
 class RemoteWriter:
