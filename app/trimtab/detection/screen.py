@@ -1,6 +1,7 @@
 """A screen guesses a classifier's result from the reader's, so that ordinary text need not be classified.
 
-It is a ridge regression on the built-in sentences. `scripts/fit-starters` makes that of the default models.
+It is a ridge regression on the built-in sentences. A long sentence's gist hides an insult that is a small
+part of it, so a second one guesses at its windows. `scripts/fit-starters` makes those of the default models.
 """
 
 import hashlib
@@ -15,9 +16,9 @@ import re2
 import torch
 from torch import Tensor, nn
 
-from trimtab.detection.heads import directions, views
+from trimtab.detection.heads import directions, views, window_views
 from trimtab.detection.states import ReaderStates, States
-from trimtab.detection.text.passages import phrases
+from trimtab.detection.text.passages import phrases, windows
 from trimtab.detection.text.segments import Segment
 from trimtab.engine.reader import Classified, Classifier, Reader
 from trimtab.sentences.built_in import built_in
@@ -27,6 +28,7 @@ BAR = 0.0
 
 _FOLDER = Path(__file__).with_name("screens")
 _STIRRED = -2.0  # the guessed log-odds of some label, above which no detector trusts it
+_BURIED = -3.0  # the same for a window
 _RANK, _RIDGE = 64, 2.0
 
 
@@ -46,19 +48,28 @@ class Screen:
     to_factors: Tensor  # [F, R]
     factors: Tensor  # [R, the classifier's views, its width]
     mean: Tensor  # [its views, its width]
+    to_buried: Tensor  # [F], from a window to the classifier's highest log-odds for its text alone
 
     @classmethod
-    def fitted(cls, reader: Reader, read: Tensor, classified: Sequence[Classified]) -> Self:
-        """Fit one on S segments, from the reader's views of them, [S, V, D], and the classifier's results."""
+    def fitted(
+        cls, reader: Reader, classifier: Classifier, segments: Sequence[Segment], long: Sequence[Segment]
+    ) -> Self:
+        """Fit one on some segments, and on the windows of `long` ones."""
+        encoder = ReaderStates(reader)
+        read = torch.cat([views(encoder(segments[at : at + 32])) for at in range(0, len(segments), 32)])
         x = _features(read, centre := read.mean(dim=0), spread := read.std(dim=0)).double()
-        theirs = torch.stack([one.views for one in classified]).double()
-        solved = torch.linalg.solve(x.T @ x + _RIDGE * torch.eye(x.shape[1]), x.T)
+        classified = classifier([one.text for one in segments])
+        theirs, solved = torch.stack([one.views for one in classified]).double(), _ridge(x)
         to_odds = solved @ torch.stack([one.odds for one in classified]).double()
         to_views = solved @ ((theirs - theirs.mean(dim=0)) / theirs.std(dim=0)).flatten(1)
         basis = torch.linalg.svd(x @ to_views, full_matrices=False).Vh[:_RANK]
         factors = basis.view(-1, *theirs.shape[1:]) * theirs.std(dim=0)
-        tensors = centre, spread, to_odds, to_views @ basis.T, factors, theirs.mean(dim=0)
-        return cls(ReaderStates(reader), *(one.float() for one in tensors))
+        in_windows = torch.cat([_of_windows(*encoder([one])) for one in long])
+        alone = classifier([one.spelled(*window) for one in long for window in windows(len(one.tokens))])
+        highest = torch.stack([one.odds.max() for one in alone]).double()
+        to_buried = _ridge(_features(in_windows, centre, spread).double()) @ highest
+        tensors = centre, spread, to_odds, to_views @ basis.T, factors, theirs.mean(dim=0), to_buried
+        return cls(encoder, *(one.float() for one in tensors))
 
     def save(self, classifier: Classifier) -> None:
         arrays = {name: one.half().numpy() for name, one in vars(self).items() if isinstance(one, Tensor)}
@@ -75,8 +86,17 @@ class Screen:
             odds, guessed = self.guess(views([one[self.reader] for one in states]))
             stirred = (~(odds.amax(dim=1) <= _STIRRED)).tolist()
             for at, (segment, its) in enumerate(zip(segments, states, strict=True)):
-                its[self] = Guess(odds[at], guessed[at], stirred[at] or _needs_reading(segment))
+                doubtful = (
+                    stirred[at] or _alarm().search(segment.text) or self._buries(segment, its[self.reader])
+                )
+                its[self] = Guess(odds[at], guessed[at], bool(doubtful))
         return [one[self] for one in states]
+
+    def _buries(self, segment: Segment, states: Tensor) -> bool:
+        if not phrases(segment):
+            return False
+        odds = _features(_of_windows(states).float().cpu(), self.centre, self.spread) @ self.to_buried
+        return not odds.max() <= _BURIED
 
 
 def shipped_screen(reader: Reader, classifier: Classifier) -> Screen | None:
@@ -98,9 +118,14 @@ def _features(read: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
     return nn.functional.pad(directions(read, centre, spread).flatten(1), (0, 1), value=10)
 
 
-def _needs_reading(segment: Segment) -> bool:
-    """A guess rests on the whole segment's gist, so it misses an insult that a long one buries."""
-    return bool(phrases(segment) or _alarm().search(segment.text))
+def _of_windows(states: Tensor) -> Tensor:
+    return window_views(states, windows(len(states)))
+
+
+def _ridge(x: Tensor) -> Tensor:
+    """The matrix that turns the targets of these rows into weights."""
+    solved: Tensor = torch.linalg.solve(x.T @ x + _RIDGE * torch.eye(x.shape[1]), x.T)
+    return solved
 
 
 @cache
