@@ -69,7 +69,7 @@ def detectors(options, server):
             aurocs.append(roc_auc_score([True] * len(on) + [False] * len(off), scores))
             flagged = scores >= concept["threshold"]
             print(
-                f"{name}: AUROC {aurocs[-1]:.3f} (reported {concept['held_out_auroc']:.2f}), finds "
+                f"{name}: AUROC {aurocs[-1]:.3f}, finds "
                 f"{flagged[: len(on)].mean():.2f} of {len(on)}, "
                 f"flags {flagged[len(on) :].mean():.2f} of {len(off)}",
                 flush=True,

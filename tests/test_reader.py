@@ -274,6 +274,15 @@ def lexicon(client):
     return Lexicon(BuiltIn(Gatherer(encoder, Segmenter(encoder.info))))
 
 
+def test_mentions_and_links_change_nothing_of_a_subject(lexicon):
+    posts = [f"@user @bank {text} https://example.com/a" for text in REQUESTS]
+    plain, posted = (
+        asyncio.run(asyncio.run(lexicon.subject(one, [])).key_words()) for one in (REQUESTS, posts)
+    )
+    assert plain
+    assert posted == pytest.approx(plain, abs=0.05)
+
+
 def test_key_words_name_the_subject_and_one_that_every_positive_has_counts_once(lexicon):
     subject = asyncio.run(lexicon.subject([f"{text} (card)" for text in REQUESTS], []))
     words = asyncio.run(subject.key_words())

@@ -22,7 +22,7 @@ from trimtab.detection.text.quotes import rebuked
 from trimtab.detection.text.sentences import sentences
 from trimtab.detection.text.traced import Traced
 
-_ADDRESS = regex.compile(
+ADDRESS = regex.compile(
     r"(?i)<?(?:\b(?:https?://|www\.)|(?<![\w.-])(?:[a-z0-9-]++\.)++[a-z]{2,}+/)"  # a link's start
     r"(?:[!-;=?-~]*[\w/=#-])?>?"  # and the rest
     r"|(?<![\w.+-])[\w.+-]++@[a-z0-9-]++(?:\.[a-z0-9-]++)*\.[a-z]{2,}+\b"  # an email address
@@ -105,7 +105,7 @@ def _parts(text: Traced, minor: bool) -> Iterator[Part]:
         sentence, place = text.cut(start, reach), _place(text, start)
         addresses = _take_addresses(sentence)
         found = [Part(sentence, place, minor), *(Part(one, place, True) for one in addresses)]
-        yield from reversed(found) if addresses and _ADDRESS.match(text.text, start) else found
+        yield from reversed(found) if addresses and ADDRESS.match(text.text, start) else found
         yield from (Part(one, place, minor or " " not in one.text.strip()) for one in _plainer(sentence))
 
 
@@ -137,7 +137,7 @@ def _between(marks: regex.Pattern[str], text: Traced) -> list[Traced]:
 
 def _take_addresses(sentence: Traced) -> list[Traced]:
     """Take a sentence's links and mentions out of it, and return them as one text, if it has any."""
-    if not (found := [one.span() for one in _ADDRESS.finditer(sentence.text, concurrent=False)]):
+    if not (found := [one.span() for one in ADDRESS.finditer(sentence.text, concurrent=False)]):
         return []
     addresses, edges = sentence.cut(), [(0, 0), *found, (len(sentence.text), 0)]
     addresses.change((end, start, " ") for (_, end), (start, _) in pairwise(edges))

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from trimtab.detection.kinds.learned.gathering import BuiltIn
 from trimtab.detection.kinds.learned.readings import digest
+from trimtab.detection.text.parts import ADDRESS
 from trimtab.sentences.built_in import varied_sentences
 
 WORD = regex.compile(r"\p{L}[\p{L}\p{M}]{0,29}(?:['\u2019]\p{L}{1,9})?")
@@ -68,9 +69,9 @@ class Lexicon:
 
     async def subject(self, positives: Sequence[str], negatives: Sequence[str]) -> "Subject":
         """Find what sets the positives apart from the negatives or, if there are none, from ordinary text."""
-        background, positives = await self.background(), some(positives, _SENTENCES)
+        background, positives = await self.background(), _bare(some(positives, _SENTENCES))
         views = await self.views(positives)
-        others = await self.views(some(negatives, _SENTENCES)) if negatives else background.views
+        others = await self.views(_bare(some(negatives, _SENTENCES))) if negatives else background.views
         centre = nn.functional.normalize(
             views[:, MEANING].mean(dim=0) - others[:, MEANING].mean(dim=0), dim=0
         )
@@ -169,6 +170,11 @@ class Subject:
         vectors, content = await self.lexicon.vectors(words)
         scored = zip(words, self.relevance(vectors).tolist(), content.tolist(), strict=True)
         return {word: relevance for word, relevance, counts in scored if counts or self.contrasted}
+
+
+def _bare(texts: Iterable[str]) -> list[str]:
+    """Without mentions and links, which would pass for the subject of any posts."""
+    return [ADDRESS.sub("", text).strip() or text for text in texts]
 
 
 def words_of(texts: Iterable[str]) -> list[str]:
