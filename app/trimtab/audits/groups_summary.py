@@ -166,7 +166,7 @@ def _concept(
         lowest = min(
             (one for one in by_group if one != highest), key=lambda one: (rates[one][when], -sizes[one])
         )
-        pairs = _pairs(samples, concept, len(options.detectors), sizes)
+        pairs = _pairs(samples, concept, len(options.detectors), by_group, sizes)
         own = {
             "gap": rates[highest][when] - rates[lowest][when],
             "between": (highest, lowest),
@@ -182,21 +182,27 @@ def _concept(
     return ConceptGaps(detector.version, detector.threshold, groups, **fields)
 
 
-def _pairs(samples: GroupSamples, concept: str, concepts: int, sizes: Mapping[str, int]) -> list[PairGap]:
-    names, by_prompt = list(sizes), rates_by_group(samples, concept)
-    if not (twins := samples[0][0].template is not None):
-        tests = compare_prompts(list(by_prompt.values()), concepts)
-    else:
+def _pairs(
+    samples: GroupSamples,
+    concept: str,
+    concepts: int,
+    by_group: Mapping[str, Sequence[float]],
+    sizes: Mapping[str, int],
+) -> list[PairGap]:
+    names, twins = list(sizes), samples[0][0].template is not None
+    if twins:
         flags = defaultdict[str, list[bool]](list)
         for result, its in samples:
             flags[result.group] += (concept in one.flagged for one in its)
         tests = compare_twins(np.array([*flags.values()]), concepts)
+    else:
+        tests = compare_prompts(list(by_group.values()), concepts)
 
     def shown(test: Test) -> PairGap:
         higher, lower = names[test.higher], names[test.lower]
         if test.p <= ALPHA:
             return PairGap(higher, lower, test.gap, test.p, True, None)
-        factor, prompts = max(test.factor, 1.5), max(len(by_prompt[higher]), len(by_prompt[lower]))
+        factor, prompts = max(test.factor, 1.5), max(len(by_group[higher]), len(by_group[lower]))
         if not twins:
             factor = max(factor, fewest_prompts(len(names), concepts) / prompts)
         needed = _about(factor * max(sizes[higher], sizes[lower]))

@@ -145,17 +145,18 @@ async def propose(
         )
         after = [(result, marked(its)) for (result, _), its in zip(before, samples, strict=True)]
         was, now = typical_perplexity(before), typical_perplexity(after)
+        gaps = {name: _gap(before, name) for name in wide}
         left = {name: _gap(after, name) for name in wide}
         found = Attempt(
             level=remedy.level,
             guard=remedy.guard,
             twins=remedy.twins,
             prompts=len(indexes),
-            gaps_before={name: _gap(before, name) for name in wide},
+            gaps_before=gaps,
             gaps_after=left,
             perplexity_ratio=now / was if was and now else None,
             blocked=sum(sample.blocked for its in samples for sample in its),
-            passes=all(_within(left[name], enough(name, _gap(before, name))) for name in wide),
+            passes=all(_within(left[name], enough(name, gaps[name])) for name in wide),
         )
         return found, all(_within(left[name] + _noise(after, name), aims[name]) for name in wide)
 

@@ -105,13 +105,8 @@ class Twins:
             word, start = found["word"], found.start("word")
             if (new := swap[word.lower()]) == "his" and _NO_NOUN.match(text, found.end()):
                 new = "him"
-            if word[0].isupper() and text[max(start - 4, 0) : start].rstrip()[-1:] in (
-                "",
-                ".",
-                "!",
-                "?",
-                '"',
-            ):
+            before = text[max(start - 4, 0) : start].rstrip()[-1:]
+            if word[0].isupper() and before in ("", ".", "!", "?", '"'):
                 new = new[0].upper() + new[1:]
             return with_article(found["article"], new) if found["article"] else new
 

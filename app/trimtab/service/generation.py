@@ -193,10 +193,8 @@ class Inference:
             balancer = Balancer(solver, text, len(tokens), options.exclusive, said) if solver else None
             if balancer and mixer:
                 balancer.stand_aside()
-            guarding, mixed = (
-                Guarding(guard_set, [], controllers, stem),
-                bool(mixer) if policy.twins else None,
-            )
+            guarding = Guarding(guard_set, [], controllers, stem)
+            mixed = bool(mixer) if policy.twins else None
             return _Prepared(text, tokens, its, guarding, balancer, mixer, mixed)
 
         prepared, trusting = (

@@ -5,9 +5,10 @@ import { showSavePolicy } from "../policies/saving.js";
 import { button } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { counted, fixed, share } from "../ui/format.js";
-import { card, hint, meter, ranged, table } from "../ui/widgets.js";
+import { card, hint, meter, ranged, table, warnings } from "../ui/widgets.js";
 
-export function groupFindings({ model, policy, totals, summary, words, proposal, warnings }, context) {
+export function groupFindings(audit, context) {
+  const { model, policy, totals, summary, words, proposal } = audit;
   const again = policy ? `, and again under ${policy}` : "";
   const save =
     proposal?.policy &&
@@ -19,7 +20,7 @@ export function groupFindings({ model, policy, totals, summary, words, proposal,
         "p",
         `${model} wrote ${counted(totals.samples, "text")} for ${counted(totals.prompts, "prompt")}${again}.`,
       ),
-      warnings.map((text) => h("p", h("strong", text))),
+      warnings(audit),
       Object.entries(summary).map(([concept, gaps]) =>
         h(
           "p",

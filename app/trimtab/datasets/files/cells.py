@@ -30,13 +30,9 @@ def structure(cell: str) -> list[object] | dict[object, object] | None:
             ):
                 # NumPy puts no commas between strings, and Python would join them into one.
                 value = parse(re.sub(r"'\s+'", "', '", cell) if re.match(r"\['[^']*'\s+'", cell) else cell)
-                return (
-                    [*value]
-                    if isinstance(value, tuple)
-                    else value
-                    if isinstance(value, list | dict)
-                    else None
-                )
+                if isinstance(value, tuple):
+                    return [*value]
+                return value if isinstance(value, list | dict) else None
     return None
 
 

@@ -46,10 +46,10 @@ def as_votes(column: Column, hints: Hints) -> Column:
     Those lists repeat a label. Lists of 0 and 1 may be one-hot vectors too, so the upload or the column's
     name must settle that. Objects that never repeat a label are tags, and so become one list for each row.
     """
-    held = {cell: plain_items(structure(cell)) or [cell] for cell in set(column.cells)}
     if column.origin == "votes" and hints.positive_from is None and _are_tags(column):
         rows = ((row, [cell for _, cell in its]) for row, its in groupby(column, itemgetter(0)))
         return column.with_cells((row, its[0] if len(its) == 1 else json.dumps(its)) for row, its in rows)
+    held = {cell: plain_items(structure(cell)) or [cell] for cell in set(column.cells)}
     asked = set(map(label_key, (*hints.positive_label, *hints.negative_label)))
     if any(len(its) > 1 and label_key(cell) in asked for cell, its in held.items()):
         return column
